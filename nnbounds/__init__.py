@@ -1,0 +1,1 @@
+"""Certified round-off bounds for ONNX models."""

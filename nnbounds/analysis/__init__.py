@@ -1,0 +1,1 @@
+"""Claims about a model, made by comparing its meanings."""

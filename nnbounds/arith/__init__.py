@@ -1,0 +1,1 @@
+"""Arithmetic: enclosures, outward rounding and the native kernels."""

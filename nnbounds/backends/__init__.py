@@ -1,0 +1,1 @@
+"""One rule table for each meaning of a program."""

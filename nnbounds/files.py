@@ -1,0 +1,48 @@
+"""Writing a file whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from nnbounds.errors import UsageError
+
+StrPath = str | os.PathLike[str]
+
+
+def require_writable(path: StrPath) -> None:
+    """Fail now, rather than after the work, if `path` plainly cannot be written."""
+    target = Path(os.path.realpath(path))
+    if target.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if not target.parent.is_dir():
+        raise UsageError(f"cannot write {path}: the folder {target.parent} does not exist")
+    if not os.access(target if target.exists() else target.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}: permission denied")
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """A stream whose content replaces `path` in one step when the block ends without an error."""
+    require_writable(path)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".nnbounds-{secrets.token_hex(6)}.part")
+    try:
+        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be replaced
+            with open(path, "wb") as stream:
+                yield stream
+            return
+        try:
+            with open(draft, "xb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            os.replace(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from None

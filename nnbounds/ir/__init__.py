@@ -1,0 +1,1 @@
+"""The typed, let-bound program, its transformations and the evaluation loop."""

@@ -1,0 +1,99 @@
+"""Make every rounding explicit: give each binding its format, and replace composites by their bodies.
+
+In the result each primitive rounds once, to the type of its variable; `matmul`, `sum` and `cumsum` round
+to it after every term. The real meaning is unchanged, since there a cast between floats is the identity.
+"""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from nnbounds.formats import FLOAT32, FORMATS, Arithmetic, is_float
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
+from nnbounds.ir.program import Binding, Program, Source, Var
+
+
+def lower(program: Program, arithmetic: Arithmetic) -> Program:
+    lowering = _Lowering(arithmetic)
+    for binding in program.bindings:
+        lowering.add(binding)
+    outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
+    tensors = {name: lowering.new[var] for name, var in program.tensors.items()}
+    return lowering.builder.finish(outputs, tensors | outputs).returning(outputs)
+
+
+def is_kept(source: Source, arithmetic: Arithmetic) -> bool:
+    """Whether `keep_float32` matches the node's name, module path or operator type."""
+    pattern = arithmetic.keep_float32
+    return bool(pattern) and any(
+        re.search(pattern or "", text) for text in (source.node, source.module, source.op_type) if text
+    )
+
+
+class _Lowering:
+    def __init__(self, arithmetic: Arithmetic) -> None:
+        self.arithmetic = arithmetic
+        self.builder = Builder()
+        self.new: dict[Var, Var] = {}
+        self.inputs: dict[Var, Source] = {}
+        self.stored: set[Var] = set()
+        """Constants, moved or not. They stay as stored until a node reads them in its own format."""
+        self.converted: dict[tuple[Var, np.dtype], Var] = {}
+
+    def add(self, binding: Binding) -> None:
+        self.builder.source = binding.source
+        self.new[binding.var] = self._lowered(binding)
+
+    def result(self, binding: Binding) -> Var:
+        self.builder.source = binding.source
+        return self._read(binding.var, self._dtype(binding.var, binding.source))
+
+    def _lowered(self, binding: Binding) -> Var:
+        b, var = self.builder, binding.var
+        dtype = self._dtype(var, binding.source)
+        if binding.op == "input":
+            self.inputs[var] = binding.source
+            return b.copy(binding)
+        if binding.op == "constant" or (binding.op in MOVEMENT and self.stored.issuperset(binding.args)):
+            self.stored.add(var)
+            return b.copy(binding, *(self.new[arg] for arg in binding.args))
+        if binding.op == "literal":
+            return b.bind("literal", name=binding.params["name"], dtype=dtype)
+        if binding.op == "cast" and is_float(dtype) and is_float(binding.args[0].dtype):
+            return self._read(binding.args[0], dtype)
+        args = [self._read(arg, self._dtype(arg, binding.source)) for arg in binding.args]
+        if binding.op == "cast":
+            return b.cast(args[0], dtype)
+        if "body" not in binding.params and binding.op not in ACCUMULATING:
+            return b.copy(binding, *args)
+        if is_float(dtype):
+            accumulator = self.arithmetic.accumulator(FORMATS[dtype]).dtype
+            args = [b.cast(arg, accumulator) if is_float(arg.dtype) else arg for arg in args]
+        params = dict(binding.params)
+        body = params.pop("body", None)
+        return b.cast(body(b, *args, **params) if body else b.copy(binding, *args), dtype)
+
+    def _dtype(self, var: Var, source: Source) -> np.dtype:
+        """The type in which the node `source` holds a tensor of `var`'s stored type."""
+        if not is_float(var.dtype):
+            return var.dtype
+        if is_kept(source, self.arithmetic):
+            return FLOAT32.dtype
+        return self.arithmetic.format.dtype if self.arithmetic.format else var.dtype
+
+    def _read(self, var: Var, dtype: np.dtype) -> Var:
+        """The tensor in `dtype`. The rounding is charged to its first reader, or to the input itself."""
+        held = self.new[var]
+        if held.dtype == dtype:
+            return held
+        if (var, dtype) not in self.converted:
+            clamp = self.arithmetic.constants == "clamp" and var in self.stored
+            params = {"clamp": True} if clamp else {}
+            reader = self.builder.source
+            self.builder.source = self.inputs.get(var, reader)
+            self.converted[var, dtype] = self.builder.bind("cast", held, dtype=dtype, **params)
+            self.builder.source = reader
+        return self.converted[var, dtype]

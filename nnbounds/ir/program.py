@@ -1,0 +1,108 @@
+"""A program is a flat list of bindings, `var = op(args, params)`, each made once and used later."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nnbounds.ir.dims import Shape
+
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """A typed tensor. Two variables are the same only if they are the same object."""
+
+    dtype: np.dtype
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape of a variable that has no symbolic dimension."""
+        return tuple(map(int, self.shape))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """The ONNX node, graph input or initializer that a binding comes from."""
+
+    node: str
+    op_type: str
+    module: str = ""
+
+    def __str__(self) -> str:
+        return f"input {self.node!r}" if self.op_type == "Input" else f"node {self.node!r} ({self.op_type})"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Binding:
+    var: Var
+    op: str
+    args: tuple[Var, ...]
+    params: Mapping[str, Any]
+    source: Source
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    bindings: tuple[Binding, ...]
+    outputs: Mapping[str, Var]
+    tensors: Mapping[str, Var]
+    """Every ONNX tensor that the program computes, by name."""
+
+    @cached_property
+    def inputs(self) -> Mapping[str, Var]:
+        return {b.params["name"]: b.var for b in self.bindings if b.op == "input"}
+
+    @cached_property
+    def definition(self) -> Mapping[Var, Binding]:
+        return {binding.var: binding for binding in self.bindings}
+
+    @cached_property
+    def uses(self) -> Mapping[Var, list[Binding]]:
+        """The bindings that read each variable, in order."""
+        uses = defaultdict(list)
+        for binding in self.bindings:
+            for arg in dict.fromkeys(binding.args):
+                uses[arg].append(binding)
+        return {binding.var: uses[binding.var] for binding in self.bindings}
+
+    @cached_property
+    def varying(self) -> frozenset[Var]:
+        """The variables that depend on the values of the inputs."""
+        found: set[Var] = set()
+        for binding in self.bindings:
+            if binding.op == "input" or not found.isdisjoint(binding.args):
+                found.add(binding.var)
+        return frozenset(found)
+
+    def ancestors(self, roots: Iterable[Var]) -> set[Var]:
+        """The roots, and everything that they are computed from."""
+        found = set(roots)
+        for binding in reversed(self.bindings):
+            if binding.var in found:
+                found.update(binding.args)
+        return found
+
+    def returning(self, outputs: Mapping[str, Var]) -> Program:
+        """The part of this program that computes `outputs`."""
+        live = self.ancestors(outputs.values())
+        return Program(
+            tuple(binding for binding in self.bindings if binding.var in live),
+            dict(outputs),
+            {name: var for name, var in self.tensors.items() if var in live},
+        )

@@ -1,0 +1,40 @@
+"""Run a program on several inputs at once, without assuming that the model keeps batch rows apart."""
+
+from __future__ import annotations
+
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.program import Binding, Program, Var
+
+
+def stack(program: Program, count: int) -> Program:
+    """A lowered program in which every tensor has a new first axis, with one entry for each input.
+
+    That axis has size 1 where a tensor does not depend on the inputs.
+    """
+    b = Builder()
+    new: dict[Var, Var] = {}
+    for binding in program.bindings:
+        b.source = binding.source
+        new[binding.var] = _stacked(b, binding, [new[arg] for arg in binding.args], count)
+    return b.finish(
+        {name: new[var] for name, var in program.outputs.items()},
+        {name: new[var] for name, var in program.tensors.items()},
+    )
+
+
+def _stacked(b: Builder, binding: Binding, args: list[Var], count: int) -> Var:
+    params = dict(binding.params)
+    if binding.op in ("literal", "iota"):
+        return b.reshape(b.copy(binding), (1, *binding.var.shape))
+    if binding.op == "constant":
+        params["value"] = params["value"][None, ...]
+    if binding.op == "concat":
+        entries = max(arg.sizes[0] for arg in args)
+        args = [b.broadcast(arg, (entries, *arg.shape[1:])) for arg in args]
+    if "shape" in params:
+        params["shape"] = (args[0].shape[0] if args else count, *params["shape"])
+    if "perm" in params:
+        params["perm"] = (0, *(axis + 1 for axis in params["perm"]))
+    for key in params.keys() & {"axis", "batch"}:
+        params[key] += 1
+    return b.bind(binding.op, *args, **params)
