@@ -1,7 +1,7 @@
 """Composites: operators with several rounding steps, defined by bodies in primitives.
 
 A body is generic in its float type. `lower` runs it in the accumulator format and rounds the result once
-to the node's format. All of them work along the last axis.
+to the node's format. Those that reduce work along the last axis.
 """
 
 from __future__ import annotations
@@ -19,12 +19,35 @@ def softmax(b: Builder, x: Var) -> Var:
     return b.bind("div", weights, b.bind("sum", weights))
 
 
-def rms_norm(b: Builder, x: Var, scale: Var, *, epsilon: float) -> Var:
+def _root_mean_square(b: Builder, x: Var, epsilon: float) -> Var:
     mean_square = mean(b, b.bind("mul", x, x))
-    deviation = b.bind("sqrt", b.apply("add", mean_square, b.number(epsilon, x.dtype)))
-    return b.apply("mul", b.bind("div", x, deviation), scale)
+    return b.bind("sqrt", b.apply("add", mean_square, b.number(epsilon, x.dtype)))
+
+
+def rms_norm(b: Builder, x: Var, scale: Var, *, epsilon: float) -> Var:
+    return b.apply("mul", b.bind("div", x, _root_mean_square(b, x, epsilon)), scale)
 
 
 def layer_norm(b: Builder, x: Var, scale: Var, bias: Var | None = None, *, epsilon: float) -> Var:
     scaled = rms_norm(b, b.bind("sub", x, mean(b, x)), scale, epsilon=epsilon)
     return scaled if bias is None else b.apply("add", scaled, bias)
+
+
+def inverse_deviation(b: Builder, x: Var, *, epsilon: float) -> Var:
+    """The reciprocal of what `layer_norm` divides by."""
+    deviation = _root_mean_square(b, b.bind("sub", x, mean(b, x)), epsilon)
+    return b.apply("div", b.number(1, x.dtype), deviation)
+
+
+def gemm(b: Builder, x: Var, y: Var, bias: Var | None = None, *, alpha: float, beta: float) -> Var:
+    """alpha × (x @ y) + beta × bias: the scale and the bias come after the chain of products."""
+    product = _scaled(b, b.bind("matmul", x, y), alpha)
+    return product if bias is None else b.apply("add", product, _scaled(b, bias, beta))
+
+
+def _scaled(b: Builder, x: Var, factor: float) -> Var:
+    return x if factor == 1 else b.apply("mul", x, b.number(factor, x.dtype))
+
+
+def progression(b: Builder, indices: Var, start: Var, delta: Var) -> Var:
+    return b.apply("add", start, b.apply("mul", b.cast(indices, delta.dtype), delta))

@@ -90,10 +90,37 @@ def may_equal(a: Dim, b: Dim) -> bool:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    """The smaller of two sizes, neither of them negative."""
+    """The smaller of two sizes. Where that is open it is a new variable, so neither may be negative."""
     if _nonnegative(b - a):
         return a
-    return b if _nonnegative(a - b) else symbol(f"min({a},{b})")
+    if _nonnegative(a - b):
+        return b
+    if not (_nonnegative(a) and _nonnegative(b)):
+        raise NeedsSizes(f"the smaller of {a} and {b}")
+    return _opaque("min", a, b)
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    """The larger of two sizes. Where that is open it is a new variable, so one must not be negative."""
+    if _nonnegative(a - b):
+        return a
+    if _nonnegative(b - a):
+        return b
+    if not (_nonnegative(a) or _nonnegative(b)):
+        raise NeedsSizes(f"the larger of {a} and {b}")
+    return _opaque("max", a, b)
+
+
+def steps_within(span: Dim, step: int) -> Dim:
+    """How many of 0, step, 2 × step, ... are below `span`, for a positive step."""
+    span = maximum(span, 0)
+    whole = span // step
+    return whole if whole * step == span else (span + step - 1) // step
+
+
+def _opaque(function: str, a: Dim, b: Dim) -> Symbolic:
+    """A variable for a symmetric function of two sizes."""
+    return symbol(f"{function}({','.join(sorted((str(a), str(b))))})")
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:

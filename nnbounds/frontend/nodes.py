@@ -1,0 +1,143 @@
+"""ONNX nodes as plain data, checked against their operators' schemas."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from nnbounds.errors import ModelError
+from nnbounds.frontend.operators.table import NEWEST_OPSET, OPERATORS, Operator
+from nnbounds.frontend.tensors import TensorReader
+from nnbounds.ir.program import Source
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+@dataclass(frozen=True)
+class Node:
+    source: Source
+    operator: Operator
+    inputs: tuple[str, ...]
+    """Tensor names. Here and in `outputs`, an empty name is an optional tensor that is left out."""
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    """The operator's keyword arguments."""
+
+
+@dataclass(frozen=True)
+class _Definition:
+    """An operator at one opset: what ONNX allows, and the function that imports it."""
+
+    schema: defs.OpSchema
+    operator: Operator
+    parameters: frozenset[str]
+
+
+def require_supported(nodes: Sequence[NodeProto], opset: int) -> None:
+    """Name every unsupported operator in one message."""
+    missing = Counter(
+        text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
+        for node in nodes
+        if node.domain not in STANDARD_DOMAINS or _definition(node.op_type, opset) is None
+    )
+    if missing:
+        listed = ", ".join(f"{name} ({n} node{'s' * (n > 1)})" for name, n in sorted(missing.items()))
+        raise ModelError(f"unsupported operator{'s' * (len(missing) > 1)} at opset {opset}: {listed}")
+
+
+def read_node(proto: NodeProto, opset: int, tensors: TensorReader) -> Node:
+    """Decode a node that has passed `require_supported`."""
+    definition = _definition(proto.op_type, opset)
+    assert definition is not None
+    inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
+    name = text(proto.name) or next(filter(None, outputs), proto.op_type)
+    source = Source(name, proto.op_type, _module(proto))
+    schema = definition.schema
+    _check_arity(source, "input", inputs, schema.inputs, range(schema.min_input, schema.max_input + 1))
+    _check_arity(source, "output", outputs, schema.outputs, range(schema.min_output, schema.max_output + 1))
+    attributes = _attributes(proto, source, definition, tensors)
+    if "output_count" in definition.parameters:
+        attributes["output_count"] = len(outputs)
+    return Node(source, definition.operator, inputs, outputs, attributes)
+
+
+def text(name: str | bytes) -> str:
+    """A string field. Protobuf gives bytes for one that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+@cache
+def _definition(op_type: str, opset: int) -> _Definition | None:
+    if op_type not in OPERATORS:
+        return None
+    try:
+        schema = defs.get_schema(op_type, opset)
+    except defs.SchemaError:
+        return None
+    if schema.since_version > NEWEST_OPSET:
+        return None
+    variants = OPERATORS[op_type]
+    operator = variants[max(since for since in variants if since <= opset)]
+    return _Definition(schema, operator, frozenset(inspect.signature(operator).parameters))
+
+
+def _check_arity(
+    source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range
+) -> None:
+    if len(names) not in allowed:
+        limit = f"at least {allowed[0]}" if len(names) < allowed[0] else f"at most {allowed[-1]}"
+        raise ModelError(f"{source} has {len(names)} {kind}{'s' * (len(names) != 1)}, and takes {limit}")
+    for position, name in enumerate(names):
+        formal = formals[min(position, len(formals) - 1)]
+        if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+            raise ModelError(f"{source} leaves out its {kind} {formal.name!r}")
+
+
+def _attributes(
+    proto: NodeProto, source: Source, definition: _Definition, tensors: TensorReader
+) -> dict[str, Any]:
+    allowed = definition.schema.attributes
+    values: dict[str, Any] = {}
+    for attribute in proto.attribute:
+        name = text(attribute.name)
+        owner = f"attribute {name!r} of {source}"
+        if name not in allowed:
+            raise ModelError(f"{owner} does not exist at the model's opset")
+        if name not in definition.parameters or attribute.ref_attr_name:
+            raise ModelError(f"{owner} is not supported")
+        if name in values:
+            raise ModelError(f"{owner} is given twice")
+        if attribute.type != int(allowed[name].type):
+            raise ModelError(f"{owner} must have type {allowed[name].type.name}")
+        if attribute.type == AttributeProto.TENSOR:
+            values[name] = tensors.read(attribute.t, owner)
+        else:
+            value = helper.get_attribute_value(attribute)
+            values[name] = tuple(value) if isinstance(value, list) else value
+    for name, formal in allowed.items():
+        if formal.required and name not in values:
+            raise ModelError(f"{source} lacks the attribute {name!r}")
+    return values
+
+
+def _module(proto: NodeProto) -> str:
+    """The path of the PyTorch module that made the node, such as `encoder.layer.0.output`."""
+    for entry in proto.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'encoder', 'encoder.norm', 'add_1']"
+            scopes = re.findall(r"'([^']*)'", text(entry.value))
+            return scopes[-2] if len(scopes) > 1 else ""
+    # TorchScript names a node "/encoder/blocks/blocks.0/Add": a numbered child repeats its container.
+    scopes = [scope for scope in text(proto.name).split("/")[:-1] if scope]
+    children = [*scopes[1:], ""]
+    return ".".join(
+        scope
+        for scope, child in zip(scopes, children, strict=False)
+        if not (child.startswith(f"{scope}.") and child.rpartition(".")[2].isdigit())
+    )

@@ -1,0 +1,87 @@
+"""Reductions and running sums."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnbounds.formats import is_float
+from nnbounds.frontend.folding import FoldingBuilder, Integers
+from nnbounds.frontend.operators.axes import (
+    merge_from,
+    resolve_axes,
+    resolve_axis,
+    reverse_last,
+    swap_with_last,
+)
+from nnbounds.ir import composites
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.primitives import require
+from nnbounds.ir.program import BOOL, INT64, Var
+
+
+def _reduction(along_last: Callable[[Builder, Var], Var]) -> Callable[..., Var]:
+    """A Reduce operator. Its axes are merged in row-major order, so each result is one chain of terms."""
+
+    def operator(
+        b: FoldingBuilder,
+        x: Var,
+        axes: Integers | None = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Var:
+        listed = resolve_axes(b.integers(axes or (), "the axes"), x.rank)
+        if not listed and noop_with_empty_axes:
+            return x
+        reduced = sorted(listed or range(x.rank))
+        kept = [axis for axis in range(x.rank) if axis not in reduced]
+        result = along_last(b, merge_from(b, b.transpose(x, (*kept, *reduced)), len(kept)))
+        remaining = range(x.rank) if keepdims else kept
+        return b.reshape(result, tuple(1 if axis in reduced else x.shape[axis] for axis in remaining))
+
+    return operator
+
+
+def _maximum(b: Builder, x: Var) -> Var:
+    """ONNX orders False before True, and gives the least value of the type for an empty axis."""
+    if x.dtype == BOOL:
+        return b.cast(_maximum(b, b.cast(x, np.dtype(np.uint8))), BOOL)
+    if x.shape[-1] == 0:
+        least = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+        return b.broadcast(b.constant(least, x.dtype), (*x.shape[:-1], 1))
+    return b.bind("reduce_max", x)
+
+
+reduce_sum = _reduction(lambda b, x: b.bind("sum", x))
+reduce_mean = _reduction(lambda b, x: b.composite(composites.mean, x))
+reduce_max = _reduction(_maximum)
+
+
+def argmax(b: Builder, x: Var, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Var:
+    axis = resolve_axis(axis, x.rank)
+    rows = swap_with_last(b, x, axis)
+    if select_last_index:
+        index = b.apply("sub", b.size(x.shape[axis] - 1, INT64), b.bind("argmax", reverse_last(b, rows)))
+    else:
+        index = b.bind("argmax", rows)
+    index = swap_with_last(b, index, axis)
+    return index if keepdims else b.reshape(index, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+def cumsum(b: FoldingBuilder, x: Var, axis: Var, *, exclusive: int = 0, reverse: int = 0) -> Var:
+    listed = b.integers(axis, "the axis")
+    require(len(listed) == 1, f"the axis must be one integer, not {axis}")
+    along = resolve_axis(listed[0], x.rank)
+    rows = swap_with_last(b, x, along)
+    rows = reverse_last(b, rows) if reverse else rows
+    sums = b.bind("cumsum", _delayed(b, rows) if exclusive else rows)
+    return swap_with_last(b, reverse_last(b, sums) if reverse else sums, along)
+
+
+def _delayed(b: Builder, x: Var) -> Var:
+    """Each row with a zero in front and without its last term, so that no unused sum can overflow."""
+    zeros = b.broadcast(b.constant(0, x.dtype), (*x.shape[:-1], 1))
+    longer = b.bind("concat", zeros, x, axis=x.rank - 1)
+    return b.bind("slice", longer, axis=x.rank - 1, start=0, step=1, size=x.shape[-1])

@@ -1,0 +1,95 @@
+"""Decoding stored tensors, from the model itself or from data files in its folder."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from nnbounds.errors import ModelError
+
+_SUPPORTED = "DOUBLE FLOAT FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
+DTYPES: dict[int, np.dtype] = {
+    code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    for code in map(TensorProto.DataType.Value, _SUPPORTED.split())
+}
+"""The supported element types, by their ONNX codes."""
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
+
+
+def element_type(code: int, owner: str) -> np.dtype:
+    if code not in DTYPES:
+        raise ModelError(f"{owner} has the unsupported element type {type_name(code)}")
+    return DTYPES[code]
+
+
+class TensorReader:
+    """Decodes the tensors of one model, and hashes the data files that it opens."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self.model_path = model_path
+        self.external_sha256: dict[str, str] = {}
+
+    def read(self, tensor: TensorProto, owner: str) -> np.ndarray:
+        """An array over immutable bytes, so that nothing can make it writeable."""
+        dtype, shape = element_type(tensor.data_type, owner), tuple(tensor.dims)
+        if any(size < 0 for size in shape):
+            raise ModelError(f"{owner} has a negative size in its shape {list(shape)}")
+        length = math.prod(shape) * dtype.itemsize
+        try:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                data = self._external(tensor, length, owner)
+            elif tensor.HasField("raw_data"):
+                data = tensor.raw_data
+            else:
+                data = numpy_helper.to_array(tensor).tobytes()
+            if len(data) != length:
+                raise ValueError(f"{len(data)} bytes are stored, and {length} are needed")
+            if dtype.kind == "b":  # NumPy assumes that a true byte is exactly 1
+                data = (np.frombuffer(data, np.uint8) != 0).tobytes()
+            return np.frombuffer(data, dtype).reshape(shape)
+        except (ValueError, TypeError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"{owner} does not hold a {dtype.name}{list(shape)} tensor: {error}") from None
+
+    def _external(self, tensor: TensorProto, length: int, owner: str) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", length))
+        try:
+            with open(self._locate(location, owner), "rb") as stream:
+                size = os.fstat(stream.fileno()).st_size
+                if not 0 <= offset <= offset + length <= size:
+                    raise ModelError(
+                        f"{owner} needs bytes {offset} to {offset + length} of {location!r}, which has {size}"
+                    )
+                if location not in self.external_sha256:
+                    self.external_sha256[location] = hashlib.file_digest(stream, "sha256").hexdigest()
+                stream.seek(offset)
+                return stream.read(length)
+        except OSError as error:
+            raise ModelError(f"cannot read {location!r}, the data of {owner}: {error.strerror}") from None
+
+    def _locate(self, location: str, owner: str) -> Path:
+        """The data file. After links are followed it is in the model's folder, or beside the model.
+
+        The Hugging Face cache needs the second case: model and data are both links into one folder of blobs.
+        """
+        if self.model_path is None:
+            raise ModelError(f"{owner} is stored in {location!r}: give the model's path, not a ModelProto")
+        folder, relative = self.model_path.parent, Path(location)
+        target = Path(os.path.realpath(folder / relative))
+        inside = target.is_relative_to(folder.resolve()) or target.parent == self.model_path.resolve().parent
+        if relative.is_absolute() or ".." in relative.parts or not inside:
+            raise ModelError(f"{owner} is stored in {location!r}, which is outside the model's folder")
+        if not target.is_file():
+            raise ModelError(f"{owner} is stored in {location!r}, but {folder} has no such file")
+        return target
