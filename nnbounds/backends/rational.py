@@ -1,0 +1,128 @@
+"""The real meaning in rational arithmetic: the slow, obvious twin of the fast real backend.
+
+A float tensor is an array of `Interval | Special` objects, and any other tensor is `Decided`. Every rule
+applies a scalar operation of `nnbounds.arith.rational`, and so inherits its inclusion rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial, reduce
+
+import numpy as np
+
+from nnbounds.arith.rational import Interval, Real, Special, functions, interval
+from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
+from nnbounds.backends.discrete import is_discrete
+from nnbounds.backends.movement import MOVES
+from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
+from nnbounds.formats import is_float
+from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.program import BOOL, Binding
+
+Tensor = np.ndarray | Decided
+
+
+def _exact(floats: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return each_element(interval.from_float, np.asarray(floats).astype(np.float64))
+
+
+def _decided(answers: np.ndarray, dtype: np.dtype) -> Decided:
+    """From an array of answers, with None where there is none."""
+    undecided = each_element(lambda answer: answer is None, answers).astype(bool)
+    return Decided(np.where(undecided, 0, answers).astype(dtype), undecided)
+
+
+def _elementwise(function: Callable[..., Real]) -> Rule:
+    return lambda binding, *operands: each_element(function, *operands)
+
+
+def _predicate(function: Callable[..., bool | None]) -> Rule:
+    return lambda binding, *operands: _decided(each_element(function, *operands), BOOL)
+
+
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _cast(binding: Binding, x: Tensor) -> Tensor:
+    """An undecided integer is still finite: it lies between the limits of its type."""
+    dtype = binding.var.dtype
+    if isinstance(x, Decided):
+        anything = Interval(*map(Fraction, _limits(x.values.dtype)))
+        return each_element(
+            lambda n, undecided: anything if undecided else Interval.point(n), x.values, x.mask
+        )
+    if is_float(dtype):
+        return x
+    if dtype == BOOL:
+        return _decided(each_element(interval.is_nonzero, x), dtype)
+    return _decided(each_element(lambda value: interval.truncate(value, *_limits(dtype)), x), dtype)
+
+
+def _select(binding: Binding, condition: Decided, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    """Under an undecided condition the result is one of the branches, so it lies in their hull."""
+
+    def choose(undecided: bool, holds: bool, a: Real, b: Real) -> Real:
+        return interval.hull(a, b) if undecided else a if holds else b
+
+    return each_element(choose, condition.mask, condition.values, chosen, otherwise)
+
+
+def _gather(binding: Binding, x: np.ndarray, indices: Decided) -> np.ndarray:
+    taken = MOVES["gather"](binding, x, indices.filled(0))
+    undecided = gather_undecided(binding, indices)
+    return taken if undecided is None else np.where(undecided, np.array(Special.UNKNOWN, object), taken)
+
+
+def _at(bits: int, function: Callable[..., Real]) -> Callable[..., Real]:
+    return lambda *operands: function(*operands, bits)
+
+
+def _float_rules(bits: int) -> dict[str, Rule]:
+    add, multiply = _at(bits, interval.add), _at(bits, interval.multiply)
+    zero: Real = interval.ZERO
+
+    def multiply_add(a: Real, b: Real, total: Real) -> Real:
+        return add(multiply(a, b), total)
+
+    return {
+        "input": lambda binding, fed: _exact(fed),
+        "constant": lambda binding: _exact(binding.params["value"]),
+        "literal": lambda binding: np.array(functions.literal(binding.params["name"], bits), object),
+        **MOVES,
+        "gather": _gather,
+        "select": _select,
+        "cast": _cast,
+        "neg": _elementwise(interval.negate),
+        "abs": _elementwise(interval.absolute),
+        "floor": _elementwise(interval.floor),
+        **{op: _elementwise(_at(bits, enclose)) for op, enclose in functions.ENCLOSURES.items()},
+        "add": _elementwise(add),
+        "sub": _elementwise(_at(bits, interval.subtract)),
+        "mul": _elementwise(multiply),
+        "div": _elementwise(_at(bits, interval.divide)),
+        "pow": _elementwise(_at(bits, functions.power)),
+        "max": _elementwise(interval.maximum),
+        "min": _elementwise(interval.minimum),
+        "less": _predicate(interval.less),
+        "equal": _predicate(interval.equal),
+        "is_nan": _predicate(interval.is_undefined),
+        "matmul": lambda binding, a, b: chained_products(multiply_add, zero, a, b),
+        "sum": lambda binding, x: each_row(lambda row: reduce(add, row, zero), x),
+        "cumsum": lambda binding, x: running(add, zero, x),
+        "reduce_max": lambda binding, x: each_row(partial(reduce, interval.maximum), x),
+        "argmax": lambda binding, x: _decided(each_row(interval.argmax, x), binding.var.dtype),
+    }
+
+
+def rational_rules(bits: int) -> dict[str, Rule]:
+    """The rule table. Results that are not rational are enclosed between ends of `bits` significant bits."""
+    floats = _float_rules(bits)
+
+    def rule(binding: Binding, *operands: Tensor) -> Tensor:
+        return (DECIDED if is_discrete(binding) else floats)[binding.op](binding, *operands)
+
+    return dict.fromkeys(floats | DECIDED, rule)

@@ -1,0 +1,106 @@
+"""The pinned meaning by exact rational arithmetic, rounded after each step: the native kernels' twin.
+
+A float tensor is an array of its carrier type: float64 for float64, and float32 for every other format.
+Integers and booleans are plain arrays.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from nnbounds.arith.rational import ieee, interval
+from nnbounds.backends.discrete import DISCRETE, is_discrete
+from nnbounds.backends.movement import MOVES
+from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
+from nnbounds.formats import FLOAT64, FORMATS, Format, is_float
+from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.ir.program import BOOL, Binding
+
+
+def _format(binding: Binding) -> Format:
+    return FORMATS[binding.var.dtype]
+
+
+def _held(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Values of type `dtype` as this backend holds them: in their carrier, with the one NaN pattern."""
+    if not is_float(dtype):
+        return np.asarray(values).astype(dtype)
+    carried = np.asarray(values).astype(np.float64 if dtype == FLOAT64.dtype else np.float32)
+    carried[np.isnan(carried)] = np.nan
+    return carried
+
+
+def _exact(function: Callable[..., float]) -> Rule:
+    return lambda binding, *operands: each_element(function, *operands)
+
+
+def _rounding(function: Callable[..., float]) -> Rule:
+    return lambda binding, *operands: each_element(partial(function, _format(binding)), *operands)
+
+
+def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
+    dtype = binding.var.dtype
+    if is_float(dtype):
+        convert = ieee.convert_clamped if binding.params.get("clamp") else ieee.convert
+        return each_element(partial(convert, _format(binding)), x)
+    if dtype == BOOL:
+        return each_element(lambda value: value != 0, x)
+    limits = np.iinfo(dtype)
+    return each_element(
+        lambda value: interval.truncate(interval.from_float(value), limits.min, limits.max), x
+    )
+
+
+def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return chained_products(partial(ieee.fused_multiply_add, _format(binding)), 0.0, a, b)
+
+
+def _sum(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return each_row(lambda row: reduce(partial(ieee.add, _format(binding)), row, 0.0), x)
+
+
+def _argmax(row: list[float]) -> int | None:
+    return interval.argmax([interval.from_float(value) for value in row])
+
+
+_COMPUTED: dict[str, Rule] = {
+    "input": lambda binding, fed: fed,
+    "constant": lambda binding: binding.params["value"],
+    "literal": lambda binding: ieee.rounded_literal(binding.params["name"], _format(binding)),
+    "select": lambda binding, condition, chosen, otherwise: np.where(condition, chosen, otherwise),
+    "cast": _cast,
+    "neg": _exact(operator.neg),
+    "abs": _exact(abs),
+    "floor": _exact(ieee.floor),
+    **{op: _rounding(partial(ieee.correctly_rounded, op)) for op in (*sorted(FUNCTIONS), "pow")},
+    "add": _rounding(ieee.add),
+    "sub": _rounding(ieee.subtract),
+    "mul": _rounding(ieee.multiply),
+    "div": _rounding(ieee.divide),
+    "max": _exact(ieee.maximum),
+    "min": _exact(ieee.minimum),
+    "less": _exact(operator.lt),
+    "equal": _exact(operator.eq),
+    "is_nan": _exact(math.isnan),
+    "matmul": _matmul,
+    "sum": _sum,
+    "cumsum": lambda binding, x: running(partial(ieee.add, _format(binding)), 0.0, x),
+    "reduce_max": lambda binding, x: each_row(partial(reduce, ieee.maximum), x),
+    "argmax": lambda binding, x: each_row(_argmax, x),
+}
+
+
+def _rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    if is_discrete(binding):
+        return DISCRETE[binding.op](binding, *operands)
+    with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
+        return _held(_COMPUTED[binding.op](binding, *operands), binding.var.dtype)
+
+
+ROUNDED: dict[str, Rule] = {**dict.fromkeys(DISCRETE | _COMPUTED, _rule), **MOVES}
