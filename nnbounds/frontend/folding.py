@@ -22,6 +22,9 @@ from nnbounds.ir.program import INT64, Var
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""
 
+LARGEST_RANK = 30
+"""Parts of NumPy stop at 32 axes, and running a program adds some."""
+
 Integers = Var | tuple[int, ...]
 """A list that is an attribute in older opsets and an input in newer ones."""
 
@@ -36,6 +39,8 @@ class FoldingBuilder(Builder):
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
         var = PRIMITIVES[op](*args, **params)
+        if var.rank > LARGEST_RANK:
+            raise IllTyped(f"a tensor has {var.rank} axes, and the limit is {LARGEST_RANK}")
         value = params["value"] if op == "constant" else self._fold(var, op, args, params)
         if value is not None:
             self.known[var] = value
@@ -71,15 +76,12 @@ class FoldingBuilder(Builder):
         try:
             if not self._undecided.isdisjoint(args):
                 raise NeedsSizes
-            if math.prod(size or 1 for size in var.sizes) > LARGEST_FOLDED or var.rank > _LARGEST_RANK:
+            if math.prod(size or 1 for size in var.sizes) > LARGEST_FOLDED:
                 return None
             return _settled(_FOLDS[op](*(self.known[x] for x in args), **params), var.dtype)
         except NeedsSizes:
             self._undecided.add(var)
             return None
-
-
-_LARGEST_RANK = 32
 
 
 def check_indices(indices: np.ndarray, length: Dim) -> None:
@@ -127,7 +129,7 @@ def _gather(x: np.ndarray, indices: np.ndarray, *, axis: int, batch: int) -> Any
         raise NeedsSizes
     assert batch == 0, "no operator has batched indices"
     check_indices(indices, x.shape[axis])
-    return x[(*(slice(None),) * axis, indices.astype(np.intp), ...)]
+    return x.take(indices.astype(np.intp), axis)
 
 
 def _slice(x: np.ndarray, *, axis: int, start: Dim, step: int, size: Dim) -> np.ndarray:
@@ -135,13 +137,9 @@ def _slice(x: np.ndarray, *, axis: int, start: Dim, step: int, size: Dim) -> np.
     return x[(*before, slice(int(start), None, step))][(*before, slice(int(size)))]
 
 
-def _reshape(x: np.ndarray, *, shape: Any) -> np.ndarray:
-    return x.reshape(shape)
-
-
 _FOLDS: dict[str, Callable[..., Any]] = {
     "iota": lambda size: np.arange(size),
-    "reshape": _reshape,
+    "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, perm: x.transpose(perm),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),
     "slice": _slice,

@@ -103,7 +103,7 @@ def _check_arity(
 def _attributes(
     proto: NodeProto, source: Source, definition: _Definition, tensors: TensorReader
 ) -> dict[str, Any]:
-    allowed = definition.schema.attributes
+    allowed: Mapping[str, Any] = definition.schema.attributes
     values: dict[str, Any] = {}
     for attribute in proto.attribute:
         name = text(attribute.name)

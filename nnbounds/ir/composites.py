@@ -41,7 +41,7 @@ def inverse_deviation(b: Builder, x: Var, *, epsilon: float) -> Var:
 
 def gemm(b: Builder, x: Var, y: Var, bias: Var | None = None, *, alpha: float, beta: float) -> Var:
     """alpha × (x @ y) + beta × bias: the scale and the bias come after the chain of products."""
-    product = _scaled(b, b.bind("matmul", x, y), alpha)
+    product = _scaled(b, b.apply("matmul", x, y), alpha)
     return product if bias is None else b.apply("add", product, _scaled(b, bias, beta))
 
 

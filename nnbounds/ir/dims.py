@@ -12,6 +12,8 @@ from numbers import Integral
 
 Monomial = tuple[str, ...]
 
+_LONGEST_FORMULA = 500
+
 
 class NeedsSizes(Exception):
     """The question has no answer until the named dimensions have sizes."""
@@ -120,7 +122,14 @@ def steps_within(span: Dim, step: int) -> Dim:
 
 def _opaque(function: str, a: Dim, b: Dim) -> Symbolic:
     """A variable for a symmetric function of two sizes."""
-    return symbol(f"{function}({','.join(sorted((str(a), str(b))))})")
+    return _derived(f"{function}({','.join(sorted((str(a), str(b))))})")
+
+
+def _derived(formula: str) -> Symbolic:
+    """A variable named by its formula. Along a chain of slices, formulas can double in length each time."""
+    if len(formula) > _LONGEST_FORMULA:
+        raise NeedsSizes(f"a size with a formula of over {_LONGEST_FORMULA} characters")
+    return symbol(formula)
 
 
 def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
@@ -163,7 +172,7 @@ def _quotient(dividend: Dim, divisor: Dim) -> Dim:
         if below - above or factor % unit:
             if not (_nonnegative(divisor) and _nonnegative(dividend)):
                 raise NeedsSizes(f"the sign of ({dividend})/({divisor})")
-            return symbol(f"(({dividend})/({divisor}))")
+            return _derived(f"(({dividend})/({divisor}))")
         step = _polynomial(Counter({tuple(sorted((above - below).elements())): factor // unit}))
         quotient, rest = quotient + step, rest - step * divisor
     return quotient

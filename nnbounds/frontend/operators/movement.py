@@ -8,7 +8,7 @@ from nnbounds.frontend.folding import FoldingBuilder, Integers, check_indices
 from nnbounds.frontend.operators.axes import resolve_axes, resolve_axis
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
-from nnbounds.ir.primitives import IllTyped, broadcast_shapes, require
+from nnbounds.ir.primitives import IllTyped, broadcast_shapes
 from nnbounds.ir.program import Var
 
 
@@ -34,7 +34,7 @@ def flatten(b: Builder, x: Var, *, axis: int = 1) -> Var:
 
 
 def squeeze(b: FoldingBuilder, x: Var, axes: Integers | None = None) -> Var:
-    """Without axes, every axis of size 1 goes. Runtimes read an empty list in the same way."""
+    """Without axes, every axis of size 1 goes. An empty list means the same, as in onnxruntime."""
     dropped = resolve_axes(b.integers(axes or (), "the axes"), x.rank)
     if not dropped:
         if any(isinstance(size, Symbolic) and may_equal(size, 1) for size in x.shape):

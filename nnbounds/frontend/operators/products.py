@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from functools import wraps
+from typing import Any
+
 from nnbounds.formats import is_float
+from nnbounds.frontend.operators.axes import swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
@@ -31,13 +35,21 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Var:
-    if x.rank != 2 or y.rank != 2:
-        raise IllTyped(f"expected two matrices, got {x} and {y}")
+    """As from opset 29, where `x` may have any rank but 0. With a beta of 0 the bias is not read."""
+    if x.rank == 0 or y.rank != 2:
+        raise IllTyped(f"cannot multiply {x} by {y}: the second must be a matrix")
     whole = alpha.is_integer() and beta.is_integer()
     require(is_float(x.dtype) or whole, "a fractional alpha or beta is not supported for integers")
-    x = b.transpose(x, (1, 0)) if transA else x
+    x = swap_with_last(b, x, -2) if transA and x.rank > 1 else x
     y = b.transpose(y, (1, 0)) if transB else y
-    if bias is None:
-        return b.composite(composites.gemm, x, y, alpha=alpha, beta=beta)
-    require_broadcasts_to(bias, (x.shape[0], y.shape[1]))
-    return b.composite(composites.gemm, x, y, bias, alpha=alpha, beta=beta)
+    shape = (*x.shape[:-1], y.shape[1])
+    if bias is not None:
+        require_broadcasts_to(bias, shape)
+    addends = [] if bias is None or beta == 0 else [bias]
+    return b.reshape(b.composite(composites.gemm, x, y, *addends, alpha=alpha, beta=beta), shape)
+
+
+@wraps(gemm)
+def matrix_gemm(b: Builder, x: Var, *operands: Any, **attributes: Any) -> Var:
+    require(x.rank == 2, f"before opset 29 the first operand must be a matrix, not {x}")
+    return gemm(b, x, *operands, **attributes)

@@ -47,7 +47,6 @@ _IN_EVERY_OPSET: dict[str, Operator] = {
     "Xor": elementwise.xor,
     "Cast": elementwise.cast,
     "MatMul": products.matmul,
-    "Gemm": products.gemm,
     "ReduceSum": reductions.reduce_sum,
     "ReduceMean": reductions.reduce_mean,
     "ReduceMax": reductions.reduce_max,
@@ -73,6 +72,7 @@ _IN_EVERY_OPSET: dict[str, Operator] = {
 
 OPERATORS: Mapping[str, Mapping[int, Operator]] = {
     **{name: {OLDEST_OPSET: operator} for name, operator in _IN_EVERY_OPSET.items()},
+    "Gemm": {OLDEST_OPSET: products.matrix_gemm, 29: products.gemm},
     "Softmax": {OLDEST_OPSET: normalization.flattening_softmax, 13: normalization.softmax},
 }
 """For each operator, its variants by the first opset in which they apply."""
