@@ -113,9 +113,7 @@ def _reshape(x: np.ndarray, shape: np.ndarray, allowzero: int = 0) -> np.ndarray
     return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape)])
 
 
-def _slice(
-    x: np.ndarray, starts: Axes, ends: Axes, axes: Axes | None = None, steps: Axes | None = None
-) -> np.ndarray:
+def _slice(x: np.ndarray, starts: Axes, ends: Axes, axes: Axes | None = None, steps: Axes | None = None) -> np.ndarray:
     index = [slice(None)] * x.ndim
     for at, (start, end) in enumerate(zip(starts, ends, strict=True)):
         axis = at if axes is None else axes[at]

@@ -89,5 +89,15 @@ class Arithmetic:
         except re.error as error:
             raise UsageError(f"{self.keep_float32!r} is not a regular expression: {error}") from None
 
+    @staticmethod
+    def named(
+        format: str | None,
+        accumulate: str | None,
+        keep_float32: str | None,
+        constants: Literal["cast", "clamp"],
+    ) -> Arithmetic:
+        formats = (None if name is None else format_named(name) for name in (format, accumulate))
+        return Arithmetic(next(formats), next(formats), keep_float32, constants)
+
     def accumulator(self, node_format: Format) -> Format:
         return self.accumulate or (FLOAT64 if node_format == FLOAT64 else FLOAT32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -53,9 +54,10 @@ def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return x[(*(slice(None),) * axis, indices, ...)].reshape(shape)
     # One index array for each axis up to `axis`, laid out as in the result.
     own = indices.ndim - batch
-    grids = [grid.reshape(grid.shape + (1,) * own) for grid in np.indices(x.shape[extra:axis], sparse=True)]
+    grids = np.indices(x.shape[extra:axis] + (1,) * own, sparse=True)[: axis - extra]
     spread = indices.reshape(indices.shape[:batch] + (1,) * (axis - extra - batch) + indices.shape[batch:])
-    return x[(*(slice(None),) * extra, *grids, spread)].reshape(shape)
+    key: tuple[Any, ...] = (*(slice(None),) * extra, *grids, spread)
+    return x[key].reshape(shape)
 
 
 MOVES: dict[str, Callable[..., np.ndarray]] = {

@@ -52,9 +52,7 @@ def _cast(binding: Binding, x: Tensor) -> Tensor:
     dtype = binding.var.dtype
     if isinstance(x, Decided):
         anything = Interval(*map(Fraction, _limits(x.values.dtype)))
-        return each_element(
-            lambda n, undecided: anything if undecided else Interval.point(n), x.values, x.mask
-        )
+        return each_element(lambda n, undecided: anything if undecided else Interval.point(n), x.values, x.mask)
     if is_float(dtype):
         return x
     if dtype == BOOL:

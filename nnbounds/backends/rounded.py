@@ -52,9 +52,7 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
     if dtype == BOOL:
         return each_element(lambda value: value != 0, x)
     limits = np.iinfo(dtype)
-    return each_element(
-        lambda value: interval.truncate(interval.from_float(value), limits.min, limits.max), x
-    )
+    return each_element(lambda value: interval.truncate(interval.from_float(value), limits.min, limits.max), x)
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:

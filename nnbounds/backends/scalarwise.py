@@ -35,9 +35,7 @@ def running(step: Callable[[Any, Any], Any], start: Any, x: np.ndarray) -> np.nd
     return result
 
 
-def chained_products(
-    step: Callable[[Any, Any, Any], Any], start: Any, a: np.ndarray, b: np.ndarray
-) -> np.ndarray:
+def chained_products(step: Callable[[Any, Any, Any], Any], start: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """A matrix product by `total = step(left, right, total)` in index order, from `start`."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     total = np.full((*batch, a.shape[-2], b.shape[-1]), start, object)

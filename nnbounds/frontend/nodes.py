@@ -88,9 +88,7 @@ def _definition(op_type: str, opset: int) -> _Definition | None:
     return _Definition(schema, operator, frozenset(inspect.signature(operator).parameters))
 
 
-def _check_arity(
-    source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range
-) -> None:
+def _check_arity(source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range) -> None:
     if len(names) not in allowed:
         limit = f"at least {allowed[0]}" if len(names) < allowed[0] else f"at most {allowed[-1]}"
         raise ModelError(f"{source} has {len(names)} {kind}{'s' * (len(names) != 1)}, and takes {limit}")
@@ -100,9 +98,7 @@ def _check_arity(
             raise ModelError(f"{source} leaves out its {kind} {formal.name!r}")
 
 
-def _attributes(
-    proto: NodeProto, source: Source, definition: _Definition, tensors: TensorReader
-) -> dict[str, Any]:
+def _attributes(proto: NodeProto, source: Source, definition: _Definition, tensors: TensorReader) -> dict[str, Any]:
     allowed: Mapping[str, Any] = definition.schema.attributes
     values: dict[str, Any] = {}
     for attribute in proto.attribute:

@@ -26,9 +26,7 @@ def evaluate(
     values: dict[Var, Any] = {}
     results = set(program.outputs.values())
     for binding in program.bindings:
-        operands = (
-            [feeds[binding.params["name"]]] if binding.op == "input" else [values[x] for x in binding.args]
-        )
+        operands = [feeds[binding.params["name"]]] if binding.op == "input" else [values[x] for x in binding.args]
         try:
             values[binding.var] = rules[binding.op](binding, *operands)
         except BadOperand as error:

@@ -115,8 +115,7 @@ def _transpose(x: Var, *, perm: tuple[int, ...]) -> Var:
 
 def _broadcast(x: Var, *, shape: Shape) -> Var:
     fits = x.rank == len(shape) and all(
-        isinstance(old, Symbolic) or old == 1 or may_equal(old, new)
-        for old, new in zip(x.shape, shape, strict=True)
+        isinstance(old, Symbolic) or old == 1 or may_equal(old, new) for old, new in zip(x.shape, shape, strict=True)
     )
     if not fits or any(_negative(size) for size in shape):
         raise IllTyped(f"cannot broadcast {x} to {list(shape)}")
@@ -212,9 +211,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("neg", "abs"), partial(_elementwise, 1, "numbers", None)),
     **dict.fromkeys(("floor", *sorted(FUNCTIONS)), partial(_elementwise, 1, "floats", None)),
     # Integers wrap round, and their division truncates.
-    **dict.fromkeys(
-        ("add", "sub", "mul", "div", "pow", "max", "min"), partial(_elementwise, 2, "numbers", None)
-    ),
+    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "max", "min"), partial(_elementwise, 2, "numbers", None)),
     "less": partial(_elementwise, 2, "numbers", BOOL),
     "equal": partial(_elementwise, 2, "anything", BOOL),
     "is_nan": partial(_elementwise, 1, "floats", BOOL),

@@ -82,9 +82,7 @@ def test_a_masked_attention_row_agrees_with_arb():
         deviation = (2 * (sum(value * value for value in centred) / 5 + 1e-5)).sqrt()
         weights = [(centred[i] / deviation * arb(scale[i])).exp() for i in range(3)]
         for enclosure, weight in zip(result, weights, strict=False):
-            lowest, highest = (
-                arb(fmpq(*end.as_integer_ratio())) for end in (enclosure.lower, enclosure.upper)
-            )
+            lowest, highest = (arb(fmpq(*end.as_integer_ratio())) for end in (enclosure.lower, enclosure.upper))
             assert lowest < weight / sum(weights) < highest < lowest + 2.0**-115
     assert result[3].lower == 0 < result[3].upper < Fraction(1, 2**4000)
     assert result[4] == point(0)

@@ -46,9 +46,7 @@ def shape(b: FoldingBuilder, x: Var, *, start: int = 0, end: int | None = None) 
     return b.vector(x.shape[start:end])
 
 
-def range(
-    b: FoldingBuilder, start: Var, limit: Var, delta: Var, *, stash_type: int = TensorProto.FLOAT
-) -> Var:
+def range(b: FoldingBuilder, start: Var, limit: Var, delta: Var, *, stash_type: int = TensorProto.FLOAT) -> Var:
     """Entry i is start + i × delta."""
     require(stash_type == TensorProto.FLOAT, f"stash_type {type_name(stash_type)} is not supported")
     if any(x.dtype != start.dtype or x.shape not in ((), (1,)) for x in (start, limit, delta)):
@@ -56,9 +54,7 @@ def range(
     if is_float(start.dtype):
         indices = b.bind("iota", size=_float_count(b, start, limit, delta))
         return b.composite(composites.progression, indices, start, delta)
-    return composites.progression(
-        b, b.bind("iota", size=_integer_count(b, start, limit, delta)), start, delta
-    )
+    return composites.progression(b, b.bind("iota", size=_integer_count(b, start, limit, delta)), start, delta)
 
 
 def _integer_count(b: FoldingBuilder, start: Var, limit: Var, delta: Var) -> Dim:

@@ -12,9 +12,7 @@ _TO_THE_END = 2**31 - 2
 """Exporters write the largest int32 or int64 for an open end. It passes any symbolic size."""
 
 
-def slice(
-    b: FoldingBuilder, x: Var, starts: Var, ends: Var, axes: Var | None = None, steps: Var | None = None
-) -> Var:
+def slice(b: FoldingBuilder, x: Var, starts: Var, ends: Var, axes: Var | None = None, steps: Var | None = None) -> Var:
     firsts, lasts = b.sizes(starts, "the starts"), b.sizes(ends, "the ends")
     listed = range(len(firsts)) if axes is None else b.integers(axes, "the axes")
     strides = (1,) * len(firsts) if steps is None else b.integers(steps, "the steps")

@@ -30,9 +30,7 @@ def test_shape_clamps_its_start_and_end(start, end):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32])
-@pytest.mark.parametrize(
-    "operands", [(3, 9, 3), (3, 10, 3), (10, 4, -2), (10, 3, -2), (4, 1, 1), (0, 2000, 1)]
-)
+@pytest.mark.parametrize("operands", [(3, 9, 3), (3, 10, 3), (10, 4, -2), (10, 3, -2), (4, 1, 1), (0, 2000, 1)])
 def test_range(dtype, operands):
     assert_agrees("Range", *map(dtype, operands))
 

@@ -41,9 +41,7 @@ def test_rms_normalization(axis):
     assert_agrees("RMSNormalization", X, floats(*X.value.shape[axis:]), axis=axis, epsilon=0.1, opset=23)
 
 
-@pytest.mark.parametrize(
-    ("op", "body"), [("LayerNormalization", "layer_norm"), ("RMSNormalization", "rms_norm")]
-)
+@pytest.mark.parametrize(("op", "body"), [("LayerNormalization", "layer_norm"), ("RMSNormalization", "rms_norm")])
 def test_a_norm_is_one_composite_with_a_float32_epsilon(op, body):
     last = imported(*single_node(op, X, floats(4), opset=23)).bindings[-1]
     assert (last.op, last.params["epsilon"]) == (body, float(np.float32(1e-5)))

@@ -1,0 +1,46 @@
+#include "buffers.hpp"
+
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+namespace nnbounds {
+namespace {
+
+constexpr std::size_t HEADER = 64, MAX_IDLE_BYTES = std::size_t{192} << 20, MAX_IDLE_BUFFERS = 64;
+
+std::size_t& capacity(void* block) { return *static_cast<std::size_t*>(block); }
+
+// Oldest first. Never destroyed, since arrays may be released during exit.
+std::vector<void*>& idle = *new std::vector<void*>;
+std::size_t idle_bytes = 0;
+
+}  // namespace
+
+void* acquire_buffer(std::size_t bytes) {
+    idle.reserve(MAX_IDLE_BUFFERS + 1);
+    for (std::size_t i = idle.size(); i-- > 0;) {
+        void* block = idle[i];
+        if (capacity(block) >= bytes && capacity(block) / 2 <= bytes) {
+            idle.erase(idle.begin() + std::ptrdiff_t(i));
+            idle_bytes -= capacity(block);
+            return static_cast<char*>(block) + HEADER;
+        }
+    }
+    void* block = nullptr;
+    if (bytes + HEADER < bytes || posix_memalign(&block, HEADER, bytes + HEADER)) throw std::bad_alloc();
+    capacity(block) = bytes;
+    return static_cast<char*>(block) + HEADER;
+}
+
+void release_buffer(void* buffer) noexcept {
+    idle.push_back(static_cast<char*>(buffer) - HEADER);
+    idle_bytes += capacity(idle.back());
+    while (idle_bytes > MAX_IDLE_BYTES || idle.size() > MAX_IDLE_BUFFERS) {
+        idle_bytes -= capacity(idle.front());
+        std::free(idle.front());
+        idle.erase(idle.begin());
+    }
+}
+
+}  // namespace nnbounds

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstddef>
+
+namespace nnbounds {
+
+// Aligned memory that is reused after release. A fresh mapping costs more in page faults than most
+// kernels take to fill it. Callers hold Python's global interpreter lock.
+void* acquire_buffer(std::size_t bytes);
+void release_buffer(void* buffer) noexcept;
+
+}  // namespace nnbounds

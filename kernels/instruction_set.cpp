@@ -1,0 +1,40 @@
+// All kernels, for the instruction set that this file is compiled for.
+// They use no template from the standard library: see interface.hpp.
+#include "interface.hpp"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define NNBOUNDS_TEXT_OF(name) #name
+#define NNBOUNDS_TEXT(name) NNBOUNDS_TEXT_OF(name)
+
+namespace nnbounds::NNBOUNDS_ISA {
+namespace {
+
+// In order of dependence.
+#include "lanes.hpp"
+#include "walk.hpp"
+
+#include "pinned_elementwise.hpp"
+#include "pinned_functions.hpp"
+#include "pinned_accumulate.hpp"
+
+#include "magnitude.hpp"
+#include "ball.hpp"
+#include "ball_arithmetic.hpp"
+#include "ball_floats.hpp"
+#include "ball_products.hpp"
+#include "ball_tables.hpp"
+
+}  // namespace
+
+extern const Kernels kernels = {
+    NNBOUNDS_TEXT(NNBOUNDS_ISA),
+    unary, binary, function, reduce, matmul, all_finite,
+    ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
+};
+
+}  // namespace nnbounds::NNBOUNDS_ISA

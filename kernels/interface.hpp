@@ -1,0 +1,95 @@
+// What the module and the per-instruction-set kernels share: plain data only. An inline function here
+// would be compiled for several instruction sets, and the linker could keep the wrong copy.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__FAST_MATH__) || (defined(__FLT_EVAL_METHOD__) && __FLT_EVAL_METHOD__ > 0 && __FLT_EVAL_METHOD__ != 16)
+#error "the kernels need IEEE 754 arithmetic, rounded as written"
+#endif
+
+namespace nnbounds {
+
+using Index = std::int64_t;
+
+constexpr int MAX_RANK = 24;
+constexpr int LIMB_BITS = 22;
+constexpr int MAX_LIMBS = 200;
+
+// A tensor walked in row-major order. Strides count elements, and are 0 along a broadcast axis.
+// Each element may have several components, `plane` elements apart.
+struct Strided {
+    void* data;
+    bool wide;  // double rather than float
+    int rank;
+    Index size[MAX_RANK], stride[MAX_RANK];
+    int planes;
+    Index plane;
+    Index count;
+};
+
+// Half formats are carried in floats.
+struct Format {
+    int precision, max_exponent;
+};
+
+enum class Op { add, sub, mul, div, max, min, sqrt, floor, neg, abs, round, exp, erf, tanh, sigmoid, widen, sum, cumsum };
+
+// Matrices [batch..., rows, depth] and [batch..., depth, columns]. `a` and `b` walk the batch.
+struct Product {
+    Strided a, b;
+    Index rows, depth, columns;
+    Index a_row, a_depth, b_depth, b_column;
+    void* out;
+};
+
+// Piecewise polynomials in fixed point: see ball_tables.hpp.
+struct Table {
+    const float* coefficients;  // [rows, width]
+    const float* slope;         // [rows]
+    const std::int32_t* lead;   // [terms]
+    int rows, width, terms, limbs;
+    bool exponential;
+    double first;          // the argument at the centre of row 0
+    double tail_exponent;  // beyond the table, the function is within 2^tail_exponent of its limit
+};
+
+// What slicing records about a row, one plane each: see ball_products.hpp.
+enum Summary { TOP, SIZE_1, SIZE_2, SIZE_MAXIMUM, UNIT, RADIUS_1, RADIUS_2, RADIUS_MAXIMUM, USED, SUMMARY_PLANES };
+
+struct Slices {
+    double* data;
+    int count;
+    Index row_stride, slice_stride;
+};
+
+struct Partials {
+    Strided terms;  // one plane for each partial product
+    const std::int32_t* level;
+    int levels;
+    Index depth;
+};
+
+struct Kernels {
+    const char* name;
+    void (*unary)(Op, Format, const Strided& x, const Strided& out);
+    void (*binary)(Op, Format, const Strided& a, const Strided& b, const Strided& out);
+    bool (*function)(Op, Format, const Strided& x, const Strided& out);
+    void (*reduce)(Op, Format, const void* x, bool wide, Index rows, Index length, void* out);
+    void (*matmul)(Format, const Product&);
+    bool (*all_finite)(const Strided& x);
+
+    void (*ball_from_floats)(const Strided& x, const Strided& out);
+    void (*ball_bounds)(const Strided& x, const Strided& out);
+    void (*ball_binary)(Op, const Strided& a, const Strided& b, const Strided& out);
+    void (*ball_fold)(Op, const Strided& x, Index length, Index stride, const Strided& out);
+    void (*ball_tabulated)(const Table&, const Strided& x, const Strided& scale, const Strided& out);
+    void (*ball_slice)(const Strided& x, Index length, const Slices&, double* summary);
+    void (*ball_combine)(const Partials&, const Strided& a, const Strided& b, const Strided& out);
+};
+
+// Calls `work(context, begin, end)` on pieces of [0, count), none but the last shorter than `grain`,
+// on the pool's threads and in the standard floating-point environment.
+void run_parallel(Index count, Index grain, void (*work)(const void*, Index, Index), const void* context);
+
+}  // namespace nnbounds

@@ -1,0 +1,128 @@
+// Elementwise IEEE 754 operations, rounded to nearest-even. Outputs are contiguous.
+//
+// A half format's operation runs in double and is then rounded. The two roundings give the result of one,
+// since 53 ≥ 2p + 2 and no operand or result is subnormal in double (Figueroa, 1995).
+
+constexpr Index SPAN = 512, ELEMENTWISE_GRAIN = 32 * SPAN;
+
+template <class T> INLINE T one_nan(T x) { return x != x ? T(__builtin_nan("")) : x; }
+
+// Rounds doubles to a narrower format.
+struct Narrow {
+    double smallest_normal, ceiling, lift;
+
+    explicit Narrow(Format f)
+        : smallest_normal(__builtin_ldexp(1, 1 - f.max_exponent)),
+          ceiling(__builtin_ldexp(2, f.max_exponent)),
+          lift(__builtin_ldexp(1, 53 - f.precision)) {}
+
+    // Adding a power of two whose ulp in double is x's ulp in the format makes the hardware round there.
+    INLINE double operator()(double x) const {
+        const double size = __builtin_fabs(x), binade = bit_cast<double>(bit_cast<std::uint64_t>(size) & ~FRACTION_BITS);
+        const double anchor = lesser(greater(binade, smallest_normal), ceiling) * lift;
+        const double rounded = (size + anchor) - anchor;
+        return __builtin_copysign(rounded >= ceiling ? INF : rounded, x);
+    }
+};
+
+// Calls `kernel(stored, computed, round)`: a zero of the carrier type, a zero of the type to compute in,
+// and the rounding that follows each operation.
+template <class Kernel> void in_format(Format f, const Kernel& kernel) {
+    const auto same = [](auto x) { return x; };
+    if (f.precision == 53) return kernel(0.0, 0.0, same);
+    if (f.precision == 24) return kernel(0.0f, 0.0f, same);
+    kernel(0.0f, 0.0, Narrow(f));
+}
+
+template <class In, class Out, class F> void map(const Strided& x, const Strided& out, const F f) {
+    parallel(out.count, ELEMENTWISE_GRAIN, [&](Index begin, Index end) {
+        Cursor cursor(x, begin);
+        In buffer[SPAN];
+        const F local = f;
+        for (Index at = begin; at < end; at += SPAN) {
+            const Index n = lesser(SPAN, end - at);
+            const In* __restrict from = cursor.span(n, buffer);
+            Out* __restrict to = static_cast<Out*>(out.data) + at;
+            for (Index i = 0; i < n; ++i) to[i] = one_nan(Out(local(from[i])));
+        }
+    });
+}
+
+template <class T, class F> void map(const Strided& a, const Strided& b, const Strided& out, const F f) {
+    parallel(out.count, ELEMENTWISE_GRAIN, [&](Index begin, Index end) {
+        Cursor left(a, begin), right(b, begin);
+        T left_buffer[SPAN], right_buffer[SPAN];
+        const F local = f;
+        for (Index at = begin, n; at < end; at += n) {
+            // Stopping where a long row ends saves copying it.
+            n = lesser(SPAN, end - at);
+            if (const Index run = lesser(left.run(), right.run()); run >= 64) n = lesser(n, run);
+            const T* __restrict x = left.span(n, left_buffer);
+            T* __restrict to = static_cast<T*>(out.data) + at;
+            if (right.step() == 0 && right.run() >= n) {
+                const T y = static_cast<const T*>(b.data)[right.offset];
+                right.advance(n);
+                for (Index i = 0; i < n; ++i) to[i] = one_nan(T(local(x[i], y)));
+            } else {
+                const T* __restrict y = right.span(n, right_buffer);
+                for (Index i = 0; i < n; ++i) to[i] = one_nan(T(local(x[i], y[i])));
+            }
+        }
+    });
+}
+
+INLINE float square_root(float x) { return __builtin_sqrtf(x); }
+INLINE double square_root(double x) { return __builtin_sqrt(x); }
+
+// Propagates NaN, and has −0 < +0: equal operands are both zeros or the same number.
+template <class T> INLINE T maximum(T a, T b) {
+    const T tie = a == 0 ? a + b : a;
+    return a > b ? a : a < b ? b : a == b ? tie : a + b;
+}
+
+void unary(Op op, Format f, const Strided& x, const Strided& out) {
+    in_format(f, [&](auto stored, auto computed, auto round) {
+        using T = decltype(stored);
+        using C = decltype(computed);
+        switch (op) {
+            case Op::neg: return map<T, T>(x, out, [](T v) { return -v; });
+            case Op::abs: return map<T, T>(x, out, [](T v) { return __builtin_fabs(v); });
+            case Op::floor: return map<T, T>(x, out, [](T v) { return __builtin_floor(v); });
+            case Op::sqrt: return map<T, T>(x, out, [=](C v) { return round(square_root(v)); });
+            default: return x.wide ? map<double, T>(x, out, round) : map<float, T>(x, out, round);
+        }
+    });
+}
+
+void binary(Op op, Format f, const Strided& a, const Strided& b, const Strided& out) {
+    in_format(f, [&](auto stored, auto computed, auto round) {
+        using T = decltype(stored);
+        using C = decltype(computed);
+        switch (op) {
+            case Op::add: return map<T>(a, b, out, [=](C x, C y) { return round(x + y); });
+            case Op::sub: return map<T>(a, b, out, [=](C x, C y) { return round(x - y); });
+            case Op::mul: return map<T>(a, b, out, [=](C x, C y) { return round(x * y); });
+            case Op::div: return map<T>(a, b, out, [=](C x, C y) { return round(x / y); });
+            case Op::max: return map<T>(a, b, out, [](T x, T y) { return maximum(x, y); });
+            default: return map<T>(a, b, out, [](T x, T y) { return -maximum(-x, -y); });
+        }
+    });
+}
+
+template <class T> bool all_finite_in(const Strided& x) {
+    int found = 0;
+    parallel(x.count, 4 * ELEMENTWISE_GRAIN, [&](Index begin, Index end) {
+        Cursor cursor(x, begin);
+        T buffer[SPAN];
+        int here = 0;
+        for (Index at = begin; at < end; at += SPAN) {
+            const Index n = lesser(SPAN, end - at);
+            const T* from = cursor.span(n, buffer);
+            for (Index i = 0; i < n; ++i) here |= from[i] - from[i] != 0;
+        }
+        __atomic_fetch_or(&found, here, __ATOMIC_RELAXED);
+    });
+    return !found;
+}
+
+bool all_finite(const Strided& x) { return x.wide ? all_finite_in<double>(x) : all_finite_in<float>(x); }

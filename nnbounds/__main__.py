@@ -1,0 +1,3 @@
+from nnbounds.cli.main import main
+
+raise SystemExit(main())

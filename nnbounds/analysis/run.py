@@ -1,0 +1,38 @@
+"""The pinned outputs of a whole input set."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.analysis.certify import Progress, Task, shards
+from nnbounds.analysis.faults import Fault
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.pinned_run import run_watched
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.arith.native import computing
+
+
+@dataclass(frozen=True, eq=False)
+class SetRun:
+    outputs: dict[str, list[np.ndarray]]
+    """For each output, its value for each input."""
+    faults: list[Fault | None]
+    warnings: list[str]
+
+
+def run_set(workspace: Workspace, task: Task, effort: Effort, progress: Progress) -> SetRun:
+    outputs: dict[str, list[np.ndarray]] = {name: [] for name in workspace.graph.outputs}
+    faults: list[Fault | None] = []
+    warnings = dict.fromkeys(task.inputs.notes)
+    with computing(effort.jobs):
+        for shard in shards(workspace, task):
+            prepared = workspace.prepare(shard.inputs.shapes, task.arithmetic)
+            run = run_watched(prepared, shard.inputs, effort)
+            for name, var in prepared.program.outputs.items():
+                outputs[name] += list(run.outputs[name].astype(var.dtype))
+            faults += run.faults
+            warnings |= dict.fromkeys(run.warnings)
+            progress(len(faults), len(task.inputs))
+    return SetRun(outputs, faults, list(warnings))

@@ -1,0 +1,128 @@
+"""Certifying some inputs of one shape. An input's result does not depend on the others in its shard."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbounds.analysis.decisions import agreement, float_argmax, stability
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.pinned_run import WatchedRun, run_watched
+from nnbounds.analysis.prepared import Prepared, Workspace
+from nnbounds.analysis.refine import Judged, RealRun, per_input_maximum, refine
+from nnbounds.analysis.roundoff import Roundoff
+from nnbounds.analysis.tensors import bits_for_bounds
+from nnbounds.arith.kinds import UNDEFINED
+from nnbounds.certificate.claims import InputResult, Tolerance
+from nnbounds.frontend.input_set import Stacked
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    first: int
+    """The index of its first input in the whole set."""
+    inputs: Stacked
+    labels: np.ndarray | None
+    """[input, row of the first output]"""
+
+
+@dataclass(frozen=True, eq=False)
+class ShardResult:
+    inputs: list[InputResult]
+    correct: np.ndarray
+    """How many labels are met in floats, certainly in the reals, and possibly in the reals."""
+    warnings: list[str]
+
+
+def certify_shard(
+    workspace: Workspace, prepared: Prepared, shard: Shard, tolerance: Tolerance | None, effort: Effort
+) -> ShardResult:
+    pinned = run_watched(prepared, shard.inputs, effort)
+    judge = _Judge(prepared, shard, pinned, tolerance)
+    answers = refine(workspace, prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
+    return ShardResult(
+        [result for result, _ in answers], np.sum([counts for _, counts in answers], axis=0), pinned.warnings
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    prepared: Prepared
+    shard: Shard
+    pinned: WatchedRun
+    tolerance: Tolerance | None
+
+    def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int]]]:
+        errors = {
+            name: Roundoff(self.pinned.outputs[name][which], run.outputs[name], var.dtype)
+            for name, var in self.prepared.program.outputs.items()
+        }
+        missing = np.max([error.missing_bits for error in errors.values()], axis=0)
+        stored = {name: error.stored_bounds() for name, error in errors.items()}
+        within, open_tolerance = self._tolerance(list(errors.values()))
+        stable, counts, open_argmax = self._argmax(next(iter(errors.values())), which)
+        finite = ~np.any([per_input_maximum(~np.isfinite(error.floats), False) for error in errors.values()], axis=0)
+        answers = []
+        for at, index in enumerate(which.tolist()):
+            bounds = {name: self._capped(column[at], within[at]) for name, (column, _) in stored.items()}
+            known = [bound for bound in bounds.values() if bound is not None]
+            fault = self.pinned.faults[index]
+            result = InputResult(
+                index=self.shard.first + index,
+                verdict=fault.kind if fault else "finite",
+                first_fault=fault.binding.source.node if fault else None,
+                outputs_finite=bool(finite[at]),
+                max_error=max(known) if len(known) == len(bounds) else None,
+                output_errors=bounds,
+                tight=bool(missing[at] <= 0),
+                argmax_stable=stable[at],
+                within_tolerance=within[at],
+                reason=None,
+            )
+            if result.max_error is None or (self.tolerance and within[at] is None):
+                result = replace(result, reason=_reason(result, run, at))
+            answers.append((result, counts[at]))
+        unsettled = [open_tolerance, open_argmax, *(straddles for _, straddles in stored.values())]
+        return Judged(answers, missing, np.logical_or.reduce(unsettled))
+
+    def _capped(self, bound: float | None, within: bool | None) -> float | None:
+        """A bound's slack never takes it past an absolute tolerance that has been proved."""
+        if bound is not None and within and self.tolerance and not self.tolerance.rtol:
+            return min(bound, self.tolerance.atol)
+        return bound
+
+    def _tolerance(self, errors: list[Roundoff]) -> tuple[list[bool | None], np.ndarray]:
+        count = len(errors[0].floats)
+        if self.tolerance is None:
+            return [None] * count, np.zeros(count, bool)
+        each_holds, each_fails = zip(*(error.within(self.tolerance) for error in errors), strict=True)
+        holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
+        return [
+            False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)
+        ], ~holds & ~fails
+
+    def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
+        count = len(which)
+        counts = np.zeros((count, 3), int)
+        if first.floats.ndim < 2 or first.floats.shape[-1] == 0:
+            return [None] * count, counts.tolist(), np.zeros(count, bool)
+        chosen = float_argmax(first.floats)
+        stable = stability(agreement(first.real, chosen), True)
+        if self.shard.labels is not None:
+            labels = self.shard.labels[which].reshape(chosen.shape)
+            real = agreement(first.real, labels)
+            counts = np.stack([x.reshape(count, -1).sum(1) for x in (chosen == labels, real.certain, real.possible)], 1)
+        return stable, counts.tolist(), np.array([x is None for x in stable]) | (counts[:, 1] != counts[:, 2])
+
+
+def _reason(result: InputResult, run: RealRun, at: int) -> str:
+    source = run.lost_at(at)
+    where = f", first at {source}" if source else ""
+    if any((real.kinds[at] == UNDEFINED).any() for real in run.outputs.values()):
+        return f"the real value is undefined{where}"
+    if not result.tight:
+        return f"the real value cannot be told within the precision limit{where}"
+    if result.max_error is None:
+        return "the error is infinite, or beyond the range of float64"
+    return "the error is too near the tolerance to tell"

@@ -1,0 +1,165 @@
+"""The Python interface."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+
+from nnbounds.analysis import certify as certifying
+from nnbounds.analysis.options import MAX_BITS, Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.tensors import Query
+from nnbounds.arith.enclosure import Enclosure
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.document import Certificate
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.feeds import checked_feeds
+from nnbounds.frontend.graph import read_model
+from nnbounds.frontend.importer import import_program
+from nnbounds.frontend.input_set import Inputs, Stacked, read_inputs
+from nnbounds.frontend.labels import read_labels
+from nnbounds.ir.dims import NeedsSizes
+
+Feeds = Mapping[str, Any]
+Constants = Literal["cast", "clamp"]
+
+
+class Model:
+    """A loaded model: see `load`. Several threads may share one.
+
+    Its methods take feeds as onnxruntime does, and `tensors` to ask for any ONNX tensors in place of the outputs.
+    """
+
+    def __init__(self, source: StrPath | onnx.ModelProto) -> None:
+        with computing(1):
+            graph = read_model(source)
+            with suppress(NeedsSizes):  # what the declared shapes leave open is checked with the first feeds
+                import_program(graph)
+        self._workspace = Workspace(graph)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self._workspace.graph.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._workspace.graph.outputs
+
+    def run(
+        self,
+        feeds: Feeds,
+        format: str | None = None,
+        *,
+        tensors: Sequence[str] | None = None,
+        accumulate: str | None = None,
+        keep_float32: str | None = None,
+        constants: Constants = "cast",
+        backend: str = "native",
+        jobs: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """The pinned run: the same bits on every machine."""
+        arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs)) as query:
+            return query.values()
+
+    def enclose(
+        self,
+        feeds: Feeds,
+        *,
+        tensors: Sequence[str] | None = None,
+        width: float | None = None,
+        backend: str = "native",
+        jobs: int | None = None,
+        max_bits: int = MAX_BITS,
+    ) -> dict[str, Enclosure]:
+        """The real values, to 2^-40 of each tensor's largest magnitude, or to an absolute `width`."""
+        if width is not None and not (isinstance(width, Real) and 0 < float(width) < math.inf):
+            raise UsageError(f"width must be a positive number, not {width!r}")
+        with self._query(feeds, Arithmetic(), tensors, Effort.using(backend, jobs, max_bits)) as query:
+            return query.enclosures(width)
+
+    def roundoff(
+        self,
+        feeds: Feeds,
+        format: str | None = None,
+        profile: str = "pinned",
+        *,
+        tensors: Sequence[str] | None = None,
+        accumulate: str | None = None,
+        keep_float32: str | None = None,
+        constants: Constants = "cast",
+        backend: str = "native",
+        jobs: int | None = None,
+        max_bits: int = MAX_BITS,
+    ) -> dict[str, np.ndarray]:
+        """A bound on |float − real| for each element, as float64, and inf where there is none."""
+        _require_pinned(profile)
+        arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
+            return query.error_bounds()
+
+    @contextmanager
+    def _query(
+        self, feeds: Feeds, arithmetic: Arithmetic, tensors: Sequence[str] | None, effort: Effort
+    ) -> Iterator[Query]:
+        with computing(effort.jobs):
+            stacked = Stacked.of([checked_feeds(self._workspace.graph, feeds)])
+            names = [tensors] if isinstance(tensors, str) else tensors
+            yield Query(self._workspace, self._workspace.prepare(stacked.shapes, arithmetic, names), stacked, effort)
+
+    def __repr__(self) -> str:
+        return f"<nnbounds.Model: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"
+
+
+def load(source: StrPath | onnx.ModelProto) -> Model:
+    """Read an ONNX model from a path or a ModelProto, and check its operators, types and shapes."""
+    return Model(source)
+
+
+def certify(
+    model: Model | StrPath | onnx.ModelProto,
+    inputs: Inputs,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    labels: Any = None,
+    format: str | None = None,
+    profile: str = "pinned",
+    accumulate: str | None = None,
+    keep_float32: str | None = None,
+    constants: Constants = "cast",
+    backend: str = "native",
+    jobs: int | None = None,
+    max_bits: int = MAX_BITS,
+    progress: certifying.Progress | None = None,
+) -> Certificate:
+    """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
+
+    `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
+    `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    """
+    _require_pinned(profile)
+    arithmetic, effort = (
+        Arithmetic.named(format, accumulate, keep_float32, constants),
+        Effort.using(backend, jobs, max_bits),
+    )
+    tolerance = None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+    workspace = (model if isinstance(model, Model) else load(model))._workspace
+    with computing(effort.jobs):
+        given = None if labels is None else read_labels(labels)
+        task = certifying.Task(read_inputs(workspace.graph, inputs), given, arithmetic, tolerance)
+        return certifying.certify(workspace, task, effort, progress)
+
+
+def _require_pinned(profile: str) -> None:
+    if profile != "pinned":
+        raise UsageError(f"unknown profile {profile!r}: the only one is 'pinned'")

@@ -1,0 +1,87 @@
+"""IEEE 754 arithmetic on the native kernels, rounded to nearest-even, with one NaN pattern.
+
+Values of every format are held in a carrier type: float64 for float64, and float32 for the rest.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnbounds import _kernels
+from nnbounds.arith.constant_cache import cached
+from nnbounds.arith.native import empty
+from nnbounds.formats import FLOAT64, Format
+
+NATIVE_FUNCTIONS = frozenset({"exp", "erf", "tanh", "sigmoid"})
+
+
+def carrier(format: Format) -> type[np.floating]:
+    return np.float64 if format == FLOAT64 else np.float32
+
+
+def _parameters(format: Format) -> tuple[int, int]:
+    return format.precision, format.max_exponent
+
+
+def unary(op: str, format: Format, x: np.ndarray) -> np.ndarray:
+    """neg, abs, floor or sqrt; or round, which takes float32 or float64 values of any format."""
+    out = empty(x.shape, carrier(format))
+    _kernels.unary(op, _parameters(format), x, out)
+    return out
+
+
+def binary(op: str, format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """add, sub, mul, div, max or min."""
+    out = empty(np.broadcast_shapes(a.shape, b.shape), carrier(format))
+    _kernels.binary(op, _parameters(format), a, b, out)
+    return out
+
+
+def try_function(op: str, format: Format, x: np.ndarray) -> tuple[np.ndarray, bool]:
+    """One of NATIVE_FUNCTIONS in a format up to float32, and whether it is complete.
+
+    Each element is correctly rounded, or is a NaN because it lies too near a rounding boundary to tell.
+    """
+    out = empty(x.shape, np.float32)
+    return out, _kernels.function(op, _parameters(format), x, out)
+
+
+def reduce(op: str, format: Format, x: np.ndarray) -> np.ndarray:
+    """sum, cumsum or max, along the last axis."""
+    out = empty(x.shape if op == "cumsum" else (*x.shape[:-1], 1), carrier(format))
+    _kernels.reduce(op, _parameters(format), np.ascontiguousarray(x), out)
+    return out
+
+
+def matmul(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Chains of fused multiply-adds from +0, in index order."""
+    out = empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), carrier(format))
+    if out.size and a.size and a.ndim > 2 and all(size == 1 for size in b.shape[:-2]):
+        rows = a.reshape(-1, a.shape[-1])
+        _kernels.matmul(_parameters(format), rows, b.reshape(b.shape[-2:]), out.reshape(len(rows), -1))
+    else:
+        _kernels.matmul(_parameters(format), a, b, out)
+    return out
+
+
+def all_finite(x: np.ndarray) -> bool:
+    return cached(x, "finite", lambda: _kernels.all_finite(x))
+
+
+def from_integers(format: Format, x: np.ndarray) -> np.ndarray:
+    """Rounded once. An integer too long for float64 is first rounded to odd, which keeps it on its side of
+    every boundary of a narrower format."""
+    if x.dtype.itemsize == 8 and format != FLOAT64:
+        eleven_bits = x.dtype.type(0x7FF)
+        odd = np.where(x & eleven_bits, (x & ~eleven_bits) | x.dtype.type(0x800), x)
+        x = np.where(np.abs(x.astype(np.float64)) >= 2.0**53, odd, x)
+    return unary("round", format, x.astype(np.float64))
+
+
+def to_integers(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    """Truncated and saturated. A NaN gives 0."""
+    limits = np.iinfo(dtype)
+    whole = np.trunc(np.nan_to_num(x.astype(np.float64), nan=0.0))
+    above = whole >= float(limits.max + 1)
+    inside = np.maximum(np.where(above, 0.0, whole), float(limits.min))
+    return np.where(above, dtype.type(limits.max), inside.astype(dtype))

@@ -1,0 +1,123 @@
+"""What the native kernels run on: the floating-point environment, threads, instruction set and memory."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from nnbounds import _kernels
+
+T = TypeVar("T")
+
+_POOLED_BYTES = 1 << 15
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    """How many threads the calling thread's kernels may use."""
+    count = _kernels.swap_thread_count(1)
+    _kernels.swap_thread_count(count)
+    return count
+
+
+@contextmanager
+def computing(threads: int) -> Iterator[None]:
+    """Use `threads` threads, rounding to nearest with subnormals kept, whatever the caller had set.
+
+    NumPy's arithmetic needs that environment as much as the kernels do.
+    """
+    environment = _kernels.swap_environment(_kernels.STANDARD_ENVIRONMENT)
+    count = _kernels.swap_thread_count(threads)
+    try:
+        yield
+    finally:
+        _kernels.swap_thread_count(count)
+        _kernels.swap_environment(environment)
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor can run. The last is the fastest, and the default."""
+    return _kernels.instruction_sets()
+
+
+@contextmanager
+def instruction_set(name: str) -> Iterator[None]:
+    """Switch the whole process to another instruction set. No pinned result changes."""
+    previous = _kernels.swap_instruction_set(name)
+    try:
+        yield
+    finally:
+        _kernels.swap_instruction_set(previous)
+
+
+def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """As `np.empty`, from memory that earlier results have released."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.empty(shape, dtype) if size < _POOLED_BYTES else _kernels.buffer(size).view(dtype).reshape(shape)
+
+
+def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:
+    """Run the tasks on the allowed threads. Inside a task, kernels and BLAS use one thread.
+
+    BLAS keeps its own threads spinning after a call, which would take the cores from the kernels.
+    """
+    threads = min(thread_count(), len(tasks))
+    queue = iter(tasks)
+
+    def drain() -> None:
+        with computing(1):
+            for task in queue:
+                work(task)
+
+    with _SERIAL_BLAS:
+        others = [_executor(os.getpid()).submit(drain) for _ in range(threads - 1)]
+        try:
+            drain()
+        finally:
+            for other in others:
+                if not other.cancel():
+                    other.result()
+
+
+@cache
+def _executor(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(available_cores(), thread_name_prefix="nnbounds")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread, from when the first caller enters until the last one leaves."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._limit = ExitStack()
+        self._blas: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._blas = self._blas or ThreadpoolController().select(user_api="blas")
+            if self._users == 0:
+                self._limit.enter_context(self._blas.limit(limits=1))
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._limit.close()
+
+
+_SERIAL_BLAS = _SerialBlas()

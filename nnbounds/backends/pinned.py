@@ -1,0 +1,88 @@
+"""The pinned meaning on the native kernels: one bit pattern for every tensor, on every machine.
+
+Floats are arrays in their format's carrier type (see arith/floats.py).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nnbounds.arith import correct_rounding, floats
+from nnbounds.arith.constant_cache import cached
+from nnbounds.arith.rational.ieee import rounded_literal
+from nnbounds.backends.discrete import DISCRETE, is_discrete
+from nnbounds.backends.movement import MOVES
+from nnbounds.formats import FORMATS, Format, is_float
+from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.ir.program import BOOL, Binding
+
+
+def _in_format(operation: Callable[..., np.ndarray]) -> Rule:
+    return lambda binding, *operands: operation(FORMATS[binding.var.dtype], *operands)
+
+
+def _carried(format: Format, x: np.ndarray) -> np.ndarray:
+    """Stored values in the carrier type, with the one NaN pattern."""
+    if x.dtype == floats.carrier(format) and floats.all_finite(x):
+        return x
+    return _converted(x, format, False)
+
+
+def _converted(x: np.ndarray, format: Format, clamp: bool) -> np.ndarray:
+    def convert() -> np.ndarray:
+        wide = x.astype(np.float32) if x.itemsize < 4 else x
+        if clamp:
+            size = np.clip(np.abs(wide, dtype=np.float64), format.smallest_subnormal, format.largest)
+            wide = np.where(np.isfinite(wide) & (wide != 0), np.copysign(size, wide), wide)
+        return floats.unary("round", format, wide)
+
+    return cached(x, (format, clamp), convert)
+
+
+def _literal(binding: Binding) -> np.ndarray:
+    format = FORMATS[binding.var.dtype]
+    return np.array(rounded_literal(binding.params["name"], format), floats.carrier(format))
+
+
+def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
+    source, target = binding.args[0].dtype, binding.var.dtype
+    if not is_float(target):
+        return np.asarray(x != 0) if target == BOOL else floats.to_integers(target, x)
+    format = FORMATS[target]
+    if not is_float(source):
+        return floats.from_integers(format, x)
+    if format.holds(FORMATS[source]) and x.dtype == floats.carrier(format):
+        return x
+    return _converted(x, format, binding.params.get("clamp", False))
+
+
+_FLOAT: dict[str, Rule] = {
+    "input": _in_format(_carried),
+    "constant": lambda binding: _carried(FORMATS[binding.var.dtype], binding.params["value"]),
+    "literal": _literal,
+    "select": lambda binding, *operands: np.where(*operands),
+    "cast": _cast,
+    **{op: _in_format(partial(floats.unary, op)) for op in ("neg", "abs", "floor")},
+    **{op: _in_format(partial(correct_rounding.function, op)) for op in FUNCTIONS},
+    **{op: _in_format(partial(floats.binary, op)) for op in ("add", "sub", "mul", "div", "max", "min")},
+    "pow": _in_format(correct_rounding.power),
+    "less": DISCRETE["less"],
+    "equal": DISCRETE["equal"],
+    "is_nan": lambda binding, x: np.asarray(np.isnan(x)),
+    "matmul": _in_format(floats.matmul),
+    "sum": _in_format(partial(floats.reduce, "sum")),
+    "cumsum": _in_format(partial(floats.reduce, "cumsum")),
+    "reduce_max": _in_format(partial(floats.reduce, "max")),
+    "argmax": DISCRETE["argmax"],
+}
+
+
+def _by_type(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    return (DISCRETE if is_discrete(binding) else _FLOAT)[binding.op](binding, *operands)
+
+
+PINNED: dict[str, Rule] = {**dict.fromkeys((*_FLOAT, *DISCRETE), _by_type), **MOVES}

@@ -1,0 +1,153 @@
+"""The certificate, and its JSON form."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any, NoReturn
+
+from nnbounds.certificate.claims import Accuracy, InputResult, Status, Structure, Tolerance
+from nnbounds.certificate.subjects import DataSubject, ModelSubject
+from nnbounds.errors import CertificateError, UsageError
+from nnbounds.files import StrPath, replacing
+from nnbounds.formats import Arithmetic
+
+KIND = "nnbounds-certificate"
+VERSION = 1
+
+PINNED_ARITHMETIC = {
+    "rounding": "to nearest, ties to even, at every node; subnormals kept; no saturation",
+    "dot_products": "fused multiply-adds from +0 in index order, in the accumulator format",
+    "sums": "from +0 in row-major order, in the accumulator format",
+    "functions": "correctly rounded",
+}
+
+
+@dataclass(frozen=True)
+class Certificate:
+    status: Status
+    reason: str | None
+    """Why the status is not `proved`."""
+    max_error: float | None
+    tight: bool
+    inputs: tuple[InputResult, ...] = field(repr=False)
+    accuracy: Accuracy | None
+    tolerance: Tolerance | None
+    profile: str
+    arithmetic: Arithmetic = field(repr=False)
+    structure: tuple[Structure, ...] = field(repr=False)
+    warnings: tuple[str, ...]
+    model: ModelSubject = field(repr=False)
+    input_set: DataSubject = field(repr=False)
+    labels: DataSubject | None = field(repr=False)
+
+    def to_json(self, folder: Path | None = None) -> dict[str, Any]:
+        """Paths are relative to `folder`, if one is given."""
+        arithmetic = self.arithmetic
+        return {
+            "kind": KIND,
+            "version": VERSION,
+            "status": self.status,
+            "reason": self.reason,
+            "max_error": self.max_error,
+            "tight": self.tight,
+            **({"accuracy": _plain(self.accuracy)} if self.accuracy else {}),
+            "tolerance": self.tolerance and asdict(self.tolerance),
+            "profile": self.profile,
+            "arithmetic": {
+                "format": arithmetic.format and arithmetic.format.name,
+                "accumulate": arithmetic.accumulate and arithmetic.accumulate.name,
+                "keep_float32": arithmetic.keep_float32,
+                "constants": arithmetic.constants,
+                **PINNED_ARITHMETIC,
+            },
+            "structure": [_plain(entry) for entry in self.structure],
+            "warnings": list(self.warnings),
+            "model": self.model.to_json(folder),
+            "input_set": self.input_set.to_json(folder),
+            **({"labels": self.labels.to_json(folder)} if self.labels else {}),
+            "inputs": [_plain(result) for result in self.inputs],
+        }
+
+    def save(self, path: StrPath) -> None:
+        """Write the file whole, or leave what was there."""
+        text = dumps(self.to_json(Path(path).parent))
+        with replacing(path) as stream:
+            stream.write(text.encode())
+
+    @staticmethod
+    def load(path: StrPath) -> Certificate:
+        """Read a certificate. This checks its form, not its claims."""
+        data, folder = _read(Path(path)), Path(path).parent
+        formats, accuracy = data["arithmetic"], data.get("accuracy")
+        try:
+            arithmetic = Arithmetic.named(
+                *(formats[key] for key in ("format", "accumulate", "keep_float32", "constants"))
+            )
+            tolerance = data["tolerance"] and Tolerance(**data["tolerance"])
+        except (UsageError, OverflowError) as error:
+            raise CertificateError(f"{path} is not a valid certificate: {error}") from None
+        return Certificate(
+            status=data["status"],
+            reason=data["reason"],
+            max_error=data["max_error"],
+            tight=data["tight"],
+            inputs=tuple(InputResult(**result) for result in data["inputs"]),
+            accuracy=accuracy and Accuracy(**accuracy | {"correct_real": tuple(accuracy["correct_real"])}),
+            tolerance=tolerance,
+            profile=data["profile"],
+            arithmetic=arithmetic,
+            structure=tuple(Structure(**entry | {"shape": tuple(entry["shape"])}) for entry in data["structure"]),
+            warnings=tuple(data["warnings"]),
+            model=ModelSubject.from_json(data["model"], folder),
+            input_set=DataSubject.from_json(data["input_set"], folder),
+            labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
+        )
+
+
+def _plain(record: object) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(record).items()}
+
+
+def dumps(data: Mapping[str, Any]) -> str:
+    """Strict JSON, with a line for each key and for each entry of a list."""
+    encode = json.JSONEncoder(allow_nan=False).encode
+
+    def lines(value: Any) -> str:
+        return (
+            "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]" if isinstance(value, list) and value else encode(value)
+        )
+
+    return "{\n" + ",\n".join(f" {encode(key)}: {lines(value)}" for key, value in data.items()) + "\n}\n"
+
+
+def schema() -> dict[str, Any]:
+    return json.loads(resources.files(__package__).joinpath("certificate.schema.json").read_text("utf-8"))
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import jsonschema  # slow to import, and only needed here
+
+    try:
+        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+    except OSError as error:
+        raise CertificateError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise CertificateError(f"{path} is truncated, or is not JSON: {error}") from None
+    if not isinstance(data, dict) or data.get("kind") != KIND:
+        raise CertificateError(f"{path} is not an nnbounds certificate")
+    if isinstance(data.get("version"), int) and data["version"] > VERSION:
+        raise CertificateError(
+            f"{path} has format version {data['version']}, and this nnbounds reads up to {VERSION}: upgrade it"
+        )
+    problem = next(jsonschema.Draft202012Validator(schema()).iter_errors(data), None)
+    if problem:
+        raise CertificateError(f"{path} is not a valid certificate: at {problem.json_path}, {problem.message[:200]}")
+    return data

@@ -1,0 +1,49 @@
+"""nnbounds inspect"""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from nnbounds.cli.arguments import arithmetic_options
+from nnbounds.cli.terminal import show_json, show_lines
+from nnbounds.errors import UsageError
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.feeds import quoted
+from nnbounds.frontend.graph import Graph, read_model
+from nnbounds.frontend.importer import import_program
+from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
+from nnbounds.ir.lower import lower
+from nnbounds.report.listing import listing, listing_json
+
+
+def execute(options: Namespace) -> int:
+    arithmetic = Arithmetic.named(**arithmetic_options(options))
+    graph = read_model(options.model)
+    try:
+        program = import_program(graph, _shapes(graph, options.dim))
+    except NeedsSizes as error:
+        raise UsageError(
+            f"the program depends on its inputs' sizes ({error}): give them with --dim NAME=SIZE"
+        ) from None
+    program = program.returning(program.outputs)
+    if arithmetic != Arithmetic():
+        program = lower(program, arithmetic)
+    if options.json:
+        show_json(listing_json(program))
+    else:
+        show_lines(listing(program))
+    return 0
+
+
+def _shapes(graph: Graph, assignments: list[str]) -> dict[str, Shape]:
+    declared = {name: x.shape for name, x in graph.inputs.items() if x.shape is not None}
+    named = dict.fromkeys(str(dim) for shape in declared.values() for dim in shape if isinstance(dim, Symbolic))
+    sizes = {}
+    for assignment in assignments:
+        name, _, size = assignment.rpartition("=")
+        if not (size.isascii() and size.isdecimal() and len(size) < 19):
+            raise UsageError(f"--dim takes NAME=SIZE, not {assignment!r}")
+        if name not in named:
+            raise UsageError(f"the model has no dimension {name!r}: it names {quoted(named)}")
+        sizes[name] = int(size)
+    return {name: tuple(sizes.get(str(dim), dim) for dim in shape) for name, shape in declared.items()}

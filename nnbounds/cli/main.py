@@ -1,0 +1,61 @@
+"""Parsing the command line, and turning errors into messages. Commands import what they need when they run."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from nnbounds import __version__
+from nnbounds.cli import arguments
+from nnbounds.errors import NNBoundsError
+
+EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
+BAD_USAGE = 2
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_USAGE, f"nnbounds: error: {message} (see `{self.prog} --help`)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = _Parser(
+        prog="nnbounds",
+        description="Certified round-off bounds, and proofs of no NaN or overflow, for ONNX models.",
+        epilog="Exit status: 0 proved, 1 refuted, 2 bad usage or input, 3 unknown.",
+        allow_abbrev=False,
+    )
+    root.add_argument("--version", action="version", version=f"nnbounds {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (purpose, declare) in arguments.COMMANDS.items():
+        declare(commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False))
+    return root
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(argv)
+    try:
+        status: int = import_module(f"nnbounds.cli.{options.command}").execute(options)
+        sys.stdout.flush()
+    except NNBoundsError as error:
+        return _fail(str(error), BAD_USAGE)
+    except MemoryError:
+        return _fail("out of memory", BAD_USAGE)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED)
+    except BrokenPipeError:  # the reader has all that it wants, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _fail(message: str, status: int) -> int:
+    from nnbounds.report.text import printable
+
+    print(f"nnbounds: error: {printable(message)}", file=sys.stderr)
+    return status

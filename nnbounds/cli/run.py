@@ -1,0 +1,85 @@
+"""nnbounds run"""
+
+from __future__ import annotations
+
+import zipfile
+from argparse import Namespace
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnbounds.analysis.certify import Task
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.run import run_set
+from nnbounds.cli.arguments import arithmetic_options
+from nnbounds.cli.terminal import progress_bar, require_destination, show, show_json
+from nnbounds.files import replacing
+from nnbounds.formats import BFLOAT16, Arithmetic
+from nnbounds.frontend.graph import read_model
+from nnbounds.frontend.input_set import read_inputs
+from nnbounds.report.summary import PINNED_NOTE, described
+from nnbounds.report.text import counted, labelled
+
+
+def execute(options: Namespace) -> int:
+    arithmetic, effort = (
+        Arithmetic.named(**arithmetic_options(options)),
+        Effort.using(options.backend, options.jobs),
+    )
+    require_destination(options.output, options.model, options.inputs)
+    graph = read_model(options.model)
+    task = Task(read_inputs(graph, options.inputs), None, arithmetic, None)
+    with progress_bar("Running") as progress:
+        run = run_set(Workspace(graph), task, effort, progress)
+    batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}
+    arrays = _joined(run.outputs, batches)
+    _save(options.output, arrays)
+    faults = [
+        {"index": index, "verdict": fault.kind, "first_fault": fault.binding.source.node}
+        for index, fault in enumerate(run.faults)
+        if fault
+    ]
+    if options.json:
+        outputs = [{"name": name, "dtype": x.dtype.name, "shape": list(x.shape)} for name, x in arrays.items()]
+        show_json({"profile": "pinned", "outputs": outputs, "faults": faults, "warnings": run.warnings})
+        return 0
+    first = "the first is {verdict} at {first_fault!r}, for input {index}".format(**faults[0]) if faults else ""
+    rows = [
+        (
+            "Wrote",
+            f"{options.output}: {counted(len(arrays), 'array')} for {counted(len(run.faults), 'input')}",
+        ),
+        *(("", f"{name}: {x.dtype.name}{list(x.shape)}") for name, x in list(arrays.items())[:8]),
+        ("Faults", f"in {counted(len(faults), 'input')}; {first}" if faults else "none"),
+        ("Arithmetic", described(arithmetic)),
+        ("Profile", PINNED_NOTE),
+        *(("Note", warning) for warning in run.warnings),
+    ]
+    show(labelled(rows))
+    return 0
+
+
+def _joined(outputs: Mapping[str, list[np.ndarray]], batches: set[int]) -> dict[str, np.ndarray]:
+    """Laid out as the inputs were: joined along the batch axis if there is one, else along a new first axis.
+
+    Outputs whose shapes differ from input to input are kept apart, as NAME/INDEX.
+    """
+    arrays: dict[str, np.ndarray] = {}
+    for name, values in outputs.items():
+        if len({x.shape for x in values}) > 1:
+            arrays |= {f"{name}/{index}": x for index, x in enumerate(values)}
+        elif values[0].ndim and (len(values) == 1 or values[0].shape[0] in batches):
+            arrays[name] = np.concatenate(values)
+        else:
+            arrays[name] = np.stack(values)
+    # NumPy's files have no bfloat16, and float32 holds it exactly.
+    return {name: x.astype(np.float32) if x.dtype == BFLOAT16.dtype else x for name, x in arrays.items()}
+
+
+def _save(path: str, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `np.savez`, which cannot take an array named 'file'."""
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)

@@ -1,0 +1,60 @@
+"""Results go to standard output, and progress to standard error if that is a terminal."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console, RenderableType
+
+from nnbounds.certificate.document import dumps
+from nnbounds.errors import UsageError
+from nnbounds.files import require_writable
+
+
+def show(*parts: RenderableType) -> None:
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    with console.capture() as captured:
+        console.print(*parts)
+    show_lines(line.rstrip() for line in captured.get().splitlines())
+
+
+def show_lines(lines: Iterator[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(line.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_json(data: Mapping[str, Any]) -> None:
+    sys.stdout.write(dumps(data))
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with how much is done, and of how much."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import progress
+
+    columns = (
+        progress.SpinnerColumn(),
+        progress.TextColumn(title),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def require_destination(output: str, *sources: str | None) -> None:
+    """Before any work: the result can be written, and will not replace a file that is being read."""
+    require_writable(output)
+    for source in sources:
+        if source and os.path.isfile(output) and os.path.exists(source) and os.path.samefile(output, source):
+            raise UsageError(f"the output {output} would replace {source}, which this command reads")

@@ -1,0 +1,82 @@
+"""Checking arrays against the inputs that a model declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnbounds.errors import InputError
+from nnbounds.formats import is_float
+from nnbounds.frontend.graph import Graph
+from nnbounds.ir.dims import Dim, Symbolic
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"
+
+
+def require_names(graph: Graph, given: Iterable[str]) -> None:
+    given = list(given)
+    unknown = [name for name in given if name not in graph.inputs]
+    missing = [name for name in graph.inputs if name not in given]
+    if unknown:
+        raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
+    if missing:
+        raise InputError(f"input {quoted(missing)} is missing: the model takes {quoted(graph.inputs)}")
+
+
+def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
+    """A copy in the declared type. No value may change, and floats never stand for integers."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
+    array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
+    if array.dtype == dtype:
+        return np.array(array, order="C")
+    if not (array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(dtype))):
+        raise InputError(f"input {name!r} has type {array.dtype}, but the model takes {dtype}")
+    with np.errstate(all="ignore"):
+        result = np.array(array.astype(dtype), order="C")
+        back = result.astype(array.dtype)
+        changed = ((back != array) & (array == array)) | ((result < 0) != (array < 0))
+        if is_float(dtype) and not is_float(array.dtype):  # the way back may saturate
+            changed |= np.abs(result.astype(np.float64)) > 2.0**53
+    if changed.any():
+        raise InputError(
+            f"input {name!r} has type {array.dtype}, but the model takes {dtype}, "
+            f"which cannot hold {array[changed].flat[0].item()!r}: convert it first"
+        )
+    return result
+
+
+def require_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Fixed sizes must match, and a named dimension has one size in all inputs."""
+    sizes: dict[Dim, tuple[int, str]] = {}
+    for name, shape in shapes.items():
+        declared = graph.inputs[name].shape
+        if declared is None:
+            continue
+        if len(declared) != len(shape) or any(
+            not isinstance(dim, Symbolic) and dim != size for dim, size in zip(declared, shape, strict=True)
+        ):
+            raise InputError(f"input {name!r} has shape {list(shape)}, but the model takes {list(declared)}")
+        for dim, size in zip(declared, shape, strict=True):
+            known, where = sizes.setdefault(dim, (size, name))
+            if known != size:
+                raise InputError(
+                    f"input {name!r} has shape {list(shape)}, so dimension {dim} is {size}, "
+                    f"but in input {where!r} it is {known}"
+                )
+
+
+def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Private copies of one set of feeds, in the model's types."""
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"feeds must map input names to arrays: the model takes {quoted(graph.inputs)}")
+    require_names(graph, feeds)
+    arrays = {name: converted(name, feeds[name], declared.dtype) for name, declared in graph.inputs.items()}
+    require_shapes(graph, {name: array.shape for name, array in arrays.items()})
+    return arrays

@@ -1,0 +1,93 @@
+"""Where the graph itself expects an infinity or a NaN, so that meeting one is no fault."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnbounds.formats import is_float
+from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.program import BOOL, Binding, Program, Var
+
+_CHOOSING = frozenset({"select", "max", "min", "reduce_max", "argmax", "less", "equal", "is_nan"})
+
+
+@dataclass(frozen=True, eq=False)
+class FaultRules:
+    """Each set names the bindings of a lowered program by their variables."""
+
+    stored: frozenset[Var]
+    """Constants, moved and converted. One that rounds to infinity is a mask and a warning, not a fault."""
+    masking: frozenset[Var]
+    """May read an infinity: they move, select or compare it, or add it on its way to a softmax."""
+    guarded: frozenset[Var]
+    """May give a NaN: it goes only to the graph's own test for NaN and to the select that replaces it."""
+
+
+def only_carries(binding: Binding) -> bool:
+    """Whether the binding moves floats or changes their format."""
+    return binding.op in MOVEMENT or (
+        binding.op == "cast" and is_float(binding.var.dtype) and is_float(binding.args[0].dtype)
+    )
+
+
+def fault_rules(program: Program) -> FaultRules:
+    stored: set[Var] = set()
+    for binding in program.bindings:
+        if binding.op == "constant" or (only_carries(binding) and stored.issuperset(binding.args)):
+            stored.add(binding.var)
+    return FaultRules(frozenset(stored), _masking(program), _guarded(program))
+
+
+def _masking(program: Program) -> frozenset[Var]:
+    """A softmax, spelled out or not, is an exponential that is summed."""
+    summed: set[Var] = set()
+    to_softmax: set[Var] = set()
+    masking: set[Var] = set()
+    for binding in reversed(program.bindings):
+        op, var = binding.op, binding.var
+        if op == "sum" or (var in summed and only_carries(binding)):
+            summed.update(binding.args)
+        passive = only_carries(binding) or op in _CHOOSING or (op == "cast" and var.dtype == BOOL)
+        on_the_way = (op == "exp" and var in summed) or (var in to_softmax and (passive or op in ("add", "sub")))
+        if on_the_way:
+            to_softmax.update(binding.args)
+        if passive or on_the_way:
+            masking.add(var)
+    return frozenset(masking)
+
+
+def _guarded(program: Program) -> frozenset[Var]:
+    outputs = set(program.outputs.values())
+    guarded: set[Var] = set()
+    for binding in reversed(program.bindings):
+        var = binding.var
+        uses = [use for use in program.uses[var] if use.op != "is_nan"]
+        if (
+            is_float(var.dtype)
+            and var not in outputs
+            and all(
+                _replaces(program, use, var)
+                or (use.var in guarded and (use.source == binding.source or only_carries(use)))
+                for use in uses
+            )
+        ):
+            guarded.add(var)
+    return frozenset(guarded)
+
+
+def _replaces(program: Program, use: Binding, var: Var) -> bool:
+    """Whether `use` is select(is_nan(var), other, var), or the same with the test negated."""
+    if use.op != "select":
+        return False
+    test, kept, other = program.definition[use.args[0]], use.args[2], use.args[1]
+    while test.op == "not" or (test.op == "cast" and test.args[0].dtype == BOOL):
+        kept, other = (other, kept) if test.op == "not" else (kept, other)
+        test = program.definition[test.args[0]]
+    tested = test.op == "is_nan" and _unconverted(program, test.args[0]) is _unconverted(program, var)
+    return tested and kept is var and other is not var
+
+
+def _unconverted(program: Program, var: Var) -> Var:
+    while (binding := program.definition[var]).op == "cast":
+        var = binding.args[0]
+    return var
