@@ -1,0 +1,43 @@
+# Needs Python 3.11 or newer and a C++ compiler. Everything else, CMake and Ninja too, comes from PyPI.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-slow test-all lint clean
+.NOTPARALLEL:
+
+demo: $(VENV)/kernels.stamp
+	@mkdir -p build
+	$(BIN)/nnbounds certify examples/max_of_two.onnx examples/max_of_two_inputs.npz \
+		--labels examples/max_of_two_labels.npy --atol 1e-4 -o build/max_of_two.cert.json
+
+test: SELECTED := not slow
+test-slow: SELECTED := slow
+test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
+
+lint: $(VENV)/kernels.stamp $(VENV)/lint.group
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(VENV)/created.stamp:
+	@$(PYTHON) -c 'import sys; sys.exit("nnbounds needs Python 3.11 or newer: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) "pip>=25.1"
+	@touch $@
+
+# An editable install: a change to Python code needs no rebuild. The folder is listed to notice a removed file.
+$(VENV)/kernels.stamp: $(VENV)/created.stamp pyproject.toml CMakeLists.txt kernels $(wildcard kernels/*)
+	@echo "Building the kernels, which takes about a minute."
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/%.group: $(VENV)/created.stamp pyproject.toml
+	$(INSTALL) --group $*
+	@touch $@
