@@ -182,7 +182,8 @@ UNORDERED = 3
 
 def compare(a: Reals, b: Reals) -> np.ndarray:
     """The sign of a − b, with equal infinities equal; UNORDERED beside an undefined value."""
-    sign = algebra.sub(a.balls, b.balls, max(a.balls.limbs, b.balls.limbs)).sign()
+    # Close values may start one place apart, so it takes one more digit to decide all exact operands.
+    sign = algebra.sub(a.balls, b.balls, max(a.balls.limbs, b.balls.limbs) + 1).sign()
     if a.special is None and b.special is None:
         return sign
     height = np.array([0, 1, -1, 0, 0], np.int8)
@@ -232,7 +233,8 @@ def standing(x: Reals, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def argmax(x: Reals) -> tuple[np.ndarray, np.ndarray]:
     """The likeliest index in each row, and whether it is undecided."""
-    behind = algebra.sub(x.balls, row_maximum(x, x.balls.limbs).balls, x.balls.limbs).leading_digit() < 0
+    limbs = min(x.balls.limbs + 1, tensor.MAX_LIMBS)  # as in `compare`
+    behind = algebra.sub(x.balls, row_maximum(x, limbs).balls, limbs).leading_digit() < 0
     rank = np.array([1, 2, -1, 3, -2], np.int8)[x.kinds] - (behind & (x.kinds == FINITE))
     index = rank.argmax(-1, keepdims=True)
     return index, ~standing(x, index)[0]
@@ -244,7 +246,7 @@ def truncated(x: Reals, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     values = floats.to_integers(dtype, lower)
     undecided = np.array(values != floats.to_integers(dtype, upper))
     limits = np.iinfo(dtype)
-    near = undecided & (x.kinds == FINITE) & np.isfinite(upper - lower)
+    near = undecided & (x.kinds == FINITE) & np.isfinite(lower) & np.isfinite(upper)
     if near.any():  # float64 is too coarse to tell: read the digits
         ends = [
             [min(max(math.trunc(end), limits.min), limits.max) for end in interval or (limits.min, limits.max)]
