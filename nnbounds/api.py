@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from numbers import Real
@@ -40,6 +41,8 @@ class Model:
     """
 
     def __init__(self, source: StrPath | onnx.ModelProto) -> None:
+        if not isinstance(source, str | os.PathLike | onnx.ModelProto):
+            raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
         with computing(1):
             graph = read_model(source)
             with suppress(NeedsSizes):  # what the declared shapes leave open is checked with the first feeds
@@ -148,11 +151,10 @@ def certify(
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
     """
     _require_pinned(profile)
-    arithmetic, effort = (
-        Arithmetic.named(format, accumulate, keep_float32, constants),
-        Effort.using(backend, jobs, max_bits),
-    )
-    tolerance = None if atol is None and rtol is None else Tolerance(atol or 0.0, rtol or 0.0)
+    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+    effort = Effort.using(backend, jobs, max_bits)
+    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
+    tolerance = Tolerance(**limits) if limits else None
     workspace = (model if isinstance(model, Model) else load(model))._workspace
     with computing(effort.jobs):
         given = None if labels is None else read_labels(labels)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,13 +17,21 @@ StrPath = str | os.PathLike[str]
 
 def require_writable(path: StrPath) -> None:
     """Fail now, rather than after the work, if `path` plainly cannot be written."""
+    try:
+        obstacle = _obstacle(path)
+    except (OSError, ValueError) as error:
+        obstacle = str(getattr(error, "strerror", error))
+    if obstacle:
+        raise UsageError(f"cannot write {path}: {obstacle}")
+
+
+def _obstacle(path: StrPath) -> str | None:
     target = Path(os.path.realpath(path))
-    if target.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder")
+    if target.is_dir() or os.fspath(path).endswith(os.sep):
+        return "it names a folder"
     if not target.parent.is_dir():
-        raise UsageError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if not os.access(target if target.exists() else target.parent, os.W_OK):
-        raise UsageError(f"cannot write {path}: permission denied")
+        return f"the folder {target.parent} does not exist"
+    return None if os.access(target if target.exists() else target.parent, os.W_OK) else "permission denied"
 
 
 @contextmanager
@@ -38,6 +47,8 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             return
         try:
             with open(draft, "xb") as stream:
+                with suppress(OSError):  # the file may be new, or its file system may have no permissions
+                    shutil.copymode(target, draft)
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())

@@ -84,9 +84,11 @@ class Arithmetic:
     def __post_init__(self) -> None:
         if self.constants not in ("cast", "clamp"):
             raise UsageError(f"constants must be 'cast' or 'clamp', not {self.constants!r}")
+        if not isinstance(self.keep_float32, str | None):
+            raise UsageError(f"keep_float32 must be a regular expression in a string, not {self.keep_float32!r}")
         try:
             re.compile(self.keep_float32 or "")
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise UsageError(f"{self.keep_float32!r} is not a regular expression: {error}") from None
 
     @staticmethod

@@ -24,9 +24,13 @@ class Tolerance:
     def __post_init__(self) -> None:
         for name in ("atol", "rtol"):
             value = getattr(self, name)
-            if not (isinstance(value, Real) and math.isfinite(value) and float(value) >= 0):
+            try:
+                number = float(value) if isinstance(value, Real) else math.nan
+            except OverflowError:
+                number = math.inf
+            if not 0 <= number < math.inf:
                 raise UsageError(f"{name} must be a finite number that is not negative, not {value!r}")
-            object.__setattr__(self, name, float(value))
+            object.__setattr__(self, name, number)
 
 
 @dataclass(frozen=True)

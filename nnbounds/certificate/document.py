@@ -88,7 +88,7 @@ class Certificate:
                 *(formats[key] for key in ("format", "accumulate", "keep_float32", "constants"))
             )
             tolerance = data["tolerance"] and Tolerance(**data["tolerance"])
-        except (UsageError, OverflowError) as error:
+        except UsageError as error:
             raise CertificateError(f"{path} is not a valid certificate: {error}") from None
         return Certificate(
             status=data["status"],

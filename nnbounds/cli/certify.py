@@ -9,7 +9,7 @@ from rich.text import Text
 from nnbounds import api
 from nnbounds.cli.arguments import arithmetic_options
 from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import progress_bar, require_destination, show, show_json
+from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.report.summary import summary
 from nnbounds.report.text import printable
 
@@ -32,6 +32,7 @@ def execute(options: Namespace) -> int:
             progress=progress,
         )
     if options.output is not None:
+        require_destination(options.output, *beside(options.model, certificate.model.external_data))
         certificate.save(options.output)
     if options.json:
         show_json(certificate.to_json())

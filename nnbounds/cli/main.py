@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -15,7 +16,9 @@ from nnbounds.errors import NNBoundsError
 
 EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
 BAD_USAGE = 2
+INTERNAL_ERROR = 70
 INTERRUPTED = 130
+BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,9 +52,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
     except BrokenPipeError:  # the reader has all that it wants, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        _discard_output()
+        return BROKEN_PIPE
+    except OSError as error:  # such as a full disk behind standard output
+        _discard_output()
+        return _fail(str(error), BAD_USAGE)
+    except Exception:  # Python's own status, 1, would say "refuted"
+        traceback.print_exc()
+        return _fail("this is a bug in nnbounds, and says nothing about the model", INTERNAL_ERROR)
     return status
+
+
+def _discard_output() -> None:
+    """Python flushes standard output as it exits, which must not fail again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(message: str, status: int) -> int:

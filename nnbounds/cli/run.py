@@ -13,7 +13,7 @@ from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.run import run_set
 from nnbounds.cli.arguments import arithmetic_options
-from nnbounds.cli.terminal import progress_bar, require_destination, show, show_json
+from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.files import replacing
 from nnbounds.formats import BFLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
@@ -23,12 +23,10 @@ from nnbounds.report.text import counted, labelled
 
 
 def execute(options: Namespace) -> int:
-    arithmetic, effort = (
-        Arithmetic.named(**arithmetic_options(options)),
-        Effort.using(options.backend, options.jobs),
-    )
-    require_destination(options.output, options.model, options.inputs)
+    arithmetic = Arithmetic.named(**arithmetic_options(options))
+    effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
+    require_destination(options.output, options.model, options.inputs, *beside(options.model, graph.external_sha256))
     task = Task(read_inputs(graph, options.inputs), None, arithmetic, None)
     with progress_bar("Running") as progress:
         run = run_set(Workspace(graph), task, effort, progress)

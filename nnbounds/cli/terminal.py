@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -52,8 +52,13 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+def beside(model: str, names: Iterable[str]) -> list[str]:
+    """The paths of a model's external data files."""
+    return [os.path.join(os.path.dirname(model), name) for name in names]
+
+
 def require_destination(output: str, *sources: str | None) -> None:
-    """Before any work: the result can be written, and will not replace a file that is being read."""
+    """The result can be written, and will not replace a file that is being read."""
     require_writable(output)
     for source in sources:
         if source and os.path.isfile(output) and os.path.exists(source) and os.path.samefile(output, source):

@@ -6,14 +6,18 @@ to it after every term. The real meaning is unchanged, since there a cast betwee
 
 from __future__ import annotations
 
+import math
 import re
 
 import numpy as np
 
+from nnbounds.errors import ModelError
 from nnbounds.formats import FLOAT32, FORMATS, Arithmetic, is_float
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
+
+_MOST_ELEMENTS = 2**44
 
 
 def lower(program: Program, arithmetic: Arithmetic) -> Program:
@@ -44,6 +48,8 @@ class _Lowering:
         self.converted: dict[tuple[Var, np.dtype], Var] = {}
 
     def add(self, binding: Binding) -> None:
+        if math.prod(size for size in binding.var.shape if isinstance(size, int) and size) > _MOST_ELEMENTS:
+            raise ModelError(f"{binding.source} gives {binding.var}, which no memory can hold")
         self.builder.source = binding.source
         self.new[binding.var] = self._lowered(binding)
 
@@ -85,7 +91,8 @@ class _Lowering:
         return self.arithmetic.format.dtype if self.arithmetic.format else var.dtype
 
     def _read(self, var: Var, dtype: np.dtype) -> Var:
-        """The tensor in `dtype`. The rounding is charged to its first reader, or to the input itself."""
+        """The tensor in `dtype`. The rounding is charged to its first reader, unless it only gives an input
+        the format that was asked for: then it is charged to that input."""
         held = self.new[var]
         if held.dtype == dtype:
             return held
@@ -93,7 +100,8 @@ class _Lowering:
             clamp = self.arithmetic.constants == "clamp" and var in self.stored
             params = {"clamp": True} if clamp else {}
             reader = self.builder.source
-            self.builder.source = self.inputs.get(var, reader)
+            if var in self.inputs and dtype == self._dtype(var, self.inputs[var]):
+                self.builder.source = self.inputs[var]
             self.converted[var, dtype] = self.builder.bind("cast", held, dtype=dtype, **params)
             self.builder.source = reader
         return self.converted[var, dtype]
