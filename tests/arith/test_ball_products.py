@@ -77,10 +77,11 @@ def test_each_operands_radius_counts_whichever_norm_is_best(rng, wide_side):
 @pytest.mark.parametrize("depth", [EXACT_DEPTH, 2 * EXACT_DEPTH + 3])
 @pytest.mark.parametrize("limbs", [2, 4, 9])
 def test_long_sums_of_the_largest_digits(rng, depth, limbs):
-    """Odd digits, so that a sum beyond 2^53 would lose a bit. At 9 limbs nothing may be dropped."""
+    """The sums are odd, so one beyond 2^53 would lose a bit. At 9 limbs nothing may be dropped."""
     planes = np.zeros((DIGITS + 3, 2, depth), np.float32)
     planes[1] = NONE
     planes[DIGITS:] = HALF - 1 - 2 * (rng.random((3, 2, depth)) < 0.01)
+    planes[DIGITS:, :, 0] = HALF
     planes[DIGITS + 1 :, 1] *= -1
     a, b = Balls(planes), Balls(planes.swapaxes(1, 2))
     result = matmul(a, b, limbs)
@@ -142,3 +143,9 @@ def test_products_that_are_split_into_blocks(rng, rows, columns):
     assert_narrow(result[some_rows, some_columns], sizes(left, right), 4, 12)
     rough = a.bounds().outward()[0] @ weights.astype(np.float64)
     np.testing.assert_allclose(result.bounds().outward(), [rough, rough], rtol=0, atol=1e-10)
+
+
+def test_entries_below_the_first_slice_count_in_the_radius():
+    a = widen(Balls.exactly(np.zeros((1, 64))), Balls.exactly(1.0))
+    b = Balls.exactly(np.array([[1.0]] + [[0.49 * 2.0**-20]] * 63))
+    assert_contains(matmul(a, b, 4), *extremes(a, b))
