@@ -17,6 +17,10 @@ nanobind_add_module(_kernels NOMINSIZE kernels/module.cpp kernels/buffers.cpp ke
 target_compile_options(_kernels PRIVATE ${STRICT})
 target_link_libraries(_kernels PRIVATE Threads::Threads)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND STRICT -fno-tree-loop-distribute-patterns)  # loops over a few digits are quicker than memcpy
+endif()
+
 # The kernels are compiled once for each instruction set, each in a namespace of its own.
 function(add_instruction_set name)
   add_library(kernels_${name} OBJECT kernels/instruction_set.cpp)
@@ -28,7 +32,7 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mprefer-vector-width=512)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mavx512vnni -mfma -mprefer-vector-width=512)
   target_compile_definitions(_kernels PRIVATE NNBOUNDS_X86)
 endif()
 

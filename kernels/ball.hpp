@@ -1,4 +1,4 @@
-// Sixteen multi-precision balls side by side, and their storage.
+// Multi-precision balls side by side, and their storage.
 //
 // A ball is every real within `radius` of Σ digit[i] × BASE^(scale − i). Digits are integers of either sign
 // and at most BASE / 2 in size, so sums of up to 2^11 products of digits are exact in double.
@@ -36,14 +36,17 @@ INLINE Magnitude midpoint_size(const Ball& x) {
     return of_place(x, 0, select(x.digit[0] == 0, 0, abs(leading) + 1 / BASE));
 }
 
+// Writes the digit of an integer under 2^53, and returns what it carries to the place before.
+INLINE Vec split(const Vec& value, Vec& digit) {
+    const Vec up = mul_add(value, 1 / BASE, 0x1.8p52) - 0x1.8p52;
+    digit = mul_add(up, -BASE, value);
+    return up;
+}
+
 // Brings digit[from + 1 .. to) into range, keeping their value. They may start at up to 2^52.
 INLINE void carry(Vec* digit, int from, int to) {
     Vec rest = digit[to - 1];
-    for (int i = to - 1; i > from; --i) {
-        const Vec up = mul_add(rest, 1 / BASE, 0x1.8p52) - 0x1.8p52;
-        digit[i] = mul_add(up, -BASE, rest);
-        rest = digit[i - 1] + up;
-    }
+    for (int i = to - 1; i > from; --i) rest = digit[i - 1] + split(rest, digit[i]);
     digit[from] = rest;
 }
 
@@ -124,7 +127,7 @@ INLINE void load(const Strided& from, const Place& at, Ball& x, Index offset = 0
     const float* data = static_cast<const float*>(from.data) + offset;
     if (at.kind == Place::contiguous)
         load_planes(from, data + at.offsets[0], first, x, [](const float* plane) {
-            __builtin_prefetch(plane + 4 * LANES);
+            for (int line = 0; line < LANES; line += 16) __builtin_prefetch(plane + 64 + line);
             return load(plane);
         });
     else if (at.kind == Place::uniform)

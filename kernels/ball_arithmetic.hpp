@@ -11,9 +11,9 @@ INLINE void add_midpoints(Ball& a, Ball& b, double sign, int limbs, Ball& out) {
     out.limbs = limbs + 1;
     out.scale = scale + 1;
     out.radius = of_place(out, limbs, lost);
-    out.digit[0] = 0;
-    for (int i = 0; i < limbs; ++i) out.digit[i + 1] = mul_add(b.digit[i], sign, a.digit[i]);
-    carry(out.digit, 0, limbs + 1);
+    Vec up = 0;
+    for (int i = limbs - 1; i >= 0; --i) up = split(mul_add(b.digit[i], sign, a.digit[i]) + up, out.digit[i + 1]);
+    out.digit[0] = up;
     normalise(out, limbs);
 }
 
@@ -38,20 +38,20 @@ INLINE void multiply(const Ball& a, const Ball& b, int limbs, Ball& out) {
     const int all = a.limbs + b.limbs - 1, kept = lesser(all, limbs + 1);
     out.limbs = kept + 1;
     out.scale = a.scale + b.scale + 1;
-    out.digit[0] = 0;
-    for (int place = 0; place < kept; ++place) {
+    Vec up = 0;
+    for (int place = kept - 1; place >= 0; --place) {
         Vec sum = 0;
         for (int i = greater(0, place - b.limbs + 1); i <= lesser(place, a.limbs - 1); ++i)
             sum = mul_add(a.digit[i], b.digit[place - i], sum);
-        out.digit[place + 1] = sum;
+        up = split(sum + up, out.digit[place + 1]);
     }
+    out.digit[0] = up;  // in range, since the product is under (BASE / 2 + 1)²
     out.radius = (midpoint_size(a) + a.radius) * b.radius + midpoint_size(b) * a.radius;
     if (kept < all) {
         const Vec used_a = used_digits(a), used_b = used_digits(b);
         const Vec dropped = select(used_a + used_b - 1 > kept, min(used_a, used_b) * (0.25 + 0.5 / BASE), 0);
         out.radius = out.radius + of_place(out, limbs, dropped);
     }
-    carry(out.digit, 0, out.limbs);  // the product is under (BASE / 2 + 1)², so digit[0] is in range
     normalise(out, limbs);
 }
 

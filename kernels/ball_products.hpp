@@ -14,17 +14,11 @@ struct Norms {
     }
 
     void write(double* to, Index plane) const {
-        double one = 0, two = 0, most = 0;
-        for (int lane = 0; lane < LANES; ++lane) one += sum[lane], two += squares[lane], most = greater(most, largest[lane]);
-        to[0] = one * UPWARD, to[plane] = __builtin_sqrt(two) * UPWARD, to[2 * plane] = most;
+        to[0] = sum_of_lanes(sum) * UPWARD;
+        to[plane] = __builtin_sqrt(sum_of_lanes(squares)) * UPWARD;
+        to[2 * plane] = greatest_lane(largest);
     }
 };
-
-INLINE double greatest_lane(Vec x) {
-    double most = x[0];
-    for (int lane = 1; lane < LANES; ++lane) most = greater(most, x[lane]);
-    return most;
-}
 
 // For a midpoint under BASE / 2 in size, moves any digits above the units' place into it. That digit is then
 // an integer within TAIL of the midpoint, and so in range.
@@ -39,7 +33,8 @@ INLINE void fold_into_units(Ball& x) {
 
 void ball_slice(const Strided& x, Index length, const Slices& slices, double* summary) {
     const Index rows = x.count / length;
-    constexpr double LANE_NUMBERS[LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    double lane_numbers[LANES];
+    for (int lane = 0; lane < LANES; ++lane) lane_numbers[lane] = lane;
     Strided leading = x;
     leading.planes = lesser(x.planes, HEAD_PLANES + 2);
     parallel(rows, 1 + ball_grain(x) / length, [&](Index begin, Index end) {
@@ -59,7 +54,7 @@ void ball_slice(const Strided& x, Index length, const Slices& slices, double* su
             Vec used = 0;
             for (Index i = 0; i < length; i += LANES) {
                 source.next(length - i, at), load(x, at, ball, 0, 1);
-                const Mask zero = ball.digit[1] == 0, real = load(LANE_NUMBERS) < at.count;
+                const Mask zero = ball.digit[1] == 0, real = load(lane_numbers) < at.count;
                 shift_bits(ball, 21 - top);
                 ball.scale = select(zero, NONE, ball.scale);
                 fold_into_units(ball);
@@ -89,40 +84,54 @@ INLINE Magnitude holder(const Vec* radii, const Vec* sizes) {
     return magnitude(best * UPWARD, radii[UNIT] + sizes[TOP]);
 }
 
+constexpr int ABOVE = 4;  // places above level 0: one for the shift, and three for sums up to 2^87
+
+// The summaries of the rows and columns, the result, and the place reached in each.
+struct ProductWalk {
+    const Strided &a, &b, &out;
+    Cursor &left, &right, &target;
+};
+
+// Stores the next results, given in digit[ABOVE + level] the sums, not yet carried, of the products of slices
+// i and j with i + j = level. Levels past the last digit are bounded as in `multiply`, `depth` times.
+void finish_product(const ProductWalk& walk, Index remaining, Index depth, Ball& ball) {
+    Place at;
+    Vec row[SUMMARY_PLANES], column[SUMMARY_PLANES];
+    walk.left.next(remaining, at);
+    for (int s = 0; s < SUMMARY_PLANES; ++s) row[s] = load(static_cast<const double*>(walk.a.data) + s * walk.a.plane, at);
+    walk.right.next(remaining, at);
+    for (int s = 0; s < SUMMARY_PLANES; ++s) column[s] = load(static_cast<const double*>(walk.b.data) + s * walk.b.plane, at);
+
+    const int levels = ball.limbs - ABOVE;
+    const Vec tops = row[TOP] + column[TOP], pairs = min(row[USED], column[USED]) * double(depth);
+    const Vec dropped = select(row[USED] + column[USED] - 1 > levels, pairs * (1 + 2 / BASE), 0);
+    ball.radius = holder(row, column) + holder(column, row) + magnitude(dropped, tops - LIMB_BITS * levels);
+    carry(ball.digit, 1, ball.limbs);
+    ball.scale = ABOVE;
+    shift_bits(ball, tops - 42);
+    normalise(ball, walk.out.planes - HEAD_PLANES);
+    walk.target.next(remaining, at), store(walk.out, at, ball);
+}
+
 // Each partial product is a sum, at most 2^53, of products of slices i and j with i + j its level. Every pair
-// with i + j < levels must be in one of them. The pairs left out are bounded as in `multiply`, `depth` times.
+// with i + j < levels must be in one of them.
 void ball_combine(const Partials& partials, const Strided& a, const Strided& b, const Strided& out) {
-    constexpr int ABOVE = 4;  // places above level 0: one for the shift, and three for sums up to 2^87
     parallel(out.count, ball_grain(out), [&](Index begin, Index end) {
         Cursor source(partials.terms, begin), left(a, begin), right(b, begin), target(out, begin);
         Ball ball;
         Place at;
-        Vec row[SUMMARY_PLANES], column[SUMMARY_PLANES];
         for (Index i = begin; i < end; i += LANES) {
             ball.limbs = ABOVE + partials.levels;
             for (int place = 0; place < ball.limbs; ++place) ball.digit[place] = 0;
             source.next(end - i, at);
             for (int t = 0; t < partials.terms.planes; ++t) {
                 const double* plane = static_cast<const double*>(partials.terms.data) + t * partials.terms.plane;
-                __builtin_prefetch(plane + at.offsets[0] + 4 * LANES), __builtin_prefetch(plane + at.offsets[0] + 4 * LANES + 8);
                 const Vec term = load(plane, at), up = nearest(term * (1 / BASE));
                 Vec* place = ball.digit + ABOVE + partials.level[t];
                 place[0] = place[0] + mul_add(up, -BASE, term);
                 place[-1] = place[-1] + up;
             }
-            left.next(end - i, at);
-            for (int s = 0; s < SUMMARY_PLANES; ++s) row[s] = load(static_cast<const double*>(a.data) + s * a.plane, at);
-            right.next(end - i, at);
-            for (int s = 0; s < SUMMARY_PLANES; ++s) column[s] = load(static_cast<const double*>(b.data) + s * b.plane, at);
-
-            const Vec tops = row[TOP] + column[TOP], pairs = min(row[USED], column[USED]) * double(partials.depth);
-            const Vec dropped = select(row[USED] + column[USED] - 1 > partials.levels, pairs * (1 + 2 / BASE), 0);
-            ball.radius = holder(row, column) + holder(column, row) + magnitude(dropped, tops - LIMB_BITS * partials.levels);
-            carry(ball.digit, 1, ball.limbs);
-            ball.scale = ABOVE;
-            shift_bits(ball, tops - 42);
-            normalise(ball, out.planes - HEAD_PLANES);
-            target.next(end - i, at), store(out, at, ball);
+            finish_product({a, b, out, left, right, target}, end - i, partials.depth, ball);
         }
     });
 }

@@ -15,17 +15,22 @@
 INLINE void evaluate(const Table& table, const Index* rows, const Vec* t, Ball& out) {
     const int limbs = table.limbs;
     Vec* value = out.digit + 1;
-    const float* stored = table.coefficients;
+    float columns[(MAX_LIMBS + 8) * LANES];
+    int column = 0;
     for (int j = table.terms - 1, previous = limbs; j >= 0; previous = table.lead[j--]) {
         const int lead = table.lead[j];
+        // Rows are read four digits at a time, so each is followed by at least three spare floats.
+        for (int i = 0; i < limbs - lead; i += 4) gather_four(table.coefficients + column + i, rows, columns + i * LANES, LANES);
         // Place p needs only places before p, so it can be overwritten from the last one up.
+        Vec up = 0;
         for (int place = limbs; place >= lead; --place) {
-            Vec sum = place < limbs ? gather(stored + (place - lead), rows) : 0;
+            Vec sum = 0;
+            if (place < limbs) sum = load(columns + (place - lead) * LANES);
             for (int i = previous; i < place; ++i) sum = mul_add(value[i], t[place - i], sum);
-            value[place] = sum;
+            if (place > lead) up = split(sum + up, value[place]);
+            else value[place] = sum + up;
         }
-        carry(value, lead, limbs + 1);
-        stored += limbs - lead;
+        column += limbs - lead;
     }
     out.limbs = limbs + 1;
     out.digit[0] = 0;

@@ -27,6 +27,7 @@ namespace {
 #include "ball_arithmetic.hpp"
 #include "ball_floats.hpp"
 #include "ball_products.hpp"
+#include "ball_residues.hpp"
 #include "ball_tables.hpp"
 
 }  // namespace
@@ -35,6 +36,7 @@ extern const Kernels kernels = {
     NNBOUNDS_TEXT(NNBOUNDS_ISA),
     unary, binary, function, reduce, matmul, all_finite,
     ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
+    multiply_by_residues,
 };
 
 }  // namespace nnbounds::NNBOUNDS_ISA

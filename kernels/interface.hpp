@@ -15,6 +15,7 @@ using Index = std::int64_t;
 constexpr int MAX_RANK = 24;
 constexpr int LIMB_BITS = 22;
 constexpr int MAX_LIMBS = 200;
+constexpr int MAX_MODULI = 160;
 
 // A tensor walked in row-major order. Strides count elements, and are 0 along a broadcast axis.
 // Each element may have several components, `plane` elements apart.
@@ -70,6 +71,20 @@ struct Partials {
     Index depth;
 };
 
+// [batch, rows, depth] times [batch, depth, columns], as slices: see ball_residues.hpp.
+struct ResidueProduct {
+    Index batch, rows, depth, columns;
+    const double* a;  // [a_count, batch, rows, depth]
+    const float* b;   // [b_count, batch, depth, columns]
+    int a_count, b_count, moduli;
+    const double* modulus;    // [2, moduli]: each modulus m, and about 1 / m
+    const double* a_factors;  // [moduli, a_count]: each slice's place value × (M / m)^-1, mod m
+    const double* b_factors;  // [moduli, b_count]: each slice's place value mod m
+    const double* cofactors;  // [a_count + b_count + 1, moduli + 1]: the digits of each M / m, and of M
+    std::int16_t* a_residues;  // room for [moduli, batch, rows, padded_depth]
+    Index padded_depth;        // a multiple of 32
+};
+
 struct Kernels {
     const char* name;
     void (*unary)(Op, Format, const Strided& x, const Strided& out);
@@ -86,6 +101,7 @@ struct Kernels {
     void (*ball_tabulated)(const Table&, const Strided& x, const Strided& scale, const Strided& out);
     void (*ball_slice)(const Strided& x, Index length, const Slices&, double* summary);
     void (*ball_combine)(const Partials&, const Strided& a, const Strided& b, const Strided& out);
+    bool (*multiply_by_residues)(const ResidueProduct&, const Strided& a, const Strided& b, const Strided& out);  // or null
 };
 
 // Calls `work(context, begin, end)` on pieces of [0, count), none but the last shorter than `grain`,

@@ -1,4 +1,4 @@
-// Sixteen doubles, in as many registers as the instruction set needs.
+// Doubles side by side, in four registers: enough independent work to hide the latency of each step.
 
 #define INLINE inline __attribute__((always_inline))
 
@@ -10,7 +10,7 @@ constexpr int REGISTER_BYTES = 32;
 constexpr int REGISTER_BYTES = 16;
 #endif
 
-constexpr int LANES = 16, WIDTH = REGISTER_BYTES / 8, PARTS = LANES / WIDTH;
+constexpr int WIDTH = REGISTER_BYTES / 8, PARTS = 4, LANES = PARTS * WIDTH;
 constexpr double INF = __builtin_inf();
 
 typedef double Doubles __attribute__((vector_size(REGISTER_BYTES)));
@@ -66,7 +66,10 @@ INLINE Floats fused(Floats a, Floats b, Floats c) {
 struct Vec {
     Doubles part[PARTS];
 
-    Vec() = default;
+    // Copies go register by register. GCC passes a plain struct of this size through memory.
+    INLINE Vec() {}
+    INLINE Vec(const Vec& x) { EACH_PART part[p] = x.part[p]; }
+    INLINE void operator=(const Vec& x) { EACH_PART part[p] = x.part[p]; }
     INLINE Vec(double x) { EACH_PART part[p] = splat<Doubles>(x); }
     INLINE double operator[](int lane) const { return part[lane / WIDTH][lane % WIDTH]; }
 };
@@ -76,23 +79,23 @@ struct Vec {
     EACH_PART result.part[p] = (expression); \
     return result
 
-INLINE Vec operator+(Vec a, Vec b) { LANEWISE(a.part[p] + b.part[p]); }
-INLINE Vec operator-(Vec a, Vec b) { LANEWISE(a.part[p] - b.part[p]); }
-INLINE Vec operator*(Vec a, Vec b) { LANEWISE(a.part[p] * b.part[p]); }
-INLINE Vec operator/(Vec a, Vec b) { LANEWISE(a.part[p] / b.part[p]); }
-INLINE Vec operator-(Vec a) { LANEWISE(-a.part[p]); }
-INLINE Vec max(Vec a, Vec b) { LANEWISE(a.part[p] > b.part[p] ? a.part[p] : b.part[p]); }
-INLINE Vec min(Vec a, Vec b) { LANEWISE(a.part[p] < b.part[p] ? a.part[p] : b.part[p]); }
+INLINE Vec operator+(const Vec& a, const Vec& b) { LANEWISE(a.part[p] + b.part[p]); }
+INLINE Vec operator-(const Vec& a, const Vec& b) { LANEWISE(a.part[p] - b.part[p]); }
+INLINE Vec operator*(const Vec& a, const Vec& b) { LANEWISE(a.part[p] * b.part[p]); }
+INLINE Vec operator/(const Vec& a, const Vec& b) { LANEWISE(a.part[p] / b.part[p]); }
+INLINE Vec operator-(const Vec& a) { LANEWISE(-a.part[p]); }
+INLINE Vec max(const Vec& a, const Vec& b) { LANEWISE(a.part[p] > b.part[p] ? a.part[p] : b.part[p]); }
+INLINE Vec min(const Vec& a, const Vec& b) { LANEWISE(a.part[p] < b.part[p] ? a.part[p] : b.part[p]); }
 
 constexpr std::uint64_t SIGN_BIT = std::uint64_t{1} << 63, FRACTION_BITS = (std::uint64_t{1} << 52) - 1;
 
-INLINE Vec abs(Vec a) { LANEWISE(Doubles(Bits(a.part[p]) & ~SIGN_BIT)); }
-INLINE Vec copy_sign(Vec size, Vec sign) {
+INLINE Vec abs(const Vec& a) { LANEWISE(Doubles(Bits(a.part[p]) & ~SIGN_BIT)); }
+INLINE Vec copy_sign(const Vec& size, const Vec& sign) {
     LANEWISE(Doubles((Bits(size.part[p]) & ~SIGN_BIT) | (Bits(sign.part[p]) & SIGN_BIT)));
 }
 
 // a × b + c, fused or not: for where the product is exact, or where the error analysis allows for either.
-INLINE Vec mul_add(Vec a, Vec b, Vec c) {
+INLINE Vec mul_add(const Vec& a, const Vec& b, const Vec& c) {
 #ifdef NNBOUNDS_SLOW_FMA
     return a * b + c;
 #else
@@ -101,18 +104,18 @@ INLINE Vec mul_add(Vec a, Vec b, Vec c) {
 }
 
 // The nearest integer, for |x| ≤ 2^51.
-INLINE Vec nearest(Vec x) { return (x + 0x1.8p52) - 0x1.8p52; }
+INLINE Vec nearest(const Vec& x) { return (x + 0x1.8p52) - 0x1.8p52; }
 
 // floor(n / divisor) for integers, |n| ≤ 2^40 and 0 < divisor ≤ 2^12, or |n| ≤ 2^30 and divisor ≤ 2^20.
 // The shifted quotient is at least 1 / (2 divisor) from a tie, and its rounding errors are far smaller.
-INLINE Vec floor_divide(Vec n, double divisor) { return nearest((n - (divisor - 1) / 2) * (1 / divisor)); }
+INLINE Vec floor_divide(const Vec& n, double divisor) { return nearest((n - (divisor - 1) / 2) * (1 / divisor)); }
 
 // 2^n for an integer n in [−1022, 1023].
-INLINE Vec power_of_two(Vec n) { LANEWISE(Doubles(Bits(n.part[p] + (0x1p52 + 1023)) << 52)); }
+INLINE Vec power_of_two(const Vec& n) { LANEWISE(Doubles(Bits(n.part[p] + (0x1p52 + 1023)) << 52)); }
 
 // A positive normal x is significand(x) × 2^exponent(x), with the significand in [1, 2).
-INLINE Vec exponent(Vec x) { LANEWISE(Doubles((Bits(x.part[p]) >> 52) | 0x4330000000000000u) - (0x1p52 + 1023)); }
-INLINE Vec significand(Vec x) { LANEWISE(Doubles((Bits(x.part[p]) & FRACTION_BITS) | 0x3ff0000000000000u)); }
+INLINE Vec exponent(const Vec& x) { LANEWISE(Doubles((Bits(x.part[p]) >> 52) | 0x4330000000000000u) - (0x1p52 + 1023)); }
+INLINE Vec significand(const Vec& x) { LANEWISE(Doubles((Bits(x.part[p]) & FRACTION_BITS) | 0x3ff0000000000000u)); }
 
 #if defined(__AVX512F__)
 using PartMask = __mmask8;
@@ -140,22 +143,33 @@ struct Mask {
     EACH_PART result.part[p] = (expression); \
     return result
 
-INLINE Mask operator<(Vec a, Vec b) { MASKWISE(COMPARE(<, _CMP_LT_OQ)); }
-INLINE Mask operator<=(Vec a, Vec b) { MASKWISE(COMPARE(<=, _CMP_LE_OQ)); }
-INLINE Mask operator==(Vec a, Vec b) { MASKWISE(COMPARE(==, _CMP_EQ_OQ)); }
-INLINE Mask operator!=(Vec a, Vec b) { MASKWISE(COMPARE(!=, _CMP_NEQ_UQ)); }
-INLINE Mask operator>(Vec a, Vec b) { return b < a; }
-INLINE Mask operator>=(Vec a, Vec b) { return b <= a; }
-INLINE Mask operator&(Mask a, Mask b) { MASKWISE(a.part[p] & b.part[p]); }
-INLINE Mask operator|(Mask a, Mask b) { MASKWISE(a.part[p] | b.part[p]); }
-INLINE Mask operator~(Mask a) { MASKWISE(PartMask(~a.part[p])); }
-INLINE Vec select(Mask m, Vec a, Vec b) { LANEWISE(blend(m.part[p], a.part[p], b.part[p])); }
+INLINE Mask operator<(const Vec& a, const Vec& b) { MASKWISE(COMPARE(<, _CMP_LT_OQ)); }
+INLINE Mask operator<=(const Vec& a, const Vec& b) { MASKWISE(COMPARE(<=, _CMP_LE_OQ)); }
+INLINE Mask operator==(const Vec& a, const Vec& b) { MASKWISE(COMPARE(==, _CMP_EQ_OQ)); }
+INLINE Mask operator!=(const Vec& a, const Vec& b) { MASKWISE(COMPARE(!=, _CMP_NEQ_UQ)); }
+INLINE Mask operator>(const Vec& a, const Vec& b) { return b < a; }
+INLINE Mask operator>=(const Vec& a, const Vec& b) { return b <= a; }
+INLINE Mask operator&(const Mask& a, const Mask& b) { MASKWISE(a.part[p] & b.part[p]); }
+INLINE Mask operator|(const Mask& a, const Mask& b) { MASKWISE(a.part[p] | b.part[p]); }
+INLINE Mask operator~(const Mask& a) { MASKWISE(PartMask(~a.part[p])); }
+INLINE Vec select(const Mask& m, const Vec& a, const Vec& b) { LANEWISE(blend(m.part[p], a.part[p], b.part[p])); }
 
-INLINE bool any(Mask m) {
+INLINE bool any(const Mask& m) {
     PartMask all = m.part[0];
     EACH_PART all |= m.part[p];
     return any(all);
 }
+
+template <class Combine> INLINE double across_lanes(const Vec& x, Combine combine) {
+    Doubles all = combine(combine(x.part[0], x.part[1]), combine(x.part[2], x.part[3]));
+    double result = all[0];
+#pragma GCC unroll 8
+    for (int lane = 1; lane < WIDTH; ++lane) result = combine(result, all[lane]);
+    return result;
+}
+
+INLINE double sum_of_lanes(const Vec& x) { return across_lanes(x, [](auto a, auto b) { return a + b; }); }
+INLINE double greatest_lane(const Vec& x) { return across_lanes(x, [](auto a, auto b) { return a > b ? a : b; }); }
 
 INLINE Doubles widened(const float* from) {
 #if defined(__AVX512F__)
@@ -169,24 +183,57 @@ INLINE Doubles widened(const float* from) {
 
 INLINE Vec load(const double* from) { LANEWISE(read<Doubles>(from + p * WIDTH)); }
 INLINE Vec load(const float* from) { LANEWISE(widened(from + p * WIDTH)); }
-INLINE void store(double* to, Vec x) { EACH_PART write(to + p * WIDTH, x.part[p]); }
-INLINE void store(float* to, Vec x) { EACH_PART write(to + p * WIDTH, __builtin_convertvector(x.part[p], HalfOfFloats)); }
+INLINE void store(double* to, const Vec& x) { EACH_PART write(to + p * WIDTH, x.part[p]); }
+INLINE void store(float* to, const Vec& x) { EACH_PART write(to + p * WIDTH, __builtin_convertvector(x.part[p], HalfOfFloats)); }
 
-template <class T, class Offset> INLINE Doubles gather_part(const T* base, const Offset* offsets) {
-    Doubles result{};
-#pragma GCC unroll 8
-    for (int i = 0; i < WIDTH; ++i) result[i] = base[offsets[i]];
-    return result;
+// The processors' own gather instructions are slower than this, under the microcode that mends Downfall.
+template <class T> INLINE Vec gather(const T* base, const Index* offsets) {
+    T lanes[LANES];
+#pragma GCC unroll 32
+    for (int i = 0; i < LANES; ++i) lanes[i] = base[offsets[i]];
+    return load(lanes);
 }
 
+// One register of floats from groups of four, each at its own offset.
+INLINE Floats quads(const float* base, const Index* offsets, int apart) {
 #if defined(__AVX512F__)
-INLINE Doubles gather_part(const float* base, const Index* offsets) {
-    return _mm512_maskz_cvtps_pd(0xff, _mm512_mask_i64gather_ps(__m256{}, 0xff, read<__m512i>(offsets), base, 4));
-}
+    __m512 all = _mm512_maskz_broadcast_f32x4(0xffff, _mm_loadu_ps(base + offsets[0]));
+    all = _mm512_mask_broadcast_f32x4(all, 0x00f0, _mm_loadu_ps(base + offsets[apart]));
+    all = _mm512_mask_broadcast_f32x4(all, 0x0f00, _mm_loadu_ps(base + offsets[2 * apart]));
+    return _mm512_mask_broadcast_f32x4(all, 0xf000, _mm_loadu_ps(base + offsets[3 * apart]));
 #elif defined(__AVX2__)
-INLINE Doubles gather_part(const float* base, const Index* offsets) {
-    return _mm256_cvtps_pd(_mm_setr_ps(base[offsets[0]], base[offsets[1]], base[offsets[2]], base[offsets[3]]));
+    return _mm256_loadu2_m128(base + offsets[apart], base + offsets[0]);
+#else
+    (void)apart;
+    return read<Floats>(base + offsets[0]);
+#endif
 }
+
+// Interleaves the low or the high halves of each group of four.
+#if defined(__AVX512F__)
+INLINE Floats zip_low(Floats a, Floats b) { return _mm512_maskz_unpacklo_ps(0xffff, a, b); }
+INLINE Floats zip_high(Floats a, Floats b) { return _mm512_maskz_unpackhi_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+INLINE Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
+INLINE Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+#elif defined(__aarch64__)
+INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
+INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
+#else
+INLINE Floats zip_low(Floats a, Floats b) { return _mm_unpacklo_ps(a, b); }
+INLINE Floats zip_high(Floats a, Floats b) { return _mm_unpackhi_ps(a, b); }
 #endif
 
-template <class T> INLINE Vec gather(const T* base, const Index* offsets) { LANEWISE(gather_part(base, offsets + p * WIDTH)); }
+// to[c × apart + lane] = base[offsets[lane] + c], for four values of c.
+INLINE void gather_four(const float* base, const Index* offsets, float* to, Index apart) {
+#pragma GCC unroll 4
+    for (int lane = 0; lane < LANES; lane += 2 * WIDTH) {
+        const Floats a = quads(base, offsets + lane, 4), b = quads(base, offsets + lane + 1, 4);
+        const Floats c = quads(base, offsets + lane + 2, 4), d = quads(base, offsets + lane + 3, 4);
+        const Floats low[2] = {zip_low(a, c), zip_low(b, d)}, high[2] = {zip_high(a, c), zip_high(b, d)};
+        write(to + lane, zip_low(low[0], low[1]));
+        write(to + apart + lane, zip_high(low[0], low[1]));
+        write(to + 2 * apart + lane, zip_low(high[0], high[1]));
+        write(to + 3 * apart + lane, zip_high(high[0], high[1]));
+    }
+}

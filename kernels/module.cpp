@@ -29,6 +29,7 @@ namespace {
 using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 using Integers = nb::ndarray<const std::int32_t, nb::ndim<1>, nb::c_contig>;
 template <int RANK> using FloatArray = nb::ndarray<const float, nb::ndim<RANK>, nb::c_contig>;
+template <int RANK> using DoubleArray = nb::ndarray<const double, nb::ndim<RANK>, nb::c_contig>;
 using Parameters = std::pair<int, int>;
 using Shape = std::vector<Index>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -40,7 +41,7 @@ std::vector<const Kernels*> supported() {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&avx2::kernels);
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512bw"))
+        __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vnni"))
         found.push_back(&avx512::kernels);
 #endif
     return found;
@@ -118,6 +119,7 @@ Strided doubles(const Array& x, const Shape& shape, std::size_t planes) {
 void bind_runtime(nb::module_& m) {
     m.attr("LIMB_BITS") = LIMB_BITS;
     m.attr("MAX_LIMBS") = MAX_LIMBS;
+    m.attr("MAX_MODULI") = MAX_MODULI;
     m.attr("SUMMARY_PLANES") = int(SUMMARY_PLANES);
     m.attr("STANDARD_ENVIRONMENT") = STANDARD_ENVIRONMENT;
     m.def("swap_environment", [](std::uint64_t state) {
@@ -203,9 +205,9 @@ void bind_balls(nb::module_& m) {
         Index width = 0;
         for (const std::int32_t* place = begin; place < end; ++place) width += limbs - *place;
         require(limbs < MAX_LIMBS && begin < end && *begin == 0 && std::is_sorted(begin, end) && end[-1] < limbs &&
-                    width == Index(coefficients.shape(1)) && rows > 2 && slope.size() == rows &&
+                    width + 3 == Index(coefficients.shape(1)) && rows > 2 && slope.size() == rows &&
                     (exponential || first == 0), "not a table");
-        const Table table{coefficients.data(), slope.data(), begin, int(rows), int(width), int(lead.size()),
+        const Table table{coefficients.data(), slope.data(), begin, int(rows), int(width + 3), int(lead.size()),
                           limbs, exponential, double(first), double(tail_exponent)};
         kernels().ball_tabulated(table, balls(x, shape), balls(scale, shape), balls(out, shape));
     }, Unlocked());
@@ -226,6 +228,24 @@ void bind_balls(nb::module_& m) {
                     std::all_of(level.data(), level.data() + level.size(), [=](int l) { return l >= 0 && l < levels; }), "wrong levels");
         kernels().ball_combine({doubles(terms, shape, level.size()), level.data(), levels, depth},
                                doubles(a, shape, SUMMARY_PLANES), doubles(b, shape, SUMMARY_PLANES), balls(out, shape));
+    }, Unlocked());
+    m.def("has_residues", [] { return kernels().multiply_by_residues != nullptr; });
+    m.def("multiply_by_residues", [](DoubleArray<4> a, FloatArray<4> b, DoubleArray<2> modulus, DoubleArray<2> a_factors,
+                                     DoubleArray<2> b_factors, DoubleArray<2> cofactors, nb::ndarray<std::int16_t, nb::ndim<4>, nb::c_contig> room,
+                                     const Array& a_summary, const Array& b_summary, const Array& out) {
+        const auto sizes = [](const auto& x) { return Shape(x.shape_ptr(), x.shape_ptr() + x.ndim()); };
+        const ResidueProduct p{sizes(a)[1], sizes(a)[2], sizes(a)[3], sizes(b)[3], a.data(), b.data(), int(a.shape(0)), int(b.shape(0)),
+                               int(modulus.shape(1)), modulus.data(), a_factors.data(), b_factors.data(), cofactors.data(), room.data(), sizes(room)[3]};
+        const Shape shape{p.batch, p.rows, p.columns};
+        const auto multiply = kernels().multiply_by_residues;
+        require(multiply && a.size() && b.size() && p.moduli <= MAX_MODULI && p.a_count + p.b_count < MAX_LIMBS &&
+                    sizes(b) == Shape{p.b_count, p.batch, p.depth, p.columns} && modulus.shape(0) == 2 && shape_of(out, 1) == shape &&
+                    sizes(a_factors) == Shape{p.moduli, p.a_count} && sizes(b_factors) == Shape{p.moduli, p.b_count} &&
+                    sizes(cofactors) == Shape{p.a_count + p.b_count + 1, p.moduli + 1} &&
+                    sizes(room) == Shape{p.moduli, p.batch, p.rows, p.padded_depth} && p.padded_depth >= p.depth && p.padded_depth % 32 == 0,
+                "not a product by residues");
+        if (!multiply(p, doubles(a_summary, shape, SUMMARY_PLANES), doubles(b_summary, shape, SUMMARY_PLANES), balls(out, shape)))
+            throw std::bad_alloc();
     }, Unlocked());
 }
 

@@ -4,6 +4,7 @@ from numpy import ndarray
 
 LIMB_BITS: int
 MAX_LIMBS: int
+MAX_MODULI: int
 SUMMARY_PLANES: int
 STANDARD_ENVIRONMENT: int
 
@@ -37,6 +38,8 @@ def ball_tabulated(
     out: ndarray,
     /,
 ) -> None: ...
+def has_residues() -> bool: ...
+def multiply_by_residues(*arrays: ndarray) -> None: ...
 def ball_slice(x: ndarray, slices: ndarray, summary: ndarray, /) -> None: ...
 def ball_combine(
     terms: ndarray, level: ndarray, levels: int, depth: int, a: ndarray, b: ndarray, out: ndarray, /

@@ -19,7 +19,7 @@ from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.program import Program
 
 RELATIVE_WIDTH_BITS = 40
-_GUARD_BITS = 8
+_GUARD_BITS = 16
 
 
 def bits_for_bounds(program: Program) -> int:

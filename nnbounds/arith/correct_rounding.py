@@ -34,6 +34,8 @@ def function(op: str, format: Format, x: np.ndarray) -> np.ndarray:
             open_ = np.isnan(result) & ~np.isnan(x)
             result[open_] = _settled(op, format, x[open_])
         return result
+    if op in ("exp", "sigmoid"):  # both are monotone, and have rounded to their limits by then
+        x = np.asarray(np.clip(x, -800, 800))
     return _settled(op, format, x.ravel()).reshape(x.shape)
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nnbounds.arith.balls.algebra import widen
-from nnbounds.arith.balls.products import EXACT_DEPTH, matmul, times_weights
+from nnbounds.arith.balls.by_blas import EXACT_DEPTH
+from nnbounds.arith.balls.products import matmul, times_weights
 from nnbounds.arith.balls.tensor import DIGITS, MAX_LIMBS, NONE, Balls, all_reals, where
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
 from tests.ball_samples import HALF, WIDTHS, assert_contains, assert_narrow, draw, ends
@@ -84,10 +85,22 @@ def test_long_sums_of_the_largest_digits(rng, depth, limbs):
     planes[DIGITS:, :, 0] = HALF
     planes[DIGITS + 1 :, 1] *= -1
     a, b = Balls(planes), Balls(planes.swapaxes(1, 2))
-    result = matmul(a, b, limbs)
-    assert_contains(result, *extremes(a, b))
-    assert_narrow(result, depth * HALF**2, limbs, 6)
-    assert result.is_exact() == (limbs == 9)
+    for name in instruction_sets():  # the baseline goes through BLAS, and the others through residues
+        with instruction_set(name):
+            result = matmul(a, b, limbs)
+        assert_contains(result, *extremes(a, b))
+        assert_narrow(result, depth * HALF**2, limbs, 6)
+        assert result.is_exact() == (limbs == 9)
+
+
+@pytest.mark.parametrize(("batch", "rows", "depth", "columns"), [(1, 141, 389, 131), (3, 7, 193, 65), (50, 2, 3, 17)])
+def test_both_routes_give_the_exact_product_across_their_blocks(rng, batch, rows, depth, columns):
+    a, b = (rng.integers(-(2**22), 2**22, (batch, *shape)) for shape in [(rows, depth), (depth, columns)])
+    for name in instruction_sets():
+        with instruction_set(name), computing(2):
+            result = matmul(Balls.exactly(a), Balls.exactly(b), 5)
+        assert result.is_exact()
+        np.testing.assert_array_equal(result.bounds().outward()[0], a @ b)
 
 
 def test_the_greatest_precision(rng):

@@ -25,7 +25,7 @@ from nnbounds.arith.balls.tensor import (
     where,
 )
 
-_LANES = 16
+_LANES = 32
 
 
 def _binary(op: str, a: Balls, b: Balls, limbs: int) -> Balls:

@@ -9,19 +9,20 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from itertools import count
 
 import numpy as np
 
 from nnbounds import _kernels
 from nnbounds.arith.balls import series
-from nnbounds.arith.balls.algebra import add, mul, reciprocal
+from nnbounds.arith.balls.algebra import add, cumsum, mul, reciprocal, widen
 from nnbounds.arith.balls.constants import log_two, two_over_root_pi
-from nnbounds.arith.balls.tensor import DIGITS, LIMB_BITS, RADIUS_EXPONENT, SCALE, Balls, number
+from nnbounds.arith.balls.tensor import DIGITS, LIMB_BITS, RADIUS_EXPONENT, SCALE, Balls, number, where
 
 MAX_TABLE_LIMBS = 48
 _ROWS_PER_UNIT = 128
+_EXP_FIRST = -2 * _ROWS_PER_UNIT
 _REACH = Fraction(51, 100)
 """At least the kernel's largest |t|."""
 
@@ -74,26 +75,13 @@ def _fixed_point(coefficients: list[Balls], limbs: int) -> tuple[np.ndarray, np.
         index = np.arange(first, limbs)[:, None] + coefficient.planes[SCALE].astype(np.int64)
         stored = np.take_along_axis(coefficient.planes[DIGITS:], np.clip(index, 0, coefficient.limbs - 1), 0)
         digits.append(np.where((index >= 0) & (index < coefficient.limbs), stored, np.float32(0)))
-    return np.ascontiguousarray(np.concatenate(digits).T), lead
+    spare = np.zeros((3, coefficients[0].size), np.float32)
+    return np.ascontiguousarray(np.concatenate([*digits, spare]).T), lead
 
 
 def _upper_floats(x: Balls) -> np.ndarray:
     """The kernel needs them normal."""
     return np.nextafter(np.maximum(x.bounds().outward()[1], 2.0**-100).astype(np.float32), np.float32(np.inf))
-
-
-def _shared_length(limbs: int) -> int:
-    """Tables of similar precision start from the same values, which are the slow part."""
-    return 2 + next(length for length in (4, 10, 16, 24, 34, MAX_TABLE_LIMBS) if length >= limbs)
-
-
-_EXP_FIRST = -2 * _ROWS_PER_UNIT
-
-
-@cache
-def _exp_values(length: int) -> Balls:
-    rows = np.arange(_EXP_FIRST, _EXP_FIRST + LIMB_BITS * _ROWS_PER_UNIT) / _ROWS_PER_UNIT
-    return series.exp(mul(Balls.exactly(rows), log_two(length + 1), length + 1), length)
 
 
 @cache
@@ -102,7 +90,8 @@ def exp_table(limbs: int) -> Table:
     and f grows by under 1% in a step. For y ≤ −2^20 it is at most 2^-8192."""
     length = limbs + 2
     step = mul(log_two(length), number(Fraction(1, _ROWS_PER_UNIT)), length)
-    coefficients = [_exp_values(_shared_length(limbs))]
+    rows = Balls.exactly(np.arange(_EXP_FIRST, _EXP_FIRST + LIMB_BITS * _ROWS_PER_UNIT))
+    coefficients = [series.exp(mul(rows, step, length + 1), length)]
     for n in range(1, _terms(lambda n: 2**21 * (_REACH / 184) ** n / math.factorial(n), limbs)):
         coefficients.append(mul(coefficients[-1], mul(step, number(Fraction(1, n), length), length), length))
     digits, lead = _fixed_point(coefficients, limbs)
@@ -110,33 +99,30 @@ def exp_table(limbs: int) -> Table:
     return Table(digits, slope, lead, limbs, True, _EXP_FIRST, -8192, reciprocal(step, length))
 
 
-def _erf_rows(limbs: int) -> int:
-    return series.erf_reach(limbs - 1) * _ROWS_PER_UNIT * 100 // 99 + 3
-
-
-@cache
-def _erf_values(length: int) -> tuple[Balls, Balls, Balls]:
-    """The points a, erf a and erf′ a."""
-    points = Balls.exactly(np.arange(_erf_rows(length - 2)) / _ROWS_PER_UNIT)
-    gaussian = series.exp(-mul(points, points, 4), length)
-    return points, series.erf(points, length), mul(gaussian, two_over_root_pi(length), length)
-
-
 @cache
 def erf_table(limbs: int) -> Table:
     """f(y) = erf(hy), with h = 1/128. As g = erf′ has g′ = −2xg, its Taylor coefficients in t at a satisfy
     (n + 1) g[n+1] = −2h (a g[n] + h g[n−1]). Differentiating e^-x² = ∫ e^-s² cos 2sx ds / √π under the
-    integral gives |erf's n-th derivative| ≤ 2^n ⌊n/2⌋!. Within a step of a ≥ 0, g is at most its value
-    at the row before."""
+    integral gives |erf's n-th derivative| ≤ 2^n ⌊n/2⌋!. Each row's value is the sum of the earlier rows' rises,
+    which are their series at t = 1. Within a step of a ≥ 0, g is at most its value at the row before."""
     length, h = limbs + 2, Fraction(1, _ROWS_PER_UNIT)
-    points, values, slopes = (x[: _erf_rows(limbs)] for x in _erf_values(_shared_length(limbs)))
-    terms = _terms(lambda n: (2 * h * _REACH) ** n * math.factorial(n // 2) / math.factorial(n), limbs)
-    coefficients, before, current = [values], number(0), slopes
+
+    def remainder(t: Fraction, n: int) -> Fraction:
+        return (2 * h * t) ** n * math.factorial(n // 2) / math.factorial(n)
+
+    rows = series.erf_reach(limbs - 1) * _ROWS_PER_UNIT * 100 // 99 + 3
+    points = Balls.exactly(np.arange(rows) / _ROWS_PER_UNIT)
+    gaussian = series.exp(-mul(points, points, 4), length)
+    terms = _terms(partial(remainder, Fraction(1)), limbs + 1)
+    rises = widen(number(0), number(remainder(Fraction(1), terms)))
+    coefficients, before, current = [], number(0), mul(gaussian, two_over_root_pi(length), length)
     for n in range(1, terms):
         coefficients.append(mul(current, number(h / n, length), length))
+        rises = add(rises, coefficients[-1], length)
         mixed = add(mul(points, current, length), mul(before, number(h), length), length)
         before, current = current, mul(mixed, number(-2 * h / n, length), length)
-    digits, lead = _fixed_point(coefficients, limbs)
-    at_rows = _upper_floats(coefficients[1])
+    values = cumsum(where(np.arange(rows) > 0, rises[np.arange(rows) - 1], number(0)), length)
+    digits, lead = _fixed_point([values, *coefficients][: _terms(partial(remainder, _REACH), limbs)], limbs)
+    at_rows = _upper_floats(coefficients[0])
     slope = np.concatenate([at_rows[:1], at_rows[:-1]])
     return Table(digits, slope, lead, limbs, False, 0, -LIMB_BITS * (limbs - 1), number(_ROWS_PER_UNIT))
