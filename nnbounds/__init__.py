@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any
 from nnbounds.errors import CertificateError, InputError, ModelError, NNBoundsError, UsageError
 
 if TYPE_CHECKING:
-    from nnbounds.api import Certificate, Enclosure, Model, certify, load
+    from nnbounds.api.certifying import certify
+    from nnbounds.api.model import Model, load
+    from nnbounds.arith.enclosure import Enclosure
+    from nnbounds.certificate.document import Certificate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,12 +26,19 @@ __all__ = [
     "certify",
     "load",
 ]
+_HOMES = {
+    "Certificate": "certificate.document",
+    "Enclosure": "arith.enclosure",
+    "Model": "api.model",
+    "certify": "api.certifying",
+    "load": "api.model",
+}
 
 
 def __getattr__(name: str) -> Any:
     """The interface is imported on first use, so that `nnbounds --help` need not wait for NumPy and ONNX."""
-    if name in __all__:
-        return getattr(import_module("nnbounds.api"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"nnbounds.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'nnbounds' has no attribute {name!r}")
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from nnbounds.cli.arguments import arithmetic_options
+from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
 from nnbounds.errors import UsageError
 from nnbounds.formats import Arithmetic
@@ -16,8 +16,14 @@ from nnbounds.ir.lower import lower
 from nnbounds.report.listing import listing, listing_json
 
 
+def declare(parser: ArgumentParser) -> None:
+    arguments.add_model(parser)
+    parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE", help="give a named dimension a size")
+    arguments.add_arithmetic(parser)
+
+
 def execute(options: Namespace) -> int:
-    arithmetic = Arithmetic.named(**arithmetic_options(options))
+    arithmetic = Arithmetic.named(**arguments.arithmetic_options(options))
     graph = read_model(options.model)
     try:
         program = import_program(graph, _shapes(graph, options.dim))

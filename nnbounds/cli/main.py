@@ -11,8 +11,14 @@ from importlib import import_module
 from typing import NoReturn
 
 from nnbounds import __version__
-from nnbounds.cli import arguments
 from nnbounds.errors import NNBoundsError
+
+COMMANDS = {
+    "inspect": "print a model's program with its shapes",
+    "run": "run a model on the pinned kernels",
+    "certify": "prove that inputs meet no fault, and bound their round-off error",
+}
+"""Each is a module here, with `declare(parser)` and `execute(options)`."""
 
 EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
 BAD_USAGE = 2
@@ -26,7 +32,8 @@ class _Parser(argparse.ArgumentParser):
         self.exit(BAD_USAGE, f"nnbounds: error: {message} (see `{self.prog} --help`)\n")
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(command: str | None) -> argparse.ArgumentParser:
+    """With the arguments of `command` only, since importing the others would take time."""
     root = _Parser(
         prog="nnbounds",
         description="Certified round-off bounds, and proofs of no NaN or overflow, for ONNX models.",
@@ -35,14 +42,17 @@ def parser() -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"nnbounds {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (purpose, declare) in arguments.COMMANDS.items():
-        declare(commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False))
+    for name, purpose in COMMANDS.items():
+        own = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False)
+        if name == command:
+            import_module(f"nnbounds.cli.{name}").declare(own)
     return root
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
     try:
+        options = parser(argv[0] if argv else None).parse_args(argv)
         status: int = import_module(f"nnbounds.cli.{options.command}").execute(options)
         sys.stdout.flush()
     except NNBoundsError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,7 +12,7 @@ from nnbounds.analysis.certify import Task
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.run import run_set
-from nnbounds.cli.arguments import arithmetic_options
+from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.files import replacing
 from nnbounds.formats import BFLOAT16, Arithmetic
@@ -22,8 +22,16 @@ from nnbounds.report.summary import PINNED_NOTE, described
 from nnbounds.report.text import counted, labelled
 
 
+def declare(parser: ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_inputs(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT.npz", help="where to write the outputs")
+    arguments.add_arithmetic(parser)
+    arguments.add_effort(parser)
+
+
 def execute(options: Namespace) -> int:
-    arithmetic = Arithmetic.named(**arithmetic_options(options))
+    arithmetic = Arithmetic.named(**arguments.arithmetic_options(options))
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
     require_destination(options.output, options.model, options.inputs, *beside(options.model, graph.external_sha256))

@@ -1,4 +1,4 @@
-"""The Python interface."""
+"""`nnbounds.load`, and the model that it gives."""
 
 from __future__ import annotations
 
@@ -12,22 +12,18 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from nnbounds.analysis import certify as certifying
 from nnbounds.analysis.options import MAX_BITS, Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.tensors import Query
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Tolerance
-from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
 from nnbounds.frontend.feeds import checked_feeds
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.input_set import Inputs, Stacked, read_inputs
-from nnbounds.frontend.labels import read_labels
+from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
 
 Feeds = Mapping[str, Any]
@@ -105,7 +101,7 @@ class Model:
         max_bits: int = MAX_BITS,
     ) -> dict[str, np.ndarray]:
         """A bound on |float − real| for each element, as float64, and inf where there is none."""
-        _require_pinned(profile)
+        require_pinned(profile)
         arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
             return query.error_bounds()
@@ -128,40 +124,10 @@ def load(source: StrPath | onnx.ModelProto) -> Model:
     return Model(source)
 
 
-def certify(
-    model: Model | StrPath | onnx.ModelProto,
-    inputs: Inputs,
-    *,
-    atol: float | None = None,
-    rtol: float | None = None,
-    labels: Any = None,
-    format: str | None = None,
-    profile: str = "pinned",
-    accumulate: str | None = None,
-    keep_float32: str | None = None,
-    constants: Constants = "cast",
-    backend: str = "native",
-    jobs: int | None = None,
-    max_bits: int = MAX_BITS,
-    progress: certifying.Progress | None = None,
-) -> Certificate:
-    """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
-
-    `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
-    `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
-    """
-    _require_pinned(profile)
-    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-    effort = Effort.using(backend, jobs, max_bits)
-    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
-    tolerance = Tolerance(**limits) if limits else None
-    workspace = (model if isinstance(model, Model) else load(model))._workspace
-    with computing(effort.jobs):
-        given = None if labels is None else read_labels(labels)
-        task = certifying.Task(read_inputs(workspace.graph, inputs), given, arithmetic, tolerance)
-        return certifying.certify(workspace, task, effort, progress)
+def workspace_of(model: Model | StrPath | onnx.ModelProto) -> Workspace:
+    return (model if isinstance(model, Model) else load(model))._workspace
 
 
-def _require_pinned(profile: str) -> None:
+def require_pinned(profile: str) -> None:
     if profile != "pinned":
         raise UsageError(f"unknown profile {profile!r}: the only one is 'pinned'")

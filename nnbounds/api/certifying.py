@@ -1,0 +1,52 @@
+"""`nnbounds.certify`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from nnbounds.analysis import certify as certifying
+from nnbounds.analysis.options import MAX_BITS, Effort
+from nnbounds.api.model import Constants, Model, require_pinned, workspace_of
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.document import Certificate
+from nnbounds.files import StrPath
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.input_set import Inputs, read_inputs
+from nnbounds.frontend.labels import read_labels
+
+
+def certify(
+    model: Model | StrPath | onnx.ModelProto,
+    inputs: Inputs,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    labels: Any = None,
+    format: str | None = None,
+    profile: str = "pinned",
+    accumulate: str | None = None,
+    keep_float32: str | None = None,
+    constants: Constants = "cast",
+    backend: str = "native",
+    jobs: int | None = None,
+    max_bits: int = MAX_BITS,
+    progress: certifying.Progress | None = None,
+) -> Certificate:
+    """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
+
+    `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
+    `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    """
+    require_pinned(profile)
+    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+    effort = Effort.using(backend, jobs, max_bits)
+    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
+    tolerance = Tolerance(**limits) if limits else None
+    workspace = workspace_of(model)
+    with computing(effort.jobs):
+        given = None if labels is None else read_labels(labels)
+        task = certifying.Task(read_inputs(workspace.graph, inputs), given, arithmetic, tolerance)
+        return certifying.certify(workspace, task, effort, progress)
