@@ -92,7 +92,7 @@ struct Kernels {
     bool (*function)(Op, Format, const Strided& x, const Strided& out);
     void (*reduce)(Op, Format, const void* x, bool wide, Index rows, Index length, void* out);
     void (*matmul)(Format, const Product&);
-    bool (*all_finite)(const Strided& x);
+    double (*largest_size)(const Strided& x);
 
     void (*ball_from_floats)(const Strided& x, const Strided& out);
     void (*ball_bounds)(const Strided& x, const Strided& out);

@@ -174,7 +174,7 @@ void bind_pinned(nb::module_& m) {
         kernels().matmul(format_for(f, {&a, &b, &out}), {left, right, Index(a.shape(i)), Index(a.shape(j)), Index(b.shape(j)),
                                                          a.stride(i), a.stride(j), b.stride(i), b.stride(j), contiguous(out).data});
     }, Unlocked());
-    m.def("all_finite", [](const Array& x) { return kernels().all_finite(walk(x, shape_of(x))); }, Unlocked());
+    m.def("largest_size", [](const Array& x) { return kernels().largest_size(walk(x, shape_of(x))); }, Unlocked());
 }
 
 void bind_balls(nb::module_& m) {

@@ -109,20 +109,22 @@ void binary(Op op, Format f, const Strided& a, const Strided& b, const Strided& 
     });
 }
 
-template <class T> bool all_finite_in(const Strided& x) {
-    int found = 0;
+// Without their signs, the bit patterns of floats are in the order of their sizes, with NaN last.
+template <class T, class Key> double largest_size_in(const Strided& x) {
+    Key found = 0;
     parallel(x.count, 4 * ELEMENTWISE_GRAIN, [&](Index begin, Index end) {
         Cursor cursor(x, begin);
-        T buffer[SPAN];
-        int here = 0;
-        for (Index at = begin; at < end; at += SPAN) {
-            const Index n = lesser(SPAN, end - at);
+        T buffer[8 * SPAN];
+        Key here = 0;
+        for (Index at = begin; at < end; at += 8 * SPAN) {
+            const Index n = lesser(8 * SPAN, end - at);
             const T* from = cursor.span(n, buffer);
-            for (Index i = 0; i < n; ++i) here |= from[i] - from[i] != 0;
+            for (Index i = 0; i < n; ++i) here = greater(here, bit_cast<Key>(T(__builtin_fabs(from[i]))));
         }
-        __atomic_fetch_or(&found, here, __ATOMIC_RELAXED);
+        Key seen = __atomic_load_n(&found, __ATOMIC_RELAXED);
+        while (seen < here && !__atomic_compare_exchange_n(&found, &seen, here, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
     });
-    return !found;
+    return bit_cast<T>(found);
 }
 
-bool all_finite(const Strided& x) { return x.wide ? all_finite_in<double>(x) : all_finite_in<float>(x); }
+double largest_size(const Strided& x) { return x.wide ? largest_size_in<double, std::int64_t>(x) : largest_size_in<float, std::int32_t>(x); }

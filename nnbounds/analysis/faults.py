@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from nnbounds.arith.floats import all_finite
-from nnbounds.formats import is_float
+from nnbounds.arith.floats import largest_size
+from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.fault_rules import FaultRules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
@@ -29,20 +29,25 @@ class Fault:
 
 
 class FaultWatch:
-    """Observes the evaluation of a stacked program. Only tensors that are not all finite cost anything."""
+    """Observes the evaluation of a stacked program. A finite tensor costs one pass."""
 
     def __init__(self, rules: FaultRules, count: int) -> None:
         self.rules = rules
         self.first: list[Fault | None] = [None] * count
         self.infinite_constants: list[Binding] = []
         """The conversions that rounded a finite constant to infinity."""
+        self.largest: dict[Binding, float] = {}
+        """The largest magnitude that each computing step gives, masks aside."""
         self._unfinite: set[Var] = set()
         self._open = np.ones(count, bool)
 
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         reads = not self._unfinite.isdisjoint(binding.args)
         moves = binding.op in MOVEMENT or binding.op == "select"
-        if is_float(binding.var.dtype) and (reads or not moves) and not all_finite(result):
+        size = largest_size(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
+        if size and not moves and binding.var not in self.rules.stored:
+            self._note_size(binding, result, size)
+        if not size < np.inf:
             self._unfinite.add(binding.var)
         elif not reads:
             return
@@ -57,6 +62,14 @@ class FaultWatch:
         for name, var in program.outputs.items():
             if var in self._unfinite:
                 self._record("nan", program.definition[var], np.isnan(outputs[name]))
+
+    def _note_size(self, binding: Binding, result: np.ndarray, size: float) -> None:
+        """On the way to a softmax, entries close to the format's lowest value are masks, there by design."""
+        mask_level = -0.9 * FORMATS[binding.var.dtype].largest
+        if not size < -mask_level:
+            counted = np.isfinite(result) & ((result > mask_level) | (binding.var not in self.rules.to_softmax))
+            size = float(np.abs(result[counted]).max(initial=0))
+        self.largest[binding] = size
 
     def _judge(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         var = binding.var

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +12,13 @@ from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Prepared
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
+from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.formats import FORMATS
 from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.program import Binding
+
+_HEADROOM_NODES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +26,7 @@ class WatchedRun:
     outputs: Mapping[str, np.ndarray]
     faults: list[Fault | None]
     warnings: list[str]
+    headroom: list[Headroom]
 
 
 def run_pinned(
@@ -38,7 +43,24 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     watch = FaultWatch(runnable.fault_rules, inputs.count)
     outputs = run_pinned(prepared, inputs, effort, watch)
     watch.finish(runnable.program, outputs)
-    return WatchedRun(outputs, watch.first, [_rounded_to_infinity(cast) for cast in watch.infinite_constants])
+    warnings = [_rounded_to_infinity(cast) for cast in watch.infinite_constants]
+    return WatchedRun(outputs, watch.first, warnings, _headroom(watch.largest))
+
+
+def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:
+    """The few nodes with the least. The result is the same however the entries were grouped before."""
+    nodes: dict[str, Headroom] = {}
+    for entry in sorted(entries, key=lambda entry: (entry.factor, entry.node, entry.format)):
+        nodes.setdefault(entry.node, entry)
+    return list(nodes.values())[:_HEADROOM_NODES]
+
+
+def _headroom(largest: Mapping[Binding, float]) -> list[Headroom]:
+    steps = ((binding.source, FORMATS[binding.var.dtype], size) for binding, size in largest.items() if size)
+    return least_headroom(
+        Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
+        for source, format, size in steps
+    )
 
 
 def _rounded_to_infinity(cast: Binding) -> str:

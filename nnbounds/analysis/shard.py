@@ -14,7 +14,8 @@ from nnbounds.analysis.refine import Judged, RealRun, per_input_maximum, refine
 from nnbounds.analysis.roundoff import Roundoff
 from nnbounds.analysis.tensors import bits_for_bounds
 from nnbounds.arith.kinds import UNDEFINED
-from nnbounds.certificate.claims import InputResult, Tolerance
+from nnbounds.certificate.claims import InputResult, Padding, Tolerance
+from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.frontend.input_set import Stacked
 
 
@@ -25,14 +26,22 @@ class Shard:
     inputs: Stacked
     labels: np.ndarray | None
     """[input, row of the first output]"""
+    padding: Padding | None = None
+
+    def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray) -> np.ndarray | bool:
+        """The elements of an output that the claims cover, for the inputs numbered `which`."""
+        if self.padding is None:
+            return True
+        return self.padding.counted(output, self.inputs.arrays[self.padding.mask][which], shape)
 
 
 @dataclass(frozen=True, eq=False)
 class ShardResult:
     inputs: list[InputResult]
     correct: np.ndarray
-    """How many labels are met in floats, certainly in the reals, and possibly in the reals."""
+    """How many labels are met in floats, certainly in the reals and possibly in the reals, and of how many."""
     warnings: list[str]
+    headroom: list[Headroom]
 
 
 def certify_shard(
@@ -41,9 +50,8 @@ def certify_shard(
     pinned = run_watched(prepared, shard.inputs, effort)
     judge = _Judge(prepared, shard, pinned, tolerance)
     answers = refine(workspace, prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
-    return ShardResult(
-        [result for result, _ in answers], np.sum([counts for _, counts in answers], axis=0), pinned.warnings
-    )
+    correct = np.sum([counts for _, counts in answers], axis=0)
+    return ShardResult([result for result, _ in answers], correct, pinned.warnings, pinned.headroom)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +63,12 @@ class _Judge:
 
     def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int]]]:
         errors = {
-            name: Roundoff(self.pinned.outputs[name][which], run.outputs[name], var.dtype)
+            name: Roundoff(
+                self.pinned.outputs[name][which],
+                run.outputs[name],
+                var.dtype,
+                self.shard.counted(name, var.sizes, which),
+            )
             for name, var in self.prepared.program.outputs.items()
         }
         missing = np.max([error.missing_bits for error in errors.values()], axis=0)
@@ -98,21 +111,22 @@ class _Judge:
             return [None] * count, np.zeros(count, bool)
         each_holds, each_fails = zip(*(error.within(self.tolerance) for error in errors), strict=True)
         holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
-        return [
-            False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)
-        ], ~holds & ~fails
+        within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
+        return within, ~holds & ~fails
 
     def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
         count = len(which)
-        counts = np.zeros((count, 3), int)
+        counts = np.zeros((count, 4), int)
         if first.floats.ndim < 2 or first.floats.shape[-1] == 0:
             return [None] * count, counts.tolist(), np.zeros(count, bool)
         chosen = float_argmax(first.floats)
-        stable = stability(agreement(first.real, chosen), True)
+        rows = np.asarray(np.broadcast_to(first.counted, first.floats.shape).any(-1, keepdims=True))
+        stable = stability(agreement(first.real, chosen), rows)
         if self.shard.labels is not None:
             labels = self.shard.labels[which].reshape(chosen.shape)
             real = agreement(first.real, labels)
-            counts = np.stack([x.reshape(count, -1).sum(1) for x in (chosen == labels, real.certain, real.possible)], 1)
+            tallies = (chosen == labels, real.certain, real.possible, rows)
+            counts = np.stack([(x & rows).reshape(count, -1).sum(1) for x in tallies], 1)
         return stable, counts.tolist(), np.array([x is None for x in stable]) | (counts[:, 1] != counts[:, 2])
 
 

@@ -8,6 +8,7 @@ import onnx
 
 from nnbounds.analysis import certify as certifying
 from nnbounds.analysis.options import MAX_BITS, Effort
+from nnbounds.analysis.padding import find_padding
 from nnbounds.api.model import Constants, Model, require_pinned, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
@@ -25,6 +26,8 @@ def certify(
     atol: float | None = None,
     rtol: float | None = None,
     labels: Any = None,
+    tokenizer: StrPath | None = None,
+    ignore_padding: bool = False,
     format: str | None = None,
     profile: str = "pinned",
     accumulate: str | None = None,
@@ -38,6 +41,7 @@ def certify(
     """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
 
     `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
+    With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
     """
     require_pinned(profile)
@@ -48,5 +52,7 @@ def certify(
     workspace = workspace_of(model)
     with computing(effort.jobs):
         given = None if labels is None else read_labels(labels)
-        task = certifying.Task(read_inputs(workspace.graph, inputs), given, arithmetic, tolerance)
+        input_set = read_inputs(workspace.graph, inputs)
+        padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
+        task = certifying.Task(input_set, given, arithmetic, tolerance, padding)
         return certifying.certify(workspace, task, effort, progress)

@@ -64,8 +64,13 @@ def matmul(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return out
 
 
+def largest_size(x: np.ndarray) -> float:
+    """The largest magnitude: NaN if there is one, and 0 if there are no elements."""
+    return cached(x, "largest", lambda: _kernels.largest_size(x))
+
+
 def all_finite(x: np.ndarray) -> bool:
-    return cached(x, "finite", lambda: _kernels.all_finite(x))
+    return largest_size(x) < np.inf
 
 
 def from_integers(format: Format, x: np.ndarray) -> np.ndarray:

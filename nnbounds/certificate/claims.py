@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal
 
+import numpy as np
+
 from nnbounds.errors import UsageError
 
 Status = Literal["proved", "refuted", "unknown"]
@@ -31,6 +33,28 @@ class Tolerance:
             if not 0 <= number < math.inf:
                 raise UsageError(f"{name} must be a finite number that is not negative, not {value!r}")
             object.__setattr__(self, name, number)
+
+
+@dataclass(frozen=True)
+class Padding:
+    """The output positions that bounds, the tolerance, the argmax and the accuracy leave out. Faults never are."""
+
+    mask: str
+    """An input of shape [batch, length]. It is 0 at the positions left out."""
+    axes: Mapping[str, int]
+    """For each output that has positions, their axis. Its axis 0 is the batch."""
+
+    def counted(self, output: str, mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | bool:
+        """Which elements of an output of this shape count, as an array that broadcasts to it.
+
+        The mask may have extra leading axes, which are kept. Where it also covers a cache, and so is longer than the
+        output, its last entries apply. An output that the mask does not fit counts in full.
+        """
+        axis = self.axes.get(output, 0)
+        if not 0 < axis < len(shape) or mask.ndim < 2 or mask.shape[-2] != shape[0] or mask.shape[-1] < shape[axis]:
+            return True
+        kept = mask[..., mask.shape[-1] - shape[axis] :] != 0
+        return kept.reshape(*mask.shape[:-2], *(size if at in (0, axis) else 1 for at, size in enumerate(shape)))
 
 
 @dataclass(frozen=True)

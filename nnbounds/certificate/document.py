@@ -9,8 +9,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NoReturn
 
-from nnbounds.certificate.claims import Accuracy, InputResult, Status, Structure, Tolerance
-from nnbounds.certificate.subjects import DataSubject, ModelSubject
+from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
+from nnbounds.certificate.diagnosis import Diagnosis
+from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import Arithmetic
@@ -43,6 +44,9 @@ class Certificate:
     model: ModelSubject = field(repr=False)
     input_set: DataSubject = field(repr=False)
     labels: DataSubject | None = field(repr=False)
+    padding: Padding | None = None
+    tokenizer: FileSubject | None = field(default=None, repr=False)
+    diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
@@ -56,6 +60,7 @@ class Certificate:
             "tight": self.tight,
             **({"accuracy": _plain(self.accuracy)} if self.accuracy else {}),
             "tolerance": self.tolerance and asdict(self.tolerance),
+            "padding": self.padding and asdict(self.padding),
             "profile": self.profile,
             "arithmetic": {
                 "format": arithmetic.format and arithmetic.format.name,
@@ -69,6 +74,8 @@ class Certificate:
             "model": self.model.to_json(folder),
             "input_set": self.input_set.to_json(folder),
             **({"labels": self.labels.to_json(folder)} if self.labels else {}),
+            **({"tokenizer": self.tokenizer.to_json(folder)} if self.tokenizer else {}),
+            "diagnosis": self.diagnosis.to_json(),
             "inputs": [_plain(result) for result in self.inputs],
         }
 
@@ -105,6 +112,9 @@ class Certificate:
             model=ModelSubject.from_json(data["model"], folder),
             input_set=DataSubject.from_json(data["input_set"], folder),
             labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
+            padding=data["padding"] and Padding(**data["padding"]),
+            tokenizer=FileSubject.from_json(data["tokenizer"], folder) if "tokenizer" in data else None,
+            diagnosis=Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else Diagnosis(),
         )
 
 

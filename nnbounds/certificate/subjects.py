@@ -32,6 +32,19 @@ def path_from_json(text: str | None, folder: Path) -> Path | None:
 
 
 @dataclass(frozen=True)
+class FileSubject:
+    path: Path | None
+    sha256: str
+
+    def to_json(self, folder: Path | None) -> dict[str, Any]:
+        return {"path": path_to_json(self.path, folder), "sha256": self.sha256}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any], folder: Path) -> FileSubject:
+        return FileSubject(path_from_json(data["path"], folder), data["sha256"])
+
+
+@dataclass(frozen=True)
 class ModelSubject:
     path: Path | None
     sha256: str

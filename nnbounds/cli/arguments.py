@@ -13,8 +13,9 @@ def add_model(parser: ArgumentParser) -> None:
 
 def add_inputs(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", metavar="INPUTS", help="an .npz with an array for each input name; axis 0 counts the inputs"
+        "inputs", metavar="INPUTS", help="npz, npy, JSON, JSON Lines, CSV, a test_data_set folder, or lines of text"
     )
+    parser.add_argument("--tokenizer", metavar="FILE", help="a tokenizer.json, to read INPUTS as one text a line")
 
 
 def add_arithmetic(parser: ArgumentParser) -> None:

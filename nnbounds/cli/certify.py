@@ -22,6 +22,9 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
     parser.add_argument("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
     parser.add_argument(
+        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
+    )
+    parser.add_argument(
         "--profile",
         default="pinned",
         metavar="P",
@@ -34,7 +37,7 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     if options.output is not None:
-        require_destination(options.output, options.model, options.inputs, options.labels)
+        require_destination(options.output, options.model, options.inputs, options.labels, options.tokenizer)
     with progress_bar("Certifying") as progress:
         certificate = certify(
             options.model,
@@ -42,6 +45,8 @@ def execute(options: Namespace) -> int:
             atol=options.atol,
             rtol=options.rtol,
             labels=options.labels,
+            tokenizer=options.tokenizer,
+            ignore_padding=options.ignore_padding,
             profile=options.profile,
             **arguments.arithmetic_options(options),
             backend=options.backend,

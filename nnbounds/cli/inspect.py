@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 
+from nnbounds.analysis.constants import constant_losses
+from nnbounds.arith.native import computing
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
 from nnbounds.errors import UsageError
@@ -13,6 +16,7 @@ from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.lower import lower
+from nnbounds.report.diagnosis import constant_lines
 from nnbounds.report.listing import listing, listing_json
 
 
@@ -32,12 +36,16 @@ def execute(options: Namespace) -> int:
             f"the program depends on its inputs' sizes ({error}): give them with --dim NAME=SIZE"
         ) from None
     program = program.returning(program.outputs)
-    if arithmetic != Arithmetic():
-        program = lower(program, arithmetic)
+    lowered = lower(program, arithmetic)
+    shown = program if arithmetic == Arithmetic() else lowered
+    with computing(1):
+        losses = constant_losses(lowered)
     if options.json:
-        show_json(listing_json(program))
+        show_json(listing_json(shown) | {"constants": [asdict(loss) for loss in losses]})
     else:
-        show_lines(listing(program))
+        show_lines(listing(shown))
+        if losses or arithmetic.format:
+            show_lines(constant_lines(losses))
     return 0
 
 

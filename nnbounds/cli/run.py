@@ -34,7 +34,9 @@ def execute(options: Namespace) -> int:
     arithmetic = Arithmetic.named(**arguments.arithmetic_options(options))
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
-    require_destination(options.output, options.model, options.inputs, *beside(options.model, graph.external_sha256))
+    require_destination(
+        options.output, options.model, options.inputs, options.tokenizer, *beside(options.model, graph.external_sha256)
+    )
     task = Task(read_inputs(graph, options.inputs), None, arithmetic, None)
     with progress_bar("Running") as progress:
         run = run_set(Workspace(graph), task, effort, progress)

@@ -19,6 +19,8 @@ class FaultRules:
     """Constants, moved and converted. One that rounds to infinity is a mask and a warning, not a fault."""
     masking: frozenset[Var]
     """May read an infinity: they move, select or compare it, or add it on its way to a softmax."""
+    to_softmax: frozenset[Var]
+    """Reach a softmax by such steps alone."""
     guarded: frozenset[Var]
     """May give a NaN: it goes only to the graph's own test for NaN and to the select that replaces it."""
 
@@ -35,10 +37,10 @@ def fault_rules(program: Program) -> FaultRules:
     for binding in program.bindings:
         if binding.op == "constant" or (only_carries(binding) and stored.issuperset(binding.args)):
             stored.add(binding.var)
-    return FaultRules(frozenset(stored), _masking(program), _guarded(program))
+    return FaultRules(frozenset(stored), *_masking(program), _guarded(program))
 
 
-def _masking(program: Program) -> frozenset[Var]:
+def _masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
     """A softmax, spelled out or not, is an exponential that is summed."""
     summed: set[Var] = set()
     to_softmax: set[Var] = set()
@@ -53,7 +55,7 @@ def _masking(program: Program) -> frozenset[Var]:
             to_softmax.update(binding.args)
         if passive or on_the_way:
             masking.add(var)
-    return frozenset(masking)
+    return frozenset(masking), frozenset(to_softmax)
 
 
 def _guarded(program: Program) -> frozenset[Var]:

@@ -11,6 +11,7 @@ from rich.text import Text
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.document import Certificate
 from nnbounds.formats import Arithmetic
+from nnbounds.report.diagnosis import fault_rows, headroom_rows
 from nnbounds.report.text import counted, labelled, printable
 
 _STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold yellow"}
@@ -45,7 +46,13 @@ def _some(results: Sequence[InputResult]) -> str:
 def _rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
     results = certificate.inputs
     yield from _faults(results)
+    for fault in certificate.diagnosis.faults[:1]:
+        yield from fault_rows(fault)
+    yield from headroom_rows(certificate.diagnosis.headroom)
     yield from _errors(certificate)
+    if padding := certificate.padding:
+        outputs = ", ".join(list(padding.axes)[:_SHOWN]) + (", ..." if len(padding.axes) > _SHOWN else "")
+        yield "Padding", f"positions where {padding.mask} is 0 are left out of: {outputs or 'no output'}"
     if tolerance := certificate.tolerance:
         met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"

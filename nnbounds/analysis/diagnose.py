@@ -1,0 +1,155 @@
+"""Explaining a fault: where it is, what the real value is there, and what to try."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from dataclasses import dataclass
+from decimal import MAX_EMAX, MIN_EMIN, Context
+from fractions import Fraction
+
+import numpy as np
+
+from nnbounds.analysis.constants import constant_losses
+from nnbounds.analysis.faults import Fault
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.pinned_run import run_watched
+from nnbounds.analysis.prepared import Prepared, Workspace
+from nnbounds.analysis.tensors import Query
+from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.diagnosis import FaultReport
+from nnbounds.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
+from nnbounds.frontend.input_set import Stacked
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.program import Binding, Program, Var
+
+_SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_NEARBY_STEPS = 6
+"""How far behind a fault a constant that the format has lost is still suspected."""
+
+
+@dataclass(frozen=True)
+class _RealValue:
+    text: str
+    fails: bool | None
+    size: Fraction | None = None
+
+
+def diagnose(
+    workspace: Workspace, arithmetic: Arithmetic, feeds: Stacked, result: InputResult, effort: Effort
+) -> FaultReport:
+    """For one input that meets a fault."""
+    prepared = workspace.prepare(feeds.shapes, arithmetic)
+    fault = run_watched(prepared, feeds, effort).faults[0]
+    assert fault is not None
+    program, binding = prepared.stacked(1).program, fault.binding
+    # The fault names a binding of the stacked program, so that is the one to question, with its feeds as they are.
+    once_more = Stacked(1, {name: array[None] for name, array in feeds.arrays.items()})
+    operands = Prepared(program.returning({str(at): arg for at, arg in enumerate(binding.args)}), ())
+    values = list(Query(workspace, operands, once_more, effort).values().values())
+    element = Prepared(_one_element(program, binding.var, (0, *fault.element)), ())
+    real = _real_value(*Query(workspace, element, once_more, effort).enclosures(None)["element"].exact())
+    format = next((FORMATS[x.dtype] for x in (binding.var, *binding.args) if is_float(x.dtype)), FLOAT64)
+    return FaultReport(
+        input=result.index,
+        kind=fault.kind,
+        node=binding.source.node,
+        op_type=binding.source.op_type,
+        module=binding.source.module,
+        step=binding.op,
+        format=format.name,
+        limit=format.largest,
+        element=fault.element,
+        operands=_operands(binding, values, (0, *fault.element)),
+        real_value=real.text,
+        real_fails=real.fails,
+        reaches_outputs=not result.outputs_finite,
+        max_error=result.max_error,
+        advice=_advice(program, fault, real, format, arithmetic),
+    )
+
+
+def _one_element(program: Program, var: Var, element: tuple[int, ...]) -> Program:
+    b = Builder()
+    b.bindings, b.source = list(program.bindings), program.definition[var].source
+    for axis, index in enumerate(element):
+        var = b.bind("slice", var, axis=axis, start=index, step=1, size=1)
+    outputs = {"element": b.reshape(var, ())}
+    return b.finish(outputs).returning(outputs)
+
+
+def _real_value(lowers: np.ndarray, uppers: np.ndarray) -> _RealValue:
+    lower, upper = lowers.item(), uppers.item()
+    if isinstance(lower, Fraction):
+        middle = Fraction(0) if lower <= 0 <= upper else (lower + upper) / 2
+        digits = _SIX_DIGITS.divide(middle.numerator, middle.denominator)
+        return _RealValue(f"{float(digits):.6g}" if 1e-300 < abs(middle) < 1e300 else str(digits), False, abs(middle))
+    if lower != lower:
+        return _RealValue("undefined", True)
+    return _RealValue(str(lower), True) if lower == upper else _RealValue("unknown", None)
+
+
+def _operands(binding: Binding, values: list[np.ndarray], element: tuple[int, ...]) -> tuple[str, ...]:
+    """What the step read for this element: single values, or the rows of a sum or product."""
+    keys: list[list[int | slice]] = [
+        [min(i, size - 1) for i, size in zip(element, x.shape, strict=True)] for x in values
+    ]
+    if binding.op in ("matmul", "sum", "cumsum", "reduce_max", "argmax"):
+        keys[0][-1] = slice(None)
+    if binding.op == "matmul":
+        keys[1][-2] = slice(None)
+    return tuple(_described(np.asarray(x[tuple(key)], np.float64)) for x, key in zip(values, keys, strict=True))
+
+
+def _described(values: np.ndarray) -> str:
+    return f"{values.size} values from {values.min():.6g} to {values.max():.6g}" if values.ndim else f"{values:.6g}"
+
+
+def _advice(program: Program, fault: Fault, real: _RealValue, format: Format, arithmetic: Arithmetic) -> str:
+    source = fault.binding.source
+    if fault.binding.op == "input":
+        return "The input itself is not finite: mend what produces it."
+    if real.fails:
+        if "softmax" in source.op_type.lower() or source.op_type == "Attention":
+            return (
+                "No precision helps: a row is masked entirely by -inf, as left padding under a causal mask does. "
+                "Pad on the right, or let each position attend to itself."
+            )
+        return "No precision helps, since exact arithmetic fails here too: guard this step, or change the input."
+    if arithmetic.constants != "clamp" and (lost := _lost_constant(program, fault)):
+        return f"{lost}: try --constants clamp."
+    if arithmetic.accumulate and format == arithmetic.accumulate and not format.holds(FLOAT32):
+        return f"This step may run in the {format.name} accumulator: try --accumulate float32."
+    too_large = real.size is not None and real.size > format.largest
+    if format.holds(FLOAT32) or (real.size is not None and real.size > FLOAT32.largest):
+        wider = "" if format == FLOAT64 else ", or try --format float64"
+        problem = "The true value does not fit" if too_large else "The true value fits, but rounding on the way fails"
+        return f"{problem}: rescale or rewrite this step{wider}."
+    keep = f"--keep-float32 {shlex.quote(_pattern(fault, arithmetic))}"
+    if too_large:
+        other = ", or --format bfloat16, which has float32's range" if format == FLOAT16 else ""
+        return f"The true value does not fit {format.name}: try {keep}{other}."
+    return f"The true value fits, so earlier rounding is the cause: try {keep}, and the nodes that feed it."
+
+
+def _pattern(fault: Fault, arithmetic: Arithmetic) -> str:
+    """The node's module in every layer, added to what is kept already."""
+    source = fault.binding.source
+    own = re.sub(r"(?<=\\\.)\d+(?=\\\.|/|$)", r"\\d+", re.escape(source.module)) + "$"
+    pattern = own if source.module else f"^{re.escape(source.node)}$"
+    return f"{arithmetic.keep_float32}|{pattern}" if arithmetic.keep_float32 else pattern
+
+
+def _lost_constant(program: Program, fault: Fault) -> str | None:
+    """A constant that rounds to infinity anywhere behind the fault, or a single one near it that rounds to 0."""
+    behind = program.returning({"fault": fault.binding.var})
+    near = {fault.binding.var}
+    for _ in range(_NEARBY_STEPS):
+        near |= {arg for var in near for arg in program.definition[var].args}
+    readers = {program.definition[var].source.node for var in near}
+    for loss in constant_losses(behind):
+        if loss.overflow and (fault.misused_mask or fault.kind == "nan"):
+            return f"Constant {loss.constant!r}, of size {loss.largest:.6g}, rounds to infinity in {loss.format}"
+        if loss.vanish == loss.elements and loss.reader in readers and fault.binding.op in ("div", "log", "pow"):
+            return f"Constant {loss.constant!r}, of size {loss.smallest:.6g}, rounds to 0 in {loss.format}"
+    return None
