@@ -50,6 +50,8 @@ class InputSet:
     file_sha256: str | None = None
     notes: tuple[str, ...] = ()
     """What was assumed or filled in while reading."""
+    tokenizer: tuple[Path, str] | None = None
+    """The path and SHA-256 of the tokenizer.json that made the inputs from text."""
 
     def __len__(self) -> int:
         return sum(run.count for run in self.runs)
@@ -75,7 +77,7 @@ class InputSet:
         return digest.hexdigest()
 
 
-def read_inputs(graph: Graph, source: Inputs) -> InputSet:
+def read_inputs(graph: Graph, source: Inputs, tokenizer: StrPath | None = None) -> InputSet:
     """From a file, from arrays whose axis 0 counts the inputs, or from a sequence of feeds."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
