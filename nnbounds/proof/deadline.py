@@ -1,0 +1,29 @@
+"""A limit on the time that a check may take."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+
+class OutOfTime(Exception):
+    """The deadline has passed. Inputs that have no finding yet are `unknown`."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = math.inf
+    """On the clock of `time.monotonic`."""
+
+    @staticmethod
+    def after(seconds: float | None) -> Deadline:
+        return Deadline() if seconds is None else Deadline(time.monotonic() + seconds)
+
+    def remaining(self) -> float:
+        """In seconds: 0 once it has passed, and inf if there is no limit."""
+        return max(self.at - time.monotonic(), 0.0)
+
+    def require_time(self) -> None:
+        if not self.remaining():
+            raise OutOfTime

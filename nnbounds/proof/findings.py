@@ -1,0 +1,75 @@
+"""What checkers and exporters give back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Outcome = Literal["confirmed", "rejected", "unknown"]
+
+
+@dataclass(frozen=True)
+class Account:
+    """Who established what, in short phrases. Equal phrases from several inputs are shown once."""
+
+    proved: tuple[str, ...] = ()
+    """By a solver or a proof assistant."""
+    recomputed: tuple[str, ...] = ()
+    """By code that shares no arithmetic with the engine."""
+    trusted: tuple[str, ...] = ()
+
+    @staticmethod
+    def joined(accounts: Iterable[Account]) -> Account:
+        distinct = list(dict.fromkeys(accounts))
+        return Account(
+            tuple(dict.fromkeys(line for account in distinct for line in account.proved)),
+            tuple(dict.fromkeys(line for account in distinct for line in account.recomputed)),
+            tuple(dict.fromkeys(line for account in distinct for line in account.trusted)),
+        )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Of one input's `total` counted rows, how many have the label as their argmax."""
+
+    correct: int
+    """In the pinned run."""
+    certain: int
+    """In the reals, at least."""
+    possible: int
+    """In the reals, at most."""
+    total: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A checker's answer for one input, or for a claim about the whole set.
+
+    `confirmed`: every claim is established. `rejected`: `claim` is shown to be false.
+    `unknown`: neither, as after a time-out or at a step that the checker does not cover.
+    """
+
+    index: int | None
+    outcome: Outcome
+    claim: str | None = None
+    """The certificate's key, such as "verdict" or "output_errors"."""
+    reason: str | None = None
+    tally: Tally | None = None
+    """Needed of a confirmed input that has labels."""
+    account: Account = Account()
+
+
+@dataclass(frozen=True)
+class Obligation:
+    """One file of an export."""
+
+    file: str
+    """A relative path that the exporter makes up. No part of it comes from the model."""
+    text: str
+    claim: str
+    """The certificate's key that it serves, or what else it is, such as "lemma"."""
+    input: int | None = None
+    node: str | None = None
+    expected: str | None = None
+    """What the tool answers if the obligation holds, such as "unsat". None for a file that is not run."""

@@ -1,0 +1,231 @@
+"""Opening what a certificate is about: the model and the data, verified against their hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nnbounds.certificate.claims import InputResult, Padding, Structure, Tolerance
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.subjects import DataSubject
+from nnbounds.errors import CertificateError, UsageError
+from nnbounds.files import StrPath
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.graph import Graph, read_model
+from nnbounds.frontend.importer import import_program
+from nnbounds.frontend.input_set import Inputs, InputSet, read_inputs
+from nnbounds.frontend.labels import read_labels
+from nnbounds.ir.lower import lower
+from nnbounds.ir.program import Program
+from nnbounds.ir.structure import structure, with_constants
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One input, and what is claimed of it. A claim of None claims nothing, but for `first_fault`."""
+
+    index: int
+    program: Program
+    """Lowered and not stacked, with structure as constants. Inputs of one shape share the same object."""
+    feeds: Mapping[str, np.ndarray]
+    labels: np.ndarray | None
+    """A class for each row of the first output: its shape less the last axis."""
+    claims: InputResult
+    tolerance: Tolerance | None
+    padding: Padding | None
+
+    def counted(self, output: str) -> np.ndarray:
+        """Which elements of an output the bounds, the tolerance and the argmax cover. It has the output's shape."""
+        shape = self.program.outputs[output].sizes
+        kept = self.padding.counted(output, self.feeds[self.padding.mask], shape) if self.padding else True
+        return np.broadcast_to(kept, shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    certificate: Certificate
+    cases: tuple[Case, ...]
+    """One for each input. Each has a bound, or None, for exactly the outputs of its program."""
+    structure: tuple[Structure, ...]
+    """As computed here. The certificate's list must be the same."""
+
+    def sampled(self, count: int | None) -> tuple[Case, ...]:
+        """`count` cases in order, or all. The hash of the inputs seeds the choice, so that a run can be repeated."""
+        if count is not None and not (isinstance(count, Integral) and count > 0):
+            raise UsageError(f"sample must be a positive whole number, not {count!r}")
+        if count is None or count >= len(self.cases):
+            return self.cases
+        chosen = random.Random(self.certificate.input_set.values_sha256).sample(range(len(self.cases)), count)
+        return tuple(self.cases[index] for index in sorted(chosen))
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Where to find what has moved. None means where the certificate says."""
+
+    model: StrPath | onnx.ModelProto | Graph | None = None
+    inputs: Inputs | None = None
+    labels: Any = None
+    tokenizer: StrPath | None = None
+
+
+def read_certificate(source: Certificate | StrPath) -> Certificate:
+    if isinstance(source, Certificate):
+        return source
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"a certificate is a path or a Certificate, not {type(source).__name__}")
+    return Certificate.load(source)
+
+
+def open_subject(source: Certificate | StrPath, sources: Sources | None = None) -> Subject:
+    """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
+    certificate, sources = read_certificate(source), sources or Sources()
+    graph = _model(certificate, sources.model)
+    inputs = _inputs(certificate, graph, sources)
+    if [result.index for result in certificate.inputs] != list(range(len(inputs))):
+        raise CertificateError(
+            f"the certificate does not have one result for each of the {len(inputs)} inputs, in order"
+        )
+    if certificate.padding and certificate.padding.mask not in graph.inputs:
+        raise CertificateError(f"the certificate's padding mask {certificate.padding.mask!r} is no input of the model")
+    by_shape: dict[tuple, tuple[Program, list[Structure]]] = {}
+    programs = []
+    for run in inputs.runs:
+        key = tuple(run.shapes.items())
+        if key not in by_shape:
+            by_shape[key] = _lowered(graph, run.shapes, certificate.arithmetic)
+        programs += [by_shape[key][0]] * run.count
+    labels = _labels_by_input(_labels(certificate, sources.labels), programs)
+    cases = []
+    for claims, program, feeds, own in zip(certificate.inputs, programs, inputs, labels, strict=True):
+        if claims.output_errors.keys() != program.outputs.keys():
+            raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")
+        cases.append(Case(len(cases), program, feeds, own, claims, certificate.tolerance, certificate.padding))
+    listed = dict.fromkeys(entry for _, entries in by_shape.values() for entry in entries)
+    return Subject(certificate, tuple(cases), tuple(listed))
+
+
+def _located(path: Path | None, what: str) -> Path:
+    if path is None:
+        raise CertificateError(f"the certificate names no file for the {what}: use --{what}")
+    if not os.path.exists(path):
+        raise CertificateError(f"cannot find the {what} at {path}: after a move, give the new place with --{what}")
+    return path
+
+
+def _require_same(found: str | None, certified: str | None, what: str) -> None:
+    if found != certified:
+        hashes = f"SHA-256 {str(found)[:12]}, not {str(certified)[:12]}"
+        raise CertificateError(f"{what} has changed, or is not what was certified: {hashes}")
+
+
+def _model(certificate: Certificate, given: StrPath | onnx.ModelProto | Graph | None) -> Graph:
+    named = certificate.model
+    source = _located(named.path, "model") if given is None else given
+    if not isinstance(source, str | os.PathLike | onnx.ModelProto | Graph):
+        raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
+    graph = source if isinstance(source, Graph) else read_model(source)
+    _require_same(graph.sha256, named.sha256, f"the model {graph.path or 'given'}")
+    for name in sorted({*graph.external_sha256, *named.external_data}):
+        _require_same(graph.external_sha256.get(name), named.external_data.get(name), f"the external data {name!r}")
+    return graph
+
+
+def _inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSet:
+    """Inputs that are given may be in any form, since their values are what the claims are about."""
+    named, source = certificate.input_set, sources.inputs
+    if source is None and named.values is not None:
+        inputs = read_inputs(graph, _embedded_feeds(named))
+    else:
+        source = _located(named.path, "inputs") if source is None else source
+        tokenizer = _tokenizer(certificate, sources.tokenizer)
+        inputs = read_inputs(graph, source, tokenizer) if tokenizer else read_inputs(graph, source)
+    title = f"the input set {inputs.path}" if inputs.path else "the input set"
+    if sources.inputs is None and inputs.path:
+        _require_same(inputs.file_sha256, named.sha256, title)
+    _require_same(inputs.values_sha256(), named.values_sha256, title)
+    _require_count(named, len(inputs), "inputs")
+    return inputs
+
+
+def _embedded_feeds(named: DataSubject) -> list[dict[str, np.ndarray]]:
+    feeds = []
+    for run in named.values or ():
+        counts = {array.shape[:1] for array in run.values()} or {(named.count,)}
+        if len(counts) > 1 or () in counts:
+            raise CertificateError("the arrays in the certificate hold different numbers of inputs")
+        feeds += [{name: array[at, ...] for name, array in run.items()} for at in range(counts.pop()[0])]
+    return feeds
+
+
+def _tokenizer(certificate: Certificate, given: StrPath | None) -> Path | None:
+    named = certificate.tokenizer
+    if named is None:
+        return None if given is None else Path(given)
+    path = _located(named.path if given is None else Path(given), "tokenizer")
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise CertificateError(f"cannot read the tokenizer {path}: {error.strerror}") from None
+    _require_same(hashlib.sha256(data).hexdigest(), named.sha256, f"the tokenizer {path}")
+    return path
+
+
+def _require_count(named: DataSubject, count: int, what: str) -> None:
+    if named.count != count:
+        raise CertificateError(f"the certificate counts {named.count} {what}, but there are {count}")
+
+
+def _labels(certificate: Certificate, given: Any) -> np.ndarray | None:
+    named, source = certificate.labels, given
+    if named is None:
+        if given is not None:
+            raise UsageError("labels were given, but the certificate was made without any")
+        return None
+    if given is None:
+        source = named.values[0].get("labels") if named.values else _located(named.path, "labels")
+    labels = read_labels(source)
+    title = f"the label set {labels.path}" if labels.path else "the label set"
+    if given is None and labels.path:
+        _require_same(labels.file_sha256, named.sha256, title)
+    _require_same(labels.values_sha256(), named.values_sha256, title)
+    _require_count(named, len(labels.values), "labels")
+    return labels.values
+
+
+def _labels_by_input(labels: np.ndarray | None, programs: Sequence[Program]) -> list[np.ndarray | None]:
+    if labels is None:
+        return [None] * len(programs)
+    shapes = [next(iter(program.outputs.values())).sizes for program in programs]
+    ends = np.cumsum([math.prod(shape[:-1]) for shape in shapes])
+    if ends[-1] != len(labels) or not all(shape and all(shape) for shape in shapes):
+        raise CertificateError("the labels are not one for each row of the model's first output")
+    parts = np.split(labels, ends[:-1])
+    if any(part.min() < 0 or part.max() >= shape[-1] for part, shape in zip(parts, shapes, strict=True)):
+        raise CertificateError("a label is not a class of the model's first output")
+    return [part.reshape(shape[:-1]) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _lowered(
+    graph: Graph, shapes: Mapping[str, tuple[int, ...]], arithmetic: Arithmetic
+) -> tuple[Program, list[Structure]]:
+    imported = import_program(graph, shapes)
+    program = imported.returning(imported.outputs)
+    constants, listed = {}, []
+    for binding in structure(program):
+        from nnbounds.proof.replay import replay
+
+        value = replay(lower(program.returning({"value": binding.var}), Arithmetic()), {})["value"]
+        constants[binding.var] = value
+        listed.append(Structure(binding.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
+    return lower(with_constants(program, constants), arithmetic), listed
