@@ -9,6 +9,8 @@ import numpy as np
 
 from nnbounds.errors import InputError
 from nnbounds.formats import is_float
+from nnbounds.frontend.decimals import Decimals
+from nnbounds.frontend.filling import filled
 from nnbounds.frontend.graph import Graph
 from nnbounds.ir.dims import Dim, Symbolic
 
@@ -17,14 +19,20 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
 
 
-def require_names(graph: Graph, given: Iterable[str]) -> None:
-    given = list(given)
-    unknown = [name for name in given if name not in graph.inputs]
-    missing = [name for name in graph.inputs if name not in given]
-    if unknown:
+def typed(graph: Graph, given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Private copies in the model's types, and a note for each input whose decimal text was rounded."""
+    if unknown := [name for name in given if name not in graph.inputs]:
         raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
-    if missing:
-        raise InputError(f"input {quoted(missing)} is missing: the model takes {quoted(graph.inputs)}")
+    arrays, notes = {}, []
+    for name, value in given.items():
+        dtype = graph.inputs[name].dtype
+        if not isinstance(value, Decimals):
+            arrays[name] = converted(name, value, dtype)
+            continue
+        arrays[name], rounded = value.to(dtype, f"input {name!r}")
+        if rounded:
+            notes.append(f"the decimal numbers of input {name!r} were rounded to the nearest {dtype}")
+    return arrays, notes
 
 
 def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
@@ -72,11 +80,33 @@ def require_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
                 )
 
 
-def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Private copies of one set of feeds, in the model's types."""
+def completed_stack(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Every input, in the model's order, and what was filled in. Axis 0 of each array counts the inputs."""
+    require_shapes(graph, {name: array.shape[1:] for name, array in given.items()})
+    arrays, notes = filled(graph, given)
+    if missing := [name for name in graph.inputs if name not in arrays]:
+        raise InputError(f"input {quoted(missing)} is missing: the model takes {quoted(graph.inputs)}")
+    require_shapes(graph, {name: array.shape[1:] for name, array in arrays.items()})
+    return {name: arrays[name] for name in graph.inputs}, notes
+
+
+def lacks_batch_axis(graph: Graph, name: str, shape: tuple[int, ...]) -> bool:
+    declared = graph.inputs[name].shape
+    if declared is None or len(declared) != len(shape) + 1:
+        return False
+    return all(isinstance(dim, Symbolic) or dim == size for dim, size in zip(declared, (1, *shape), strict=True))
+
+
+def completed(graph: Graph, feeds: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Private copies of one set of feeds in the model's types, and notes on what was rounded or filled in."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"feeds must map input names to arrays: the model takes {quoted(graph.inputs)}")
-    require_names(graph, feeds)
-    arrays = {name: converted(name, feeds[name], declared.dtype) for name, declared in graph.inputs.items()}
-    require_shapes(graph, {name: array.shape for name, array in arrays.items()})
-    return arrays
+    arrays, notes = typed(graph, feeds)
+    for name, array in arrays.items():
+        arrays[name] = array[None, None] if lacks_batch_axis(graph, name, array.shape) else array[None]
+    arrays, fillings = completed_stack(graph, arrays)
+    return {name: array[0, ...] for name, array in arrays.items()}, (*notes, *fillings)
+
+
+def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return completed(graph, feeds)[0]

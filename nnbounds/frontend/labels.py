@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.frontend.array_files import parse_numpy, read_file
+from nnbounds.frontend.decimals import Decimals
+from nnbounds.frontend.named_arrays import read_named_arrays
+from nnbounds.frontend.saved import Record
+
+_NAMES = ("labels", "label")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +34,17 @@ def read_labels(source: Any) -> Labels:
     if not isinstance(source, str | os.PathLike):
         return Labels(_flat(source))
     path = Path(source)
-    data, sha256 = read_file(path)
-    found = parse_numpy(path, data)
-    if isinstance(found, dict):
-        if "labels" not in found and len(found) != 1:
-            raise InputError(f"{path} must hold one array, or one named 'labels'")
-        found = found["labels"] if "labels" in found else found.popitem()[1]
-    return Labels(_flat(found), path, sha256)
+    saved, sha256 = read_named_arrays(path, "output", column=_NAMES)
+    if not saved.records:
+        raise InputError(f"{path} holds no labels")
+    return Labels(np.concatenate([_chosen(path, record) for record in saved.records]), path, sha256)
+
+
+def _chosen(path: Path, record: Record) -> np.ndarray:
+    found = [values for name, values in record.items() if name in _NAMES] or list(record.values())
+    if len(found) != 1:
+        raise InputError(f"{path} must hold one array, or one named 'labels'")
+    return _flat(found[0].to(np.dtype(np.int64), str(path))[0] if isinstance(found[0], Decimals) else found[0])
 
 
 def _flat(labels: Any) -> np.ndarray:
@@ -46,4 +54,6 @@ def _flat(labels: Any) -> np.ndarray:
         raise InputError("the labels must be an array of integers") from None
     if array.dtype.kind not in "iub":
         raise InputError(f"the labels must be integers, not {array.dtype}")
+    if array.size and int(array.max()) >= 2**63:
+        raise InputError(f"the label {array.max()} is too large")
     return array.astype(np.int64).ravel()

@@ -1,0 +1,44 @@
+"""Reading inputs, labels or outputs from a file or folder in any supported form."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from nnbounds.errors import InputError
+from nnbounds.frontend.array_files import NUMPY_MAGIC, decoded, parse_numpy, read_file
+from nnbounds.frontend.csv_files import parse_csv
+from nnbounds.frontend.json_files import parse_json
+from nnbounds.frontend.saved import Saved
+from nnbounds.frontend.tensor_files import parse_tensors, read_folder
+
+_LARGEST_TEXT = 2**28
+
+
+def read_named_arrays(
+    path: Path, role: Literal["input", "output"] = "input", width: int | None = None, column: tuple[str, ...] = ()
+) -> tuple[Saved, str]:
+    """The arrays and the SHA-256. `role` picks the files of a folder; `width` and `column` are for `parse_csv`."""
+    if os.path.isdir(path):
+        return read_folder(path, role)
+    data, sha256 = read_file(path)
+    suffix = path.suffix.lower()
+    if data.startswith(NUMPY_MAGIC) or suffix in (".npz", ".npy"):
+        found = parse_numpy(str(path), data)
+        if isinstance(found, dict):
+            return Saved([found], joined=True), sha256
+        return Saved([{0: found}], joined=True), sha256
+    if suffix == ".pb":
+        return Saved([parse_tensors({0: (path, data)})], joined=True), sha256
+    if data.startswith(b"\x80"):
+        raise InputError(f"{path} looks like a pickle, which is never read: save the arrays with numpy.savez")
+    if len(data) > _LARGEST_TEXT:
+        raise InputError(f"{path} is over the limit of 256 MiB for text: save the arrays with numpy.savez")
+    text = decoded(path, data, errors="replace")  # a heading may be in any encoding
+    if not text.strip():
+        raise InputError(f"{path} is empty")
+    if suffix in (".json", ".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and re.match(r"\s*[\[{]", text)):
+        return parse_json(path, text), sha256
+    return parse_csv(path, text, width, column), sha256
