@@ -7,7 +7,7 @@ import math
 import os
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from nnbounds.frontend.labels import read_labels
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import structure, with_constants
+from nnbounds.proof.replay import replay
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Case:
     labels: np.ndarray | None
     """A class for each row of the first output: its shape less the last axis."""
     claims: InputResult
+    """`output_errors` and `tight` include what the input's `max_error` and the set's claims imply."""
     tolerance: Tolerance | None
     padding: Padding | None
 
@@ -110,9 +112,19 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
     for claims, program, feeds, own in zip(certificate.inputs, programs, inputs, labels, strict=True):
         if claims.output_errors.keys() != program.outputs.keys():
             raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")
-        cases.append(Case(len(cases), program, feeds, own, claims, certificate.tolerance, certificate.padding))
+        strongest = _strongest(claims, certificate)
+        cases.append(Case(len(cases), program, feeds, own, strongest, certificate.tolerance, certificate.padding))
     listed = dict.fromkeys(entry for _, entries in by_shape.values() for entry in entries)
     return Subject(certificate, tuple(cases), tuple(listed))
+
+
+def _strongest(claims: InputResult, certificate: Certificate) -> InputResult:
+    """Each `max_error` is a claim about every output under it, so only the least of the bounds need be checked."""
+    bounds = {
+        name: min((x for x in (own, claims.max_error, certificate.max_error) if x is not None), default=None)
+        for name, own in claims.output_errors.items()
+    }
+    return replace(claims, output_errors=bounds, tight=claims.tight or certificate.tight)
 
 
 def _located(path: Path | None, what: str) -> Path:
@@ -149,7 +161,7 @@ def _inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSe
     else:
         source = _located(named.path, "inputs") if source is None else source
         tokenizer = _tokenizer(certificate, sources.tokenizer)
-        inputs = read_inputs(graph, source, tokenizer) if tokenizer else read_inputs(graph, source)
+        inputs = read_inputs(graph, source, tokenizer)
     title = f"the input set {inputs.path}" if inputs.path else "the input set"
     if sources.inputs is None and inputs.path:
         _require_same(inputs.file_sha256, named.sha256, title)
@@ -223,8 +235,6 @@ def _lowered(
     program = imported.returning(imported.outputs)
     constants, listed = {}, []
     for binding in structure(program):
-        from nnbounds.proof.replay import replay
-
         value = replay(lower(program.returning({"value": binding.var}), Arithmetic()), {})["value"]
         constants[binding.var] = value
         listed.append(Structure(binding.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))

@@ -1,0 +1,100 @@
+"""The primitives that never round: movement, for arrays of any element type, and integer and boolean arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnbounds.formats import is_float
+from nnbounds.ir.evaluate import BadOperand, Rule
+from nnbounds.ir.program import Binding
+
+
+def involves_floats(binding: Binding) -> bool:
+    return is_float(binding.var.dtype) or any(is_float(arg.dtype) for arg in binding.args)
+
+
+def _slice(binding: Binding, x: np.ndarray) -> np.ndarray:
+    params = binding.params
+    return np.take(x, params["start"] + params["step"] * np.arange(params["size"]), params["axis"])
+
+
+def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    axis, batch = binding.params["axis"], binding.params["batch"]
+    if indices.size and not (int(indices.min()) >= -x.shape[axis] and int(indices.max()) < x.shape[axis]):
+        raise BadOperand(f"an index is out of range for a table of {x.shape[axis]} entries")
+    result = np.empty(binding.var.sizes, x.dtype)
+    shared = result.shape[:batch]
+    tables = np.broadcast_to(x, shared + x.shape[batch:])
+    places = np.broadcast_to(indices.astype(np.int64), shared + indices.shape[batch:])
+    for entry in np.ndindex(shared):
+        result[(*entry, ...)] = np.take(tables[(*entry, ...)], places[(*entry, ...)], axis - batch)
+    return result
+
+
+MOVES: dict[str, Rule] = {
+    "reshape": lambda binding, x: x.reshape(binding.var.sizes),
+    "transpose": lambda binding, x: x.transpose(binding.params["perm"]),
+    "broadcast": lambda binding, x: np.broadcast_to(x, binding.var.sizes),
+    "slice": _slice,
+    "concat": lambda binding, *parts: np.concatenate(parts, binding.params["axis"]),
+    "gather": _gather,
+}
+
+
+def _quotient(a: int, b: int) -> int:
+    if b == 0:
+        raise BadOperand("an integer is divided by zero")
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _power(base: int, exponent: int) -> int:
+    """Modulo 2^64. A negative power is the truncated reciprocal."""
+    return pow(base, exponent, 2**64) if exponent >= 0 else pow(_quotient(1, base), -exponent, 2**64)
+
+
+def _in_python(operation: Callable[[int, int], int]) -> Callable[..., np.ndarray]:
+    each = np.frompyfunc(lambda a, b: operation(int(a), int(b)) % 2**64, 2, 1)
+    return lambda a, b: np.asarray(each(a, b), np.uint64)
+
+
+def _wrapping(operation: Callable[..., np.ndarray]) -> Rule:
+    def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.asarray(operation(*operands)).astype(binding.var.dtype)
+
+    return rule
+
+
+_OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
+    **dict.fromkeys(("input", "cast"), np.asarray),
+    "select": np.where,
+    "neg": np.negative,
+    "abs": np.absolute,
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _in_python(_quotient),
+    "pow": _in_python(_power),
+    "max": np.maximum,
+    "min": np.minimum,
+    "less": np.less,
+    "equal": np.equal,
+    "not": np.invert,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "matmul": np.matmul,
+    "sum": lambda x: np.sum(x, -1, keepdims=True),
+    "cumsum": lambda x: np.cumsum(x, -1),
+    "reduce_max": lambda x: np.max(x, -1, keepdims=True),
+    "argmax": lambda x: np.argmax(x, -1, keepdims=True),
+}
+
+INTEGER: dict[str, Rule] = {
+    "constant": lambda binding: binding.params["value"],
+    "iota": lambda binding: np.arange(binding.var.sizes[0], dtype=np.int64),
+    **{op: _wrapping(operation) for op, operation in _OPERATIONS.items()},
+    **MOVES,
+}
+"""For the bindings that do not involve floats."""

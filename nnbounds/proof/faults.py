@@ -1,0 +1,90 @@
+"""Judging a replayed run: its first fault, by the rules in docs/semantics.md.
+
+Which bindings may meet a mask or a guarded NaN is read from ir/fault_rules.py, which the engine uses too.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nnbounds.certificate.claims import Verdict
+from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.fault_rules import FaultRules, fault_rules
+from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.proof.replay import replay
+
+_NEVER_FAULT = MOVEMENT | {"constant", "select", "is_nan"}
+_RULES: WeakKeyDictionary[Program, FaultRules] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    outputs: Mapping[str, np.ndarray]
+    verdict: Verdict
+    first_fault: str | None
+    outputs_finite: bool
+
+
+@dataclass(frozen=True)
+class _Event:
+    kind: Verdict
+    source: Source
+    misuses_mask: bool = False
+
+
+def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping[str, Rule] | None = None) -> Run:
+    if program not in _RULES:
+        _RULES[program] = fault_rules(program)
+    events: list[_Event] = []
+    special: set[Var] = set()
+
+    def observe(binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+        if not np.isfinite(result).all():
+            special.add(binding.var)
+        if not special.isdisjoint((binding.var, *binding.args)):
+            events.extend(_events(_RULES[program], binding, operands, result))
+
+    outputs = replay(program, feeds, observe, rules)
+    for name, var in program.outputs.items():
+        if np.isnan(outputs[name]).any():
+            events.append(_Event("nan", program.definition[var].source))
+    finite = special.isdisjoint(program.outputs.values())
+    if not events:
+        return Run(outputs, "finite", None, finite)
+    first = events[0]
+    becomes_nan = first.misuses_mask and _Event("nan", first.source) in events
+    return Run(outputs, "nan" if becomes_nan else first.kind, first.source.node, finite)
+
+
+def _events(rules: FaultRules, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> list[_Event]:
+    var, source = binding.var, binding.source
+    if binding.op in _NEVER_FAULT or var in rules.stored or not result.size:
+        return []
+    if binding.op == "input":
+        return [_Event("nan" if np.isnan(result).any() else "overflow", source)]
+    events = []
+    if var not in rules.guarded and any(np.isnan(x).any() for x in (result, *operands)):
+        events.append(_Event("nan", source))
+    if (np.isinf(result) & _reads_only_finite(binding, operands)).any():
+        events.append(_Event("overflow", source))
+    if var not in rules.masking and any(np.isinf(x).any() for x in operands):
+        events.append(_Event("overflow", source, misuses_mask=True))
+    return events
+
+
+def _reads_only_finite(binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
+    """For each element of the result."""
+    finite = [np.isfinite(x) for x in operands]
+    match binding.op:
+        case "matmul":
+            return np.asarray(finite[0].all(-1)[..., :, None] & finite[1].all(-2)[..., None, :])
+        case "cumsum":
+            return np.logical_and.accumulate(finite[0], -1)
+        case "sum" | "reduce_max" | "argmax":
+            return np.asarray(finite[0].all(-1, keepdims=True))
+    return np.asarray(np.all(np.broadcast_arrays(*finite), axis=0))

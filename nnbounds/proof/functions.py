@@ -1,0 +1,101 @@
+"""Elementary functions in Arb, and their correctly rounded values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from flint import arb, ctx
+
+from nnbounds.formats import Format
+from nnbounds.proof.rounding import rounded_dyadic
+
+ON_BALLS: dict[str, Callable[[arb], arb]] = {
+    "sqrt": arb.sqrt,
+    "exp": arb.exp,
+    "log": arb.log,
+    "erf": arb.erf,
+    "tanh": arb.tanh,
+    "sigmoid": lambda x: 1 / (1 + (-x).exp()) if x.mid() > 0 else x.exp() / (1 + x.exp()),
+    "sin": arb.sin,
+    "cos": arb.cos,
+}
+
+AT_INFINITY = {
+    "sqrt": (math.nan, math.inf),
+    "exp": (0.0, math.inf),
+    "log": (math.nan, math.inf),
+    "erf": (-1.0, 1.0),
+    "tanh": (-1.0, 1.0),
+    "sigmoid": (0.0, 1.0),
+    "sin": (math.nan, math.nan),
+    "cos": (math.nan, math.nan),
+}
+"""The limits at −∞ and +∞, or NaN where there is none."""
+
+LITERALS: dict[str, Callable[[], arb]] = {
+    "sqrt(2)": lambda: arb(2).sqrt(),
+    "sqrt(2/pi)": lambda: (2 / arb.pi()).sqrt(),
+    "0.044715": lambda: arb(44715) / 1000000,
+}
+
+
+def nearest(enclose: Callable[[], arb], format: Format) -> float:
+    """Raise the precision until both ends of the ball round alike. Rounding is monotone, so the value does too.
+
+    That ends if the value is no tie, or if Arb comes to hold it exactly.
+    """
+    bits = format.precision + 32
+    while True:
+        with ctx.workprec(bits):
+            ball = enclose()
+            if ball.is_finite():
+                low, high = _rounded_point(ball.lower(), format), _rounded_point(ball.upper(), format)
+                if low == high:
+                    return high
+        bits *= 2
+
+
+def _rounded_point(point: arb, format: Format) -> float:
+    mantissa, exponent = point.man_exp()
+    return rounded_dyadic(int(mantissa), int(exponent), format)
+
+
+def rounded_function(op: str, format: Format, x: float) -> float:
+    """With the special cases of IEEE 754 §9.2.1."""
+    if math.isnan(x) or (x < 0 and op in ("sqrt", "log")):
+        return math.nan
+    # Beyond 2000, these four are within 2^-2800 of their limits, or above 2^2800.
+    if math.isinf(x) or (abs(x) > 2000 and op in ("exp", "erf", "tanh", "sigmoid")):
+        return AT_INFINITY[op][x > 0]
+    if x == 0 and op in ("sqrt", "erf", "tanh", "sin"):
+        return x
+    if x == 0 and op == "log":
+        return -math.inf
+    return nearest(lambda: ON_BALLS[op](arb(x)), format)
+
+
+def rounded_power(format: Format, x: float, y: float) -> float:
+    """With the special cases of IEEE 754 §9.2.1."""
+    if y == 0 or x == 1:
+        return 1.0
+    if math.isnan(x) or math.isnan(y) or (-math.inf < x < 0 and math.isfinite(y) and not y.is_integer()):
+        return math.nan
+    size = _power_of_size(format, abs(x), y)
+    return math.copysign(size, x) if y.is_integer() and int(y) % 2 else size
+
+
+def _power_of_size(format: Format, x: float, y: float) -> float:
+    if x == 1:
+        return 1.0
+    # The estimate of the result's exponent has a margin of more than a factor of three.
+    if x in (0, math.inf) or abs(y * math.log2(x)) > 4000:
+        return math.inf if (x > 1) == (y > 0) else 0.0
+    return nearest(lambda: positive_power(arb(x), arb(y)), format)
+
+
+def positive_power(x: arb, y: arb) -> arb:
+    """x^y = (√x)^2y. Exact roots are taken first, so that a result with finitely many bits comes out exact."""
+    while y.is_exact() and not y.is_integer() and x.sqrt().is_exact() and x != 1:
+        x, y = x.sqrt(), y * 2
+    return x**y
