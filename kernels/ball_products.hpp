@@ -2,23 +2,19 @@
 // exponent; the caller multiplies slices with any float64 GEMM, which is exact on them in every order;
 // the partial products are put together again.
 //
-// A row's entry is 2^(TOP − 21) × Σ slice[i] × BASE^-i, give or take its radius. The row's summary has the
-// 1-, 2- and maximum norms of the sizes of its entries (radii included) in units of 2^TOP, the same of their
-// radii in units of 2^UNIT, and in USED the number of slices up to the last that is not all 0.
+// A row's entry is 2^(TOP − 21) × Σ slice[i] × BASE^-i, give or take its radius. USED is the number of slices up
+// to the last that is not all 0. Two more matrices of floats bound each entry's size (radius included) in units of
+// 2^TOP, and its radius in units of 2^UNIT. Their entries are 0 or in [2^-60, 4], so the caller can multiply them
+// in float, with no underflow or overflow, for the result's radius: Σ radius a × size b + Σ size a × radius b.
 
-struct Norms {
-    Vec sum = 0, squares = 0, largest = 0;
+INLINE Vec as_float_bound(const Vec& x) { return select(x == 0, 0, max(x, 0x1p-60) * (1 + 0x1p-23)); }
 
-    INLINE void add(Vec x) {
-        sum = (sum + x) * UPWARD, squares = mul_add(x, x, squares) * UPWARD, largest = max(largest, x);
-    }
-
-    void write(double* to, Index plane) const {
-        to[0] = sum_of_lanes(sum) * UPWARD;
-        to[plane] = __builtin_sqrt(sum_of_lanes(squares)) * UPWARD;
-        to[2 * plane] = greatest_lane(largest);
-    }
-};
+template <class T> INLINE void store_first(T* to, int count, const Vec& x) {
+    if (count == LANES) return store(to, x);
+    T lanes[LANES];
+    store(lanes, x);
+    for (int lane = 0; lane < count; ++lane) to[lane] = lanes[lane];
+}
 
 // For a midpoint under BASE / 2 in size, moves any digits above the units' place into it. That digit is then
 // an integer within TAIL of the midpoint, and so in range.
@@ -33,8 +29,6 @@ INLINE void fold_into_units(Ball& x) {
 
 void ball_slice(const Strided& x, Index length, const Slices& slices, double* summary) {
     const Index rows = x.count / length;
-    double lane_numbers[LANES];
-    for (int lane = 0; lane < LANES; ++lane) lane_numbers[lane] = lane;
     Strided leading = x;
     leading.planes = lesser(x.planes, HEAD_PLANES + 2);
     parallel(rows, 1 + ball_grain(x) / length, [&](Index begin, Index end) {
@@ -50,74 +44,71 @@ void ball_slice(const Strided& x, Index length, const Slices& slices, double* su
             }
             const double found = greatest_lane(tops), top = found < NONE / 2 ? 0 : found;
             const double last_place = top - 21 - LIMB_BITS * (slices.count - 1), unit = greater(greatest_lane(units), last_place);
-            Norms sizes, radii;
             Vec used = 0;
             for (Index i = 0; i < length; i += LANES) {
                 source.next(length - i, at), load(x, at, ball, 0, 1);
-                const Mask zero = ball.digit[1] == 0, real = load(lane_numbers) < at.count;
+                const Mask zero = ball.digit[1] == 0;
                 shift_bits(ball, 21 - top);
                 ball.scale = select(zero, NONE, ball.scale);
                 fold_into_units(ball);
                 const Magnitude radius = ball.radius + magnitude(align(ball, 0, slices.count), last_place);
                 const Vec here = used_digits(ball), size = select(here == 0, 0, (abs(ball.digit[0]) + TAIL) * 0x1p-21);
                 used = max(used, here);
-                sizes.add(select(real, (size + in_units(radius, top)) * UPWARD, 0));
-                radii.add(select(real, in_units(radius, unit), 0));
-                for (int s = 0; s < slices.count; ++s) {
-                    double* to = slices.data + row * slices.row_stride + s * slices.slice_stride + i;
-                    if (at.count == LANES) store(to, ball.digit[s]);
-                    else for (int lane = 0; lane < at.count; ++lane) to[lane] = ball.digit[s][lane];
-                }
+                const Index entry = row * length + i;
+                store_first(slices.bounds + entry, at.count, as_float_bound(size + in_units(radius, top)));
+                store_first(slices.bounds + x.count + entry, at.count, as_float_bound(in_units(radius, unit)));
+                for (int s = 0; s < slices.count; ++s) store_first(slices.digits + s * x.count + entry, at.count, ball.digit[s]);
             }
             summary[TOP * rows + row] = top;
             summary[UNIT * rows + row] = unit;
             summary[USED * rows + row] = greatest_lane(used);
-            sizes.write(summary + SIZE_1 * rows + row, rows);
-            radii.write(summary + RADIUS_1 * rows + row, rows);
         }
     });
 }
 
-// Hölder's inequality, Σ r_k s_k ≤ ‖r‖_p ‖s‖_q, for the best of three choices of p.
-INLINE Magnitude holder(const Vec* radii, const Vec* sizes) {
-    const Vec best = min(radii[RADIUS_2] * sizes[SIZE_2], min(radii[RADIUS_1] * sizes[SIZE_MAXIMUM], radii[RADIUS_MAXIMUM] * sizes[SIZE_1]));
-    return magnitude(best * UPWARD, radii[UNIT] + sizes[TOP]);
-}
-
 constexpr int ABOVE = 4;  // places above level 0: one for the shift, and three for sums up to 2^87
 
-// The summaries of the rows and columns, the result, and the place reached in each.
+// The place reached in each part of the result.
 struct ProductWalk {
-    const Strided &a, &b, &out;
-    Cursor &left, &right, &target;
+    Cursor rows, columns, spread, out;
+
+    ProductWalk(const ProductResult& r, Index start) : rows(r.rows, start), columns(r.columns, start), spread(r.spread, start), out(r.out, start) {}
 };
 
 // Stores the next results, given in digit[ABOVE + level] the sums, not yet carried, of the products of slices
-// i and j with i + j = level. Levels past the last digit are bounded as in `multiply`, `depth` times.
-void finish_product(const ProductWalk& walk, Index remaining, Index depth, Ball& ball) {
+// i and j with i + j = level. Levels past the last digit are bounded as in `multiply`, `depth` times; with
+// `inexact`, even where their products are all 0.
+//
+// A float dot product of terms that are not negative never falls, so each of its roundings is at most 2^-24 of the result.
+void finish_product(const ProductResult& r, ProductWalk& walk, Index remaining, bool inexact, Ball& ball) {
     Place at;
     Vec row[SUMMARY_PLANES], column[SUMMARY_PLANES];
-    walk.left.next(remaining, at);
-    for (int s = 0; s < SUMMARY_PLANES; ++s) row[s] = load(static_cast<const double*>(walk.a.data) + s * walk.a.plane, at);
-    walk.right.next(remaining, at);
-    for (int s = 0; s < SUMMARY_PLANES; ++s) column[s] = load(static_cast<const double*>(walk.b.data) + s * walk.b.plane, at);
+    walk.rows.next(remaining, at);
+    for (int s = 0; s < SUMMARY_PLANES; ++s) row[s] = load(static_cast<const double*>(r.rows.data) + s * r.rows.plane, at);
+    walk.columns.next(remaining, at);
+    for (int s = 0; s < SUMMARY_PLANES; ++s) column[s] = load(static_cast<const double*>(r.columns.data) + s * r.columns.plane, at);
 
     const int levels = ball.limbs - ABOVE;
-    const Vec tops = row[TOP] + column[TOP], pairs = min(row[USED], column[USED]) * double(depth);
-    const Vec dropped = select(row[USED] + column[USED] - 1 > levels, pairs * (1 + 2 / BASE), 0);
-    ball.radius = holder(row, column) + holder(column, row) + magnitude(dropped, tops - LIMB_BITS * levels);
+    const Vec tops = row[TOP] + column[TOP], pairs = min(row[USED], column[USED]) * double(r.depth);
+    const Vec dropped = select(row[USED] + column[USED] - 1 > (inexact ? 0 : levels), pairs * (1 + 2 / BASE), 0);
+    const float* spread = static_cast<const float*>(r.spread.data);
+    const double rounding = (1 + double(r.depth) * 0x1p-24) * UPWARD;
+    walk.spread.next(remaining, at);
+    ball.radius = magnitude(dropped, tops - LIMB_BITS * levels) + magnitude(load(spread, at) * rounding, row[UNIT] + column[TOP]);
+    if (r.spread.planes > 1) ball.radius = ball.radius + magnitude(load(spread + r.spread.plane, at) * rounding, row[TOP] + column[UNIT]);
     carry(ball.digit, 1, ball.limbs);
     ball.scale = ABOVE;
     shift_bits(ball, tops - 42);
-    normalise(ball, walk.out.planes - HEAD_PLANES);
-    walk.target.next(remaining, at), store(walk.out, at, ball);
+    normalise(ball, r.out.planes - HEAD_PLANES);
+    walk.out.next(remaining, at), store(r.out, at, ball);
 }
 
 // Each partial product is a sum, at most 2^53, of products of slices i and j with i + j its level. Every pair
 // with i + j < levels must be in one of them.
-void ball_combine(const Partials& partials, const Strided& a, const Strided& b, const Strided& out) {
-    parallel(out.count, ball_grain(out), [&](Index begin, Index end) {
-        Cursor source(partials.terms, begin), left(a, begin), right(b, begin), target(out, begin);
+void ball_combine(const Partials& partials, const ProductResult& result) {
+    parallel(result.out.count, ball_grain(result.out), [&](Index begin, Index end) {
+        Cursor source(partials.terms, begin);
+        ProductWalk walk(result, begin);
         Ball ball;
         Place at;
         for (Index i = begin; i < end; i += LANES) {
@@ -131,7 +122,7 @@ void ball_combine(const Partials& partials, const Strided& a, const Strided& b, 
                 place[0] = place[0] + mul_add(up, -BASE, term);
                 place[-1] = place[-1] + up;
             }
-            finish_product({a, b, out, left, right, target}, end - i, partials.depth, ball);
+            finish_product(result, walk, end - i, false, ball);
         }
     });
 }

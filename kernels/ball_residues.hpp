@@ -65,7 +65,7 @@ void left_residues(const ResidueProduct& p) {
         for (Index row = begin; row < end; ++row)
             for (Index k = 0; k < p.depth; k += LANES) {
                 for (int i = 0; i < p.a_count; ++i) {
-                    const double* from = p.a + (i * rows + row) * p.depth + k;
+                    const float* from = p.a + (i * rows + row) * p.depth + k;
                     if (k + LANES <= p.depth) store(digits + i * LANES, load(from));
                     else for (int lane = 0; lane < LANES; ++lane) digits[i * LANES + lane] = k + lane < p.depth ? from[lane] : 0;
                 }
@@ -162,6 +162,7 @@ void block_residues(const ResidueProduct& p, const ResidueBlock& block, double* 
 }
 
 // X's digits, from level −2 on, out of residues that are `apart` from each other. Every sum is under 2^50.
+// A sum past the last place is under (MAX_MODULI + 1) × 2^12 × 2^21, which is less than one product of digits.
 INLINE void reconstruct(const ResidueProduct& p, const std::int32_t* residues, Index apart, Ball& ball) {
     Vec y[MAX_MODULI + 1], quotient = 0;
     for (int i = 0; i < p.moduli; ++i) {
@@ -169,7 +170,7 @@ INLINE void reconstruct(const ResidueProduct& p, const std::int32_t* residues, I
         quotient = mul_add(y[i], p.modulus[p.moduli + i], quotient);
     }
     y[p.moduli] = -nearest(quotient);
-    const int places = p.a_count + p.b_count + 1;
+    const int places = p.places;
     ball.limbs = ABOVE - 2 + places;
     ball.digit[0] = 0, ball.digit[1] = 0;
     for (int place = 0; place < places; place += 2) {
@@ -180,10 +181,10 @@ INLINE void reconstruct(const ResidueProduct& p, const std::int32_t* residues, I
     }
 }
 
-template <int VECTORS> bool residue_product(const ResidueProduct& p, const Strided& a, const Strided& b, const Strided& out) {
+template <int VECTORS> bool residue_product(const ResidueProduct& p, const ProductResult& result) {
     constexpr Index COLUMNS = VECTORS * 2 * WIDTH;
     if constexpr (COLUMNS > LANES)
-        if (p.columns <= COLUMNS / 2) return residue_product<VECTORS / 2>(p, a, b, out);
+        if (p.columns <= COLUMNS / 2) return residue_product<VECTORS / 2>(p, result);
     left_residues(p);
     const Index across = (p.columns + COLUMNS - 1) / COLUMNS, down = (p.rows + RESIDUE_ROWS - 1) / RESIDUE_ROWS;
     const Index most_rows = (p.rows + down - 1) / down, digit_count = RESIDUE_DEPTH * p.b_count * COLUMNS, sum_count = p.moduli * most_rows * VECTORS;
@@ -200,10 +201,10 @@ template <int VECTORS> bool residue_product(const ResidueProduct& p, const Strid
             block_residues<VECTORS>(p, block, digits, sums);
             for (Index r = 0; r < block.rows; ++r) {
                 const Index first = (block.batch * p.rows + row + r) * p.columns + column;
-                Cursor left(a, first), right(b, first), target(out, first);
+                ProductWalk walk(result, first);
                 for (Index j = 0; j < block.columns; j += LANES) {
                     reconstruct(p, reinterpret_cast<const std::int32_t*>(sums) + r * COLUMNS + j, block.rows * COLUMNS, ball);
-                    finish_product({a, b, out, left, right, target}, block.columns - j, p.depth, ball);
+                    finish_product(result, walk, block.columns - j, p.places <= p.a_count + p.b_count, ball);
                 }
             }
         }
@@ -212,8 +213,8 @@ template <int VECTORS> bool residue_product(const ResidueProduct& p, const Strid
 }
 
 // False if memory ran out.
-bool multiply_by_residues(const ResidueProduct& p, const Strided& a, const Strided& b, const Strided& out) {
-    return residue_product<MAX_TILE_VECTORS>(p, a, b, out);
+bool multiply_by_residues(const ResidueProduct& p, const ProductResult& result) {
+    return residue_product<MAX_TILE_VECTORS>(p, result);
 }
 
 #else

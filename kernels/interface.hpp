@@ -56,31 +56,39 @@ struct Table {
 };
 
 // What slicing records about a row, one plane each: see ball_products.hpp.
-enum Summary { TOP, SIZE_1, SIZE_2, SIZE_MAXIMUM, UNIT, RADIUS_1, RADIUS_2, RADIUS_MAXIMUM, USED, SUMMARY_PLANES };
+enum Summary { TOP, UNIT, USED, SUMMARY_PLANES };
 
 struct Slices {
-    double* data;
+    float* digits;  // [count, rows, length]
+    float* bounds;  // [2, rows, length]: sizes, then radii
     int count;
-    Index row_stride, slice_stride;
+};
+
+// A matrix product's result, and what goes into its radius. All are walked in the result's shape.
+struct ProductResult {
+    Strided rows, columns;  // summaries
+    Strided spread;         // radii × sizes, and sizes × radii unless the right operand is exact
+    Strided out;
+    Index depth;
 };
 
 struct Partials {
     Strided terms;  // one plane for each partial product
     const std::int32_t* level;
     int levels;
-    Index depth;
 };
 
 // [batch, rows, depth] times [batch, depth, columns], as slices: see ball_residues.hpp.
 struct ResidueProduct {
     Index batch, rows, depth, columns;
-    const double* a;  // [a_count, batch, rows, depth]
+    const float* a;   // [a_count, batch, rows, depth]
     const float* b;   // [b_count, batch, depth, columns]
     int a_count, b_count, moduli;
+    int places;               // how many leading digits to compute, of a_count + b_count + 1
     const double* modulus;    // [2, moduli]: each modulus m, and about 1 / m
     const double* a_factors;  // [moduli, a_count]: each slice's place value × (M / m)^-1, mod m
     const double* b_factors;  // [moduli, b_count]: each slice's place value mod m
-    const double* cofactors;  // [a_count + b_count + 1, moduli + 1]: the digits of each M / m, and of M
+    const double* cofactors;  // [places, moduli + 1]: the digits of each M / m, and of M
     std::int16_t* a_residues;  // room for [moduli, batch, rows, padded_depth]
     Index padded_depth;        // a multiple of 32
 };
@@ -100,8 +108,8 @@ struct Kernels {
     void (*ball_fold)(Op, const Strided& x, Index length, Index stride, const Strided& out);
     void (*ball_tabulated)(const Table&, const Strided& x, const Strided& scale, const Strided& out);
     void (*ball_slice)(const Strided& x, Index length, const Slices&, double* summary);
-    void (*ball_combine)(const Partials&, const Strided& a, const Strided& b, const Strided& out);
-    bool (*multiply_by_residues)(const ResidueProduct&, const Strided& a, const Strided& b, const Strided& out);  // or null
+    void (*ball_combine)(const Partials&, const ProductResult&);
+    bool (*multiply_by_residues)(const ResidueProduct&, const ProductResult&);  // or null
 };
 
 // Calls `work(context, begin, end)` on pieces of [0, count), none but the last shorter than `grain`,

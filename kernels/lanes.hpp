@@ -160,16 +160,14 @@ INLINE bool any(const Mask& m) {
     return any(all);
 }
 
-template <class Combine> INLINE double across_lanes(const Vec& x, Combine combine) {
-    Doubles all = combine(combine(x.part[0], x.part[1]), combine(x.part[2], x.part[3]));
+INLINE double greatest_lane(const Vec& x) {
+    Doubles all = x.part[0];
+    EACH_PART all = x.part[p] > all ? x.part[p] : all;
     double result = all[0];
 #pragma GCC unroll 8
-    for (int lane = 1; lane < WIDTH; ++lane) result = combine(result, all[lane]);
+    for (int lane = 1; lane < WIDTH; ++lane) result = greater<double>(result, all[lane]);
     return result;
 }
-
-INLINE double sum_of_lanes(const Vec& x) { return across_lanes(x, [](auto a, auto b) { return a + b; }); }
-INLINE double greatest_lane(const Vec& x) { return across_lanes(x, [](auto a, auto b) { return a > b ? a : b; }); }
 
 INLINE Doubles widened(const float* from) {
 #if defined(__AVX512F__)

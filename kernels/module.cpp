@@ -116,6 +116,12 @@ Strided doubles(const Array& x, const Shape& shape, std::size_t planes) {
     return s;
 }
 
+ProductResult product_result(const Array& rows, const Array& columns, const Array& spread, const Array& out, Index depth) {
+    const Shape shape = shape_of(out, 1);
+    require(!is_wide(spread) && shape_of(spread, 1) == shape && spread.shape(0) >= 1, "wrong spread");
+    return {doubles(rows, shape, SUMMARY_PLANES), doubles(columns, shape, SUMMARY_PLANES), walk(spread, shape, 1), balls(out, shape), depth};
+}
+
 void bind_runtime(nb::module_& m) {
     m.attr("LIMB_BITS") = LIMB_BITS;
     m.attr("MAX_LIMBS") = MAX_LIMBS;
@@ -211,41 +217,39 @@ void bind_balls(nb::module_& m) {
                           limbs, exponential, double(first), double(tail_exponent)};
         kernels().ball_tabulated(table, balls(x, shape), balls(scale, shape), balls(out, shape));
     }, Unlocked());
-    // x is [planes, ..., length], slices [rows, count, length] and summary [planes, rows].
-    m.def("ball_slice", [](const Array& x, const Array& slices, const Array& summary) {
+    // x is [planes, ..., length], digits [count, rows, length], bounds [2, rows, length] and summary [planes, rows].
+    m.def("ball_slice", [](const Array& x, const Array& digits, const Array& bounds, const Array& summary) {
         const Strided from = balls(x, shape_of(x, 1));
-        const Shape shape = shape_of(slices);
-        require(shape.size() == 3 && is_wide(slices) && shape[2] > 0 && shape[2] == shape_of(x).back() &&
-                    shape[0] * shape[2] == from.count && shape[1] > 0 && shape[1] <= MAX_LIMBS &&
-                    (shape[2] == 1 || slices.stride(2) == 1), "wrong slices");
-        require(is_wide(summary) && shape_of(summary) == Shape{SUMMARY_PLANES, shape[0]}, "wrong summary");
-        const Slices to{static_cast<double*>(const_cast<void*>(slices.data())), int(shape[1]), slices.stride(0), slices.stride(1)};
+        const Shape shape = shape_of(digits);
+        require(shape.size() == 3 && !is_wide(digits) && shape[2] > 0 && shape[2] == shape_of(x).back() &&
+                    shape[1] * shape[2] == from.count && shape[0] > 0 && shape[0] <= MAX_LIMBS &&
+                    !is_wide(bounds) && shape_of(bounds) == Shape{2, shape[1], shape[2]} &&
+                    is_wide(summary) && shape_of(summary) == Shape{SUMMARY_PLANES, shape[1]}, "wrong slices");
+        const Slices to{static_cast<float*>(contiguous(digits).data), static_cast<float*>(contiguous(bounds).data), int(shape[0])};
         kernels().ball_slice(from, shape[2], to, static_cast<double*>(contiguous(summary).data));
     }, Unlocked());
-    m.def("ball_combine", [](const Array& terms, Integers level, int levels, Index depth, const Array& a, const Array& b, const Array& out) {
-        const Shape shape = shape_of(out, 1);
+    m.def("ball_combine", [](const Array& terms, Integers level, int levels, Index depth, const Array& rows, const Array& columns,
+                             const Array& spread, const Array& out) {
         require(levels <= MAX_LIMBS && level.size() < (1 << 20) &&
                     std::all_of(level.data(), level.data() + level.size(), [=](int l) { return l >= 0 && l < levels; }), "wrong levels");
-        kernels().ball_combine({doubles(terms, shape, level.size()), level.data(), levels, depth},
-                               doubles(a, shape, SUMMARY_PLANES), doubles(b, shape, SUMMARY_PLANES), balls(out, shape));
+        kernels().ball_combine({doubles(terms, shape_of(out, 1), level.size()), level.data(), levels}, product_result(rows, columns, spread, out, depth));
     }, Unlocked());
     m.def("has_residues", [] { return kernels().multiply_by_residues != nullptr; });
-    m.def("multiply_by_residues", [](DoubleArray<4> a, FloatArray<4> b, DoubleArray<2> modulus, DoubleArray<2> a_factors,
+    m.def("multiply_by_residues", [](FloatArray<4> a, FloatArray<4> b, DoubleArray<2> modulus, DoubleArray<2> a_factors,
                                      DoubleArray<2> b_factors, DoubleArray<2> cofactors, nb::ndarray<std::int16_t, nb::ndim<4>, nb::c_contig> room,
-                                     const Array& a_summary, const Array& b_summary, const Array& out) {
+                                     const Array& rows, const Array& columns, const Array& spread, const Array& out) {
         const auto sizes = [](const auto& x) { return Shape(x.shape_ptr(), x.shape_ptr() + x.ndim()); };
         const ResidueProduct p{sizes(a)[1], sizes(a)[2], sizes(a)[3], sizes(b)[3], a.data(), b.data(), int(a.shape(0)), int(b.shape(0)),
-                               int(modulus.shape(1)), modulus.data(), a_factors.data(), b_factors.data(), cofactors.data(), room.data(), sizes(room)[3]};
+                               int(modulus.shape(1)), int(cofactors.shape(0)), modulus.data(), a_factors.data(), b_factors.data(), cofactors.data(), room.data(), sizes(room)[3]};
         const Shape shape{p.batch, p.rows, p.columns};
         const auto multiply = kernels().multiply_by_residues;
         require(multiply && a.size() && b.size() && p.moduli <= MAX_MODULI && p.a_count + p.b_count < MAX_LIMBS &&
                     sizes(b) == Shape{p.b_count, p.batch, p.depth, p.columns} && modulus.shape(0) == 2 && shape_of(out, 1) == shape &&
                     sizes(a_factors) == Shape{p.moduli, p.a_count} && sizes(b_factors) == Shape{p.moduli, p.b_count} &&
-                    sizes(cofactors) == Shape{p.a_count + p.b_count + 1, p.moduli + 1} &&
+                    sizes(cofactors)[1] == p.moduli + 1 && p.places > 2 && p.places <= p.a_count + p.b_count + 1 &&
                     sizes(room) == Shape{p.moduli, p.batch, p.rows, p.padded_depth} && p.padded_depth >= p.depth && p.padded_depth % 32 == 0,
                 "not a product by residues");
-        if (!multiply(p, doubles(a_summary, shape, SUMMARY_PLANES), doubles(b_summary, shape, SUMMARY_PLANES), balls(out, shape)))
-            throw std::bad_alloc();
+        if (!multiply(p, product_result(rows, columns, spread, out, p.depth))) throw std::bad_alloc();
     }, Unlocked());
 }
 

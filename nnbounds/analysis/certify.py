@@ -83,7 +83,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         input_set=_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
         labels=_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
         padding=task.padding,
-        tokenizer=FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if getattr(inputs, "tokenizer", None) else None,
+        tokenizer=FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
         diagnosis=Diagnosis(faults, tuple(headroom)),
     )
 

@@ -41,12 +41,11 @@ class Runnable:
     def expected_loss(self) -> Mapping[Var, float]:
         """A guess at how many bits a ball's radius grows by from each variable to the outputs.
 
-        A dot product of length n adds n radii, while its value grows only as √n. The exponent is a little more
-        than 1/2 to allow for the steps between products, as measured on trained transformers.
+        A dot product of length n adds n radii, while its value grows only as √n.
         """
         loss = dict.fromkeys(self.program.definition, 0.0)
         for binding in reversed(self.program.bindings):
-            own = math.log2(max(binding.args[0].sizes[-1], 1)) * 0.59 if binding.op == "matmul" else 0.0
+            own = math.log2(max(binding.args[0].sizes[-1], 1)) / 2 if binding.op == "matmul" else 0.0
             for arg in binding.args:
                 loss[arg] = max(loss[arg], loss[binding.var] + own)
         return loss

@@ -52,7 +52,7 @@ def certify(
     workspace = workspace_of(model)
     with computing(effort.jobs):
         given = None if labels is None else read_labels(labels)
-        input_set = read_inputs(workspace.graph, inputs)
+        input_set = read_inputs(workspace.graph, inputs, tokenizer)
         padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
         task = certifying.Task(input_set, given, arithmetic, tolerance, padding)
         return certifying.certify(workspace, task, effort, progress)

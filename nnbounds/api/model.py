@@ -20,7 +20,7 @@ from nnbounds.arith.native import computing
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
-from nnbounds.frontend.feeds import checked_feeds
+from nnbounds.frontend.feeds import completed
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.input_set import Stacked
@@ -111,7 +111,7 @@ class Model:
         self, feeds: Feeds, arithmetic: Arithmetic, tensors: Sequence[str] | None, effort: Effort
     ) -> Iterator[Query]:
         with computing(effort.jobs):
-            stacked = Stacked.of([checked_feeds(self._workspace.graph, feeds)])
+            stacked = Stacked.of([completed(self._workspace.graph, feeds)[0]])
             names = [tensors] if isinstance(tensors, str) else tensors
             yield Query(self._workspace, self._workspace.prepare(stacked.shapes, arithmetic, names), stacked, effort)
 

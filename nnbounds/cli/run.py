@@ -37,7 +37,7 @@ def execute(options: Namespace) -> int:
     require_destination(
         options.output, options.model, options.inputs, options.tokenizer, *beside(options.model, graph.external_sha256)
     )
-    task = Task(read_inputs(graph, options.inputs), None, arithmetic, None)
+    task = Task(read_inputs(graph, options.inputs, options.tokenizer), None, arithmetic, None)
     with progress_bar("Running") as progress:
         run = run_set(Workspace(graph), task, effort, progress)
     batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -61,5 +62,8 @@ def require_destination(output: str, *sources: str | None) -> None:
     """The result can be written, and will not replace a file that is being read."""
     require_writable(output)
     for source in sources:
+        inside = source and os.path.isdir(source) and Path(output).resolve().is_relative_to(Path(source).resolve())
+        if inside and os.path.isfile(output) and output.endswith(".pb"):
+            raise UsageError(f"the output {output} would replace a file in {source}, which this command reads")
         if source and os.path.isfile(output) and os.path.exists(source) and os.path.samefile(output, source):
             raise UsageError(f"the output {output} would replace {source}, which this command reads")

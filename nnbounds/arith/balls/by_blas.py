@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 
 from nnbounds import _kernels
-from nnbounds.arith.balls.slices import Sliced
+from nnbounds.arith.balls.slices import Sliced, spread
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.native import empty, for_each, thread_count
 
@@ -26,19 +26,21 @@ def multiply(a: Sliced, b: Sliced, out: Balls) -> None:
     runs = [(j, start) for j in range(min(len(b.digits), levels)) for start in range(0, depth, EXACT_DEPTH)]
     level = np.array([level for j, _ in runs for level in range(j, levels)], np.int32)
 
+    digits, radius = a.digits.astype(np.float64), spread(a, b)
+
     def block(where: tuple[slice, slice]) -> None:
         matrices, columns = where
         result = out[matrices, :, columns]
         terms, done = empty((len(level), *result.shape), np.float64), 0
         for j, start in runs:
             span = slice(start, start + EXACT_DEPTH)
-            left, to = a.digits[: levels - j, matrices, :, span], terms[done : done + levels - j]
+            left, to = digits[: levels - j, matrices, :, span], terms[done : done + levels - j]
             if batch == 1:  # all of a's slices in one call
                 left, to = left.reshape(1, -1, left.shape[-1]), to.reshape(1, -1, to.shape[-1])
             np.matmul(left, b.digits[j, matrices, span, columns].astype(np.float64), out=to)
             done += levels - j
         summaries = a.summary[:, matrices], b.summary[:, matrices, :, columns]
-        _kernels.ball_combine(terms, level, levels, depth, *summaries, result.planes)
+        _kernels.ball_combine(terms, level, levels, depth, *summaries, radius[:, matrices, :, columns], result.planes)
 
     columns, entries = out.shape[-1], _BLOCK_BYTES // (8 * len(level) * rows)
     if batch == 1:

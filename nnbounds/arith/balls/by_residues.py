@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from nnbounds import _kernels
-from nnbounds.arith.balls.slices import Sliced
+from nnbounds.arith.balls.slices import Sliced, spread
 from nnbounds.arith.balls.tensor import LIMB_BITS, Balls
 from nnbounds.arith.native import empty
 
@@ -81,6 +81,8 @@ def try_multiply(a: Sliced, b: Sliced, out: Balls) -> bool:
         return False
     # Rows a multiple of 1 kB apart would fall in the same few cache sets.
     room = empty((basis.modulus.shape[1], batch, rows, padded + (0 if padded % 512 else 32)), np.int16)
-    tables = basis.modulus, basis.a_factors, basis.b_factors, basis.cofactors
-    _kernels.multiply_by_residues(a.digits, b.digits, *tables, room, a.summary, b.summary, out.planes)
+    # Digits far below the radius are not worth computing.
+    cofactors = basis.cofactors if b.radii is None else basis.cofactors[: count + 2]
+    tables = basis.modulus, basis.a_factors, basis.b_factors, cofactors
+    _kernels.multiply_by_residues(a.digits, b.digits, *tables, room, a.summary, b.summary, spread(a, b), out.planes)
     return True
