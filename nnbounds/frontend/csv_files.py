@@ -14,6 +14,7 @@ from nnbounds.frontend.saved import Saved
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SAMPLED_LINES = 200
 _TRUTH = {"true": "1", "false": "0"}
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _MEANT_AS_DATA = re.compile(r"\W*\d[\d\We]*|n/?a|null|none|#n/a|#\S+!|[-?]", re.IGNORECASE)
 
@@ -36,8 +37,13 @@ def parse_csv(path: Path, text: str, width: int | None = None, column: tuple[str
     start = next((index for index, row in enumerate(rows) if not _is_heading(row.cells)), len(rows))
     headings, rows = rows[:start], rows[start:]
     if not rows:
-        raise InputError(f"{path} holds no rows of numbers: lines of text need a tokenizer")
-    notes = [f"{path.name}: lines 1 to {headings[-1].line} were taken as headings"] if headings else []
+        advice = "" if column else ": lines of text need a tokenizer"
+        raise InputError(f"{path} holds no rows of numbers{advice}")
+    notes = []
+    if headings:
+        notes.append(f"{path.name}: the data starts at line {rows[0].line}, and columns are read in order, not by name")
+    if rows[-1].cells[0].lower() in _SUMMARIES:
+        raise InputError(f"{path}, line {rows[-1].line}, looks like a summary of the rows above: delete it")
     header = [cell.lower() for cell in headings[-1].cells] if headings else []
     if chosen := [index for index, name in enumerate(header) if name in column]:
         rows = [_Row(row.line, row.cells[chosen[0] : chosen[0] + 1] or [""]) for row in rows]

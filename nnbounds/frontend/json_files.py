@@ -29,13 +29,15 @@ class _Ragged(InputError):
 
 def parse_json(path: Path, text: str) -> Saved:
     documents = _documents(path, text)
-    if len(documents) > 1 or path.suffix.lower() in (".jsonl", ".ndjson"):
+    if len(documents) > 1:
         return _each(path, documents)
     document = documents[0]
     if isinstance(document, dict) and document.get("polygraphy_class") == "RunResults":
         return _each(path, _iterations(path, document))
     if isinstance(document, list) and any(isinstance(item, dict) and not _is_encoded(item) for item in document):
         return _each(path, document)
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        return _each(path, documents)
     try:
         return Saved([_record(str(path), document)], joined=True)
     except _Ragged:
@@ -97,7 +99,8 @@ def _is_encoded(value: dict[str, Any]) -> bool:
 def _values(owner: str, value: Any) -> Values:
     if isinstance(value, dict) and _is_encoded(value):
         return _polygraphy_array(owner, value)
-    level, shape = [value], []
+    level = [value]
+    shape: list[int] = []
     while level and all(isinstance(item, list) for item in level):
         if len(shape) == _DEEPEST:
             raise InputError(f"{owner} is nested too deeply: an array has at most {_DEEPEST} axes")

@@ -14,7 +14,7 @@ from nnbounds.frontend.json_files import parse_json
 from nnbounds.frontend.saved import Saved
 from nnbounds.frontend.tensor_files import parse_tensors, read_folder
 
-_LARGEST_TEXT = 2**28
+_LARGEST_TEXT = 2**26
 
 
 def read_named_arrays(
@@ -35,7 +35,7 @@ def read_named_arrays(
     if data.startswith(b"\x80"):
         raise InputError(f"{path} looks like a pickle, which is never read: save the arrays with numpy.savez")
     if len(data) > _LARGEST_TEXT:
-        raise InputError(f"{path} is over the limit of 256 MiB for text: save the arrays with numpy.savez")
+        raise InputError(f"{path} is over the limit of 64 MiB for text: save the arrays with numpy.savez")
     text = decoded(path, data, errors="replace")  # a heading may be in any encoding
     if not text.strip():
         raise InputError(f"{path} is empty")

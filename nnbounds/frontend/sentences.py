@@ -41,7 +41,8 @@ def tokenized(
     tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
     limit = fixed or min(map(len, tables), default=None)
     mask = next((name for name in MASKS if name in graph.inputs), None)
-    feeds, notes = [], []
+    feeds: list[dict[str, np.ndarray]] = []
+    notes = []
     for where, sentence in sentences.items():
         try:
             ids = np.array(tokenizer.encode(sentence).ids, np.int64)
