@@ -106,7 +106,3 @@ def completed(graph: Graph, feeds: Mapping[str, Any]) -> tuple[dict[str, np.ndar
         arrays[name] = array[None, None] if lacks_batch_axis(graph, name, array.shape) else array[None]
     arrays, fillings = completed_stack(graph, arrays)
     return {name: array[0, ...] for name, array in arrays.items()}, (*notes, *fillings)
-
-
-def checked_feeds(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    return completed(graph, feeds)[0]
