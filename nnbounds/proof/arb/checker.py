@@ -1,0 +1,109 @@
+"""Checking inputs by evaluating both meanings again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from flint import ctx
+
+from nnbounds.ir.evaluate import Rule, evaluate
+from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.faults import Run, judged_run
+from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.replay import REPLAY
+from nnbounds.proof.subject import Case
+
+_MOST_BITS = 8192
+"""Twice the engine's limit."""
+
+_ACCOUNT = Account(
+    recomputed=(
+        "the pinned run and its faults, bit for bit, in NumPy",
+        "the real outputs, in Arb's ball arithmetic",
+        "each bound and its tightness, the tolerance and the argmax",
+    ),
+    trusted=("Arb, and NumPy's IEEE 754 arithmetic",),
+)
+
+
+def affordable(cases: Sequence[Case]) -> bool:
+    """There is no cheaper checker to turn to."""
+    return True
+
+
+def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+    @lru_cache(maxsize=4)
+    def rules(program: Program, bits: int | None) -> Mapping[str, Rule]:
+        return _sharing(program, REPLAY if bits is None else ENCLOSE, deadline)
+
+    for case in cases:
+        run = judged_run(case.program, case.feeds, rules(case.program, None))
+        finding = _false_about_the_run(case, run)
+        if finding is None:
+            for attempt, bits in enumerate(_precisions(case.program)):
+                with ctx.workprec(bits):
+                    finding = _compared(case, run, _enclosed(case, rules(case.program, bits)))
+                # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
+                open_rows = finding.tally and finding.tally.certain < finding.tally.possible and attempt < 2
+                if finding.outcome != "unknown" and not open_rows:
+                    break
+        assert finding is not None
+        yield replace(finding, account=_ACCOUNT)
+
+
+def _sharing(program: Program, rules: Mapping[str, Rule], deadline: Deadline) -> dict[str, Rule]:
+    """Rules that compute once what no input affects, and that watch the clock."""
+    common: dict[Var, np.ndarray] = {}
+
+    def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        deadline.require_time()
+        if binding.var in program.varying:
+            return rules[binding.op](binding, *operands)
+        if binding.var not in common:
+            common[binding.var] = rules[binding.op](binding, *operands)
+        return common[binding.var]
+
+    return dict.fromkeys(rules, rule)
+
+
+def _precisions(program: Program) -> Iterator[int]:
+    """The first is a guess: balls widen by about three bits for each product of matrices."""
+    bits = min(112 + 3 * sum(binding.op == "matmul" for binding in program.bindings), _MOST_BITS)
+    while bits < _MOST_BITS:
+        yield bits
+        bits *= 2
+    yield _MOST_BITS
+
+
+def _false_about_the_run(case: Case, run: Run) -> Finding | None:
+    for claim in ("verdict", "first_fault", "outputs_finite"):
+        claimed, found = getattr(case.claims, claim), getattr(run, claim)
+        if claimed != found:
+            return Finding(case.index, "rejected", claim, f"{claim} is {found!r}, not {claimed!r}")
+    return None
+
+
+def _enclosed(case: Case, rules: Mapping[str, Rule]) -> Mapping[str, np.ndarray]:
+    try:
+        return evaluate(case.program, rules, case.feeds)
+    except Undecided:
+        return {name: np.full(var.sizes, None) for name, var in case.program.outputs.items()}
+
+
+def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:
+    comparison = Comparison(case, run.outputs, real)
+    decisions = list(comparison.decisions())
+    for decision in decisions:
+        if decision.holds is False:
+            return Finding(case.index, "rejected", decision.claim, f"it is false that {decision.statement}")
+    for decision in decisions:
+        if decision.holds is None:
+            reason = f"{ctx.prec} bits do not tell whether {decision.statement}"
+            return Finding(case.index, "unknown", decision.claim, reason)
+    return Finding(case.index, "confirmed", tally=comparison.tally())

@@ -1,0 +1,160 @@
+"""Deciding one input's claims from its replayed outputs and enclosures of its real ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+from flint import arb
+
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.formats import FLOAT64, FORMATS, is_float
+from nnbounds.proof.arb import scalars
+from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
+from nnbounds.proof.arb.tensors import integers_as_reals, reals
+from nnbounds.proof.findings import Tally
+from nnbounds.proof.subject import Case
+
+_MASKED_BELOW = -1e30
+
+
+@dataclass(frozen=True)
+class Decision:
+    claim: str
+    holds: Answer
+    statement: str
+    """What is claimed, in words."""
+
+
+def _error(computed: Real, real: Real) -> Real:
+    """|computed − real|, or NaN if the real value is undefined. Equal infinities differ by 0."""
+    if real is None or scalars.is_undefined(real):
+        return real
+    if isinstance(computed, arb) and isinstance(real, arb):
+        return abs(computed - real)
+    return arb(0) if scalars.equal(computed, real) else math.inf
+
+
+def _at_most(a: Real, b: Real) -> Answer:
+    """False if `a` is undefined."""
+    return every((negation(scalars.is_undefined(a)), negation(less(b, a))))
+
+
+def _largest(values: list[Real], least: float) -> Real:
+    largest: Real = arb(least)
+    return reduce(scalars.maximum, values, largest)
+
+
+@dataclass(frozen=True, eq=False)
+class _Output:
+    """The counted elements of one output."""
+
+    dtype: np.dtype
+    computed: list[Real]
+    real: list[Real]
+
+    @cached_property
+    def errors(self) -> list[Real]:
+        return list(map(_error, self.computed, self.real))
+
+    @cached_property
+    def largest_error(self) -> Real:
+        return _largest(self.errors, 0)
+
+    def is_tight(self, bound: float | None) -> Answer:
+        """bound ≤ 1.01 × the error + 2^-12 × u × M, give or take float64's two smallest steps.
+
+        No bound is tight only where there is none to give: the error is undefined, infinite or beyond float64.
+        """
+        if bound is None:
+            return negation(_at_most(self.largest_error, arb(2.0**1023)))
+        format = FORMATS.get(self.dtype, FLOAT64)
+        balls = [x for x in self.real if isinstance(x, arb)]
+        unmasked = [x for x in balls if not x < _MASKED_BELOW] or balls
+        magnitude = _largest([abs(x) for x in unmasked], format.smallest_normal)
+        allowance = scalars.add(
+            scalars.multiply(self.largest_error, arb(101) / 100),
+            scalars.multiply(magnitude, arb(2.0**-12 * format.unit_roundoff)),
+        )
+        return _at_most(arb(bound), scalars.add(allowance, arb(2 * FLOAT64.smallest_subnormal)))
+
+    def limits(self, tolerance: Tolerance) -> list[Real]:
+        """An infinite real value leaves an error of 0 or ∞, so any finite limit judges it."""
+        atol, rtol = arb(tolerance.atol), arb(tolerance.rtol)
+        return [atol + rtol * abs(x) if isinstance(x, arb) else atol for x in self.real]
+
+
+class Comparison:
+    def __init__(self, case: Case, computed: Mapping[str, np.ndarray], real: Mapping[str, np.ndarray]) -> None:
+        self._case = case
+        self._outputs = {}
+        self._rows: list[tuple[tuple[int, ...], int | None, list[Real]]] | None = None
+        """For each counted row of the first output: its place, its float argmax, and its real values."""
+        for position, (name, var) in enumerate(case.program.outputs.items()):
+            convert = reals if is_float(var.dtype) else integers_as_reals
+            values, counted = convert(real[name]), case.counted(name)
+            self._outputs[name] = _Output(
+                var.dtype, convert(computed[name][counted]).tolist(), values[counted].tolist()
+            )
+            if position == 0 and var.rank and var.sizes[-1]:
+                places = [row for row in np.ndindex(var.sizes[:-1]) if counted[row].any()]
+                self._rows = [(row, _float_argmax(computed[name][row]), values[row].tolist()) for row in places]
+
+    def decisions(self) -> Iterator[Decision]:
+        claims = self._case.claims
+        for name, output in self._outputs.items():
+            if (bound := claims.output_errors[name]) is not None:
+                statement = f"the error of {name!r} is at most {bound!r} (it is {_shown(output.largest_error)})"
+                yield Decision("max_error", _at_most(output.largest_error, arb(bound)), statement)
+        if claims.within_tolerance is not None and self._case.tolerance:
+            yield self._tolerance(self._case.tolerance, claims.within_tolerance)
+        if claims.argmax_stable is not None:
+            yield self._stability(claims.argmax_stable)
+        for name, output in self._outputs.items() if claims.tight else ():
+            statement = f"the bound on {name!r} is tight (the error is {_shown(output.largest_error)})"
+            yield Decision("tight", output.is_tight(claims.output_errors[name]), statement)
+
+    def _tolerance(self, tolerance: Tolerance, claimed: bool) -> Decision:
+        """An undefined real value is neither within the tolerance nor beyond it."""
+        pairs = [pair for x in self._outputs.values() for pair in zip(x.errors, x.limits(tolerance), strict=True)]
+        if claimed:
+            holds = every(_at_most(error, limit) for error, limit in pairs)
+            return Decision("within_tolerance", holds, "every error is within the tolerance")
+        holds = some(less(limit, error) for error, limit in pairs)
+        return Decision("within_tolerance", holds, "an error exceeds the tolerance")
+
+    def _stability(self, claimed: bool) -> Decision:
+        if self._rows is None:
+            return Decision("argmax_stable", False, "the first output has an argmax")
+        stable = every(_is_argmax(real, chosen) for _, chosen, real in self._rows)
+        if claimed:
+            return Decision("argmax_stable", stable, "the float argmax is the real one")
+        return Decision("argmax_stable", negation(stable), "the float argmax is not the real one")
+
+    def tally(self) -> Tally | None:
+        labels, rows = self._case.labels, self._rows
+        if labels is None or rows is None:
+            return None
+        correct = sum(chosen == int(labels[row]) for row, chosen, _ in rows)
+        answers = [_is_argmax(real, int(labels[row])) for row, _, real in rows]
+        return Tally(correct, answers.count(True), len(rows) - answers.count(False), len(rows))
+
+
+def _float_argmax(row: np.ndarray) -> int | None:
+    return None if np.isnan(row).any() else int(row.argmax())
+
+
+def _is_argmax(row: list[Real], index: int | None) -> Answer:
+    """A row with a NaN or an undefined value has no argmax."""
+    if index is None:
+        return False
+    return every((negation(some(map(scalars.is_undefined, row))), scalars.is_first_maximum(row, index)))
+
+
+def _shown(x: Real) -> str:
+    if isinstance(x, arb):
+        return f"about {float(x):.7g}" if x.rel_accuracy_bits() > 24 else "too small or too wide to tell"
+    return "not known" if x is None else "undefined" if math.isnan(x) else "infinite"

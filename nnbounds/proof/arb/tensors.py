@@ -1,0 +1,170 @@
+"""The real meaning of each primitive, at Arb's working precision.
+
+A float tensor is an array of `Real` objects, or a plain array while it is exactly what was stored or fed.
+An integer or boolean tensor is a plain array, or an array of objects with None where it is undecided.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from flint import arb, arb_mat
+
+from nnbounds.formats import is_float
+from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
+from nnbounds.ir.program import BOOL, Binding
+from nnbounds.proof.arb import scalars
+from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.functions import LITERALS
+
+
+class Undecided(Exception):
+    """An integer step needs a decision that this precision cannot make."""
+
+
+def each(function: Callable[..., Any], *operands: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):  # NumPy would report the flags that Arb's own work raises
+        return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+
+
+def reals(x: np.ndarray) -> np.ndarray:
+    """A float tensor as `Real` objects."""
+    return x if x.dtype == object else each(scalars.exactly, x.astype(np.float64))
+
+
+def integers_as_reals(x: np.ndarray) -> np.ndarray:
+    return each(lambda n: None if n is None else arb(int(n)), x)
+
+
+def _decided(binding: Binding, answers: np.ndarray) -> np.ndarray:
+    return answers if any(answer is None for answer in answers.flat) else answers.astype(binding.var.dtype)
+
+
+def _plain(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if x.dtype == object and any(n is None for n in x.flat):
+        raise Undecided
+    return x.astype(dtype, copy=False)
+
+
+def _elementwise(function: Callable[..., scalars.Real]) -> Rule:
+    return lambda binding, *operands: each(function, *map(reals, operands))
+
+
+def _decision(function: Callable[..., Any]) -> Rule:
+    return lambda binding, *operands: _decided(binding, each(function, *map(reals, operands)))
+
+
+def _each_row(function: Callable[[list], Any], binding: Binding, x: np.ndarray) -> np.ndarray:
+    result, values = np.empty(binding.var.sizes, object), reals(x)
+    for row in np.ndindex(x.shape[:-1]):
+        result[row] = function(values[row].tolist())
+    return result
+
+
+def _total(terms: Any) -> scalars.Real:
+    total: scalars.Real = arb(0)
+    for term in terms:
+        total = scalars.add(total, term)
+    return total
+
+
+def _cumsum(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.frompyfunc(scalars.add, 2, 1).accumulate(reals(x), axis=-1) if x.size else x
+
+
+def _all_finite(x: np.ndarray) -> bool:
+    return all(isinstance(entry, arb) for entry in x.flat) if x.dtype == object else bool(np.isfinite(x).all())
+
+
+def _matrix(x: np.ndarray) -> arb_mat:
+    return arb_mat(*x.shape, (x if x.dtype == object else x.astype(np.float64)).ravel().tolist())
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.size and b.size and _all_finite(a) and _all_finite(b):
+        entries = (_matrix(a) * _matrix(b)).entries()
+    else:
+        columns = reals(b).T
+        entries = [_total(map(scalars.multiply, row, column)) for row in reals(a) for column in columns]
+    return np.fromiter(entries, object, len(entries)).reshape(len(a), b.shape[1])
+
+
+def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    result = np.empty(binding.var.sizes, object)
+    batch = result.shape[:-2]
+    a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    for entry in np.ndindex(batch):
+        result[entry] = _product(a[entry], b[entry])
+    return result
+
+
+def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
+    target = binding.var.dtype
+    if is_float(target):
+        return x if is_float(binding.args[0].dtype) else integers_as_reals(x)
+    if target == BOOL:
+        return _decision(lambda value: scalars.negation(scalars.equal(value, arb(0))))(binding, x)
+    limits = np.iinfo(target)
+    return _decision(partial(scalars.truncated, limits.min, limits.max))(binding, x)
+
+
+def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    return MOVES["gather"](binding, x, _plain(indices, binding.args[1].dtype))
+
+
+_FLOAT: dict[str, Rule] = {
+    "input": lambda binding, fed: np.asarray(fed),
+    "constant": lambda binding: binding.params["value"],
+    "literal": lambda binding: np.array(LITERALS[binding.params["name"]](), object),
+    **MOVES,
+    "concat": lambda binding, *parts: MOVES["concat"](binding, *map(reals, parts)),
+    "gather": _gather,
+    "select": lambda binding, condition, a, b: each(scalars.select, condition, reals(a), reals(b)),
+    "cast": _cast,
+    "neg": _elementwise(scalars.negate),
+    "abs": _elementwise(scalars.absolute),
+    "floor": _elementwise(scalars.floor),
+    **{op: _elementwise(partial(scalars.function, op)) for op in FUNCTIONS},
+    "add": _elementwise(scalars.add),
+    "sub": _elementwise(scalars.subtract),
+    "mul": _elementwise(scalars.multiply),
+    "div": _elementwise(scalars.divide),
+    "pow": _elementwise(scalars.power),
+    "max": _elementwise(scalars.maximum),
+    "min": _elementwise(scalars.minimum),
+    "less": _decision(scalars.less),
+    "equal": _decision(scalars.equal),
+    "is_nan": _decision(scalars.is_undefined),
+    "matmul": _matmul,
+    "sum": partial(_each_row, _total),
+    "cumsum": _cumsum,
+    "reduce_max": partial(_each_row, partial(reduce, scalars.maximum)),
+    "argmax": lambda binding, x: _decided(binding, _each_row(scalars.argmax, binding, x)),
+}
+
+_OPEN: dict[str, Rule] = {
+    **MOVES,
+    "gather": _gather,
+    "not": lambda binding, x: each(scalars.negation, x),
+    "and": lambda binding, a, b: each(lambda *answers: scalars.every(answers), a, b),
+    "or": lambda binding, a, b: each(lambda *answers: scalars.some(answers), a, b),
+}
+"""The steps that can carry an undecided element."""
+
+
+def _step(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    if involves_floats(binding):
+        with np.errstate(all="ignore"):
+            return np.asarray(_FLOAT[binding.op](binding, *operands))
+    if all(x.dtype != object for x in operands):
+        return np.asarray(INTEGER[binding.op](binding, *operands))
+    if binding.op in _OPEN:
+        return _decided(binding, np.asarray(_OPEN[binding.op](binding, *operands), object))
+    raise Undecided
+
+
+ENCLOSE: dict[str, Rule] = dict.fromkeys(PRIMITIVES, _step)

@@ -1,0 +1,99 @@
+"""Writing proof obligations to a folder, with an index."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nnbounds.certificate.document import Certificate, dumps
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath
+from nnbounds.proof.checking import Progress, uncovered
+from nnbounds.proof.findings import Obligation
+from nnbounds.proof.subject import Sources, Subject, open_subject
+from nnbounds.proof.tools import exporter_named
+
+INDEX = "index.json"
+_KIND = "nnbounds-obligations"
+
+
+def _opened(certificate: Certificate, sources: Sources) -> Subject:
+    if reason := uncovered(certificate):
+        raise UsageError(reason)
+    return open_subject(certificate, sources)
+
+
+def obligations(certificate: Certificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
+    exporter, subject = exporter_named(to), _opened(certificate, sources)
+    return exporter.obligations(subject, subject.sampled(sample))
+
+
+def export(
+    certificate: Certificate,
+    sources: Sources,
+    to: str,
+    folder: StrPath,
+    sample: int | None,
+    progress: Progress | None = None,
+) -> dict[str, Any]:
+    """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
+    exporter, subject = exporter_named(to), _opened(certificate, sources)
+    cases, target = subject.sampled(sample), Path(os.path.realpath(folder))
+    entries, begun = [], set()
+    try:
+        earlier = _earlier_export(target)
+        draft = target / f".nnbounds-{secrets.token_hex(6)}.part"
+        draft.mkdir(parents=True)
+        try:
+            for obligation in exporter.obligations(subject, cases):
+                (draft / obligation.file).parent.mkdir(parents=True, exist_ok=True)
+                (draft / obligation.file).write_text(obligation.text, "utf-8")
+                entries.append({key: value for key, value in vars(obligation).items() if key != "text"})
+                if progress and obligation.input is not None:
+                    begun.add(obligation.input)
+                    progress(len(begun) - 1, len(cases))
+            index = {
+                "kind": _KIND,
+                "to": to,
+                "model_sha256": certificate.model.sha256,
+                "inputs_sha256": certificate.input_set.values_sha256,
+                "exported": len(cases),
+                "total": len(subject.cases),
+                "obligations": entries,
+            }
+            (draft / INDEX).write_text(dumps(index), "utf-8")
+            _publish(draft, target, earlier, [*(entry["file"] for entry in entries), INDEX])
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
+    if progress:
+        progress(len(cases), len(cases))
+    return index
+
+
+def _earlier_export(folder: Path) -> set[Path]:
+    """The files of an export that the folder holds."""
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        listed = {folder / entry["file"] for entry in index["obligations"]} if index["kind"] == _KIND else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        listed = None
+    return set() if listed is None else set(folder.rglob("*")) & {folder / INDEX, *listed}
+
+
+def _publish(draft: Path, folder: Path, earlier: set[Path], files: list[str]) -> None:
+    """An earlier export is removed, since its files would pass for this one's. No other file is replaced."""
+    for name in files:
+        if os.path.lexists(folder / name) and folder / name not in earlier:
+            raise UsageError(f"the export would replace {folder / name}, which is no part of an earlier export")
+    for path in earlier:
+        path.unlink()
+    for name in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        os.replace(draft / name, folder / name)

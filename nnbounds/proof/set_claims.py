@@ -1,0 +1,52 @@
+"""The claims about a whole input set. They follow from the claims and findings for its inputs.
+
+`max_error` and `tight` need nothing here, since each `Case` has taken them over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nnbounds.certificate.claims import Accuracy, Status
+from nnbounds.certificate.document import Certificate
+from nnbounds.proof.findings import Finding
+from nnbounds.proof.subject import Subject
+
+
+def implied_status(certificate: Certificate) -> Status:
+    results = certificate.inputs
+    if any(result.verdict != "finite" or result.within_tolerance is False for result in results):
+        return "refuted"
+    undecided = certificate.tolerance and any(result.within_tolerance is None for result in results)
+    return "unknown" if undecided else "proved"
+
+
+def contradictions(subject: Subject) -> Iterator[Finding]:
+    """What is false whatever the inputs' findings are."""
+    certificate = subject.certificate
+    if certificate.structure != subject.structure:
+        yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
+    if certificate.tolerance is None and any(result.within_tolerance is not None for result in certificate.inputs):
+        yield Finding(None, "rejected", "within_tolerance", "within_tolerance is claimed, but there is no tolerance")
+    if certificate.accuracy and certificate.labels is None:
+        yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
+    if certificate.status != (implied := implied_status(certificate)):
+        reason = f"the inputs' results give the status {implied!r}, not {certificate.status!r}"
+        yield Finding(None, "rejected", "status", reason)
+
+
+def accuracy_problems(claimed: Accuracy, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """`findings` confirm every input."""
+    tallies = [finding.tally for finding in findings if finding.tally]
+    if len(tallies) < len(findings):
+        yield Finding(None, "unknown", "accuracy", "this checker did not count the accuracy")
+        return
+    correct, total = sum(x.correct for x in tallies), sum(x.total for x in tallies)
+    certain, possible = sum(x.certain for x in tallies), sum(x.possible for x in tallies)
+    least, most = claimed.correct_real
+    if (claimed.correct, claimed.total) != (correct, total):
+        reason = f"the float run has {correct} of {total} correct, not {claimed.correct} of {claimed.total}"
+        yield Finding(None, "rejected", "accuracy", reason)
+    elif not least <= certain <= possible <= most:
+        reason = f"the reals have from {certain} to {possible} correct, and the claim is from {least} to {most}"
+        yield Finding(None, "rejected" if max(least, certain) > min(most, possible) else "unknown", "accuracy", reason)
