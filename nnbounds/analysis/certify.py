@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -13,48 +14,64 @@ from nnbounds.analysis.diagnose import diagnose
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import least_headroom
 from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.shard import Shard, ShardResult, certify_shard
+from nnbounds.analysis.reference import as_fed
+from nnbounds.analysis.resume import ShardJournal
+from nnbounds.analysis.shard import Shard, ShardResult
+from nnbounds.analysis.task import Progress, Task, shards
+from nnbounds.analysis.work import Work
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Tolerance
+from nnbounds.certificate.claims import Accuracy, InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject, anchored
-from nnbounds.errors import InputError
 from nnbounds.formats import Arithmetic
+from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.input_set import InputSet, Stacked
 from nnbounds.frontend.labels import Labels
 from nnbounds.ir.lower import is_kept
+from nnbounds.parallel.cluster import map_on_cluster
+from nnbounds.parallel.local import map_in_threads
 
 _DIAGNOSED_FAULTS = 3
-
-Progress = Callable[[int, int], None]
-"""Told how many inputs are done, and how many there are."""
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """Everything that the claims depend on, but the model."""
-
-    inputs: InputSet
-    labels: Labels | None
-    arithmetic: Arithmetic
-    tolerance: Tolerance | None
-    padding: Padding | None = None
+_MOST_SHARD_THREADS = 8
+"""Beyond this, the interpreter's lock would hold them up."""
 
 
-def certify(workspace: Workspace, task: Task, effort: Effort, progress: Progress | None = None) -> Certificate:
-    done: list[ShardResult] = []
-    count = 0
+def certify(
+    workspace: Workspace, task: Task, effort: Effort, progress: Progress | None = None, resume: Path | None = None
+) -> Certificate:
+    """With `resume`, finished shards are kept in that file, and those already in it are not done again."""
     with computing(effort.jobs):
-        for shard in shards(workspace, task):
-            if progress:
-                progress(count, len(task.inputs))
-            prepared = workspace.prepare(shard.inputs.shapes, task.arithmetic)
-            done.append(certify_shard(workspace, prepared, shard, task.tolerance, effort))
-            count += shard.inputs.count
+        journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
+        earlier = journal.results() if journal else {}
+        spans = [(shard.first, shard.inputs.count) for shard in shards(workspace, task)]
+        done = {span: earlier[span] for span in spans if span in earlier}
+        remaining = (shard for shard in shards(workspace, task) if (shard.first, shard.inputs.count) not in earlier)
+        count = sum(size for _, size in done)
         if progress:
-            progress(count, count)
-        return _certificate(workspace, task, effort, done)
+            progress(count, len(task.inputs))
+        with closing(_mapped(workspace, task, effort, remaining, len(spans) - len(done))) as results:
+            for result in results:
+                if journal:
+                    journal.append(result)
+                done[result.span] = result
+                count += len(result.inputs)
+                if progress:
+                    progress(count, len(task.inputs))
+        return _certificate(workspace, task, effort, [done[span] for span in spans])
+
+
+def _mapped(
+    workspace: Workspace, task: Task, effort: Effort, remaining: Iterator[Shard], count: int
+) -> Generator[ShardResult]:
+    """A shard for each core if there are enough of them, else all cores on each shard in turn."""
+    side_by_side = effort.jobs <= min(count // 2, _MOST_SHARD_THREADS)
+    each = replace(effort, jobs=1) if side_by_side or effort.scheduler else effort
+    work = Work(workspace, task.reference, task.arithmetic, task.tolerance, task.profile, each)
+    if effort.scheduler and count:
+        yield from map_on_cluster(work, remaining, effort.scheduler)
+    else:
+        yield from map_in_threads(work, remaining, effort.jobs if side_by_side else 1)
 
 
 def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate:
@@ -75,11 +92,13 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         inputs=tuple(results),
         accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,
         tolerance=task.tolerance,
-        profile="pinned",
+        profile=task.profile.name,
+        family=None if task.profile.is_pinned else task.profile,
+        reference=_model_subject(task.reference.graph) if task.reference else None,
         arithmetic=task.arithmetic,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
         warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.arithmetic)])),
-        model=ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256),
+        model=_model_subject(graph),
         input_set=_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
         labels=_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
         padding=task.padding,
@@ -98,6 +117,7 @@ def _faults(
     reports = []
     for result in list(first.values())[:_DIAGNOSED_FAULTS]:
         feeds = Stacked.of([next(islice(task.inputs, result.index, None))])
+        feeds = as_fed(workspace.graph, feeds) if task.reference else feeds
         reports.append(diagnose(workspace, task.arithmetic, feeds, result, effort))
     return tuple(reports)
 
@@ -108,53 +128,24 @@ def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
     return [f"no node matches {arithmetic.keep_float32!r}, so none is kept in float32"]
 
 
+def _model_subject(graph: Graph) -> ModelSubject:
+    return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256)
+
+
 def _subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubject:
     if data.path is None:
         return DataSubject(None, None, data.values_sha256(), count, values)
     return DataSubject(anchored(data.path), data.file_sha256, data.values_sha256(), count)
 
 
-def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:
-    """Every shape and label is checked before the first shard is given."""
-    programs = [workspace.prepare(run.shapes, task.arithmetic) for run in task.inputs.runs]
-    shapes = [next(iter(prepared.program.outputs.values())).sizes for prepared in programs]
-    labels = _labels_by_run(task, shapes)
-    first = 0
-    for run, prepared, own in zip(task.inputs.runs, programs, labels, strict=True):
-        for start in range(0, run.count, prepared.inputs_at_once):
-            which = np.arange(start, min(start + prepared.inputs_at_once, run.count))
-            yield Shard(first + start, run.take(which), None if own is None else own[which], task.padding)
-        first += run.count
-
-
-def _labels_by_run(task: Task, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray | None]:
-    """`shapes` are those of the first output. It has a label for each row along its last axis."""
-    if task.labels is None:
-        return [None] * len(shapes)
-    values, runs = task.labels.values, task.inputs.runs
-    if not all(shape and all(shape) for shape in shapes):
-        raise InputError("labels need a first output whose last axis holds the classes")
-    ends = np.cumsum([run.count * math.prod(shape[:-1]) for run, shape in zip(runs, shapes, strict=True)])
-    if len(values) != ends[-1]:
-        raise InputError(
-            f"there are {len(values)} labels, but {len(task.inputs)} inputs with a first output "
-            f"of shape {list(shapes[0])} need {ends[-1]}"
-        )
-    parts = np.split(values, ends[:-1])
-    for part, shape in zip(parts, shapes, strict=True):
-        if (wrong := part[(part < 0) | (part >= shape[-1])]).size:
-            raise InputError(f"label {wrong[0]} is out of range: the first output has {shape[-1]} classes")
-    return [part.reshape(run.count, -1) for part, run in zip(parts, runs, strict=True)]
-
-
 def _status(results: Sequence[InputResult], tolerance: Tolerance | None) -> tuple[Status, str | None]:
     for result in results:
-        if result.verdict != "finite":
+        if result.verdict in ("overflow", "nan"):
             return "refuted", f"input {result.index}: {result.verdict} at {result.first_fault!r}"
     for result in results:
         if result.within_tolerance is False:
             return "refuted", f"input {result.index}: the error exceeds the tolerance"
     for result in results:
-        if tolerance and result.within_tolerance is None:
+        if result.verdict == "unknown" or (tolerance and result.within_tolerance is None):
             return "unknown", f"input {result.index}: {result.reason}"
     return "proved", None

@@ -79,6 +79,10 @@ class Workspace:
         """Beyond the expected loss, as earlier inputs have needed. It affects only speed."""
         self._prepare = lru_cache(maxsize=64)(partial(_prepare, graph))
 
+    def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
+        """Only the model goes to another machine."""
+        return Workspace, (self.graph,)
+
     def prepare(
         self,
         shapes: Mapping[str, tuple[int, ...]],

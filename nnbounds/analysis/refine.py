@@ -25,6 +25,7 @@ from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.program import Binding, Source
+from nnbounds.parallel.local import stop_if_abandoned
 
 T = TypeVar("T")
 
@@ -94,6 +95,7 @@ def run_real(
     lost: dict[int, Source] = {}
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
+        stop_if_abandoned()
         if (marks := _lost(result)) is not None:
             hit = np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)
             for index in np.flatnonzero(hit).tolist():

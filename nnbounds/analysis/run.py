@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.certify import Progress, Task, shards
 from nnbounds.analysis.faults import Fault
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import run_watched
 from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.task import Progress, Task, shards
 from nnbounds.arith.native import computing
 
 

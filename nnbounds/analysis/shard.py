@@ -10,6 +10,7 @@ from nnbounds.analysis.decisions import agreement, float_argmax, stability
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import WatchedRun, run_watched
 from nnbounds.analysis.prepared import Prepared, Workspace
+from nnbounds.analysis.reference import as_fed, real_counterpart
 from nnbounds.analysis.refine import Judged, RealRun, per_input_maximum, refine
 from nnbounds.analysis.roundoff import Roundoff
 from nnbounds.analysis.tensors import bits_for_bounds
@@ -43,13 +44,24 @@ class ShardResult:
     warnings: list[str]
     headroom: list[Headroom]
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The index of its first input, and how many it has."""
+        return self.inputs[0].index, len(self.inputs)
+
 
 def certify_shard(
-    workspace: Workspace, prepared: Prepared, shard: Shard, tolerance: Tolerance | None, effort: Effort
+    workspace: Workspace,
+    prepared: Prepared,
+    shard: Shard,
+    tolerance: Tolerance | None,
+    effort: Effort,
+    reference: Workspace | None = None,
 ) -> ShardResult:
-    pinned = run_watched(prepared, shard.inputs, effort)
+    real = real_counterpart(prepared, reference, shard.inputs.shapes) if reference else prepared
+    pinned = run_watched(prepared, as_fed(workspace.graph, shard.inputs) if reference else shard.inputs, effort)
     judge = _Judge(prepared, shard, pinned, tolerance)
-    answers = refine(workspace, prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
+    answers = refine(reference or workspace, real, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
     correct = np.sum([counts for _, counts in answers], axis=0)
     return ShardResult([result for result, _ in answers], correct, pinned.warnings, pinned.headroom)
 

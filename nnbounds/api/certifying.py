@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -9,14 +10,18 @@ import onnx
 from nnbounds.analysis import certify as certifying
 from nnbounds.analysis.options import MAX_BITS, Effort
 from nnbounds.analysis.padding import find_padding
+from nnbounds.analysis.reference import require_same_inputs
+from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, require_pinned, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
+from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
 from nnbounds.frontend.input_set import Inputs, read_inputs
 from nnbounds.frontend.labels import read_labels
+from nnbounds.profile import profile_named
 
 
 def certify(
@@ -28,31 +33,40 @@ def certify(
     labels: Any = None,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
+    reference: Model | StrPath | onnx.ModelProto | None = None,
     format: str | None = None,
-    profile: str = "pinned",
+    profile: StrPath = "pinned",
     accumulate: str | None = None,
     keep_float32: str | None = None,
     constants: Constants = "cast",
     backend: str = "native",
     jobs: int | None = None,
     max_bits: int = MAX_BITS,
-    progress: certifying.Progress | None = None,
+    scheduler: str | None = None,
+    resume: StrPath | None = None,
+    progress: Progress | None = None,
 ) -> Certificate:
     """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
 
     `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
     With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
-    require_pinned(profile)
-    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-    effort = Effort.using(backend, jobs, max_bits)
+    family = profile_named(profile)
+    require_pinned(family.name)
+    arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+    effort = Effort.using(backend, jobs, max_bits, scheduler)
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
     tolerance = Tolerance(**limits) if limits else None
-    workspace = workspace_of(model)
+    if reference is not None and not family.is_pinned:
+        raise UsageError("a reference model goes only with the pinned profile")
+    workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
+    if real:
+        require_same_inputs(workspace.graph, real.graph)
     with computing(effort.jobs):
         given = None if labels is None else read_labels(labels)
-        input_set = read_inputs(workspace.graph, inputs, tokenizer)
+        input_set = read_inputs((real or workspace).graph, inputs, tokenizer)
         padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
-        task = certifying.Task(input_set, given, arithmetic, tolerance, padding)
-        return certifying.certify(workspace, task, effort, progress)
+        task = Task(input_set, given, arithmetic, tolerance, padding, family, real)
+        return certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))

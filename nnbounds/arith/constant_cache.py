@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ import numpy as np
 T = TypeVar("T")
 
 _MIN_SIZE = 256
+_COMPUTING = threading.RLock()
 _RESULTS: dict[int, dict[Hashable, Any]] = {}
 
 
@@ -30,13 +32,19 @@ def cached(array: np.ndarray, purpose: Hashable, compute: Callable[[], T]) -> T:
     if not is_constant(array):
         return compute()
     owner = _owner(array)
-    if id(owner) not in _RESULTS:
-        _RESULTS[id(owner)] = {}
-        weakref.finalize(owner, _RESULTS.pop, id(owner), None)
-    results = _RESULTS[id(owner)]
     key = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype, purpose)
-    if key not in results:
-        result = results[key] = compute()
-        if isinstance(result, np.ndarray):  # a constant in its turn
-            _owner(result).flags.writeable = result.flags.writeable = False
-    return results[key]
+    if key not in _RESULTS.get(id(owner), ()):
+        with _COMPUTING:  # so that threads that share a model do not each slice its weights
+            if id(owner) not in _RESULTS:
+                _RESULTS[id(owner)] = {}
+                weakref.finalize(owner, _RESULTS.pop, id(owner), None)
+            if key not in _RESULTS[id(owner)]:
+                _RESULTS[id(owner)][key] = _frozen(compute())
+    return _RESULTS[id(owner)][key]
+
+
+def _frozen(result: T) -> T:
+    """An array that comes from a constant is a constant in its turn."""
+    if isinstance(result, np.ndarray):
+        _owner(result).flags.writeable = result.flags.writeable = False
+    return result

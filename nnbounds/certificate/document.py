@@ -15,6 +15,7 @@ from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import Arithmetic
+from nnbounds.profile import Profile
 
 KIND = "nnbounds-certificate"
 VERSION = 1
@@ -46,6 +47,10 @@ class Certificate:
     labels: DataSubject | None = field(repr=False)
     padding: Padding | None = None
     tokenizer: FileSubject | None = field(default=None, repr=False)
+    family: Profile | None = field(default=None, repr=False)
+    """The profile in full, unless it is the pinned one."""
+    reference: ModelSubject | None = field(default=None, repr=False)
+    """The model that gives the real meaning, if it is another."""
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
@@ -67,11 +72,12 @@ class Certificate:
                 "accumulate": arithmetic.accumulate and arithmetic.accumulate.name,
                 "keep_float32": arithmetic.keep_float32,
                 "constants": arithmetic.constants,
-                **PINNED_ARITHMETIC,
+                **({"family": self.family.to_json()} if self.family else PINNED_ARITHMETIC),
             },
             "structure": [_plain(entry) for entry in self.structure],
             "warnings": list(self.warnings),
             "model": self.model.to_json(folder),
+            **({"reference": self.reference.to_json(folder)} if self.reference else {}),
             "input_set": self.input_set.to_json(folder),
             **({"labels": self.labels.to_json(folder)} if self.labels else {}),
             **({"tokenizer": self.tokenizer.to_json(folder)} if self.tokenizer else {}),
@@ -95,6 +101,9 @@ class Certificate:
                 *(formats[key] for key in ("format", "accumulate", "keep_float32", "constants"))
             )
             tolerance = data["tolerance"] and Tolerance(**data["tolerance"])
+            family = Profile.from_json(formats["family"]) if "family" in formats else None
+            if data["profile"] != (family.name if family else "pinned") or (family and family.name == "pinned"):
+                raise UsageError(f"its arithmetic is not that of the profile {data['profile']!r}")
         except UsageError as error:
             raise CertificateError(f"{path} is not a valid certificate: {error}") from None
         return Certificate(
@@ -112,6 +121,8 @@ class Certificate:
             model=ModelSubject.from_json(data["model"], folder),
             input_set=DataSubject.from_json(data["input_set"], folder),
             labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
+            family=family,
+            reference=ModelSubject.from_json(data["reference"], folder) if "reference" in data else None,
             padding=data["padding"] and Padding(**data["padding"]),
             tokenizer=FileSubject.from_json(data["tokenizer"], folder) if "tokenizer" in data else None,
             diagnosis=Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else Diagnosis(),

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from rich.text import Text
 
 from nnbounds.api.certifying import certify
+from nnbounds.api.model import Model, load, workspace_of
 from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
+from nnbounds.errors import UsageError
+from nnbounds.parallel.journal import discard
 from nnbounds.report.summary import summary
 from nnbounds.report.text import printable
 
@@ -33,14 +38,25 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_arithmetic(parser)
     arguments.add_effort(parser)
     parser.add_argument("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
+    parser.add_argument(
+        "--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model"
+    )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
+    parser.add_argument(
+        "--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT"
+    )
 
 
 def execute(options: Namespace) -> int:
     if options.output is not None:
-        require_destination(options.output, options.model, options.inputs, options.labels, options.tokenizer)
+        require_destination(
+            options.output, options.model, options.reference, options.inputs, options.labels, options.tokenizer
+        )
+    model, reference = _loaded(options.model, options), options.reference and _loaded(options.reference, options)
+    journal = _journal(options)
     with progress_bar("Certifying") as progress:
         certificate = certify(
-            options.model,
+            model,
             options.inputs,
             atol=options.atol,
             rtol=options.rtol,
@@ -52,11 +68,15 @@ def execute(options: Namespace) -> int:
             backend=options.backend,
             jobs=options.jobs,
             max_bits=options.max_bits,
+            reference=reference,
+            scheduler=options.scheduler,
+            resume=journal,
             progress=progress,
         )
     if options.output is not None:
-        require_destination(options.output, *beside(options.model, certificate.model.external_data))
         certificate.save(options.output)
+    if journal:
+        discard(journal)
     if options.json:
         show_json(certificate.to_json())
     else:
@@ -64,3 +84,28 @@ def execute(options: Namespace) -> int:
         if options.output is not None:
             show(Text(f"\nWrote {printable(options.output)}"))
     return EXIT_STATUS[certificate.status]
+
+
+def _loaded(path: str, options: Namespace) -> Model:
+    model = load(path)
+    if options.output is not None:
+        require_destination(options.output, *beside(path, workspace_of(model).graph.external_sha256))
+    return model
+
+
+def _journal(options: Namespace) -> Path | None:
+    """Finished work is kept in CERT.resume until the certificate is written."""
+    output = None if options.output is None else Path(options.output)
+    if (
+        output is None
+        or (output.exists() and not output.is_file())
+        or output.parent == Path("/dev")
+        or len(os.fsencode(output.name)) > 240
+    ):
+        if options.resume:
+            raise UsageError("--resume needs -o CERT, the file that the interrupted run was to write")
+        return None
+    journal = output.with_name(f"{output.name}.resume")
+    if not options.resume:
+        discard(journal)
+    return journal

@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "have an independent checker verify a certificate",
     "export": "write a certificate's proof obligations for another tool",
     "compare": "tell whether round-off explains another runtime's outputs",
+    "fix": "write a mixed-precision model that is proved free of faults",
     "probe": "try to refute a profile on the installed onnxruntime",
 }
 """Each is a module here, with `declare(parser)` and `execute(options)`."""

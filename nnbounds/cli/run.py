@@ -8,10 +8,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnbounds.analysis.certify import Task
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.run import run_set
+from nnbounds.analysis.task import Task
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.files import replacing

@@ -64,6 +64,8 @@ def _rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
         least, most = accuracy.correct_real
         real = f"{least:,}" if least == most else f"{least:,} to {most:,}"
         yield "Accuracy", f"{accuracy.correct:,} of {accuracy.total:,} in floats, {real} in the reals"
+    if reference := certificate.reference:
+        yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
     yield "Arithmetic", described(certificate.arithmetic)
     yield "Profile", PINNED_NOTE
     for warning in certificate.warnings[:_SHOWN]:

@@ -1,0 +1,28 @@
+"""The work on one shard, as a value that can be sent to a thread or to another machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.shard import Shard, ShardResult, certify_shard
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.formats import Arithmetic
+from nnbounds.profile import Profile
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    workspace: Workspace
+    reference: Workspace | None
+    arithmetic: Arithmetic
+    tolerance: Tolerance | None
+    profile: Profile
+    effort: Effort
+
+    def __call__(self, shard: Shard) -> ShardResult:
+        with computing(self.effort.jobs):
+            prepared = self.workspace.prepare(shard.inputs.shapes, self.arithmetic)
+            return certify_shard(self.workspace, prepared, shard, self.tolerance, self.effort, self.reference)

@@ -1,0 +1,38 @@
+"""A map on this machine's cores. Threads do, since the kernels release the interpreter's lock."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_THREAD = threading.local()
+
+
+def stop_if_abandoned() -> None:
+    """Long work calls this now and then, so that Ctrl-C need not wait for it."""
+    if hasattr(_THREAD, "abandoned") and _THREAD.abandoned.is_set():
+        raise CancelledError
+
+
+def map_in_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """The results as they come. Only a few items are taken ahead of them."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    abandoned = threading.Event()
+    waiting = iter(items)
+    running: set[Future[R]] = set()
+    pool = ThreadPoolExecutor(threads, "nnbounds-shard", lambda: setattr(_THREAD, "abandoned", abandoned))
+    try:
+        while running := running | {pool.submit(work, item) for item in islice(waiting, threads + 1 - len(running))}:
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            yield from (future.result() for future in finished)
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
