@@ -1,0 +1,155 @@
+"""The chain of statements for an input: from the weights, through both meanings, to its claims."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnbounds.formats import FORMATS
+from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.exact import MOVES, involves_floats
+from nnbounds.proof.findings import Tally
+from nnbounds.proof.replay import REPLAY
+from nnbounds.proof.rounding import require_ieee
+from nnbounds.proof.smt import solver
+from nnbounds.proof.smt.claims import Claim, Outputs, float_claims
+from nnbounds.proof.smt.floats import float_step
+from nnbounds.proof.smt.integers import integer_goal
+from nnbounds.proof.smt.layout import operands_by_element
+from nnbounds.proof.smt.reals import real_source, real_step
+from nnbounds.proof.smt.statement import Statement
+from nnbounds.proof.smt.tape import Tape
+from nnbounds.proof.smt.terms import ANYTHING, Enclosure, literals
+from nnbounds.proof.subject import Case
+
+PRECISIONS = (128, 256, 512, 1024, 2048, 4096)
+_SOURCES = frozenset({"input", "constant", "iota"})
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The witnesses of one meaning, and the statements that tie each to those of its operands."""
+
+    values: dict[Var, np.ndarray] = field(default_factory=dict)
+    steps: list[Statement] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    common: tuple[Run, ...]
+    """The steps that no input affects. Chains that can share one have the same object."""
+    steps: tuple[Statement, ...]
+    claims: tuple[Claim, ...]
+    """Each is about the witnesses, so it means something only if every step holds."""
+    tally: Tally | None
+    bits: int
+    lost_at: Source | None
+    """The first node at which nothing is known of some real value."""
+
+
+class Chains:
+    """Builds chains, and keeps what inputs of one shape have in common."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._common: dict[tuple[Program, int | None], Run] = {}
+
+    def chain(self, case: Case) -> Chain:
+        """At the lowest precision that leaves fewest questions open. That choice needs no trust."""
+        require_ieee()
+        floats = self._run(case, None)
+        settled = tuple(float_claims(case, floats.values, self._deadline))
+        attempts = []
+        for bits in PRECISIONS:
+            chain = self._at(case, floats, bits, settled)
+            questions = sum(not self._decided(claim) for claim in chain.claims[len(settled) :])
+            questions += chain.tally.possible - chain.tally.certain if chain.tally else 0
+            if not questions:
+                return chain
+            attempts.append((questions, bits, chain))
+            attempts = [min(attempts, key=lambda attempt: attempt[:2])]
+        return attempts[0][2]
+
+    def _decided(self, claim: Claim) -> bool:
+        return solver.proves(claim.holds, self._deadline) or solver.proves(claim.fails, self._deadline)
+
+    def _at(self, case: Case, floats: Run, bits: int, settled: tuple[Claim, ...]) -> Chain:
+        reals, t = self._run(case, bits), Tape(self._deadline, bits)
+        outputs = Outputs(t, case, floats.values, reals.values)
+        claims, tally = tuple(outputs.claims()), None
+        if case.labels is not None:
+            terms = outputs.counts(case.labels)
+            counts = solver.counts(terms, t.definitions())
+            for term, count in zip(terms, counts, strict=True):
+                t.require(f"(= {count} {term})")
+            tally = Tally(*counts)
+        steps = (*floats.steps, *reals.steps, *t.statements("the rows that meet their labels", "accuracy"))
+        common = (self._common[case.program, None], self._common[case.program, bits])
+        lost = (b.source for b in case.program.bindings if _is_lost(reals.values[b.var]))
+        return Chain(common, steps, settled + claims, tally, bits, next(lost, None))
+
+    def _run(self, case: Case, bits: int | None) -> Run:
+        """The real meaning at this precision, or with None, the pinned one."""
+        program = case.program
+        if (program, bits) not in self._common:
+            self._common[program, bits] = self._extended(Run(), case, bits, varying=False)
+        return self._extended(Run(dict(self._common[program, bits].values)), case, bits, varying=True)
+
+    def _extended(self, run: Run, case: Case, bits: int | None, varying: bool) -> Run:
+        for at, binding in enumerate(case.program.bindings):
+            if (binding.var in case.program.varying) == varying:
+                t = Tape(self._deadline, bits or 0)
+                operands = [run.values[arg] for arg in binding.args]
+                run.values[binding.var] = (_pinned if bits is None else _real)(t, binding, operands, case)
+                meaning = "pinned" if bits is None else "real"
+                title = f"binding {at} ({binding.op}) in the {meaning} meaning"
+                run.steps.extend(t.statements(title, f"{meaning} step", binding.source.node))
+        return run
+
+
+def _is_lost(x: np.ndarray) -> bool:
+    return None in x.flat or Enclosure(ANYTHING) in x.flat
+
+
+def _given(binding: Binding, case: Case) -> np.ndarray:
+    """The values that a chain starts from. Floats are widened to float64, which is exact."""
+    if binding.op == "iota":
+        return np.arange(binding.var.sizes[0])
+    values = np.asarray(case.feeds[binding.params["name"]] if binding.op == "input" else binding.params["value"])
+    with np.errstate(invalid="ignore"):
+        return values.astype(np.float64) if binding.var.dtype in FORMATS else values
+
+
+def _real(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
+    if binding.op in _SOURCES:
+        return real_source(t, binding.var.dtype, _given(binding, case))
+    return real_step(t, binding, operands)
+
+
+def _pinned(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
+    """Movement only rearranges witnesses, so it has no goal."""
+    if binding.op in MOVES:
+        return MOVES[binding.op](binding, *operands)
+    dtype = binding.var.dtype
+    if binding.op in _SOURCES:
+        result = _given(binding, case)
+    else:
+        result = _in_type(REPLAY[binding.op](binding, *operands), binding.var)
+        if involves_floats(binding):
+            float_step(t, binding, operands, result)
+        else:
+            for read, n in zip(operands_by_element(binding, operands), result.flat, strict=True):
+                t.require(integer_goal(binding, read, int(n)))
+    if dtype in FORMATS:
+        for y in literals(result[np.isfinite(result)], dtype).flat:
+            t.require(f"(finite.{FORMATS[dtype].name} {y})")
+    return result
+
+
+def _in_type(proposal: np.ndarray, var: Var) -> np.ndarray:
+    """A witness has its variable's shape, and exactly the values that its literals will have."""
+    with np.errstate(all="ignore"):
+        held = np.asarray(proposal).astype(var.dtype).reshape(var.sizes)
+        return held.astype(np.float64) if var.dtype in FORMATS else held

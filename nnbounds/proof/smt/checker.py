@@ -1,0 +1,83 @@
+"""`check --with z3`: Z3 decides every statement of each input's chain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from nnbounds.ir.evaluate import BadOperand
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.smt.chain import Chain, Chains, Run
+from nnbounds.proof.smt.cost import UNITS_IN_A_SECOND, cost, too_large
+from nnbounds.proof.smt.lemmas import AXIOMS, LEMMAS
+from nnbounds.proof.smt.solver import SolverFailure, proves
+from nnbounds.proof.smt.statement import Statement
+from nnbounds.proof.subject import Case
+
+_AFFORDABLE_SECONDS = 60
+
+_ACCOUNT = Account(
+    proved=(
+        f"Z3: {len(LEMMAS)} lemmas, which show the rules for enclosures sound for all values",
+        "Z3: every step of the pinned run, in its floating-point theory",
+        "Z3: every step of the real enclosure, in exact arithmetic",
+        "Z3: the faults and their order, the bounds, the tolerance, the argmax and the labels",
+    ),
+    trusted=(
+        "Z3, and the translation into SMT-LIB, with its indexing of tensors",
+        *(f"axiom: {axiom}" for axiom in AXIOMS),
+        "`tight`, which is not checked: no bound depends on it",
+    ),
+)
+
+
+def affordable(cases: Sequence[Case]) -> bool:
+    return cost(cases) <= _AFFORDABLE_SECONDS * UNITS_IN_A_SECOND
+
+
+def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+    checker = _Checker(deadline)
+    for case in cases:
+        try:
+            yield checker.finding(case)
+        except SolverFailure as error:
+            yield Finding(case.index, "unknown", reason=f"Z3 failed: {error}")
+        except BadOperand as error:
+            yield Finding(case.index, "unknown", reason=f"the run has no meaning: {error}")
+
+
+class _Checker:
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._chains = Chains(deadline)
+        self._lemmas = Run(steps=list(LEMMAS))
+        self._common: dict[Run, Statement | None] = {}
+
+    def finding(self, case: Case) -> Finding:
+        """A step that fails shows only that a witness is wrong, so it rejects nothing."""
+        if reason := too_large(case):
+            return Finding(case.index, "unknown", reason=f"{reason}: use --with arb")
+        chain = self._chains.chain(case)
+        if broken := self._broken_step(chain):
+            where = "" if broken.node is None else f", at node {broken.node!r}"
+            return Finding(case.index, "unknown", reason=f"Z3 does not prove {broken.title}{where}")
+        unproved = [claim for claim in chain.claims if not proves(claim.holds, self._deadline)]
+        for claim in unproved:
+            if proves(claim.fails, self._deadline):
+                return Finding(case.index, "rejected", claim.holds.claim, claim.denial, account=_ACCOUNT)
+        if unproved:
+            lost = f": the real value is lost at {chain.lost_at}" if chain.lost_at else ""
+            reason = f"no enclosure within the precision limit decides it{lost}"
+            return Finding(case.index, "unknown", unproved[0].holds.claim, reason)
+        return Finding(case.index, "confirmed", tally=chain.tally, account=_ACCOUNT)
+
+    def _broken_step(self, chain: Chain) -> Statement | None:
+        for run in (self._lemmas, *chain.common):
+            if run not in self._common:
+                self._common[run] = self._first_unproved(run.steps)
+            if self._common[run]:
+                return self._common[run]
+        return self._first_unproved(chain.steps)
+
+    def _first_unproved(self, statements: Iterable[Statement]) -> Statement | None:
+        return next((statement for statement in statements if not proves(statement, self._deadline)), None)

@@ -1,0 +1,178 @@
+"""An input's claims, as formulas over the witnesses of its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from nnbounds.formats import FORMATS
+from nnbounds.ir.program import Var
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.smt.faults import first_faults
+from nnbounds.proof.smt.layout import rows
+from nnbounds.proof.smt.reals import enclosed, real_argmax
+from nnbounds.proof.smt.statement import Statement, needed
+from nnbounds.proof.smt.tape import Tape
+from nnbounds.proof.smt.terms import (
+    Enclosure,
+    all_of,
+    any_of,
+    first_maximum,
+    literals,
+    objects,
+    rational,
+    real,
+    total,
+)
+from nnbounds.proof.subject import Case
+
+
+@dataclass(frozen=True)
+class Claim:
+    """If the enclosures are too wide, neither statement holds."""
+
+    holds: Statement
+    fails: Statement
+    denial: str
+    """What `fails` shows, in words."""
+
+
+def _claim(t: Tape, key: str, holds: str, fails: str, denial: str) -> Claim:
+    def stated(title: str, goal: str) -> Statement:
+        return Statement(title, key, (goal,), tuple(needed(t.definitions(), [goal])))
+
+    return Claim(stated(f"the claim {key}", holds), stated(f"the claim {key} is false", fails), denial)
+
+
+def _either_way(t: Tape, key: str, claimed: bool, yes: str, no: str) -> Claim:
+    return _claim(t, key, yes if claimed else no, no if claimed else yes, f"it is {str(not claimed).lower()}")
+
+
+def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadline) -> Iterator[Claim]:
+    """Those that the pinned run alone decides."""
+    t, claims = Tape(deadline), case.claims
+    faults = first_faults(t, case.program, floats)
+    verdict = any_of(formula for kind, _, formula in faults if kind == claims.verdict)
+    node = any_of(formula for _, name, formula in faults if name == claims.first_fault)
+    no_fault = f"(not {any_of(formula for _, _, formula in faults)})"
+    if claims.verdict != "unknown":
+        holds = no_fault if claims.verdict == "finite" else verdict
+        yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the pinned run is not {claims.verdict}")
+    if claims.verdict != "unknown" or claims.first_fault is not None:
+        holds = no_fault if claims.first_fault is None else node
+        yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {claims.first_fault!r}")
+    finite = all_of(
+        f"(finite.{FORMATS[var.dtype].name} {y})"
+        for var in case.program.outputs.values()
+        if var.dtype in FORMATS
+        for y in literals(floats[var], var.dtype).flat
+    )
+    yield _either_way(t, "outputs_finite", claims.outputs_finite, finite, f"(not {finite})")
+
+
+class Outputs:
+    """An input's outputs in both meanings. A float is written as its kind and its scaled value."""
+
+    def __init__(self, t: Tape, case: Case, floats: Mapping[Var, np.ndarray], reals: Mapping[Var, np.ndarray]) -> None:
+        self._tape, self._case = t, case
+        self._floats: dict[str, np.ndarray] = {}
+        self._reals: dict[str, np.ndarray] = {}
+        for name, var in case.program.outputs.items():
+            if var.dtype in FORMATS:
+                format = FORMATS[var.dtype].name
+                terms = literals(floats[var], var.dtype).flat
+                pairs = [(f"(kind.{format} {y})", f"(value.{format} {t.scale_term} {y})") for y in terms]
+                enclosures = list(reals[var].flat)
+            else:
+                pairs = [("FINITE", real(int(n) * t.scale)) for n in floats[var].flat]
+                enclosures = [enclosed(t, var.dtype, n) for n in reals[var].flat]
+            self._floats[name] = objects(((t.named("Real", k), t.named("Real", y)) for k, y in pairs), var.sizes)
+            self._reals[name] = objects(enclosures, var.sizes)
+        self._first = next(iter(case.program.outputs))
+        self._choices = floats[case.program.outputs[self._first]]
+
+    def claims(self) -> Iterator[Claim]:
+        t, claims, tolerance = self._tape, self._case.claims, self._case.tolerance
+        for name, bound in claims.output_errors.items():
+            if bound is not None:
+                within, beyond, undefined = self._against([name], bound, 0.0)
+                denial = f"the error of {name!r} is not at most {bound!r}"
+                yield _claim(t, "output_errors", within, any_of([beyond, undefined]), denial)
+        if claims.within_tolerance is not None and tolerance is None:
+            yield _claim(t, "within_tolerance", "false", "true", "there is no tolerance")
+        elif claims.within_tolerance is not None and tolerance is not None:
+            within, beyond, undefined = self._against(list(self._floats), tolerance.atol, tolerance.rtol)
+            not_within = any_of([beyond, undefined]) if claims.within_tolerance else beyond
+            yield _either_way(t, "within_tolerance", claims.within_tolerance, within, not_within)
+        if claims.argmax_stable is not None:
+            yield self._stability(claims.argmax_stable)
+
+    def _against(self, names: list[str], atol: float, rtol: float) -> tuple[str, str, str]:
+        """That every error is within the tolerance, that one is beyond it, and that a real value is undefined."""
+        t = self._tape
+        absolute = t.named("Real", f"(* {t.scale_term} {rational(Fraction(atol))})")
+        allowed = f"{absolute} {t.named('Real', rational(rtol))}"
+        elements = [
+            (" ".join(y), x)
+            for name in names
+            for y, x, counted in zip(
+                self._floats[name].flat, self._reals[name].flat, self._case.counted(name).flat, strict=True
+            )
+            if counted
+        ]
+        return (
+            all_of(f"(surely-within {allowed} {y} {x})" for y, x in elements),
+            any_of(f"(surely-beyond {allowed} {y} {x})" for y, x in elements),
+            _undefined([real(x.kind) for _, x in elements]),
+        )
+
+    def _counted_rows(self) -> Iterator[tuple[int, list[tuple[str, str]], list[Enclosure]]]:
+        arrays = (self._case.counted(self._first), self._floats[self._first], self._reals[self._first])
+        for at, (counted, floats, reals) in enumerate(zip(*map(rows, arrays), strict=True)):
+            if any(counted):
+                yield at, floats, reals
+
+    def _stability(self, claimed: bool) -> Claim:
+        if self._choices.ndim == 0 or self._choices.shape[-1] == 0:
+            return _claim(self._tape, "argmax_stable", "false", "true", "the first output has no rows")
+        proposed = self._choices.argmax(-1).ravel().tolist()
+        same, different = [], []
+        for at, floats, reals in self._counted_rows():
+            chosen = _float_choice(floats, proposed[at])
+            same.append(all_of([chosen, _certain(reals, proposed[at])]))
+            no_choice = _undefined([kind for kind, _ in floats])
+            different.append(any_of([no_choice, all_of([chosen, _excluded(reals, proposed[at])])]))
+        return _either_way(self._tape, "argmax_stable", claimed, all_of(same), any_of(different))
+
+    def counts(self, labels: np.ndarray) -> list[str]:
+        """Terms for the fields of a `Tally`, in order."""
+        found = [
+            (_float_choice(floats, label), _certain(reals, label), f"(not {_excluded(reals, label)})", "true")
+            for at, floats, reals in self._counted_rows()
+            for label in [int(labels.flat[at])]
+        ]
+        return [total(f"(bit {row[field]})" for row in found) for field in range(4)]
+
+
+def _undefined(kinds: list[str]) -> str:
+    return any_of(f"(= {kind} UNDEFINED)" for kind in dict.fromkeys(kinds))
+
+
+def _float_choice(row: list[tuple[str, str]], index: int) -> str:
+    """A row that has a NaN chooses nothing."""
+    greatest = first_maximum([" ".join(y) for y in row], index, "(before {} {})", "(not (before {} {}))")
+    return f"(and (not {_undefined([kind for kind, _ in row])}) {greatest})"
+
+
+def _certain(row: list[Enclosure], index: int) -> str:
+    defined = (f"(< {real(kind)} UNDEFINED)" for kind in {x.kind: None for x in row})
+    return all_of([*defined, real_argmax(row, index)])
+
+
+def _excluded(row: list[Enclosure], index: int) -> str:
+    earlier = (f"(never-before {other} {row[index]})" for other in row[:index])
+    later = (f"(surely-before {row[index]} {other})" for other in row[index + 1 :])
+    return any_of([_undefined([real(x.kind) for x in row]), *earlier, *later])

@@ -1,0 +1,197 @@
+"""The real meaning, step by step. A float tensor is an array of `Enclosure`.
+
+An integer or boolean tensor is an array of Python integers, with None where the precision leaves one undecided.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from nnbounds.formats import FORMATS, is_float
+from nnbounds.ir.program import BOOL, Binding
+from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.smt import witnesses
+from nnbounds.proof.smt.functions import FUNCTIONS, LITERALS
+from nnbounds.proof.smt.integers import integer_goal, limits
+from nnbounds.proof.smt.layout import operands_by_element
+from nnbounds.proof.smt.tape import Tape
+from nnbounds.proof.smt.terms import (
+    ANYTHING,
+    FINITE,
+    UNDEFINED,
+    Enclosure,
+    boolean,
+    first_maximum,
+    integer,
+    literals,
+    objects,
+    real,
+    total,
+)
+
+
+def real_source(t: Tape, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    """A constant or an input, from its bits."""
+    if not is_float(dtype):
+        return objects(map(int, values.flat), values.shape)
+    stored = zip(values.ravel().tolist(), literals(values, dtype).flat, strict=True)
+    return objects((t.read(x, literal, FORMATS[dtype]) for x, literal in stored), values.shape)
+
+
+def real_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
+    if binding.op == "gather":
+        return _gather(binding, *operands)
+    if binding.op in MOVES:
+        return MOVES[binding.op](binding, *operands)
+    if not involves_floats(binding):
+        return _integer_step(t, binding, operands)
+    if binding.op == "cast" and is_float(binding.var.dtype) and is_float(binding.args[0].dtype):
+        return operands[0]
+    rule = _rule(t, binding)
+    return objects((rule(*read) for read in operands_by_element(binding, operands)), binding.var.sizes)
+
+
+def enclosed(t: Tape, dtype: np.dtype, n: int | None) -> Enclosure:
+    """An undecided integer still lies between the limits of its type."""
+    least, most = limits(dtype) if n is None else (n, n)
+    return Enclosure(FINITE, least * t.scale, most * t.scale)
+
+
+def _filled(x: np.ndarray, dtype: np.dtype, placeholder: int) -> np.ndarray:
+    return np.array([placeholder if n is None else n for n in x.flat], dtype).reshape(x.shape)
+
+
+def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Nothing is known of the result if an index is undecided."""
+    if None in indices.flat:
+        nothing = Enclosure(ANYTHING) if is_float(binding.var.dtype) else None
+        return objects((nothing for _ in np.ndindex(binding.var.sizes)), binding.var.sizes)
+    places = MOVES["gather"](binding, np.arange(x.size).reshape(x.shape), _filled(indices, binding.args[1].dtype, 0))
+    return x.ravel()[places.ravel()].reshape(places.shape)
+
+
+def _integer_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
+    """An element that reads an undecided one is undecided."""
+    filled = (_filled(x, arg.dtype, 1) for x, arg in zip(operands, binding.args, strict=True))
+    proposed = map(int, INTEGER[binding.op](binding, *filled).flat)
+    results: list[int | None] = []
+    for read, result in zip(operands_by_element(binding, operands), proposed, strict=True):
+        if any(None in x if isinstance(x, list) else x is None for x in read):
+            results.append(None)
+        else:
+            t.require(integer_goal(binding, read, result))
+            results.append(result)
+    return objects(results, binding.var.sizes)
+
+
+def _rule(t: Tape, binding: Binding) -> Callable[..., Any]:
+    """The function that gives one element of the result."""
+    if binding.op in FUNCTIONS:
+        return partial(FUNCTIONS[binding.op], t)
+    rules: dict[str, Callable[..., Any]] = {
+        "literal": lambda: LITERALS[binding.params["name"]](t),
+        "select": lambda condition, a, b: t.hull(a, b) if condition is None else a if condition else b,
+        "cast": partial(_cast, t, binding),
+        "neg": t.neg,
+        "abs": t.abs,
+        "floor": t.floor,
+        "sqrt": t.sqrt,
+        "add": t.add,
+        "sub": t.sub,
+        "mul": t.mul,
+        "div": t.div,
+        "max": t.max,
+        "min": t.min,
+        "less": partial(_less, t),
+        "equal": partial(_equal, t),
+        "is_nan": lambda a: None if a.kind == ANYTHING else int(a.kind == UNDEFINED),
+        "matmul": _DotProducts(t),
+        "sum": partial(_sum, t),
+        "cumsum": partial(_sum, t),
+        "reduce_max": partial(reduce, t.max),
+        "argmax": partial(_argmax, t),
+    }
+    return rules[binding.op]
+
+
+def _sum(t: Tape, row: list[Enclosure]) -> Enclosure:
+    return reduce(t.add, row, t.exactly(0))
+
+
+def _decided(t: Tape, rule: str, a: Enclosure, b: Enclosure, answer: bool | None) -> int | None:
+    if answer is None:
+        return None
+    t.require(f"({rule} {a} {b} {boolean(answer)})")
+    return int(answer)
+
+
+def _less(t: Tape, a: Enclosure, b: Enclosure) -> int | None:
+    return _decided(t, "less-is", a, b, witnesses.less(a, b))
+
+
+def _equal(t: Tape, a: Enclosure, b: Enclosure) -> int | None:
+    return _decided(t, "equal-is", a, b, witnesses.equal(a, b))
+
+
+def real_argmax(row: Sequence[object], index: int) -> str:
+    return first_maximum(list(map(str, row)), index, "(surely-before {} {})", "(never-before {} {})")
+
+
+def _argmax(t: Tape, row: list[Enclosure]) -> int | None:
+    index = witnesses.argmax(row)
+    if index is not None:
+        t.require(real_argmax(row, index))
+    return index
+
+
+def _cast(t: Tape, binding: Binding, x: Any) -> Enclosure | int | None:
+    dtype = binding.var.dtype
+    if is_float(dtype):
+        return enclosed(t, binding.args[0].dtype, x)
+    if dtype == BOOL:
+        zero = _equal(t, x, t.exactly(0))
+        return None if zero is None else 1 - zero
+    least, most = limits(dtype)
+    n = witnesses.truncated(t.scale, least, most, x)
+    if n is not None:
+        of = f"truncated {t.scale_term} {integer(least)} {integer(most)} {real(x.kind)}"
+        t.require(f"(distinct {real(x.kind)} ANYTHING)")
+        t.require(f"(= {integer(n)} ({of} {real(x.lo)}) ({of} {real(x.hi)}))")
+    return n
+
+
+class _DotProducts:
+    """Finite vectors take one exact product for each term, by the three `dot` lemmas. Others go term by term."""
+
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._vectors: dict[tuple[Enclosure, ...], tuple[list[str], int, int] | None] = {}
+
+    def __call__(self, row: list[Enclosure], column: list[Enclosure]) -> Enclosure:
+        t, left, right = self._tape, self._summary(row), self._summary(column)
+        if left is None or right is None:
+            return _sum(t, [t.mul(a, b) for a, b in zip(row, column, strict=True)])
+        (row_names, a, u), (column_names, b, v) = left, right
+        centre = total((f"(* {x} {y})" for x, y in zip(row_names, column_names, strict=True)), "0.0")
+        radius = f"(dot-radius {' '.join(map(real, (len(row), a, u, b, v)))})"
+        proposal = (sum(x.lo * y.lo for x, y in zip(row, column, strict=True)), a * v + b * u + len(row) * u * v)
+        return t.step("dot", f"{t.scale_term} {centre} {radius}", t.scale, *proposal)
+
+    def _summary(self, vector: list[Enclosure]) -> tuple[list[str], int, int] | None:
+        """Names for the lower ends, a bound on the sum of their sizes, and a bound on the widths."""
+        key, t = tuple(vector), self._tape
+        if key not in self._vectors:
+            self._vectors[key] = None
+            if all(x.kind == FINITE for x in vector):
+                names = [t.named("Real", real(x.lo)) for x in vector]
+                sizes, width = witnesses.extent(vector)
+                t.require(f"(<= {total((f'(size {name})' for name in names), '0.0')} {real(sizes)})")
+                for name, x in zip(names, vector, strict=True):
+                    upper = name if x.hi == x.lo else real(x.hi)
+                    t.require(f"(narrow {real(width)} {real(x.kind)} {name} {upper})")
+                self._vectors[key] = (names, sizes, width)
+        return self._vectors[key]
