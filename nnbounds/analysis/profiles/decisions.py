@@ -1,0 +1,40 @@
+"""Between floats and integers. An element is undecided unless every member has the real meaning's value."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnbounds.analysis.profiles.bounded import Bounded, assembled
+from nnbounds.analysis.profiles.intervals import Interval
+from nnbounds.analysis.profiles.reductions import contenders
+from nnbounds.analysis.profiles.rounding import Rounding
+from nnbounds.analysis.profiles.upward import plus
+from nnbounds.backends.decided import Decided
+from nnbounds.ir.program import BOOL, Binding
+
+
+def decided(binding: Binding, real: Decided, *operands: Bounded) -> Decided:
+    """For less, equal, is_nan, argmax and a cast from floats."""
+    x = operands[0].unmasked()
+    if binding.op == "is_nan":
+        agreed = np.isfinite(operands[0].error)
+    elif binding.op == "argmax":
+        agreed = (contenders(x).sum(-1, keepdims=True) == 1) | (x.error == 0).all(-1, keepdims=True)
+    elif binding.op != "cast":
+        y = operands[1].unmasked()
+        agreed = (x.floats.upper < y.floats.lower) | (y.floats.upper < x.floats.lower) | (x.error + y.error == 0)
+    elif binding.var.dtype == BOOL:
+        agreed = (x.floats.least_size > 0) | (x.error == 0)
+    else:
+        agreed = (np.trunc(x.floats.lower) == np.trunc(x.floats.upper)) | (x.error == 0)
+    return Decided(real.values, real.mask | ~agreed)
+
+
+def from_integers(rounding: Rounding, real: Interval, x: Decided) -> Bounded:
+    error = np.where(rounding.holds(real), 0.0, rounding.nearest(real))
+    if x.undecided is None:
+        return assembled(real, [], error)
+    if x.values.dtype != BOOL:
+        return assembled(real, [], np.where(x.undecided, np.inf, error))
+    either = Interval.around(0.5, 0.5).where(x.undecided, real)
+    return assembled(either, [], np.where(x.undecided, plus(1.0), error))

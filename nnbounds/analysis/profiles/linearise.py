@@ -1,0 +1,132 @@
+"""The error of every member of a profile, on stacked inputs that may be uncertain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Runnable
+from nnbounds.analysis.profiles.bounded import Bounded
+from nnbounds.analysis.profiles.intervals import Interval
+from nnbounds.analysis.profiles.plan import plan_for
+from nnbounds.analysis.profiles.propagate import Propagation
+from nnbounds.analysis.profiles.upward import or_infinite
+from nnbounds.analysis.refine import missing_bits, per_input_maximum, run_real
+from nnbounds.analysis.roundoff import largest_magnitude
+from nnbounds.arith.reals import Reals
+from nnbounds.backends.decided import Decided
+from nnbounds.backends.discrete import is_discrete
+from nnbounds.formats import FLOAT32, is_float
+from nnbounds.frontend.input_set import Stacked
+from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.program import BOOL, Binding, Source, Var
+from nnbounds.profile import Profile
+
+_BITS = 64
+_ENOUGH_BITS = 44
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """Arrays are keyed by output, and axis 0 counts inputs."""
+
+    real: Mapping[str, Reals]
+    errors: Mapping[str, np.ndarray]
+    """At least |float − real| in every member, or inf. Equal infinities differ by 0."""
+    lower: Mapping[str, np.ndarray]
+    upper: Mapping[str, np.ndarray]
+    """Every member's value lies between these, unless they are −inf and inf: then it may be a NaN too."""
+    lost: Sequence[Source | None]
+    """None if no member meets a fault. Otherwise the first node whose error has no finite bound."""
+    affordable: bool
+    """False if the program was too large to linearise, so that errors were only added up."""
+
+
+def linearise(
+    runnable: Runnable,
+    inputs: Stacked,
+    profile: Profile,
+    effort: Effort,
+    uncertainty: Mapping[str, np.ndarray] | None = None,
+) -> Linearised:
+    """Compares each member, on any inputs within `uncertainty` of these, with the real meaning on these."""
+    with np.errstate(all="ignore"):
+        outputs, reals = _real_values(runnable, inputs, effort)
+        plan = plan_for(runnable.program)
+        return _summary(Propagation(runnable, plan, profile, inputs.arrays, uncertainty or {}, reals), outputs)
+
+
+def linearise_box(
+    runnable: Runnable, centres: Stacked, radii: Mapping[str, np.ndarray], profile: Profile, effort: Effort
+) -> Linearised:
+    """Compares each member with the real meaning on the same inputs, for all those within `radii` of the centres.
+
+    Exact arithmetic is a member, so a first pass encloses every real value over the box. The second pass expands
+    around those enclosures. `real` is still the value at the centres.
+    """
+    with np.errstate(all="ignore"):
+        outputs, reals = _real_values(runnable, centres, effort)
+        plan = plan_for(runnable.program)
+        over_box = {
+            binding.var: value.floats if isinstance(value, Bounded) else value
+            for binding, value in Propagation(runnable, plan, profile, centres.arrays, radii, reals)
+        }
+        widened = Propagation(runnable, plan, profile, centres.arrays, {}, over_box)
+        return _summary(widened, outputs)
+
+
+def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[Mapping[str, Reals], dict[Var, Any]]:
+    """The width of these enclosures only multiplies errors, so it need not be small beside them."""
+    values: dict[Var, Any] = {}
+
+    def record(binding: Binding, operands: Sequence[Any], value: Any) -> None:
+        if binding.op in ("input", "constant") or only_carries(binding) or is_discrete(binding):
+            return
+        if is_float(binding.var.dtype):
+            value = Interval.of_reals(value) if isinstance(value, Reals) else Interval.around(value)
+            value = value.moved(lambda x: np.broadcast_to(x, binding.var.sizes))
+        values[binding.var] = value
+
+    native, bits = Effort("native", effort.jobs, effort.max_bits), _BITS
+    while True:
+        outputs = run_real(runnable, inputs, native, bits, record).outputs
+        allowed = ((x, np.log2(largest_magnitude(x, FLOAT32)[0]) - _ENOUGH_BITS) for x in outputs.values())
+        if bits >= effort.max_bits or all(missing_bits(x, exponent).max() <= 0 for x, exponent in allowed):
+            return outputs, values
+        bits *= 3
+
+
+def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
+    program, count = propagation.runnable.program, propagation.runnable.count
+    stored = propagation.runnable.fault_rules.stored
+    position = {binding: at for at, binding in enumerate(program.bindings)}
+    first = np.full(count, len(position))
+    results: dict[Var, Bounded | Decided] = {}
+    for binding, value in propagation:
+        is_output = binding.var in program.outputs.values()
+        if is_output:
+            results[binding.var] = value
+        if isinstance(value, Bounded) and (is_output or binding.var not in stored):
+            error = value.unmasked().error if is_output else value.error
+            first = np.where(per_input_maximum(~np.isfinite(error), False), np.minimum(first, position[binding]), first)
+    errors, lower, upper = {}, {}, {}
+    for name, var in program.outputs.items():
+        found = _claims(results[var])
+        errors[name], lower[name], upper[name] = (np.broadcast_to(x, (count, *var.sizes[1:])) for x in found)
+    lost = [program.bindings[at].source if at < len(position) else None for at in first.tolist()]
+    return Linearised(real, errors, lower, upper, lost, propagation.plan.affordable)
+
+
+def _claims(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The error, and the two ends."""
+    if isinstance(value, Decided):
+        whole = Interval.of_reals(Reals.of_integers(value.values))
+        value = Bounded(whole, np.where(value.mask, 1.0 if value.values.dtype == BOOL else np.inf, 0.0))
+    masked = value.mask & np.isfinite(value.error)
+    error = np.where(masked & (value.real.middle == -np.inf), 0.0, value.unmasked().error)
+    lower, upper = -or_infinite(-value.floats.lower), or_infinite(value.floats.upper)
+    return error, np.where(masked, -np.inf, lower), np.where(masked, -np.inf, upper)

@@ -1,0 +1,140 @@
+"""One pass over a stacked program, which bounds each binding's error from those before it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from nnbounds.analysis.prepared import Runnable
+from nnbounds.analysis.profiles import decisions, moves, patterns, reductions
+from nnbounds.analysis.profiles.bounded import Bounded, assembled
+from nnbounds.analysis.profiles.elementwise import elementwise
+from nnbounds.analysis.profiles.intervals import ZERO, Interval
+from nnbounds.analysis.profiles.plan import Plan
+from nnbounds.analysis.profiles.rounding import Rounding
+from nnbounds.analysis.profiles.softmax import softmax
+from nnbounds.analysis.profiles.upward import Size, plus, row_sums, times
+from nnbounds.backends.decided import DECIDED, Decided
+from nnbounds.backends.discrete import is_discrete
+from nnbounds.formats import FORMATS, is_float
+from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.program import Binding, Var
+from nnbounds.profile import Profile
+
+
+@dataclass(frozen=True, eq=False)
+class Propagation:
+    runnable: Runnable
+    plan: Plan
+    profile: Profile
+    feeds: Mapping[str, np.ndarray]
+    uncertainty: Mapping[str, np.ndarray]
+    reals: Mapping[Var, Any]
+    """An `Interval` or a `Decided`, for each binding that computes something."""
+    _values: dict[Var, Any] = field(default_factory=dict)
+
+    def __iter__(self) -> Iterator[tuple[Binding, Bounded | Decided]]:
+        """Constants come first, so that a product can see its bias."""
+        program = self.runnable.program
+        for binding in sorted(program.bindings, key=lambda binding: binding.var in program.varying):
+            if binding.var not in self.plan.skipped:
+                value = self._value(binding)
+                self._values[binding.var] = self._finished(binding.var, value) if isinstance(value, Bounded) else value
+                yield binding, self._values[binding.var]
+
+    def _finished(self, var: Var, value: Bounded) -> Bounded:
+        """An adjoint for each weight would be too large, so the errors of constants are only added up."""
+        if var not in self.runnable.program.varying:
+            return replace(value, deviation=None, expansion=None)
+        if value.deviation is None and value.error.any():
+            return replace(assembled(value.real, [], value.error), masked=value.masked)
+        if var in self.plan.tightened and (
+            var not in self.plan.softmaxes or var in self.runnable.program.outputs.values()
+        ):
+            return value.tightened()
+        return value
+
+    def _value(self, binding: Binding) -> Bounded | Decided:
+        op, var = binding.op, binding.var
+        operands = [self._values.get(arg) for arg in binding.args]
+        if is_discrete(binding):
+            fed = [self.feeds[binding.params["name"]]] if op == "input" else operands
+            result: Decided = DECIDED[op](binding, *fed)
+            return result
+        if not is_float(var.dtype):
+            return decisions.decided(binding, self.reals[var], *(self._values[arg] for arg in binding.args))
+        return self._float(binding, Rounding(self.profile, FORMATS[var.dtype]), operands)
+
+    def _float(self, binding: Binding, rounding: Rounding, operands: list[Any]) -> Bounded:
+        op, var = binding.op, binding.var
+        if op == "input":
+            name = binding.params["name"]
+            fed = moves.given(rounding, self.feeds[name], self.uncertainty.get(name, 0.0))
+            return replace(fed, real=self.reals.get(var, fed.real))
+        if op == "constant":
+            return moves.given(rounding, binding.params["value"])
+        if op in MOVEMENT:
+            return moves.moved(binding, operands[:1], operands[1]) if op == "gather" else moves.moved(binding, operands)
+        if op == "cast" and isinstance(operands[0], Bounded):
+            return self._converted(binding, rounding, operands[0])
+        real = self.reals[var]
+        if op == "literal":
+            return assembled(real, [], rounding.nearest(real))
+        if op == "cast":
+            return decisions.from_integers(rounding, real, operands[0])
+        if op == "select":
+            return moves.selected(real, *operands)
+        if var in self.plan.softmaxes:
+            return softmax(rounding, real, self._values[self.plan.softmaxes[var]], var in self.plan.tightened)
+        if op == "add" and var in self.runnable.fault_rules.masking and any(x.masked is not None for x in operands):
+            return _beside_masks(op, rounding, real, operands)
+        return self._arithmetic(binding, rounding, real, [x.unmasked() for x in operands])
+
+    def _converted(self, binding: Binding, rounding: Rounding, x: Bounded) -> Bounded:
+        if rounding.format.holds(FORMATS[binding.args[0].dtype]):
+            return x
+        if binding.var in self.runnable.fault_rules.stored:
+            return moves.converted_constant(binding, rounding, x)
+        if x.masked is not None:
+            return _beside_masks("cast", rounding, x.real, [x])
+        return elementwise("cast", rounding, x.real, [x])
+
+    def _arithmetic(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
+        program = self.runnable.program
+        if binding.op == "matmul":
+            bias = self._values.get(patterns.bias_of(program, binding) or binding.var)
+            left, right = (
+                self.profile.operands is not None and patterns.is_float32_throughout(program, arg)
+                for arg in binding.args
+            )
+            usable = bias if bias is not None and bias.masked is None else None
+            return reductions.matmul(rounding, real, operands[0], operands[1], usable, (left, right))
+        if binding.op in ("sum", "cumsum"):
+            return reductions.total(rounding, real, operands[0], running=binding.op == "cumsum")
+        if binding.op == "reduce_max":
+            return reductions.row_maximum(real, operands[0])
+        return elementwise(binding.op, rounding, real, operands, self._other_formula(binding))
+
+    def _other_formula(self, binding: Binding) -> Size:
+        """What a one-pass variance adds to the error of this step, in the worst of the formats that it may use."""
+        found = self.profile.variance == "one-pass" and patterns.variance_at(self.runnable.program, binding)
+        if not found:
+            return 0.0
+        size = self._values[found[0]].unmasked().floats.size
+        squares = times(size, size).reshape(*binding.var.sizes[:-1], -1)
+        errors = (
+            Rounding(self.profile, format).one_pass_variance(squares.shape[-1], row_sums(squares))
+            for format in dict.fromkeys(found[1])
+        )
+        return plus(0.0, *errors)
+
+
+def _beside_masks(op: str, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
+    """A sum or a cast is minus infinity wherever an operand is. Elsewhere it is as usual, so put zeros in the masks."""
+    masked = np.broadcast_to(operands[0].mask | operands[-1].mask, real.middle.shape)
+    zeroed = [replace(x, real=ZERO.where(x.mask, x.real), masked=None) for x in operands]
+    result = elementwise(op, rounding, ZERO.where(masked, real), zeroed)
+    return replace(result, real=real, masked=masked)
