@@ -91,7 +91,7 @@ template <Vec (*approximate)(Vec), class Round> bool settle(const Strided& x, co
             for (i = 0; i < n; ++i) {
                 const float inner = float(round(near[i] * (1 - MARGIN))), outer = float(round(near[i] * (1 + MARGIN)));
                 const bool number = from[i] == from[i];
-                to[i] = (inner == outer) & number ? inner : __builtin_nanf("");
+                to[i] = ((inner == outer) & number) ? inner : __builtin_nanf("");
                 here |= (inner != outer) & number;
             }
         }

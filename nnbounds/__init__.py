@@ -9,14 +9,17 @@ from nnbounds.errors import CertificateError, InputError, ModelError, NNBoundsEr
 
 if TYPE_CHECKING:
     from nnbounds.api.certifying import certify
+    from nnbounds.api.checking import check, export, obligations
     from nnbounds.api.model import Model, load
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
+    from nnbounds.proof.result import CheckResult
 
 __version__ = "0.1.0"
 __all__ = [
     "Certificate",
     "CertificateError",
+    "CheckResult",
     "Enclosure",
     "InputError",
     "Model",
@@ -24,9 +27,16 @@ __all__ = [
     "NNBoundsError",
     "UsageError",
     "certify",
+    "check",
+    "export",
     "load",
+    "obligations",
 ]
 _HOMES = {
+    "CheckResult": "proof.result",
+    "check": "api.checking",
+    "export": "api.checking",
+    "obligations": "api.checking",
     "Certificate": "certificate.document",
     "Enclosure": "arith.enclosure",
     "Model": "api.model",

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
+from nnbounds.analysis.gradient import gradients
 from nnbounds.analysis.options import MAX_BITS, Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.tensors import Query
@@ -106,17 +107,40 @@ class Model:
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
             return query.error_bounds()
 
+    def gradient(
+        self,
+        feeds: Feeds,
+        of: str | None = None,
+        weights: Any = None,
+        *,
+        tensors: Sequence[str] | None = None,
+        jobs: int | None = None,
+        max_bits: int = MAX_BITS,
+    ) -> dict[str, Enclosure]:
+        """The real derivatives of Σ weights × `of` (by default, the sum of the first output) by each float input,
+        or by each of `tensors`, weights included. At a kink they hold every subgradient, and are not `tight`.
+        Indices and steps (Floor, ArgMax) are held fixed. Where the chain rule fails, the ends are −inf and inf."""
+        effort = Effort.using("native", jobs, max_bits)
+        with computing(effort.jobs):
+            return gradients(self._workspace, self._stacked(feeds), of, weights, _names(tensors), effort)
+
+    def _stacked(self, feeds: Feeds) -> Stacked:
+        return Stacked.of([completed(self._workspace.graph, feeds)[0]])
+
     @contextmanager
     def _query(
         self, feeds: Feeds, arithmetic: Arithmetic, tensors: Sequence[str] | None, effort: Effort
     ) -> Iterator[Query]:
         with computing(effort.jobs):
-            stacked = Stacked.of([completed(self._workspace.graph, feeds)[0]])
-            names = [tensors] if isinstance(tensors, str) else tensors
+            stacked, names = self._stacked(feeds), _names(tensors)
             yield Query(self._workspace, self._workspace.prepare(stacked.shapes, arithmetic, names), stacked, effort)
 
     def __repr__(self) -> str:
         return f"<nnbounds.Model: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"
+
+
+def _names(tensors: Sequence[str] | None) -> Sequence[str] | None:
+    return [tensors] if isinstance(tensors, str) else tensors
 
 
 def load(source: StrPath | onnx.ModelProto) -> Model:

@@ -10,11 +10,14 @@ from rich.text import Text
 
 from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
+from nnbounds.certificate.document import Certificate
 from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.errors import UsageError
 from nnbounds.parallel.journal import discard
+from nnbounds.proof.result import CheckResult
+from nnbounds.report.checked import check_summary
 from nnbounds.report.summary import summary
 from nnbounds.report.text import printable
 
@@ -45,6 +48,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT"
     )
+    parser.add_argument("--check", action="store_true", help="then have an independent checker verify the certificate")
 
 
 def execute(options: Namespace) -> int:
@@ -77,13 +81,24 @@ def execute(options: Namespace) -> int:
         certificate.save(options.output)
     if journal:
         discard(journal)
+    checked = _checked(certificate, model, options) if options.check else None
     if options.json:
-        show_json(certificate.to_json())
+        show_json(certificate.to_json() | ({} if checked is None else {"check": checked.to_json()}))
     else:
         show(summary(certificate))
+        if checked is not None:
+            show(Text(), check_summary(checked))
         if options.output is not None:
             show(Text(f"\nWrote {printable(options.output)}"))
-    return EXIT_STATUS[certificate.status]
+    statuses = {certificate.status, certificate.status if checked is None else checked.status}
+    return EXIT_STATUS[next(status for status in ("refuted", "unknown", "proved") if status in statuses)]
+
+
+def _checked(certificate: Certificate, model: Model, options: Namespace) -> CheckResult:
+    from nnbounds.api.checking import check  # the solvers are slow to import
+
+    with progress_bar("Checking") as progress:
+        return check(certificate, model=model, jobs=options.jobs, progress=progress)
 
 
 def _loaded(path: str, options: Namespace) -> Model:

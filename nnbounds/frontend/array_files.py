@@ -7,6 +7,7 @@ import hashlib
 import io
 import math
 import stat
+import struct
 import warnings
 import zipfile
 import zlib
@@ -16,10 +17,12 @@ from tokenize import TokenError
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.frontend.mapped_files import MappedFile
 
 LARGEST_FILE = 2**32
 MOST_ELEMENTS = 2**31
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")
+_HEADER_BYTES = 2**18
 _FREELY_UNPACKED = 2**28
 _LARGEST_EXPANSION = 100
 _BYTE_ORDER_MARKS = {
@@ -69,12 +72,12 @@ def require_size(owner: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"{owner} declares the shape {list(shape)}, over the limit of 2^31 elements and 32 axes")
 
 
-def parse_numpy(owner: str, data: bytes) -> dict[str, np.ndarray] | np.ndarray:
+def parse_numpy(owner: str, data: bytes | MappedFile) -> dict[str, np.ndarray] | np.ndarray:
     """The arrays of an .npz by name, or the array of an .npy."""
-    if not data.startswith(NUMPY_MAGIC):
+    if not data[:8].startswith(NUMPY_MAGIC):
         raise InputError(f"{owner} is not a NumPy .npz or .npy file")
     try:
-        return _npz(owner, data) if data.startswith(b"PK") else _npy(owner, data)
+        return _npz(owner, data) if data[:2] == b"PK" else _npy(owner, memoryview(data))
     except (
         ValueError,
         TypeError,
@@ -87,16 +90,20 @@ def parse_numpy(owner: str, data: bytes) -> dict[str, np.ndarray] | np.ndarray:
         TokenError,
         zipfile.BadZipFile,
         zlib.error,
+        struct.error,
     ) as error:
         reason = str(error).partition("\n")[0][:200]
         raise InputError(f"{owner} is truncated or damaged: {reason}") from None
 
 
-def _npz(owner: str, data: bytes) -> dict[str, np.ndarray]:
+def _npz(owner: str, data: bytes | MappedFile) -> dict[str, np.ndarray]:
     arrays = {}
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+    with (
+        io.BytesIO(data) if isinstance(data, bytes) else open(data.path, "rb") as file,
+        zipfile.ZipFile(file) as archive,
+    ):
         unpacked = sum(member.file_size for member in archive.infolist())
-        limit = min(LARGEST_FILE, max(_FREELY_UNPACKED, _LARGEST_EXPANSION * len(data)))
+        limit = max(len(data), min(LARGEST_FILE, max(_FREELY_UNPACKED, _LARGEST_EXPANSION * len(data))))
         if unpacked > limit:
             raise InputError(
                 f"{owner} unpacks to {unpacked:,} bytes, over the limit of {limit:,} for a file of its size: "
@@ -110,13 +117,25 @@ def _npz(owner: str, data: bytes) -> dict[str, np.ndarray]:
             if name in arrays:
                 raise InputError(f"{owner} holds {name!r} twice")
             with archive.open(member) as stream:
-                arrays[name] = _npy(f"{name!r} in {owner}", stream.read(member.file_size))
+                if isinstance(data, bytes) or member.compress_type != zipfile.ZIP_STORED:
+                    content = memoryview(stream.read(member.file_size))
+                else:
+                    while stream.read(_HEADER_BYTES):  # zipfile checks the CRC at the end
+                        pass
+                    content = _in_place(data, member)
+            arrays[name] = _npy(f"{name!r} in {owner}", content)
     return arrays
 
 
-def _npy(owner: str, data: bytes) -> np.ndarray:
+def _in_place(data: MappedFile, member: zipfile.ZipInfo) -> memoryview:
+    """An uncompressed member follows its 30-byte header, its name and its extra field."""
+    start = member.header_offset + 30 + sum(struct.unpack_from("<HH", data, member.header_offset + 26))
+    return memoryview(data)[start : start + member.file_size]
+
+
+def _npy(owner: str, data: memoryview) -> np.ndarray:
     """The header is compared with the length of the data before anything is allocated."""
-    stream, npy = io.BytesIO(data), np.lib.format
+    stream, npy = io.BytesIO(data[:_HEADER_BYTES]), np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     with warnings.catch_warnings(action="ignore"):  # about the spelling of old headers
         shape, fortran_order, dtype = read_header(stream)

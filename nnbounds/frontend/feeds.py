@@ -12,6 +12,7 @@ from nnbounds.formats import is_float
 from nnbounds.frontend.decimals import Decimals
 from nnbounds.frontend.filling import filled
 from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.mapped_files import file_behind
 from nnbounds.ir.dims import Dim, Symbolic
 
 
@@ -36,14 +37,14 @@ def typed(graph: Graph, given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray]
 
 
 def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
-    """A copy in the declared type. No value may change, and floats never stand for integers."""
+    """A copy in the declared type, or a mapped file's own. No value may change, and floats never stand for integers."""
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
     array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
     if array.dtype == dtype:
-        return np.array(array, order="C")
+        return array if file_behind(array) is not None else np.array(array, order="C")
     if not (array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(dtype))):
         raise InputError(f"input {name!r} has type {array.dtype}, but the model takes {dtype}")
     with np.errstate(all="ignore"):

@@ -20,6 +20,7 @@ from nnbounds.frontend.decimals import Decimals
 from nnbounds.frontend.feeds import completed, completed_stack, lacks_batch_axis, quoted, typed
 from nnbounds.frontend.filling import essential
 from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.mapped_files import release
 from nnbounds.frontend.named_arrays import read_named_arrays
 from nnbounds.frontend.saved import Record, Values, by_name
 from nnbounds.frontend.sentences import read_sentences, tokenized
@@ -28,6 +29,7 @@ from nnbounds.ir.dims import Shape, Symbolic
 Inputs = StrPath | Mapping[str, Any] | np.ndarray | Iterable[Mapping[str, Any]] | Iterable[str]
 
 _MOST_INPUTS = 2**24
+_PIECE_BYTES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,17 @@ class Stacked:
         return {name: array.shape[1:] for name, array in self.arrays.items()}
 
     def take(self, which: np.ndarray) -> Stacked:
-        return Stacked(len(which), {name: array[which] for name, array in self.arrays.items()})
+        """A copy of some inputs."""
+        taken = Stacked(len(which), {name: array[which] for name, array in self.arrays.items()})
+        for array in self.arrays.values():
+            release(array)
+        return taken
+
+    def pieces(self) -> Iterator[Stacked]:
+        """Copies of all inputs, a few megabytes at a time."""
+        step = 1 + self.count * _PIECE_BYTES // (1 + sum(array.nbytes for array in self.arrays.values()))
+        for start in range(0, self.count, step):
+            yield self.take(np.arange(start, min(start + step, self.count)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +76,7 @@ class InputSet:
         return sum(run.count for run in self.runs)
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
-        for run in self.runs:
+        for run in (piece for whole in self.runs for piece in whole.pieces()):
             for index in range(run.count):
                 yield {name: array[index, ...] for name, array in run.arrays.items()}
 
@@ -72,7 +84,7 @@ class InputSet:
         """For each input and each of its arrays in order of name: `[name, type, shape]` in compact JSON,
         then the elements, little-endian and row-major."""
         digest = hashlib.sha256()
-        for run in self.runs:
+        for run in (piece for whole in self.runs for piece in whole.pieces()):
             arrays = [run.arrays[name] for name in sorted(run.arrays)]
             headers = [
                 json.dumps([name, array.dtype.name, array.shape[1:]], separators=(",", ":")).encode()

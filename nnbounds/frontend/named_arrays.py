@@ -11,6 +11,7 @@ from nnbounds.errors import InputError
 from nnbounds.frontend.array_files import NUMPY_MAGIC, decoded, parse_numpy, read_file
 from nnbounds.frontend.csv_files import parse_csv
 from nnbounds.frontend.json_files import parse_json
+from nnbounds.frontend.mapped_files import MappedFile, map_file
 from nnbounds.frontend.saved import Saved
 from nnbounds.frontend.tensor_files import parse_tensors, read_folder
 
@@ -23,13 +24,12 @@ def read_named_arrays(
     """The arrays and the SHA-256. `role` picks the files of a folder; `width` and `column` are for `parse_csv`."""
     if os.path.isdir(path):
         return read_folder(path, role)
+    if (mapped := map_file(path, NUMPY_MAGIC)) is not None:
+        return _from_numpy(path, mapped), mapped.sha256
     data, sha256 = read_file(path)
     suffix = path.suffix.lower()
     if data.startswith(NUMPY_MAGIC) or suffix in (".npz", ".npy"):
-        found = parse_numpy(str(path), data)
-        if isinstance(found, dict):
-            return Saved([found], joined=True), sha256
-        return Saved([{0: found}], joined=True), sha256
+        return _from_numpy(path, data), sha256
     if suffix == ".pb":
         return Saved([parse_tensors({0: (path, data)})], joined=True), sha256
     if data.startswith(b"\x80"):
@@ -42,3 +42,10 @@ def read_named_arrays(
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and re.match(r"\s*[\[{]", text)):
         return parse_json(path, text), sha256
     return parse_csv(path, text, width, column), sha256
+
+
+def _from_numpy(path: Path, data: bytes | MappedFile) -> Saved:
+    found = parse_numpy(str(path), data)
+    if isinstance(found, dict):
+        return Saved([found], joined=True)
+    return Saved([{0: found}], joined=True)
