@@ -1,0 +1,144 @@
+"""Rules for the primitives that work element by element. They bound the finite results; kinds.py finds the others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnbounds.backends.ranges import directed
+from nnbounds.backends.ranges.directed import Interval
+from nnbounds.backends.ranges.rounding import inside, nearest, step_error, type_limits, whole
+from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range
+from nnbounds.formats import FORMATS, is_float
+from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.ir.program import BOOL, Binding
+from nnbounds.profile import Profile
+
+ElementRule = Callable[..., Interval]
+"""`rule(binding, profile, *operands)`."""
+
+LITERAL_ENDS = {"sqrt(2)": math.sqrt(2), "sqrt(2/pi)": 0.7978845608028654, "0.044715": 0.044715}
+"""Each is the float64 nearest to the literal."""
+
+
+def rounded(binding: Binding, profile: Profile, x: Interval) -> Interval:
+    return nearest(binding, x, profile) if is_float(binding.var.dtype) else whole(binding, x)
+
+
+def _exactly(operation: Callable[..., Interval]) -> ElementRule:
+    return lambda binding, profile, *operands: rounded(binding, profile, operation(*operands))
+
+
+def literal(binding: Binding) -> Interval:
+    value = LITERAL_ENDS[binding.params["name"]]
+    return Interval(directed.down(value), directed.up(value))
+
+
+def product(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Interval:
+    return a.squared() if binding.args[0] is binding.args[1] else a * b
+
+
+def quotient(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Interval:
+    """Before its last rounding. The reciprocal's range holds the exact reciprocal, so it covers a true division."""
+    if np.any(b.least == 0):
+        raise Doubt(binding, "the divisor may be 0", b)
+    if not is_float(binding.var.dtype):
+        return Interval(-a.largest, a.largest).within(np.where((a.lower >= 0) & (b.lower > 0), 0, -np.inf), np.inf)
+    if profile.reciprocal:
+        return a * inside(binding, Interval.between(1, 1) / b, FORMATS[binding.var.dtype], profile)
+    return a / b
+
+
+def inexact(binding: Binding, profile: Profile, exact: Interval, least: Any) -> Interval:
+    """A function's result is y(1 + δ) + η for some exact value y, so its extremes are at the ends of y."""
+    error = step_error(binding, profile)
+    ends = (Interval(end, end).widened(error.at(np.abs(end))) for end in (exact.lower, exact.upper))
+    result = next(ends).join(next(ends)).within(least, np.inf)
+    if profile.is_pinned:  # correct rounding is monotone
+        result = exact
+    return inside(binding, result, FORMATS[binding.var.dtype], profile)
+
+
+def _function(binding: Binding, profile: Profile, x: Range) -> Interval:
+    if binding.op == "sqrt" and np.any(x.lower < 0):
+        raise Doubt(binding, "the operand of a root may be negative", x)
+    if binding.op == "log" and np.any(x.lower <= 0):
+        raise Doubt(binding, "the operand of a logarithm may be 0 or negative", x)
+    exact = directed.function(binding.op, x)
+    if np.any(x.kinds & MINUS_INFINITY):
+        exact = exact.join(Interval.between(0, 0))
+    return inexact(binding, profile, exact, 0 if binding.op in ("exp", "sqrt") else -np.inf)
+
+
+def _power(binding: Binding, profile: Profile, x: Range, y: Range) -> Interval:
+    if np.any((x.least == 0) & (y.lower < 0)):
+        raise Doubt(binding, "0 may be raised to a negative power", x)
+    if not is_float(binding.var.dtype):
+        return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
+    if np.any((x.lower < 0) & ((y.lower != y.upper) | (np.floor(y.lower) != y.lower))):
+        raise Doubt(binding, "a negative number may be raised to a fractional power", x)
+    return inexact(binding, profile, directed.power(x, y), np.where(directed.is_even(y), 0, -np.inf))
+
+
+def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
+    dtype = binding.var.dtype
+    if dtype == BOOL:
+        return Interval.between(x.extended.least > 0, x.extended.largest > 0)
+    if is_float(binding.args[0].dtype) and not is_float(dtype):
+        return whole(binding, Interval.between(np.trunc(x.lower), np.trunc(x.upper)).within(*type_limits(dtype)))
+    return rounded(binding, profile, x)
+
+
+def _maximum(a: Range, b: Range) -> Interval:
+    """A finite maximum is one of the operands, and is at least each operand that cannot be −∞."""
+    floor = np.maximum(a.extended.lower, b.extended.lower)
+    return Interval.between(np.maximum(floor, np.minimum(a.lower, b.lower)), np.maximum(a.upper, b.upper))
+
+
+def _minimum(a: Range, b: Range) -> Interval:
+    ceiling = np.minimum(a.extended.upper, b.extended.upper)
+    return Interval.between(np.minimum(a.lower, b.lower), np.minimum(ceiling, np.maximum(a.upper, b.upper)))
+
+
+def less(a: Interval, b: Interval) -> Interval:
+    return Interval.between(a.upper < b.lower, a.lower < b.upper)
+
+
+def equal(a: Interval, b: Interval) -> Interval:
+    return Interval.between((a.lower == b.upper) & (a.upper == b.lower), (a.lower <= b.upper) & (b.lower <= a.upper))
+
+
+def _plain(operation: Callable[..., Interval]) -> ElementRule:
+    return lambda binding, profile, *operands: operation(*operands)
+
+
+def _signed(operation: Callable[[Interval], Interval]) -> ElementRule:
+    """Floats change sign exactly, but the least integer wraps round."""
+    return lambda binding, profile, x: operation(x) if is_float(binding.var.dtype) else whole(binding, operation(x))
+
+
+ELEMENTWISE: dict[str, ElementRule] = {
+    "literal": lambda binding, profile: nearest(binding, literal(binding), profile),
+    "cast": _cast,
+    "neg": _signed(operator.neg),
+    "abs": _signed(abs),
+    "floor": _plain(lambda x: Interval.between(np.floor(x.lower), np.floor(x.upper))),
+    **dict.fromkeys(FUNCTIONS, _function),
+    "add": _exactly(operator.add),
+    "sub": _exactly(operator.sub),
+    "mul": lambda binding, profile, a, b: rounded(binding, profile, product(binding, profile, a, b)),
+    "div": lambda binding, profile, a, b: rounded(binding, profile, quotient(binding, profile, a, b)),
+    "pow": _power,
+    "max": _plain(_maximum),
+    "min": _plain(_minimum),
+    "less": _plain(lambda a, b: less(a.extended, b.extended)),
+    "equal": _plain(lambda a, b: equal(a.extended, b.extended)),
+    "is_nan": _plain(lambda x: Interval.between(np.zeros_like(x.lower), x.kinds & NAN != 0)),
+    "not": _plain(lambda x: Interval.between(1 - x.upper, 1 - x.lower)),
+    "and": _plain(_minimum),
+    "or": _plain(_maximum),
+}

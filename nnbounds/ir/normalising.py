@@ -1,0 +1,218 @@
+"""Softmax and the norms, recognised from their primitives, so that spelled-out ones are found too.
+
+This looks only at how a lowered program is wired. Whoever uses a pattern must check the values that it reads:
+that an exponent is 2, that an epsilon is not negative, and so on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nnbounds.formats import is_float
+from nnbounds.ir.program import Binding, Program, Var
+
+
+@dataclass(frozen=True)
+class Step:
+    """One rounding on a path, and the operand that is not on the path."""
+
+    binding: Binding
+    other: Var | None = None
+
+
+Path = tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """x − max(x), along a row."""
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum of exp(x − max(x)) along a row."""
+
+    exp: Binding
+    casts: Path
+
+
+@dataclass(frozen=True)
+class Normalised:
+    """x ÷ Σx (order 1) or x ÷ √Σx² (order 2) along a row, with means, epsilons, floors and casts on the way."""
+
+    order: int
+    terms: Path
+    """From x to the terms of the sum. A cast before a square is listed twice."""
+    sum: Binding
+    radicand: Path
+    """From the sum to the operand of the root. Empty for order 1."""
+    root: Binding | None
+    divisor: Path
+    """From the root, or else the sum, to `denominator`."""
+    denominator: Var
+    quotient: Path
+    """Casts of the numerator, a reciprocal and its casts, and the last step."""
+    centred: bool
+
+
+@dataclass(frozen=True)
+class Product:
+    """A matrix product. If there is a `source`, the left rows are its rows × `scale` + `shift`, or zeros."""
+
+    biases: tuple[Var, ...]
+    """The stored constants that are added straight to the product."""
+    source: Var | None = None
+    path: Path = ()
+    scale: Var | None = None
+    shift: Var | None = None
+
+
+Pattern = Shifted | Total | Normalised | Product
+
+
+def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
+    finder = _Finder(program, stored)
+    rules = {
+        "sub": finder.shifted,
+        "sum": finder.total,
+        "div": finder.divided,
+        "mul": finder.multiplied,
+        "matmul": finder.product,
+    }
+    for binding in program.bindings:
+        if binding.op in rules and is_float(binding.var.dtype) and (pattern := rules[binding.op](binding)):
+            finder.found[binding.var] = pattern
+    return finder.found
+
+
+def _converts(binding: Binding) -> bool:
+    return binding.op == "cast" and is_float(binding.args[0].dtype) and "clamp" not in binding.params
+
+
+class _Finder:
+    def __init__(self, program: Program, stored: frozenset[Var]) -> None:
+        self.program = program
+        self.definition = program.definition
+        self.stored = stored
+        self.found: dict[Var, Pattern] = {}
+
+    def shifted(self, binding: Binding) -> Shifted | None:
+        x, largest = binding.args
+        origin = self.definition[largest]
+        while origin.op == "reshape":
+            origin = self.definition[origin.args[0]]
+        is_maximum = origin.op == "reduce_max" and origin.args[0] is x and origin.var.shape == largest.shape
+        return Shifted() if is_maximum else None
+
+    def total(self, binding: Binding) -> Total | None:
+        exp, casts = self._uncast(binding.args[0])
+        return Total(exp, casts) if exp.op == "exp" and self.found.get(exp.args[0]) == Shifted() else None
+
+    def divided(self, binding: Binding) -> Normalised | None:
+        numerator, denominator = binding.args
+        return self._normalised(binding, numerator, denominator, ())
+
+    def multiplied(self, binding: Binding) -> Normalised | None:
+        for numerator, factor in (binding.args, binding.args[::-1]):
+            inverse, casts = self._uncast(factor)
+            if inverse.op == "div" and inverse.args[0] in self.stored:
+                steps = (Step(inverse, inverse.args[0]), *casts)
+                if found := self._normalised(binding, numerator, inverse.args[1], steps):
+                    return found
+        return None
+
+    def product(self, binding: Binding) -> Product:
+        biases = tuple(self._biases(binding.var))
+        path: list[Step] = []
+        scale = shift = None
+        at = self.definition[binding.args[0]]
+        while not isinstance(self.found.get(at.var), Normalised):
+            inner, other = self._sides(at)
+            if inner is None or inner.shape[-1:] != at.var.shape[-1:]:
+                return Product(biases)
+            if at.op == "add" and scale is None and shift is None:
+                shift = other
+            elif at.op == "mul" and scale is None:
+                scale = other
+            elif at.op not in ("reshape", "select") and not _converts(at):
+                return Product(biases)
+            if at.op != "reshape":
+                path.append(Step(at, other))
+            at = self.definition[inner]
+        return Product(biases, at.var, tuple(path), scale, shift)
+
+    def _biases(self, var: Var) -> Iterator[Var]:
+        for use in self.program.uses[var]:
+            if use.op == "add":
+                yield from (arg for arg in use.args if arg in self.stored)
+            elif use.op == "reshape" or _converts(use):
+                yield from self._biases(use.var)
+
+    def _sides(self, binding: Binding) -> tuple[Var | None, Var | None]:
+        """The operand that a path goes on through, and the stored one beside it."""
+        operands = binding.args[1:] if binding.op == "select" else binding.args
+        if len(operands) == 1:
+            return operands[0], None
+        if len(operands) == 2:
+            for inner, other in (operands, operands[::-1]):
+                if other in self.stored:
+                    return inner, other
+        return None, None
+
+    def _uncast(self, var: Var) -> tuple[Binding, Path]:
+        casts = []
+        at = self.definition[var]
+        while _converts(at) or (at.op == "reshape" and at.args[0].shape == at.var.shape):
+            if at.op == "cast":
+                casts.append(Step(at))
+            at = self.definition[at.args[0]]
+        return at, tuple(casts)
+
+    def _per_row(self, var: Var, ops: tuple[str, ...]) -> tuple[Binding, Path]:
+        """Back from a tensor with one value for each row, through steps that keep those values in order."""
+        path = []
+        at = self.definition[var]
+        while True:
+            if at.op in ops:
+                inner, other = self._sides(at) if at.op != "div" else at.args
+            elif at.op == "reshape" or _converts(at):
+                inner, other = at.args[0], None
+            else:
+                break
+            if inner is None or (at.op != "reshape" and inner.shape != at.var.shape):
+                break
+            if at.op != "reshape":
+                path.append(Step(at, other))
+            at = self.definition[inner]
+        return at, tuple(path)
+
+    def _normalised(self, last: Binding, numerator: Var, denominator: Var, inverse: Path) -> Normalised | None:
+        if not numerator.rank or numerator.shape != last.var.shape:
+            return None
+        rows = (*numerator.shape[:-1], 1)
+        spread = self.definition[denominator]
+        per_row = spread.args[0] if spread.op == "broadcast" else denominator
+        if per_row.shape != rows:
+            return None
+        x, casts = self._uncast(numerator)
+        at, divisor = self._per_row(per_row, ("add", "max"))
+        root = at if at.op == "sqrt" else None
+        radicand: Path = ()
+        if root:
+            at, radicand = self._per_row(root.args[0], ("add", "max", "div"))
+        if at.op != "sum" or sum(step.binding.op == "div" for step in radicand) > 1:
+            return None
+        term, terms = self._uncast(at.args[0])
+        if root:
+            if not (term.op == "pow" or (term.op == "mul" and term.args[0] is term.args[1])):
+                return None
+            if term.var.shape != numerator.shape:
+                return None
+            square = Step(term, term.args[1] if term.op == "pow" else None)
+            term, inner = self._uncast(term.args[0])
+            terms = (*terms, square, *inner, *inner)
+        if term is not x:
+            return None
+        quotient = (*casts, *inverse, Step(last))
+        return Normalised(2 if root else 1, terms, at, radicand, root, divisor, denominator, quotient, x.op == "sub")
