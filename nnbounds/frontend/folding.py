@@ -1,29 +1,28 @@
 """Shape arithmetic: small integer and boolean tensors are computed while the program is built.
 
 ONNX passes shapes, axes and slice ends as tensors, and the typing rules need their values. Floats are never
-folded, since they have a different value in each meaning.
+folded, since they have a different value in each meaning; static_values.py follows a size that passes through them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnbounds.formats import is_float
+from nnbounds.frontend.limits import size_problem
+from nnbounds.frontend.static_values import NotStatic, both_meanings
 from nnbounds.ir import dims
-from nnbounds.ir.builder import Builder
+from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import Dim, NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
-from nnbounds.ir.program import INT64, Var
+from nnbounds.ir.program import BOOL, INT64, Binding, Var
 
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""
-
-LARGEST_RANK = 30
-"""Parts of NumPy stop at 32 axes, and running a program adds some."""
 
 Integers = Var | tuple[int, ...]
 """A list that is an attribute in older opsets and an input in newer ones."""
@@ -36,17 +35,29 @@ class FoldingBuilder(Builder):
         """Constants and folded values. An array has type object only if it holds a symbolic size."""
         self._undecided: set[Var] = set()
         """Variables that might have been folded if the sizes were concrete."""
+        self._definition: dict[Var, Binding] = {}
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
         var = PRIMITIVES[op](*args, **params)
-        if var.rank > LARGEST_RANK:
-            raise IllTyped(f"a tensor has {var.rank} axes, and the limit is {LARGEST_RANK}")
+        _require_within_limits(var)
         value = params["value"] if op == "constant" else self._fold(var, op, args, params)
         if value is not None:
             self.known[var] = value
             if value.dtype != object or var.dtype == INT64:  # a symbolic constant is always int64
                 op, args, params = "constant", (), {"value": value}
         return self._append(var, op, args, params)
+
+    def composite(self, body: Body, *args: Var, **params: Any) -> Var:
+        inside = Builder()
+        body(inside, *args, **params)
+        for binding in inside.bindings:
+            _require_within_limits(binding.var)
+        return super().composite(body, *args, **params)
+
+    def _append(self, var: Var, op: str, args: tuple[Var, ...], params: Mapping[str, Any]) -> Var:
+        super()._append(var, op, args, params)
+        self._definition[var] = self.bindings[-1]
+        return var
 
     def vector(self, sizes: Shape) -> Var:
         """A constant int64 list of sizes."""
@@ -58,18 +69,44 @@ class FoldingBuilder(Builder):
             return x
         if x.dtype.kind not in "iu" or x.rank > 1:
             raise IllTyped(f"{role} must be a list of integers, not {x}")
+        return tuple(self._required(x, role).ravel().tolist())
+
+    def truth(self, x: Var, role: str) -> bool:
+        """A boolean that must be known now."""
+        require(x.dtype == BOOL and math.prod(x.shape) == 1, f"{role} must be one boolean, not {x}")
+        return bool(self._required(x, role).item())
+
+    def static(self, x: Var) -> np.ndarray | None:
+        """Integers of any size, if no float or input value goes into them."""
+        try:
+            return both_meanings(x, self._definition, _FOLDS, floats=False)[0]
+        except NotStatic:
+            return None
+
+    def in_both_meanings(self, x: Var, role: str) -> tuple[np.ndarray, np.ndarray]:
+        """The value as stored and the exact one, where both must be known now."""
+        try:
+            return both_meanings(x, self._definition, _FOLDS)
+        except NotStatic:
+            raise IllTyped(
+                f"{role} must be computed from shapes and finite constants alone, by plain arithmetic"
+            ) from None
+
+    def _required(self, x: Var, role: str) -> np.ndarray:
         if x in self._undecided:
             raise NeedsSizes(role)
-        if x not in self.known:
-            raise IllTyped(f"{role} must be computed from shapes and integer constants alone")
-        return tuple(self.known[x].ravel().tolist())
+        if x in self.known:
+            return self.known[x]
+        stored, exact = self.in_both_meanings(x, role)
+        require(np.array_equal(stored, exact), f"{role} would depend on how floats round")
+        return stored
 
     def integers(self, x: Integers, role: str) -> tuple[int, ...]:
         """Like `sizes`, where a symbolic entry will not do."""
         return tuple(map(int, self.sizes(x, role)))
 
     def _fold(self, var: Var, op: str, args: tuple[Var, ...], params: dict[str, Any]) -> np.ndarray | None:
-        if op not in _FOLDS or not all(x in self.known or x in self._undecided for x in args):
+        if op not in _FOLDS or params.get("batch") or not all(x in self.known or x in self._undecided for x in args):
             return None
         if any(is_float(x.dtype) for x in (var, *args)):
             return None
@@ -82,6 +119,11 @@ class FoldingBuilder(Builder):
         except NeedsSizes:
             self._undecided.add(var)
             return None
+
+
+def _require_within_limits(var: Var) -> None:
+    if problem := size_problem(var.shape):
+        raise IllTyped(problem)
 
 
 def check_indices(indices: np.ndarray, length: Dim) -> None:
@@ -127,7 +169,8 @@ def _equal(a: Dim, b: Dim) -> bool:
 def _gather(x: np.ndarray, indices: np.ndarray, *, axis: int, batch: int) -> Any:
     if indices.dtype == object:
         raise NeedsSizes
-    assert batch == 0, "no operator has batched indices"
+    if batch:
+        raise NotStatic
     check_indices(indices, x.shape[axis])
     return x.take(indices.astype(np.intp), axis)
 

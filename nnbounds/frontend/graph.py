@@ -14,9 +14,9 @@ from google.protobuf.message import DecodeError, EncodeError  # type: ignore[imp
 
 from nnbounds.errors import ModelError
 from nnbounds.files import StrPath
-from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, read_node, require_supported, text
+from nnbounds.frontend.bodies import NodeReader, read_weights
+from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
-from nnbounds.frontend.order import in_order
 from nnbounds.frontend.tensors import TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
 
@@ -91,13 +91,13 @@ def _graph(model: onnx.ModelProto, path: Path | None, sha256: str) -> Graph:
     if not model.HasField("graph"):
         raise ModelError(f"{title} is not an ONNX model, or is truncated: it holds no graph")
     opset = _opset(model, title)
-    require_supported(graph.node, opset)
     tensors = TensorReader(path)
-    weights = _weights(graph, tensors)
+    reader = NodeReader(model, opset, tensors)
+    weights = read_weights(graph, tensors)
     inputs = _inputs(graph, weights)
     given = inputs.keys() | weights.keys()
-    nodes = in_order([read_node(node, opset, tensors) for node in graph.node], given)
-    outputs = _outputs(graph, given.union(*(filter(None, node.outputs) for node in nodes)))
+    nodes = reader.read(given)
+    outputs = _outputs(graph, given | {name for node in nodes for name in node.outputs if name})
     output_dtypes = {
         text(output.name): element_type(output.type.tensor_type.elem_type, f"output {output.name!r}")
         for output in graph.output
@@ -121,18 +121,6 @@ def _opset(model: onnx.ModelProto, title: str) -> int:
     if opset > newest:
         raise ModelError(f"{title} has opset {opset}, but the installed onnx package stops at {newest}")
     return opset
-
-
-def _weights(graph: onnx.GraphProto, tensors: TensorReader) -> dict[str, np.ndarray]:
-    if graph.sparse_initializer:
-        raise ModelError(f"the sparse initializer {graph.sparse_initializer[0].values.name!r} is unsupported")
-    weights = {}
-    for tensor in graph.initializer:
-        name = text(tensor.name)
-        if name in weights:
-            raise ModelError(f"initializer {name!r} is defined twice")
-        weights[name] = tensors.read(tensor, f"initializer {name!r}")
-    return weights
 
 
 def _inputs(graph: onnx.GraphProto, weights: Mapping[str, np.ndarray]) -> dict[str, Declared]:

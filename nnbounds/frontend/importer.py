@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from nnbounds.errors import ModelError
 from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.limits import require_room
 from nnbounds.frontend.nodes import Node
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
-from nnbounds.ir.primitives import IllTyped
+from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Program, Source, Var
 
 
@@ -22,9 +25,7 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
     b = FoldingBuilder()
     try:
         tensors = _given(b, graph, shapes or {})
-        for node in graph.nodes:
-            results = _import_node(b, node, [tensors[name] if name else None for name in node.inputs])
-            tensors.update((name, var) for name, var in zip(node.outputs, results, strict=True) if name)
+        _import_nodes(b, graph.nodes, tensors)
     except IllTyped as error:
         raise ModelError(f"{b.source}: {error}") from None
     except NeedsSizes as error:
@@ -34,6 +35,7 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
         if tensors[name].dtype != dtype:
             source = program.definition[tensors[name]].source
             raise ModelError(f"output {name!r} is declared {dtype.name}, but {source} gives {tensors[name]}")
+    require_room(program)
     return program
 
 
@@ -47,18 +49,59 @@ def _given(b: FoldingBuilder, graph: Graph, shapes: Mapping[str, Shape]) -> dict
             raise NeedsSizes("the rank")
         sizes = tuple(size if isinstance(size, Symbolic) else int(size) for size in shape)
         tensors[name] = b.input(name, declared.dtype, sizes)
-    for name, value in graph.weights.items():
+    return tensors | _weights(b, graph.weights)
+
+
+def _weights(b: FoldingBuilder, weights: Mapping[str, np.ndarray]) -> dict[str, Var]:
+    tensors = {}
+    for name, value in weights.items():
         b.source = Source(name, "Initializer")
         tensors[name] = b.constant(value)
     return tensors
 
 
-def _import_node(b: FoldingBuilder, node: Node, operands: list[Var | None]) -> list[Var]:
-    b.source = node.source
+def _import_nodes(
+    b: FoldingBuilder, nodes: Sequence[Node], tensors: dict[str, Var], absent: Collection[str] = ()
+) -> None:
+    """Add the nodes' outputs to `tensors`. `absent` are the inputs of a function that its caller leaves out."""
+    for node in nodes:
+        b.source = node.source
+        operands = [tensors[name] if name and name not in absent else None for name in node.inputs]
+        if absent and node.operator:
+            _require_present(node, absent)
+        results = _import_body(b, node, operands) if node.bodies else _import_operator(b, node, operands)
+        b.source = node.source
+        for name, var in zip(node.outputs, results, strict=True):
+            if name and var is None:
+                raise IllTyped(f"the output {name!r} is unsupported or undefined")
+            if name and var is not None:
+                tensors[name] = var
+
+
+def _require_present(node: Node, absent: Collection[str]) -> None:
+    for position, name in enumerate(node.inputs):
+        require(name not in absent or position in node.optional, f"the call leaves out {name!r}, which is needed")
+
+
+def _import_body(b: FoldingBuilder, node: Node, operands: list[Var | None]) -> Sequence[Var | None]:
+    """A function's nodes, or those of the branch that If takes."""
+    body, names = node.bodies[0], node.bodies[0].inputs
+    if len(node.bodies) == 2:
+        if operands[0] is None:
+            raise IllTyped("the call leaves out the condition")
+        body, names = node.bodies[0 if b.truth(operands[0], "the condition") else 1], node.inputs
+    given = {name: var for name, var in zip(names, operands, strict=False) if name in body.inputs and var is not None}
+    tensors = given | _weights(b, body.weights)
+    _import_nodes(b, body.nodes, tensors, set(body.inputs) - given.keys())
+    return [tensors.get(name) for name in body.outputs]
+
+
+def _import_operator(b: FoldingBuilder, node: Node, operands: list[Var | None]) -> Sequence[Var | None]:
+    assert node.operator is not None
     result = node.operator(b, *operands, **node.attributes)
     # A node that changes nothing still holds its floats in its own format, which may not be its operand's.
     # Without a binding, whether it rounds would depend on the input shapes.
     return [
-        b.bind("reshape", var, shape=var.shape) if var in operands and is_float(var.dtype) else var
+        b.bind("reshape", var, shape=var.shape) if var and var in operands and is_float(var.dtype) else var
         for var in ([result] if isinstance(result, Var) else result)
     ]

@@ -4,31 +4,48 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from nnbounds.errors import ModelError
-from nnbounds.frontend.operators.table import NEWEST_OPSET, OPERATORS, Operator
+from nnbounds.frontend.operators.fused import schema_of
+from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+_OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
 @dataclass(frozen=True)
 class Node:
     source: Source
-    operator: Operator
+    operator: Operator | None
+    """None for a node that has bodies."""
     inputs: tuple[str, ...]
     """Tensor names. Here and in `outputs`, an empty name is an optional tensor that is left out."""
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     """The operator's keyword arguments."""
+    bodies: tuple[Body, ...] = ()
+    """One for a function call. Two for If, whose `inputs` are its condition and all that they read from outside."""
+    optional: frozenset[int] = frozenset()
+    """The positions of the inputs that the operator can do without."""
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The nodes of a function or a branch, in order, with tensor names of their own."""
+
+    inputs: tuple[str, ...]
+    weights: Mapping[str, np.ndarray]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -38,34 +55,36 @@ class _Definition:
     schema: defs.OpSchema
     operator: Operator
     parameters: frozenset[str]
+    optional: frozenset[int]
 
 
-def require_supported(nodes: Sequence[NodeProto], opset: int) -> None:
-    """Name every unsupported operator in one message."""
-    missing = Counter(
-        text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
-        for node in nodes
-        if node.domain not in STANDARD_DOMAINS or _definition(node.op_type, opset) is None
-    )
-    if missing:
-        listed = ", ".join(f"{name} ({n} node{'s' * (n > 1)})" for name, n in sorted(missing.items()))
-        raise ModelError(f"unsupported operator{'s' * (len(missing) > 1)} at opset {opset}: {listed}")
+def operator_name(proto: NodeProto) -> str:
+    return text(proto.op_type) if proto.domain in STANDARD_DOMAINS else f"{text(proto.domain)}.{text(proto.op_type)}"
 
 
-def read_node(proto: NodeProto, opset: int, tensors: TensorReader) -> Node:
-    """Decode a node that has passed `require_supported`."""
-    definition = _definition(proto.op_type, opset)
+def is_supported(proto: NodeProto, opset: int) -> bool:
+    return _definition(operator_name(proto), opset) is not None
+
+
+def source_of(proto: NodeProto) -> Source:
+    name = proto.name or next(filter(None, proto.output), proto.op_type)
+    return Source(text(name), text(proto.op_type), _module(proto))
+
+
+def read_node(
+    proto: NodeProto, source: Source, given: Sequence[AttributeProto], opset: int, tensors: TensorReader
+) -> Node:
+    """Decode a supported node, whose attributes are `given`."""
+    definition = _definition(operator_name(proto), opset)
     assert definition is not None
     inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
-    name = text(proto.name) or next(filter(None, outputs), proto.op_type)
-    source = Source(name, proto.op_type, _module(proto))
     schema = definition.schema
     _check_arity(source, "input", inputs, schema.inputs, range(schema.min_input, schema.max_input + 1))
     _check_arity(source, "output", outputs, schema.outputs, range(schema.min_output, schema.max_output + 1))
-    attributes = _attributes(proto, source, definition, tensors)
+    attributes = _attributes(given, source, definition, tensors)
     if "output_count" in definition.parameters:
         attributes["output_count"] = len(outputs)
-    return Node(source, definition.operator, inputs, outputs, attributes)
+    return Node(source, definition.operator, inputs, outputs, attributes, optional=definition.optional)
 
 
 def text(name: str | bytes) -> str:
@@ -75,17 +94,17 @@ def text(name: str | bytes) -> str:
 
 @cache
 def _definition(op_type: str, opset: int) -> _Definition | None:
-    if op_type not in OPERATORS:
-        return None
-    try:
-        schema = defs.get_schema(op_type, opset)
-    except defs.SchemaError:
+    variants = [since for since in OPERATORS.get(op_type, ()) if since <= opset]
+    if variants and OLDEST_OPSET <= opset <= defs.onnx_opset_version() and defs.has(op_type, opset):
+        schema, operator = defs.get_schema(op_type, opset), OPERATORS[op_type][max(variants)]
+    elif op_type in FUSED:
+        schema, operator = schema_of(op_type, *FUSED[op_type]), FUSED[op_type][0]
+    else:
         return None
     if schema.since_version > NEWEST_OPSET:
         return None
-    variants = OPERATORS[op_type]
-    operator = variants[max(since for since in variants if since <= opset)]
-    return _Definition(schema, operator, frozenset(inspect.signature(operator).parameters))
+    optional = frozenset(at for at, formal in enumerate(schema.inputs) if formal.option == _OPTIONAL)
+    return _Definition(schema, operator, frozenset(inspect.signature(operator).parameters), optional)
 
 
 def _check_arity(source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range) -> None:
@@ -94,19 +113,21 @@ def _check_arity(source: Source, kind: str, names: Sequence[str], formals: Seque
         raise ModelError(f"{source} has {len(names)} {kind}{'s' * (len(names) != 1)}, and takes {limit}")
     for position, name in enumerate(names):
         formal = formals[min(position, len(formals) - 1)]
-        if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+        if not name and formal.option != _OPTIONAL:
             raise ModelError(f"{source} leaves out its {kind} {formal.name!r}")
 
 
-def _attributes(proto: NodeProto, source: Source, definition: _Definition, tensors: TensorReader) -> dict[str, Any]:
+def _attributes(
+    given: Sequence[AttributeProto], source: Source, definition: _Definition, tensors: TensorReader
+) -> dict[str, Any]:
     allowed: Mapping[str, Any] = definition.schema.attributes
     values: dict[str, Any] = {}
-    for attribute in proto.attribute:
+    for attribute in given:
         name = text(attribute.name)
         owner = f"attribute {name!r} of {source}"
         if name not in allowed:
             raise ModelError(f"{owner} does not exist at the model's opset")
-        if name not in definition.parameters or attribute.ref_attr_name:
+        if name not in definition.parameters:
             raise ModelError(f"{owner} is not supported")
         if name in values:
             raise ModelError(f"{owner} is given twice")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from nnbounds.errors import ModelError
+from nnbounds.frontend.limits import require_memory, size_problem
 
 _SUPPORTED = "DOUBLE FLOAT FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
 DTYPES: dict[int, np.dtype] = {
@@ -32,6 +34,15 @@ def element_type(code: int, owner: str) -> np.dtype:
     return DTYPES[code]
 
 
+def _declared_bytes(tensor: TensorProto, owner: str) -> int:
+    dtype, shape = element_type(tensor.data_type, owner), tuple(tensor.dims)
+    if any(size < 0 for size in shape):
+        raise ModelError(f"{owner} has a negative size in its shape {list(shape)}")
+    if problem := size_problem(shape):
+        raise ModelError(f"{owner}: {problem}")
+    return math.prod(shape) * dtype.itemsize
+
+
 class TensorReader:
     """Decodes the tensors of one model, and hashes the data files that it opens."""
 
@@ -39,12 +50,15 @@ class TensorReader:
         self.model_path = model_path
         self.external_sha256: dict[str, str] = {}
 
+    def require_room(self, tensors: Sequence[tuple[TensorProto, str]]) -> None:
+        """Refuse tensors, each given with its owner, that would not all fit in memory."""
+        if tensors:
+            require_memory(sum(_declared_bytes(*tensor) for tensor in tensors), "the weights do not fit")
+
     def read(self, tensor: TensorProto, owner: str) -> np.ndarray:
         """An array over immutable bytes, so that nothing can make it writeable."""
         dtype, shape = element_type(tensor.data_type, owner), tuple(tensor.dims)
-        if any(size < 0 for size in shape):
-            raise ModelError(f"{owner} has a negative size in its shape {list(shape)}")
-        length = math.prod(shape) * dtype.itemsize
+        length = _declared_bytes(tensor, owner)
         try:
             if tensor.data_location == TensorProto.EXTERNAL:
                 data = self._external(tensor, length, owner)
@@ -63,7 +77,7 @@ class TensorReader:
     def _external(self, tensor: TensorProto, length: int, owner: str) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", length))
+        needed, offset, length = length, int(entries.get("offset", 0)), int(entries.get("length", length))
         try:
             with open(self._locate(location, owner), "rb") as stream:
                 size = os.fstat(stream.fileno()).st_size
@@ -71,6 +85,8 @@ class TensorReader:
                     raise ModelError(
                         f"{owner} needs bytes {offset} to {offset + length} of {location!r}, which has {size}"
                     )
+                if length != needed:
+                    raise ValueError(f"{length} bytes are stored, and {needed} are needed")
                 if location not in self.external_sha256:
                     self.external_sha256[location] = hashlib.file_digest(stream, "sha256").hexdigest()
                 stream.seek(offset)

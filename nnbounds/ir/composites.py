@@ -6,6 +6,9 @@ to the node's format. Those that reduce work along the last axis.
 
 from __future__ import annotations
 
+from functools import reduce
+
+from nnbounds.formats import FLOAT64
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Var
 
@@ -29,8 +32,8 @@ def rms_norm(b: Builder, x: Var, scale: Var, *, epsilon: float) -> Var:
 
 
 def layer_norm(b: Builder, x: Var, scale: Var, bias: Var | None = None, *, epsilon: float) -> Var:
-    scaled = rms_norm(b, b.bind("sub", x, mean(b, x)), scale, epsilon=epsilon)
-    return scaled if bias is None else b.apply("add", scaled, bias)
+    result = rms_norm(b, b.bind("sub", x, mean(b, x)), scale, epsilon=epsilon)
+    return result if bias is None else b.apply("add", result, bias)
 
 
 def inverse_deviation(b: Builder, x: Var, *, epsilon: float) -> Var:
@@ -41,13 +44,63 @@ def inverse_deviation(b: Builder, x: Var, *, epsilon: float) -> Var:
 
 def gemm(b: Builder, x: Var, y: Var, bias: Var | None = None, *, alpha: float, beta: float) -> Var:
     """alpha × (x @ y) + beta × bias: the scale and the bias come after the chain of products."""
-    product = _scaled(b, b.apply("matmul", x, y), alpha)
-    return product if bias is None else b.apply("add", product, _scaled(b, bias, beta))
+    result = scaled(b, b.apply("matmul", x, y), alpha)
+    return result if bias is None else b.apply("add", result, scaled(b, bias, beta))
 
 
-def _scaled(b: Builder, x: Var, factor: float) -> Var:
+def scaled(b: Builder, x: Var, factor: float) -> Var:
     return x if factor == 1 else b.apply("mul", x, b.number(factor, x.dtype))
 
 
 def progression(b: Builder, indices: Var, start: Var, delta: Var) -> Var:
     return b.apply("add", start, b.apply("mul", b.cast(indices, delta.dtype), delta))
+
+
+def affine(b: Builder, x: Var, factor: float, offset: float) -> Var:
+    return b.apply("add", scaled(b, x, factor), b.number(offset, x.dtype))
+
+
+def total(b: Builder, *terms: Var) -> Var:
+    """Operands added from left to right."""
+    return reduce(lambda x, y: b.apply("add", x, y), terms)
+
+
+def mean_of(b: Builder, *terms: Var) -> Var:
+    return b.apply("div", total(b, *terms), b.size(len(terms), terms[0].dtype))
+
+
+def average(b: Builder, x: Var, count: Var) -> Var:
+    """The mean of rows that hold `count` terms each, and zeros."""
+    return b.apply("div", b.bind("sum", x), b.cast(count, x.dtype))
+
+
+def product(b: Builder, x: Var) -> Var:
+    result = b.broadcast(b.constant(1, x.dtype), (*x.shape[:-1], 1))
+    for at in range(x.shape[-1]):
+        result = b.bind("mul", result, b.bind("slice", x, axis=x.rank - 1, start=at, step=1, size=1))
+    return result
+
+
+def sum_of_squares(b: Builder, x: Var) -> Var:
+    return b.bind("sum", b.bind("mul", x, x))
+
+
+def length(b: Builder, x: Var) -> Var:
+    return b.bind("sqrt", sum_of_squares(b, x))
+
+
+def log_softmax(b: Builder, x: Var) -> Var:
+    shifted = b.bind("sub", x, b.bind("reduce_max", x))
+    return b.bind("sub", shifted, b.bind("log", b.bind("sum", b.bind("exp", shifted))))
+
+
+def batch_norm(b: Builder, x: Var, *channels: Var, epsilon: float) -> Var:
+    """`channels` are the scale, bias, mean and variance, which may be stored in other float types."""
+    scale, bias, centre, variance = (b.cast(weight, x.dtype) for weight in channels)
+    deviation = b.bind("sqrt", b.apply("add", variance, b.number(epsilon, x.dtype)))
+    return b.apply("add", b.apply("mul", b.apply("div", b.apply("sub", x, centre), deviation), scale), bias)
+
+
+def wide_power(b: Builder, x: Var, y: Var) -> Var:
+    """A power whose operands have different types, taken in float64 as C's `pow` takes it."""
+    return b.cast(b.apply("pow", b.cast(x, FLOAT64.dtype), b.cast(y, FLOAT64.dtype)), x.dtype)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.dims import Dim, Shape
 from nnbounds.ir.primitives import IllTyped
 from nnbounds.ir.program import Var
 
@@ -39,3 +40,14 @@ def merge_from(b: Builder, x: Var, axis: int) -> Var:
 def reverse_last(b: Builder, x: Var) -> Var:
     length = x.shape[-1]
     return b.bind("slice", x, axis=x.rank - 1, start=length - 1, step=-1, size=length) if length != 0 else x
+
+
+def part(b: Builder, x: Var, axis: int, start: Dim, size: Dim) -> Var:
+    """`size` neighbouring entries along `axis`."""
+    whole = start == 0 and size == x.shape[axis]
+    return x if whole else b.bind("slice", x, axis=axis, start=start, step=1, size=size)
+
+
+def positions_along(b: Builder, shape: Shape, axis: int) -> Var:
+    """Each entry's index along `axis`, in a tensor that broadcasts to `shape`."""
+    return b.reshape(b.bind("iota", size=shape[axis]), (shape[axis], *[1] * (len(shape) - axis - 1)))

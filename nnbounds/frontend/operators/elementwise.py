@@ -10,9 +10,10 @@ import numpy as np
 from nnbounds.formats import FORMATS, is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.tensors import DTYPES, type_name
+from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import IllTyped, require
-from nnbounds.ir.program import BOOL, Var
+from nnbounds.ir.primitives import require
+from nnbounds.ir.program import BOOL, INT64, Var
 
 
 def primitive(op: str) -> Callable[..., Var]:
@@ -38,10 +39,13 @@ def relu(b: Builder, x: Var) -> Var:
 
 
 def pow(b: FoldingBuilder, x: Var, y: Var) -> Var:
-    """The exponent may have another type, if converting it to the base's type cannot round it."""
-    if not _converts_exactly(b, y, x.dtype):
-        raise IllTyped(f"an exponent {y} that may not fit the type of its base {x} is not supported")
-    return b.apply("pow", x, b.cast(y, x.dtype))
+    """The exponent may have another type. If the base's type cannot hold it, a wider one is used."""
+    require(BOOL not in (x.dtype, y.dtype), f"expected numbers, got {x} and {y}")
+    if _converts_exactly(b, y, x.dtype):
+        return b.apply("pow", x, b.cast(y, x.dtype))
+    if is_float(x.dtype) or is_float(y.dtype):
+        return b.composite(composites.wide_power, x, y)
+    return b.cast(b.apply("pow", b.cast(x, INT64), b.cast(y, INT64)), x.dtype)
 
 
 def _converts_exactly(b: FoldingBuilder, x: Var, dtype: np.dtype) -> bool:
@@ -51,7 +55,7 @@ def _converts_exactly(b: FoldingBuilder, x: Var, dtype: np.dtype) -> bool:
         return True
     if x.dtype.kind in "iu" and dtype.kind in "iu" and np.can_cast(x.dtype, dtype):
         return True
-    if x not in b.known or x.dtype == BOOL:
+    if x not in b.known or b.known[x].dtype == object:
         return False
     value = b.known[x]
     with np.errstate(all="ignore"):  # Python compares integers with floats exactly; NumPy does not
@@ -79,3 +83,69 @@ def cast(b: Builder, x: Var, *, to: int, saturate: int = 1, round_mode: bytes = 
     """ONNX defines `saturate` and `round_mode` only for 8-bit float targets, which are refused."""
     require(to in DTYPES, f"a cast to {type_name(to)} is not supported")
     return b.bind("cast", x, dtype=DTYPES[to])
+
+
+def cast_like(b: Builder, x: Var, like: Var, *, saturate: int = 1, round_mode: bytes = b"up") -> Var:
+    return b.bind("cast", x, dtype=like.dtype)
+
+
+def reciprocal(b: Builder, x: Var) -> Var:
+    return b.apply("div", b.constant(1, x.dtype), x)
+
+
+def sum_of(b: Builder, *terms: Var) -> Var:
+    return b.composite(composites.total, *terms)
+
+
+def mean_of(b: Builder, *terms: Var) -> Var:
+    return b.composite(composites.mean_of, *terms)
+
+
+def clip(b: Builder, x: Var, low: Var | None = None, high: Var | None = None) -> Var:
+    """If the limits cross, the upper one wins."""
+    for op, limit in (("max", low), ("min", high)):
+        x = x if limit is None else b.apply(op, x, b.reshape(limit, ()))
+    return x
+
+
+def sign(b: Builder, x: Var) -> Var:
+    """Zeros and NaN are kept."""
+    zero, one = b.constant(0, x.dtype), b.constant(1, x.dtype)
+    rest = b.apply("select", b.apply("less", x, zero), b.bind("neg", one), x)
+    return b.apply("select", b.apply("less", zero, x), one, rest)
+
+
+def is_inf(b: Builder, x: Var, *, detect_negative: int = 1, detect_positive: int = 1) -> Var:
+    require(is_float(x.dtype), f"expected floats, got {x}")
+    found = b.broadcast(b.constant(False), x.shape)
+    for wanted, infinity in ((detect_negative, -np.inf), (detect_positive, np.inf)):
+        if wanted:
+            found = b.bind("or", found, b.apply("equal", x, b.constant(infinity, x.dtype)))
+    return found
+
+
+def mod(b: Builder, x: Var, y: Var, *, fmod: int = 0) -> Var:
+    """The remainder has the sign of `y`, or with `fmod` that of `x`."""
+    require(not is_float(x.dtype), "the remainder of floats is not supported")
+    rest = b.apply("sub", x, b.apply("mul", b.apply("div", x, y), y))
+    if fmod:
+        return rest
+    zero = b.constant(0, x.dtype)
+    same_sign = b.apply("equal", b.apply("less", rest, zero), b.apply("less", y, zero))
+    return b.apply("select", b.apply("or", same_sign, b.apply("equal", rest, zero)), rest, b.apply("add", rest, y))
+
+
+def dropout(
+    b: FoldingBuilder,
+    x: Var,
+    ratio: Var | float | None = 0.5,
+    training_mode: Var | None = None,
+    *,
+    seed: int | None = None,
+    output_count: int,
+) -> list[Var]:
+    """The identity, as at inference."""
+    if training_mode is not None and b.truth(training_mode, "training_mode"):
+        none_dropped = isinstance(ratio, Var) and ratio in b.known and not b.known[ratio].any()
+        require(none_dropped, "training mode is not supported: export the model after model.eval()")
+    return [x] if output_count == 1 else [x, b.broadcast(b.constant(True), x.shape)]

@@ -15,7 +15,7 @@ from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import Dim, steps_within
 from nnbounds.ir.primitives import IllTyped, require
-from nnbounds.ir.program import Var
+from nnbounds.ir.program import INT64, Var
 
 
 def constant(
@@ -65,10 +65,15 @@ def _integer_count(b: FoldingBuilder, start: Var, limit: Var, delta: Var) -> Dim
 
 
 def _float_count(b: FoldingBuilder, *operands: Var) -> int:
-    """⌈(limit − start) / delta⌉, computed exactly from the stored values."""
-    require(all(x in b.known for x in operands), "a range of floats is supported only between constants")
-    values = [float(b.known[x].item()) for x in operands]
-    require(all(map(math.isfinite, values)), "the start, limit and delta must be finite")
-    start, limit, delta = map(Fraction, values)
-    require(delta != 0, "the delta is 0")
-    return max(math.ceil((limit - start) / delta), 0)
+    """⌈(limit − start) / delta⌉, computed exactly. It must be the same for the stored and the real operands."""
+    counts = set()
+    for values in zip(*(b.in_both_meanings(x, "a range of floats") for x in operands), strict=True):
+        start, limit, delta = (Fraction(*value.item().as_integer_ratio()) for value in values)
+        require(delta != 0, "the delta is 0")
+        counts.add(max(math.ceil((limit - start) / delta), 0))
+    require(len(counts) == 1, "the length of the range depends on how floats round")
+    return counts.pop()
+
+
+def size(b: Builder, x: Var) -> Var:
+    return b.size(math.prod(x.shape), INT64)

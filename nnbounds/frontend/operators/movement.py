@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from nnbounds.frontend.folding import FoldingBuilder, Integers, check_indices
-from nnbounds.frontend.operators.axes import resolve_axes, resolve_axis
+from nnbounds.frontend.operators.axes import positions_along, resolve_axes, resolve_axis
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
-from nnbounds.ir.primitives import IllTyped, broadcast_shapes
-from nnbounds.ir.program import Var
+from nnbounds.ir.primitives import IllTyped, broadcast_shapes, require
+from nnbounds.ir.program import INT64, Var
 
 
 def reshape(b: FoldingBuilder, x: Var, shape: Var, *, allowzero: int = 0) -> Var:
@@ -73,6 +73,25 @@ def gather(b: FoldingBuilder, x: Var, indices: Var, *, axis: int = 0) -> Var:
     if indices in b.known:
         check_indices(b.known[indices], x.shape[axis])
     return result
+
+
+def tile(b: FoldingBuilder, x: Var, repeats: Var) -> Var:
+    counts = b.sizes(repeats, "the repeats")
+    require(len(counts) == x.rank, f"expected {x.rank} repeats for {x}, got {len(counts)}")
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, (length, *after) = x.shape[:axis], x.shape[axis:]
+            copies = b.broadcast(b.reshape(x, (*before, 1, length, *after)), (*before, count, length, *after))
+            x = b.reshape(copies, (*before, count * length, *after))
+    return x
+
+
+def trilu(b: Builder, x: Var, k: Var | None = None, *, upper: int = 1) -> Var:
+    require(x.rank >= 2, f"{x} is not a matrix")
+    diagonal = b.size(0, INT64) if k is None else b.reshape(k, ())
+    above = b.apply("sub", positions_along(b, x.shape, x.rank - 1), positions_along(b, x.shape, x.rank - 2))
+    dropped = b.apply("less", above, diagonal) if upper else b.apply("less", diagonal, above)
+    return b.apply("select", dropped, b.constant(0, x.dtype), x)
 
 
 def require_broadcasts_to(x: Var, shape: Shape) -> None:

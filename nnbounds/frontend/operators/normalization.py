@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 from onnx import TensorProto
 
-from nnbounds.formats import FLOAT64, is_float
+from nnbounds.formats import FLOAT32, FLOAT64, is_float
 from nnbounds.frontend.operators.axes import merge_from, resolve_axis, swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.tensors import DTYPES, type_name
 from nnbounds.ir import composites
-from nnbounds.ir.builder import Builder
+from nnbounds.ir.builder import Body, Builder
+from nnbounds.ir.dims import Shape
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
 
-_EPSILON = float(np.float32(1e-5))
+EPSILON = float(np.float32(1e-5))
 """ONNX's default, which like every float attribute is a float32."""
+_MOMENTUM = float(np.float32(0.9))
 
 
-def softmax(b: Builder, x: Var, *, axis: int = -1) -> Var:
-    axis = resolve_axis(axis, x.rank)
-    return swap_with_last(b, _softmax_rows(b, swap_with_last(b, x, axis)), axis)
+def along_axis(body: Body) -> Callable[..., Var]:
+    """Softmax or LogSoftmax."""
+
+    def operator(b: Builder, x: Var, *, axis: int = -1) -> Var:
+        axis = resolve_axis(axis, x.rank)
+        return swap_with_last(b, _on_rows(b, body, swap_with_last(b, x, axis)), axis)
+
+    return operator
 
 
-def flattening_softmax(b: Builder, x: Var, *, axis: int = 1) -> Var:
-    """Before opset 13, a row is `axis` and all the axes after it."""
-    return b.reshape(_softmax_rows(b, merge_from(b, x, resolve_axis(axis, x.rank))), x.shape)
+def flattening(body: Body) -> Callable[..., Var]:
+    """The same before opset 13, where a row is `axis` and all the axes after it."""
+
+    def operator(b: Builder, x: Var, *, axis: int = 1) -> Var:
+        return b.reshape(_on_rows(b, body, merge_from(b, x, resolve_axis(axis, x.rank))), x.shape)
+
+    return operator
 
 
-def _softmax_rows(b: Builder, x: Var) -> Var:
-    return b.composite(composites.softmax, x) if x.shape[-1] != 0 else x
+def _on_rows(b: Builder, body: Body, x: Var) -> Var:
+    return b.composite(body, x) if x.shape[-1] != 0 else x
 
 
 def layer_normalization(
@@ -39,7 +53,7 @@ def layer_normalization(
     bias: Var | None = None,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = TensorProto.FLOAT,
     output_count: int,
 ) -> list[Var]:
@@ -61,13 +75,68 @@ def rms_normalization(
     scale: Var,
     *,
     axis: int = -1,
-    epsilon: float = _EPSILON,
+    epsilon: float = EPSILON,
     stash_type: int = TensorProto.FLOAT,
 ) -> Var:
     axis = resolve_axis(axis, x.rank)
     _stash(x, stash_type)
     rows, scale = merge_from(b, x, axis), _along_rows(b, scale, x, axis)
-    return b.reshape(b.composite(composites.rms_norm, rows, scale, epsilon=epsilon), x.shape)
+    wide = _common_type(x, scale)
+    result = b.composite(composites.rms_norm, b.cast(rows, wide), b.cast(scale, wide), epsilon=epsilon)
+    return b.reshape(b.cast(result, scale.dtype), x.shape)
+
+
+def _common_type(x: Var, y: Var) -> np.dtype:
+    """A float type that holds both."""
+    require(is_float(y.dtype), f"expected floats, got {y}")
+    if x.dtype == y.dtype:
+        return x.dtype
+    return FLOAT64.dtype if FLOAT64.dtype in (x.dtype, y.dtype) else FLOAT32.dtype
+
+
+def batch_normalization(
+    b: Builder,
+    x: Var,
+    *channels: Var,
+    epsilon: float = EPSILON,
+    momentum: float = _MOMENTUM,
+    training_mode: int = 0,
+    output_count: int,
+) -> Var:
+    require(not training_mode and output_count == 1, "training mode is not supported: export after model.eval()")
+    count = x.shape[1] if x.rank > 1 else 1
+    spread = [_per_channel(b, weight, (count, *[1] * (x.rank - 2))) for weight in channels]
+    return b.composite(composites.batch_norm, x, *spread, epsilon=epsilon)
+
+
+def instance_normalization(b: Builder, x: Var, scale: Var, bias: Var, *, epsilon: float = EPSILON) -> Var:
+    require(x.rank > 2, f"{x} has no spatial axis")
+    affine = [_per_channel(b, weight, (x.shape[1], 1)) for weight in (scale, bias)]
+    return b.reshape(b.composite(composites.layer_norm, merge_from(b, x, 2), *affine, epsilon=epsilon), x.shape)
+
+
+def group_normalization(
+    b: Builder,
+    x: Var,
+    scale: Var,
+    bias: Var,
+    *,
+    num_groups: int,
+    epsilon: float = EPSILON,
+    stash_type: int = TensorProto.FLOAT,
+) -> Var:
+    """As from opset 21, with a scale and a bias for each channel."""
+    _stash(x, stash_type)
+    require(x.rank > 1 and num_groups > 0 and int(x.shape[1]) % num_groups == 0, f"{x} has no {num_groups} groups")
+    members, places = x.shape[1] // num_groups, math.prod(x.shape[2:])
+    grouped = b.reshape(x, (x.shape[0], num_groups, members, places))
+    affine = [_along_rows(b, _per_channel(b, w, (num_groups, members, 1)), grouped, 2) for w in (scale, bias)]
+    return b.reshape(b.composite(composites.layer_norm, merge_from(b, grouped, 2), *affine, epsilon=epsilon), x.shape)
+
+
+def _per_channel(b: Builder, weight: Var, shape: Shape) -> Var:
+    require(weight.rank == 1 and is_float(weight.dtype), f"expected one float for each channel, got {weight}")
+    return b.reshape(weight, shape)
 
 
 def _stash(x: Var, stash_type: int) -> np.dtype:

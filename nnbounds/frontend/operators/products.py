@@ -17,9 +17,17 @@ from nnbounds.ir.program import Var
 
 def matmul(b: Builder, x: Var, y: Var) -> Var:
     """As in NumPy: a vector is a row on the left and a column on the right, and loses that axis again."""
+    return scaled_matmul(b, x, y, 1.0)
+
+
+def scaled_matmul(b: Builder, x: Var, y: Var, alpha: float) -> Var:
     if not (x.rank and y.rank and may_equal(x.shape[-1], y.shape[-min(y.rank, 2)])):
         raise IllTyped(f"cannot multiply {x} by {y}")
-    product = b.apply("matmul", x, y if y.rank > 1 else b.reshape(y, (*y.shape, 1)))
+    matrix = y if y.rank > 1 else b.reshape(y, (*y.shape, 1))
+    if alpha == 1:
+        product = b.apply("matmul", x, matrix)
+    else:
+        product = b.composite(composites.gemm, x, matrix, alpha=alpha, beta=1.0)
     *batch, rows, columns = product.shape
     return b.reshape(product, (*batch, *[rows] * (x.rank > 1), *[columns] * (y.rank > 1)))
 

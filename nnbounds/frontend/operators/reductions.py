@@ -8,6 +8,7 @@ import numpy as np
 
 from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder, Integers
+from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import (
     merge_from,
     resolve_axes,
@@ -21,7 +22,7 @@ from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
 
 
-def _reduction(along_last: Callable[[Builder, Var], Var]) -> Callable[..., Var]:
+def _reduction(along_last: Callable[[Builder, Var], Var], changes_one_term: bool = False) -> Callable[..., Var]:
     """A Reduce operator. Its axes are merged in row-major order, so each result is one chain of terms."""
 
     def operator(
@@ -33,9 +34,9 @@ def _reduction(along_last: Callable[[Builder, Var], Var]) -> Callable[..., Var]:
         noop_with_empty_axes: int = 0,
     ) -> Var:
         listed = resolve_axes(b.integers(axes or (), "the axes"), x.rank)
-        if not listed and noop_with_empty_axes:
+        if not listed and noop_with_empty_axes and not changes_one_term:
             return x
-        reduced = sorted(listed or range(x.rank))
+        reduced = sorted(listed if listed or noop_with_empty_axes else range(x.rank))
         kept = [axis for axis in range(x.rank) if axis not in reduced]
         result = along_last(b, merge_from(b, b.transpose(x, (*kept, *reduced)), len(kept)))
         remaining = range(x.rank) if keepdims else kept
@@ -44,19 +45,47 @@ def _reduction(along_last: Callable[[Builder, Var], Var]) -> Callable[..., Var]:
     return operator
 
 
-def _maximum(b: Builder, x: Var) -> Var:
+def least(b: Builder, dtype: np.dtype) -> Var:
+    require(dtype != BOOL, "expected numbers, got booleans")
+    return b.constant(-np.inf if is_float(dtype) else np.iinfo(dtype).min, dtype)
+
+
+def row_maximum(b: Builder, x: Var) -> Var:
     """ONNX orders False before True, and gives the least value of the type for an empty axis."""
     if x.dtype == BOOL:
-        return b.cast(_maximum(b, b.cast(x, np.dtype(np.uint8))), BOOL)
+        return b.cast(row_maximum(b, b.cast(x, np.dtype(np.uint8))), BOOL)
     if x.shape[-1] == 0:
-        least = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
-        return b.broadcast(b.constant(least, x.dtype), (*x.shape[:-1], 1))
+        return b.broadcast(least(b, x.dtype), (*x.shape[:-1], 1))
     return b.bind("reduce_max", x)
+
+
+def _mirrored(b: Builder, x: Var) -> Var:
+    """An exact map that reverses the order and is its own inverse. For integers, −1 − x never leaves the type."""
+    if x.dtype == BOOL:
+        return b.bind("not", x)
+    if is_float(x.dtype):
+        return b.bind("neg", x)
+    return b.apply("sub", b.bind("neg", b.constant(1, x.dtype)), x)
+
+
+def _row_product(b: Builder, x: Var) -> Var:
+    """Integers are left as primitives, so that a product of sizes is folded."""
+    require(int(x.shape[-1]) <= LONGEST_UNROLLED, f"a product of over {LONGEST_UNROLLED} terms is not supported")
+    return b.composite(composites.product, x) if is_float(x.dtype) else composites.product(b, x)
 
 
 reduce_sum = _reduction(lambda b, x: b.bind("sum", x))
 reduce_mean = _reduction(lambda b, x: b.composite(composites.mean, x))
-reduce_max = _reduction(_maximum)
+reduce_max = _reduction(row_maximum)
+reduce_min = _reduction(lambda b, x: _mirrored(b, row_maximum(b, _mirrored(b, x))))
+reduce_prod = _reduction(_row_product)
+reduce_l1 = _reduction(lambda b, x: b.bind("sum", b.bind("abs", x)), changes_one_term=True)
+reduce_l2 = _reduction(lambda b, x: b.composite(composites.length, x), changes_one_term=True)
+reduce_sum_square = _reduction(lambda b, x: b.composite(composites.sum_of_squares, x), changes_one_term=True)
+
+
+def argmin(b: Builder, x: Var, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Var:
+    return argmax(b, _mirrored(b, x), axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
 def argmax(b: Builder, x: Var, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Var:

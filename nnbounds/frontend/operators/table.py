@@ -2,7 +2,8 @@
 
 An operator is a function `(builder, *inputs, **attributes)` that returns its output or a list of them.
 Attributes have ONNX's names and defaults, and an optional input that is left out is None. A node with an
-attribute that the function does not name is refused. A function that names `output_count` is told it.
+attribute that the function does not name is refused. A function that names `output_count` is told it,
+and gives None for an optional output that it does not support.
 
 ONNX's schema decides what a node may carry at each opset, so one function serves every opset in which the
 meaning is the same, even where a list has moved from an attribute to an input.
@@ -13,17 +14,26 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from nnbounds.frontend.operators import (
+    activations,
+    attention,
+    einsum,
     elementwise,
+    fused,
     generators,
+    indexing,
     movement,
     normalization,
+    padding,
     products,
     reductions,
     slicing,
+    windows,
 )
+from nnbounds.ir.activations import gelu, hard_swish, mish, softplus, softsign
+from nnbounds.ir.composites import log_softmax, softmax
 from nnbounds.ir.program import Var
 
-Operator = Callable[..., Var | Sequence[Var]]
+Operator = Callable[..., Var | Sequence[Var | None]]
 
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29
@@ -68,11 +78,73 @@ _IN_EVERY_OPSET: dict[str, Operator] = {
     "ConstantOfShape": generators.constant_of_shape,
     "Shape": generators.shape,
     "Range": generators.range,
+    "CastLike": elementwise.cast_like,
+    "Reciprocal": elementwise.reciprocal,
+    "Sum": elementwise.sum_of,
+    "Mean": elementwise.mean_of,
+    "Clip": elementwise.clip,
+    "Sign": elementwise.sign,
+    "IsInf": elementwise.is_inf,
+    "Mod": elementwise.mod,
+    "Dropout": elementwise.dropout,
+    "Gelu": activations.gelu,
+    "Swish": activations.swish,
+    "SwiGLU": activations.swiglu,
+    "PRelu": activations.prelu,
+    "LeakyRelu": activations.leaky_relu,
+    "Elu": activations.elu,
+    "Selu": activations.selu,
+    "HardSigmoid": activations.hard_sigmoid,
+    "HardSwish": activations.plain(hard_swish),
+    "Softplus": activations.plain(softplus),
+    "Softsign": activations.plain(softsign),
+    "Mish": activations.plain(mish),
+    "Einsum": einsum.einsum,
+    "Conv": windows.conv,
+    "MaxPool": windows.max_pool,
+    "AveragePool": windows.average_pool,
+    "GlobalAveragePool": windows.global_average_pool,
+    "GlobalMaxPool": windows.global_max_pool,
+    "Attention": attention.attention,
+    "RotaryEmbedding": attention.rotary_embedding,
+    "ReduceMin": reductions.reduce_min,
+    "ReduceProd": reductions.reduce_prod,
+    "ReduceL1": reductions.reduce_l1,
+    "ReduceL2": reductions.reduce_l2,
+    "ReduceSumSquare": reductions.reduce_sum_square,
+    "ArgMin": reductions.argmin,
+    "BatchNormalization": normalization.batch_normalization,
+    "InstanceNormalization": normalization.instance_normalization,
+    "Tile": movement.tile,
+    "Trilu": movement.trilu,
+    "Pad": padding.pad,
+    "GatherElements": indexing.gather_elements,
+    "GatherND": indexing.gather_nd,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
+    "OneHot": indexing.one_hot,
+    "Size": generators.size,
 }
 
 OPERATORS: Mapping[str, Mapping[int, Operator]] = {
     **{name: {OLDEST_OPSET: operator} for name, operator in _IN_EVERY_OPSET.items()},
     "Gemm": {OLDEST_OPSET: products.matrix_gemm, 29: products.gemm},
-    "Softmax": {OLDEST_OPSET: normalization.flattening_softmax, 13: normalization.softmax},
+    "Softmax": {OLDEST_OPSET: normalization.flattening(softmax), 13: normalization.along_axis(softmax)},
+    "LogSoftmax": {OLDEST_OPSET: normalization.flattening(log_softmax), 13: normalization.along_axis(log_softmax)},
+    "GroupNormalization": {21: normalization.group_normalization},
 }
 """For each operator, its variants by the first opset in which they apply."""
+
+FUSED: Mapping[str, tuple[Operator, int]] = {
+    "com.microsoft.BiasGelu": (fused.bias_gelu, 1),
+    "com.microsoft.FastGelu": (fused.fast_gelu, 1),
+    "com.microsoft.FusedMatMul": (fused.fused_matmul, 1),
+    "com.microsoft.Gelu": (activations.plain(gelu), 1),
+    "com.microsoft.QuickGelu": (fused.quick_gelu, 1),
+    "com.microsoft.SkipLayerNormalization": (fused.skip_layer_normalization, 4),
+    "com.microsoft.SkipSimplifiedLayerNormalization": (fused.skip_simplified_layer_normalization, 4),
+    "com.microsoft.SimplifiedLayerNormalization": (fused.simplified_layer_normalization, 1),
+    "SimplifiedLayerNormalization": (fused.simplified_layer_normalization, 1),
+    "LayerNormalization": (normalization.layer_normalization, 3),
+}
+"""onnxruntime's operators, with their numbers of outputs. It writes the last two in the standard domain."""

@@ -1,0 +1,82 @@
+"""The limits on a model. Each is checked before anything is allocated for it."""
+
+from __future__ import annotations
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from nnbounds.errors import ModelError
+from nnbounds.formats import is_float
+from nnbounds.ir.dims import Shape
+from nnbounds.ir.program import Binding, Program
+
+MOST_NODES = 1_000_000
+"""A function's nodes count once for each call, and both branches of an If count."""
+
+DEEPEST_NESTING = 32
+"""Of function calls and branches."""
+
+MOST_ELEMENTS = 2**31
+"""In one tensor, whether stored, fed or computed."""
+
+LARGEST_RANK = 30
+"""Parts of NumPy stop at 32 axes, and running a program adds some."""
+
+LONGEST_UNROLLED = 1024
+"""Terms of a ReduceProd, or updates of a reducing scatter: each becomes a step of its own."""
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def size_problem(shape: Shape) -> str | None:
+    """Why no tensor may have this shape, if so. An empty or symbolic axis counts as 1."""
+    if len(shape) > LARGEST_RANK:
+        return f"a tensor has {len(shape)} axes, and the limit is {LARGEST_RANK}"
+    if math.prod(size for size in shape if isinstance(size, int) and size > 0) > MOST_ELEMENTS:
+        return f"a tensor of shape {list(shape)} is over the limit of {MOST_ELEMENTS:,} elements"
+    return None
+
+
+def machine_memory() -> float:
+    """Bytes that this machine or container has, or infinity if it does not say."""
+    found = [math.inf]
+    with suppress(AttributeError, OSError, ValueError):
+        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            found.append(int(Path(path).read_text()))
+    return min(size for size in found if size > 0)
+
+
+def require_memory(needed: int, subject: str) -> None:
+    if needed > (memory := machine_memory()):
+        raise ModelError(
+            f"{subject}: at least {needed / 1e9:.1f} GB are needed, and memory holds {memory / 1e9:.1f} GB"
+        )
+
+
+def require_room(program: Program, float_bytes: int = 0) -> None:
+    """Refuse a program whose live tensors would not fit in memory at some step.
+
+    A computed float takes `float_bytes`, if that is more than its type's size. Symbolic axes count as 1.
+    """
+    results = set(program.outputs.values())
+    live = peak = 0
+    fullest = None
+    for binding in program.bindings:
+        live += _bytes(program, binding, float_bytes)
+        if live > peak:
+            peak, fullest = live, binding.source
+        for var in {binding.var, *binding.args} - results:
+            if not program.uses[var] or program.uses[var][-1] is binding:
+                live -= _bytes(program, program.definition[var], float_bytes)
+    require_memory(peak, f"the tensors in use at {fullest} do not fit")
+
+
+def _bytes(program: Program, binding: Binding, float_bytes: int) -> int:
+    var = binding.var
+    computed = float_bytes and is_float(var.dtype) and var in program.varying
+    each = max(var.dtype.itemsize, float_bytes if computed else 0)
+    return each * math.prod(size for size in var.shape if isinstance(size, int))

@@ -1,0 +1,168 @@
+"""Convolution and pooling: the input is padded, and each window is gathered into a row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnbounds.formats import is_float
+from nnbounds.frontend.operators.axes import merge_from
+from nnbounds.frontend.operators.padding import padded
+from nnbounds.frontend.operators.reductions import least, row_maximum
+from nnbounds.ir import composites
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.dims import Dim, Symbolic, may_equal, steps_within
+from nnbounds.ir.primitives import require
+from nnbounds.ir.program import INT64, Var
+
+Sizes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """How a window moves along one spatial axis."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    overhang: int
+    """Places beyond the padding that the last window covers, under `ceil_mode`."""
+    count: Dim
+
+
+def _sweeps(
+    x: Var, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: bytes, ceil_mode: int = 0
+) -> list[_Sweep]:
+    rank = len(kernel)
+    require(0 < rank == x.rank - 2, f"a window with {rank} axes does not fit {x}")
+    require(auto_pad in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"), f"there is no auto_pad {auto_pad!r}")
+    require(auto_pad == b"NOTSET" or not any(pads), "both pads and auto_pad are given")
+    strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
+    require(len(strides) == len(dilations) == rank and len(pads) == 2 * rank, "the attributes do not fit the window")
+    require(min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "a size, stride, dilation or pad is too small")
+    sweeps = []
+    for axis, (length, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations, strict=True)):
+        span, before, after, overhang = (taps - 1) * dilation + 1, pads[axis], pads[rank + axis], 0
+        if auto_pad.startswith(b"SAME"):
+            needed = max((steps_within(int(length), stride) - 1) * stride + span - length, 0)
+            before = (int(needed) + (auto_pad == b"SAME_LOWER")) // 2
+            after = int(needed) - before
+        room = length + before + after - span
+        count = steps_within(room + 1, stride)
+        if ceil_mode and auto_pad == b"NOTSET":  # no window starts after the input's end
+            count = min(-(-int(room) // stride) + 1, steps_within(int(length) + before, stride))
+            overhang = max((int(count) - 1) * stride - int(room), 0)
+        require(isinstance(count, Symbolic) or count > 0, f"a window of {span} is longer than axis {axis + 2} of {x}")
+        sweeps.append(_Sweep(taps, stride, dilation, before, after, overhang, count))
+    return sweeps
+
+
+def _windows(b: Builder, x: Var, sweeps: Sequence[_Sweep], fill: Var, beyond: Var | None = None) -> Var:
+    """[batch, channel, *places, tap], with the taps in row-major order. `beyond` fills the overhang."""
+    for at, sweep in enumerate(sweeps):
+        axis = 2 + 2 * at
+        x = padded(b, padded(b, x, axis, sweep.before, sweep.after, fill), axis, 0, sweep.overhang, beyond or fill)
+        starts = b.apply("mul", b.bind("iota", size=sweep.count), b.size(sweep.stride, INT64))
+        taps = b.apply("mul", b.bind("iota", size=sweep.taps), b.size(sweep.dilation, INT64))
+        x = b.bind("gather", x, b.apply("add", b.reshape(starts, (sweep.count, 1)), taps), axis=axis, batch=0)
+    return merge_from(b, b.transpose(x, (0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2))), 2 + len(sweeps))
+
+
+def conv(
+    b: Builder,
+    x: Var,
+    weights: Var,
+    bias: Var | None = None,
+    *,
+    auto_pad: bytes = b"NOTSET",
+    dilations: Sizes = (),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+) -> Var:
+    """Each result is one chain, by channel and then by kernel position, with the bias added after it."""
+    kernel = tuple(map(int, weights.shape[2:]))
+    require(is_float(x.dtype), f"expected floats, got {x}")
+    require(kernel_shape in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of {weights}")
+    sweeps = _sweeps(x, kernel, strides, dilations, pads, auto_pad)
+    batch, filters, channels = x.shape[0], int(weights.shape[0]), int(weights.shape[1])
+    fits = group > 0 and filters % group == 0 and may_equal(x.shape[1], channels * group)
+    require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
+    require(bias is None or bias.shape == (filters,), f"expected a bias for each of {filters} filters, got {bias}")
+    places, taps = tuple(sweep.count for sweep in sweeps), math.prod(kernel)
+    windows = _windows(b, x, sweeps, b.constant(0, x.dtype))
+    windows = b.reshape(windows, (batch, group, channels, math.prod(places), taps))
+    rows = merge_from(b, b.transpose(windows, (0, 1, 3, 2, 4)), 3)
+    columns = b.transpose(b.reshape(weights, (1, group, filters // group, channels * taps)), (0, 1, 3, 2))
+    addends = [] if bias is None else [b.reshape(bias, (1, group, 1, filters // group))]
+    result = b.composite(composites.gemm, rows, columns, *addends, alpha=1.0, beta=1.0)
+    return b.reshape(b.transpose(result, (0, 1, 3, 2)), (batch, filters, *places))
+
+
+def max_pool(
+    b: Builder,
+    x: Var,
+    *,
+    kernel_shape: Sizes,
+    auto_pad: bytes = b"NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sizes = (),
+    pads: Sizes = (),
+    storage_order: int = 0,
+    strides: Sizes = (),
+    output_count: int,
+) -> list[Var]:
+    sweeps = _sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    windows = _windows(b, x, sweeps, least(b, x.dtype))
+    greatest = row_maximum(b, windows)
+    results = [greatest]
+    if output_count > 1:
+        places = _windows(b, _flat_indices(b, x, storage_order), sweeps, b.size(-1, INT64))
+        inside = b.apply("less", b.size(-1, INT64), places)
+        best = b.bind("and", inside, b.bind("not", b.bind("less", windows, greatest)))
+        last = places.rank - 1
+        results.append(b.bind("gather", places, b.bind("argmax", b.cast(best, INT64)), axis=last, batch=last))
+    return [b.reshape(result, result.shape[:-1]) for result in results]
+
+
+def _flat_indices(b: Builder, x: Var, column_major: int) -> Var:
+    order = (0, 1, *reversed(range(2, x.rank))) if column_major else tuple(range(x.rank))
+    indices = b.bind("iota", size=math.prod(x.shape))
+    return b.transpose(b.reshape(indices, tuple(x.shape[axis] for axis in order)), order)
+
+
+def average_pool(
+    b: Builder,
+    x: Var,
+    *,
+    kernel_shape: Sizes,
+    auto_pad: bytes = b"NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+) -> Var:
+    require(is_float(x.dtype), f"expected floats, got {x}")
+    sweeps = _sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    ones = b.broadcast(b.size(1, INT64), (1, 1, *x.shape[2:]))
+    counted = _windows(b, ones, sweeps, b.size(int(bool(count_include_pad)), INT64), b.size(0, INT64))
+    result = b.composite(composites.average, _windows(b, x, sweeps, b.constant(0, x.dtype)), b.bind("sum", counted))
+    return b.reshape(result, result.shape[:-1])
+
+
+def global_average_pool(b: Builder, x: Var) -> Var:
+    return _per_channel(b, x, b.composite(composites.mean, merge_from(b, x, 2)))
+
+
+def global_max_pool(b: Builder, x: Var) -> Var:
+    return _per_channel(b, x, row_maximum(b, merge_from(b, x, 2)))
+
+
+def _per_channel(b: Builder, x: Var, result: Var) -> Var:
+    require(x.rank >= 2, f"{x} has no axis for channels")
+    return b.reshape(result, (*x.shape[:2], *[1] * (x.rank - 2)))
