@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.formats import FORMATS
+from nnbounds.formats import FLOAT64, FORMATS
 from nnbounds.ir.program import Var
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.smt.faults import first_faults
@@ -17,10 +17,12 @@ from nnbounds.proof.smt.reals import enclosed, real_argmax
 from nnbounds.proof.smt.statement import Statement, needed
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import (
+    FINITE,
     Enclosure,
     all_of,
     any_of,
     first_maximum,
+    largest,
     literals,
     objects,
     rational,
@@ -28,6 +30,8 @@ from nnbounds.proof.smt.terms import (
     total,
 )
 from nnbounds.proof.subject import Case
+
+_MASKED_BELOW = -1e30
 
 
 @dataclass(frozen=True)
@@ -58,12 +62,10 @@ def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadlin
     verdict = any_of(formula for kind, _, formula in faults if kind == claims.verdict)
     node = any_of(formula for _, name, formula in faults if name == claims.first_fault)
     no_fault = f"(not {any_of(formula for _, _, formula in faults)})"
-    if claims.verdict != "unknown":
-        holds = no_fault if claims.verdict == "finite" else verdict
-        yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the pinned run is not {claims.verdict}")
-    if claims.verdict != "unknown" or claims.first_fault is not None:
-        holds = no_fault if claims.first_fault is None else node
-        yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {claims.first_fault!r}")
+    holds = no_fault if claims.verdict == "finite" else verdict
+    yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the pinned run is not {claims.verdict}")
+    holds = no_fault if claims.first_fault is None else node
+    yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {claims.first_fault!r}")
     finite = all_of(
         f"(finite.{FORMATS[var.dtype].name} {y})"
         for var in case.program.outputs.values()
@@ -109,20 +111,54 @@ class Outputs:
             yield _either_way(t, "within_tolerance", claims.within_tolerance, within, not_within)
         if claims.argmax_stable is not None:
             yield self._stability(claims.argmax_stable)
+        for name, bound in claims.output_errors.items() if claims.tight else ():
+            yield _claim(t, "tight", *self._tightness(name, bound), f"the bound on {name!r} is not tight")
+
+    def _counted(self, name: str) -> list[tuple[str, Enclosure]]:
+        elements = zip(self._floats[name].flat, self._reals[name].flat, self._case.counted(name).flat, strict=True)
+        return [(" ".join(y), x) for y, x, counted in elements if counted]
+
+    def _tightness(self, name: str, bound: float | None) -> tuple[str, str]:
+        """That bound ≤ 1.01 × the error + 2^-12 × u × M, give or take float64's two smallest steps, and that it is not.
+
+        No bound is tight only where there is none to give: the error is undefined, infinite or beyond float64.
+        """
+        within, beyond, undefined = self._against([name], 2.0**1023, 0.0)
+        if bound is None:
+            return any_of([beyond, undefined]), within
+        scale, elements = self._tape.scale_term, self._counted(name)
+        format = FORMATS.get(self._case.program.outputs[name].dtype, FLOAT64)
+        least, most = self._magnitudes([x for _, x in elements])
+        excess = f"(* {scale} {rational(Fraction(bound) - 2 * Fraction(FLOAT64.smallest_subnormal))})"
+
+        def allowance(distance: str, magnitude: str) -> str:
+            error = largest([f"({distance} {y} {x})" for y, x in elements])
+            floored = f"(larger {magnitude} (* {scale} {rational(format.smallest_normal)}))"
+            return f"(+ (* 1.01 {error}) (* {rational(2.0**-12 * format.unit_roundoff)} {floored}))"
+
+        loose = f"(and {within} (> {excess} {allowance('farthest', most)}))"
+        return f"(<= {excess} {allowance('nearest', least)})", loose
+
+    def _magnitudes(self, reals: list[Enclosure]) -> tuple[str, str]:
+        """Bounds on the largest finite size. Masks are left out, unless there is nothing else."""
+        t, finite = self._tape, [x for x in reals if x.kind == FINITE]
+        mask = t.named("Real", f"(* {t.scale_term} {rational(_MASKED_BELOW)})")
+
+        def bound(distance: str, ends: list[int], other_ends: list[int]) -> str:
+            only_masks = t.named("Bool", all_of(f"(< {real(end)} {mask})" for end in other_ends))
+            counts = (f"(or {only_masks} (>= {real(end)} {mask}))" for end in ends)
+            sizes = (f"({distance} FINITE 0.0 {x})" for x in finite)
+            return largest([f"(ite {test} {size} 0.0)" for test, size in zip(counts, sizes, strict=True)])
+
+        lows, highs = [x.lo for x in finite], [x.hi for x in finite]
+        return bound("nearest", lows, highs), bound("farthest", highs, lows)
 
     def _against(self, names: list[str], atol: float, rtol: float) -> tuple[str, str, str]:
         """That every error is within the tolerance, that one is beyond it, and that a real value is undefined."""
         t = self._tape
         absolute = t.named("Real", f"(* {t.scale_term} {rational(Fraction(atol))})")
         allowed = f"{absolute} {t.named('Real', rational(rtol))}"
-        elements = [
-            (" ".join(y), x)
-            for name in names
-            for y, x, counted in zip(
-                self._floats[name].flat, self._reals[name].flat, self._case.counted(name).flat, strict=True
-            )
-            if counted
-        ]
+        elements = [element for name in names for element in self._counted(name)]
         return (
             all_of(f"(surely-within {allowed} {y} {x})" for y, x in elements),
             any_of(f"(surely-beyond {allowed} {y} {x})" for y, x in elements),

@@ -55,7 +55,7 @@ def _status(certificate: Certificate) -> Statement:
     """It follows from the claims of the inputs, which have their own files."""
     refuting, proving = [], []
     for result in certificate.inputs:
-        refuting += [boolean(result.verdict in ("overflow", "nan")), boolean(result.within_tolerance is False)]
+        refuting += [boolean(result.verdict != "finite"), boolean(result.within_tolerance is False)]
         proving += [boolean(result.verdict == "finite"), boolean(result.within_tolerance or not certificate.tolerance)]
     refuted, proved = any_of(refuting), all_of(proving)
     goals = {"refuted": refuted, "proved": proved, "unknown": f"(not (or {refuted} {proved}))"}

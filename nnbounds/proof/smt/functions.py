@@ -219,5 +219,9 @@ FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
     "pow": power,
 }
 
-TO_ROUND = FUNCTIONS | {"exp": _exp_to_round, "pow": partial(power, to_round=True)}
+TO_ROUND: dict[str, Callable[..., Enclosure]] = {
+    **FUNCTIONS,
+    "exp": _exp_to_round,
+    "pow": partial(power, to_round=True),
+}
 """Each encloses a value that rounds as the function's does."""

@@ -17,12 +17,14 @@ AXIOMS = (
 _A, _B, _C = "ak al ah", "bk bl bh", "ck cl ch"
 _X, _Y = f"(encloses {_A} xk x)", f"(encloses {_B} yk y)"
 _VARIABLE = re.compile(r"[a-z]|[abcxy][klh]|[SAR]")
+_EXAMPLE = {"S": "4.0", "p": "2.0", "q": "3.0", "al": "1.0", "ah": "1.0", "ak": "FINITE", "bk": "FINITE"}
 
 
 def _lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
     variables = sorted(filter(_VARIABLE.fullmatch, symbols(" ".join([conclusion, *hypotheses]))))
     declarations = tuple(f"(declare-const {variable} Real)" for variable in variables)
-    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, logic="QF_NRA")
+    example = tuple(f"(= {variable} {_EXAMPLE[variable]})" for variable in variables if variable in _EXAMPLE)
+    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA", example)
 
 
 def _step(name: str, arguments: str, kind: str, value: str, *hypotheses: str) -> Statement:
@@ -53,10 +55,11 @@ LEMMAS = (
     _step("max", f"{_A} {_B}", "(larger xk yk)", "(max-value xk x yk y)"),
     _step("hull", f"{_A} {_B}", "k", "z", "(or (and (= k xk) (= z x)) (and (= k yk) (= z y)))"),
     _step("blur", f"{_A} {_B}", "xk", "(+ x z)", "(<= (size z) (* 2.0 (size y)))"),
+    _lemma("dot: an operand", "(and (= xk FINITE) (<= 0.0 (- x al) u))", _X, f"(narrow u {_A})"),
     _lemma(
         "dot: one term",
-        "(<= (size (- (* x y) (* al bl))) (dot-radius 1.0 (size al) u (size bl) v))",
-        *(_X, _Y, f"(narrow u {_A})", f"(narrow v {_B})"),
+        "(<= (size (- (* (+ al d) (+ bl e)) (* al bl))) (dot-radius 1.0 (size al) u (size bl) v))",
+        *("(<= 0.0 d u)", "(<= 0.0 e v)"),
     ),
     _lemma(
         "dot: one more term",
@@ -75,6 +78,7 @@ LEMMAS = (
     _decision("not less", "(not (less xk x yk y))", f"(less-is {_A} {_B} false)"),
     _decision("equal", "(equal xk x yk y)", f"(equal-is {_A} {_B} true)"),
     _decision("not equal", "(not (equal xk x yk y))", f"(equal-is {_A} {_B} false)"),
+    _lemma("distance", f"(<= (nearest xk y {_A}) (size (- y x)) (farthest xk y {_A}))", _X, "(= ak FINITE)"),
     _lemma("surely-within", "(within A R yk y xk x)", _X, "(>= R 0.0)", f"(surely-within A R yk y {_A})"),
     _lemma("surely-beyond", "(not (within A R yk y xk x))", _X, "(>= R 0.0)", f"(surely-beyond A R yk y {_A})"),
 )

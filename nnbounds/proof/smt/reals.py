@@ -165,7 +165,7 @@ def _cast(t: Tape, binding: Binding, x: Any) -> Enclosure | int | None:
 
 
 class _DotProducts:
-    """Finite vectors take one exact product for each term, by the three `dot` lemmas. Others go term by term."""
+    """Finite vectors take one exact product for each term, by the `dot` lemmas. Others go term by term."""
 
     def __init__(self, tape: Tape) -> None:
         self._tape = tape

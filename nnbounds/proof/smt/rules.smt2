@@ -161,13 +161,20 @@
        (ite answer (and (equal ak al bk bh) (equal ak ah bk bl))
                    (or (= ak UNDEFINED) (before ak ah bk bl) (before bk bh ak al)))))
 
+; Bounds on |y - x| if both are finite, and else 0.
+(define-fun nearest ((yk Real) (y Real) (k Real) (lo Real) (hi Real)) Real
+  (ite (= yk k FINITE) (larger (larger (- lo y) (- y hi)) 0.0) 0.0))
+
+(define-fun farthest ((yk Real) (y Real) (k Real) (lo Real) (hi Real)) Real
+  (ite (= yk k FINITE) (larger (- y lo) (- hi y)) 0.0))
+
 (define-fun surely-within ((A Real) (R Real) (yk Real) (y Real) (k Real) (lo Real) (hi Real)) Bool
-  (and (within A R yk y k lo) (within A R yk y k hi) (=> (< lo 0.0 hi) (within A R yk y k 0.0))))
+  (and (= yk k) (or (= k FINITE) (infinite k)) (<= (farthest yk y k lo hi) (+ A (* R (nearest FINITE 0.0 k lo hi))))))
 
 ; The real value is defined, and the error is more than A + R times its size.
 (define-fun surely-beyond ((A Real) (R Real) (yk Real) (y Real) (k Real) (lo Real) (hi Real)) Bool
   (ite (= yk k FINITE)
-       (> (larger (larger (- lo y) (- y hi)) 0.0) (+ A (* R (larger (size lo) (size hi)))))
+       (> (nearest yk y k lo hi) (+ A (* R (farthest FINITE 0.0 k lo hi))))
        (and (or (= k FINITE) (infinite k)) (distinct yk k))))
 
 ; ---- Integers

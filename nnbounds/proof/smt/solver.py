@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 
 import z3
@@ -11,6 +12,8 @@ from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.smt.statement import Statement, needed
 
 _NO_TIMEOUT = 2**32 - 1
+_RESET = f"(reset) (set-option :timeout {_NO_TIMEOUT})"
+_idle = threading.local()
 
 
 class SolverFailure(Exception):
@@ -18,11 +21,14 @@ class SolverFailure(Exception):
 
 
 def _run(script: str) -> str:
-    context = z3.Context()
+    """A context is slow to make, so each thread keeps one for as long as no script fails in it."""
+    context = vars(_idle).pop("context", None) or z3.Context()
     try:
-        return str(z3.Z3_eval_smtlib2_string(context.ref(), script)).strip()
+        output = str(z3.Z3_eval_smtlib2_string(context.ref(), f"{script}\n{_RESET}")).strip()
     except z3.Z3Exception as error:
         raise SolverFailure(str(error)[:200]) from None
+    _idle.context = context
+    return output
 
 
 def satisfiable(script: str, deadline: Deadline) -> bool:

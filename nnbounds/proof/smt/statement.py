@@ -11,8 +11,6 @@ from importlib import resources
 from nnbounds.formats import FORMATS
 from nnbounds.proof.smt.terms import float_sort, widths
 
-_SYMBOL = re.compile(r"(?<=[\s(])[A-Za-z][\w.\-]*")
-
 
 @dataclass(frozen=True)
 class Statement:
@@ -25,6 +23,8 @@ class Statement:
     hypotheses: tuple[str, ...] = ()
     node: str | None = None
     logic: str = "ALL"
+    example: tuple[str, ...] = ()
+    """Facts that help a solver to find values that meet the hypotheses."""
 
     def script(self) -> str:
         """Answers `unsat` exactly when the statement holds."""
@@ -33,7 +33,7 @@ class Statement:
 
     def companion(self) -> str:
         """The same without the goals. Answers `sat` exactly when the hypotheses can be met."""
-        return self._asking()
+        return self._asking(*(f"(assert {fact})" for fact in self.example))
 
     def _asking(self, *question: str) -> str:
         body = "\n".join([*self.declarations, *(f"(assert {fact})" for fact in self.hypotheses), *question])
@@ -42,7 +42,7 @@ class Statement:
 
 
 def symbols(text: str) -> set[str]:
-    return set(_SYMBOL.findall(f" {text}"))
+    return set(text.replace("(", " ").replace(")", " ").split())
 
 
 def needed(definitions: Mapping[str, str], texts: Iterable[str]) -> Iterator[str]:

@@ -89,6 +89,14 @@ def total(terms: Iterable[str], zero: str = "0") -> str:
     return _joined("+", zero, terms)
 
 
+def largest(terms: list[str]) -> str:
+    """Of reals that are not negative."""
+    if len(terms) < 2:
+        return terms[0] if terms else "0.0"
+    middle = len(terms) // 2
+    return f"(larger {largest(terms[:middle])} {largest(terms[middle:])})"
+
+
 def first_maximum(row: list[str], index: int, before: str, never_before: str) -> str:
     """That `index` is the argmax. The two relations are templates, with a {} for each of two entries."""
     if not 0 <= index < len(row):
