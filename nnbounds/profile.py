@@ -62,9 +62,10 @@ class FunctionErrors:
 class Profile:
     """The runtimes that evaluate the lowered program as written, with these freedoms. The defaults are `portable`.
 
-    Every member, afresh for each element and each reader of it:
+    A member gives each element one value, which all its readers see. Choosing afresh for each element, it:
     - rounds the exact result of +, −, ×, ÷ or a cast to nearest, in the binding's format or a wider one, or not at all
-      (which covers fused multiply-adds);
+      (which covers fused multiply-adds). A cast to a wider format is exact, and a stored constant that rounds to
+      infinity always does so;
     - adds the terms of a sum or a dot product in any tree, rounding each product and addition in the same way. A
       constant that is added straight to a matrix product (a bias) may be one more term of its sums;
     - moves, selects, compares, negates and takes maxima exactly, and computes the listed structure;
@@ -78,7 +79,8 @@ class Profile:
     accumulate: str | None = None
     """The narrowest format of sums and of the insides of composites, as for `--accumulate`."""
     operands: str | None = None
-    """A float32 matrix product may first round or truncate its operands to this format."""
+    """A matrix product may first round or truncate to this format its float32 operands, unless they are half-format
+    values that were only widened."""
     truncate: bool = False
     """Sums and matrix products may round in any direction. They may also add k terms at once, truncating each to the
     last place of the largest, which counts as k − 1 additions for each of them."""
@@ -87,7 +89,8 @@ class Profile:
     reciprocal: bool = True
     """x ÷ y may be x × (1 ÷ y), where the reciprocal is rounded, and may overflow or flush."""
     online_softmax: bool = False
-    """A softmax may subtract a running maximum, and rescale by exp(old − new) whenever that grows."""
+    """A softmax may subtract a running maximum, and rescale by exp(old − new) whenever that grows.
+    It passes over scores of minus infinity."""
     variance: str = "two-pass"
     """With "one-pass", a layer norm may also take the mean of the squares less the square of the mean."""
     functions: FunctionErrors = FunctionErrors()
@@ -173,9 +176,9 @@ def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
         base = settings.pop("base", PORTABLE.name)
         if base not in (PORTABLE.name, GPU.name):
             raise UsageError(f"base must be 'portable' or 'gpu', not {base!r}")
-        if settings.get("name") in tuple(_BUILT_IN):
+        if settings.setdefault("name", Path(name).name) in tuple(_BUILT_IN):
             raise UsageError(f"the name {settings['name']!r} is taken by a built-in profile")
-        return _adjusted(_BUILT_IN[base], {"name": Path(name).name, **settings})
+        return _adjusted(_BUILT_IN[base], settings)
     except UsageError as error:
         raise UsageError(f"in the profile {str(name)!r}, {error}") from None
 

@@ -54,7 +54,8 @@ class Deviation:
 
 def in_float32(slope: Interval) -> tuple[np.ndarray, np.ndarray]:
     """Float32 numbers near the slopes, and how far from them the slopes may be."""
-    near = np.where(np.abs(slope.middle) < _NEGLIGIBLE, 0, slope.middle).astype(np.float32)
+    size = np.abs(slope.middle)
+    near = np.where((size >= _NEGLIGIBLE) & (size < 2.0**127), slope.middle, 0).astype(np.float32)
     return near, plus(slope.radius, np.abs(slope.middle - near))
 
 

@@ -80,7 +80,7 @@ def linearise_box(
 
 
 def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[Mapping[str, Reals], dict[Var, Any]]:
-    """The width of these enclosures only multiplies errors, so it need not be small beside them."""
+    """The outputs, and what each step computes. A width only multiplies errors, so need not be small beside them."""
     values: dict[Var, Any] = {}
 
     def record(binding: Binding, operands: Sequence[Any], value: Any) -> None:

@@ -20,12 +20,11 @@ from nnbounds.backends.pinned import PINNED
 from nnbounds.ir.program import Binding
 
 
-def given(rounding: Rounding, values: np.ndarray, uncertainty: Size = 0.0) -> Bounded:
+def given(rounding: Rounding, real: Interval, uncertainty: Size = 0.0) -> Bounded:
     """A constant or an input. Minus infinity is a mask, and a subnormal may be flushed."""
-    real = Interval.around(values)
     error = plus(uncertainty, rounding.flushing(real.widened(uncertainty) if np.any(uncertainty) else real))
     if np.isfinite(real.middle).all():
-        return Bounded(real, np.broadcast_to(error, values.shape))
+        return Bounded(real, np.broadcast_to(error, real.middle.shape))
     masked = real.middle == -np.inf
     error = np.where(np.isfinite(real.middle), error, np.where(masked, 0.0, np.inf))
     return Bounded(real, error, masked=masked if masked.any() else None)

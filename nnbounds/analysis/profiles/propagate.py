@@ -72,10 +72,10 @@ class Propagation:
         op, var = binding.op, binding.var
         if op == "input":
             name = binding.params["name"]
-            fed = moves.given(rounding, self.feeds[name], self.uncertainty.get(name, 0.0))
-            return replace(fed, real=self.reals.get(var, fed.real))
+            fed = self.reals.get(var) or Interval.around(self.feeds[name])
+            return moves.given(rounding, fed, self.uncertainty.get(name, 0.0))
         if op == "constant":
-            return moves.given(rounding, binding.params["value"])
+            return moves.given(rounding, Interval.around(binding.params["value"]))
         if op in MOVEMENT:
             return moves.moved(binding, operands[:1], operands[1]) if op == "gather" else moves.moved(binding, operands)
         if op == "cast" and isinstance(operands[0], Bounded):

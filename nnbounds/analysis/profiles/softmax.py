@@ -65,7 +65,7 @@ def _centred(x: Bounded, weights: Interval, dead: np.ndarray) -> Bounded:
 def _second_order(weights: np.ndarray, size: np.ndarray) -> Interval:
     """The exact weight less p_i(1 + t_i) is p_i (g_i − (1 + t_i) G) ÷ (1 + G).
 
-    Here g = e^t − 1 − t, which lies in [0, t²/2 × e^(|t|/3)] for |t| ≤ 1 and in [0, e^|t|] always, and G = Σ p_j g_j.
+    Here g = e^t − 1 − t, which lies in [0, (1 + |t|/2) t²/2] for |t| ≤ 1 and in [0, e^|t|] always, and G = Σ p_j g_j.
     """
     small = times(size, size, 0.5, plus(1.0, times(size, 0.5)))
     excess = times(weights, np.where(size <= 1, small, exp_above(size)))

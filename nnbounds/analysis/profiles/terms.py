@@ -95,7 +95,7 @@ def picked(operand: Deviation, move: Callable[[np.ndarray], np.ndarray]) -> Term
         if copies == 1:
             result[:, origins] = taken
         else:
-            np.add.at(result, (slice(None), origins), taken)
+            np.add.at(result.T, origins, taken.T)
         return result.reshape(len(adjoint), *own)
 
     return Term(operand, pull, move(operand.bound), copies - 1, copies)
