@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ from nnbounds.analysis.diagnose import diagnose
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import least_headroom
 from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.reference import as_fed
 from nnbounds.analysis.resume import ShardJournal
 from nnbounds.analysis.shard import Shard, ShardResult
 from nnbounds.analysis.task import Progress, Task, shards
@@ -26,7 +24,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject, anchored
 from nnbounds.formats import Arithmetic
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_set import InputSet, Stacked
+from nnbounds.frontend.input_set import InputSet
 from nnbounds.frontend.labels import Labels
 from nnbounds.ir.lower import is_kept
 from nnbounds.parallel.cluster import map_on_cluster
@@ -102,6 +100,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         input_set=_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
         labels=_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
         padding=task.padding,
+        top_k=task.top_k,
         tokenizer=FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
         diagnosis=Diagnosis(faults, tuple(headroom)),
     )
@@ -114,12 +113,8 @@ def _faults(
     for result in results:
         if result.first_fault is not None:
             first.setdefault((result.verdict, result.first_fault), result)
-    reports = []
-    for result in list(first.values())[:_DIAGNOSED_FAULTS]:
-        feeds = Stacked.of([next(islice(task.inputs, result.index, None))])
-        feeds = as_fed(workspace.graph, feeds) if task.reference else feeds
-        reports.append(diagnose(workspace, task.arithmetic, feeds, result, effort))
-    return tuple(reports)
+    diagnosed = list(first.values())[:_DIAGNOSED_FAULTS]
+    return tuple(diagnose(workspace, task.arithmetic, task.fed(workspace, one.index), one, effort) for one in diagnosed)
 
 
 def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:

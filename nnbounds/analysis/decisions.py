@@ -8,6 +8,7 @@ import numpy as np
 
 from nnbounds.analysis.refine import per_input_maximum
 from nnbounds.arith import reals
+from nnbounds.arith.balls.tensor import NEGATIVE, POSITIVE
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 
@@ -32,6 +33,23 @@ def agreement(real: Reals, index: np.ndarray) -> Agreement:
     certain, possible = reals.standing(real, np.maximum(index, 0))
     defined = (index != NO_CLASS) & ~(real.kinds == UNDEFINED).any(-1, keepdims=True)
     return Agreement(certain & defined & ~(real.kinds == UNKNOWN).any(-1, keepdims=True), possible & defined)
+
+
+def top_agreement(floats: np.ndarray, real: Reals, k: int) -> Agreement:
+    """Whether the k entries that are largest in floats, ties going to the first, all exceed the others in the reals.
+
+    A tie across that line is left undecided.
+    """
+    ranking = floats.shape[-1] - 1 - np.argsort(floats[..., ::-1], axis=-1, kind="stable")
+    chosen = np.zeros(floats.shape, bool)
+    np.put_along_axis(chosen, ranking[..., -k:], True, -1)
+    limbs = real.balls.limbs + 1
+    lowest = Reals.exactly(np.array(-np.inf))
+    best_outside = reals.row_maximum(reals.where(chosen, lowest, real), limbs)
+    worst_inside = reals.row_maximum(reals.where(chosen, reals.unary("neg", real, limbs), lowest), limbs)
+    sign = reals.compare(reals.unary("neg", worst_inside, limbs), best_outside)
+    defined = ~np.isnan(floats).any(-1, keepdims=True) & (sign != reals.UNORDERED)
+    return Agreement(defined & (sign == POSITIVE), defined & (sign != NEGATIVE))
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:

@@ -31,6 +31,7 @@ class ShardJournal:
             "the treatment of constants": arithmetic.constants,
             "the tolerance": task.tolerance and asdict(task.tolerance),
             "the padding": task.padding and asdict(task.padding),
+            "the top k": task.top_k,
             "the profile": task.profile.to_json(),
             "the precision limit": effort.max_bits,
         }

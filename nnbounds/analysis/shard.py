@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbounds.analysis.decisions import agreement, float_argmax, stability
+from nnbounds.analysis.decisions import agreement, float_argmax, stability, top_agreement
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import WatchedRun, run_watched
 from nnbounds.analysis.prepared import Prepared, Workspace
@@ -28,6 +28,7 @@ class Shard:
     labels: np.ndarray | None
     """[input, row of the first output]"""
     padding: Padding | None = None
+    top_k: int | None = None
 
     def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray) -> np.ndarray | bool:
         """The elements of an output that the claims cover, for the inputs numbered `which`."""
@@ -88,6 +89,7 @@ class _Judge:
         within, open_tolerance = self._tolerance(list(errors.values()))
         stable, counts, open_argmax = self._argmax(next(iter(errors.values())), which)
         finite = ~np.any([per_input_maximum(~np.isfinite(error.floats), False) for error in errors.values()], axis=0)
+        top = self._top_k(next(iter(errors.values())))
         answers = []
         for at, index in enumerate(which.tolist()):
             bounds = {name: self._capped(column[at], within[at]) for name, (column, _) in stored.items()}
@@ -104,11 +106,13 @@ class _Judge:
                 argmax_stable=stable[at],
                 within_tolerance=within[at],
                 reason=None,
+                top_k_stable=top[at],
             )
             if result.max_error is None or (self.tolerance and within[at] is None):
                 result = replace(result, reason=_reason(result, run, at))
             answers.append((result, counts[at]))
         unsettled = [open_tolerance, open_argmax, *(straddles for _, straddles in stored.values())]
+        unsettled.append(np.array([x is None for x in top]) & bool(self.shard.top_k))
         return Judged(answers, missing, np.logical_or.reduce(unsettled))
 
     def _capped(self, bound: float | None, within: bool | None) -> float | None:
@@ -126,13 +130,18 @@ class _Judge:
         within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
         return within, ~holds & ~fails
 
+    def _top_k(self, first: Roundoff) -> list[bool | None]:
+        if self.shard.top_k is None:
+            return [None] * len(first.floats)
+        return stability(top_agreement(first.floats, first.real, self.shard.top_k), _counted_rows(first))
+
     def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
         count = len(which)
         counts = np.zeros((count, 4), int)
         if first.floats.ndim < 2 or first.floats.shape[-1] == 0:
             return [None] * count, counts.tolist(), np.zeros(count, bool)
         chosen = float_argmax(first.floats)
-        rows = np.asarray(np.broadcast_to(first.counted, first.floats.shape).any(-1, keepdims=True))
+        rows = _counted_rows(first)
         stable = stability(agreement(first.real, chosen), rows)
         if self.shard.labels is not None:
             labels = self.shard.labels[which].reshape(chosen.shape)
@@ -140,6 +149,10 @@ class _Judge:
             tallies = (chosen == labels, real.certain, real.possible, rows)
             counts = np.stack([(x & rows).reshape(count, -1).sum(1) for x in tallies], 1)
         return stable, counts.tolist(), np.array([x is None for x in stable]) | (counts[:, 1] != counts[:, 2])
+
+
+def _counted_rows(output: Roundoff) -> np.ndarray:
+    return np.asarray(np.broadcast_to(output.counted, output.floats.shape).any(-1, keepdims=True))
 
 
 def _reason(result: InputResult, run: RealRun, at: int) -> str:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.reference import as_fed
 from nnbounds.analysis.shard import Shard
 from nnbounds.certificate.claims import Padding, Tolerance
-from nnbounds.errors import InputError
+from nnbounds.errors import InputError, UsageError
 from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import InputSet
+from nnbounds.frontend.input_set import InputSet, Stacked
 from nnbounds.frontend.labels import Labels
 from nnbounds.profile import PINNED, Profile
 
@@ -33,18 +35,28 @@ class Task:
     profile: Profile = PINNED
     reference: Workspace | None = None
     """The model whose real meaning errors are measured from, if it is another."""
+    top_k: int | None = None
+
+    def fed(self, workspace: Workspace, index: int) -> Stacked:
+        """One input, as the model takes it."""
+        feeds = Stacked.of([next(islice(self.inputs, index, None))])
+        return as_fed(workspace.graph, feeds) if self.reference else feeds
 
 
 def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:
     """Every shape and label is checked before the first shard is given."""
     programs = [workspace.prepare(run.shapes, task.arithmetic) for run in task.inputs.runs]
     shapes = [next(iter(prepared.program.outputs.values())).sizes for prepared in programs]
+    if task.top_k and not all(shape and shape[-1] > task.top_k for shape in shapes):
+        raise UsageError(
+            f"the top {task.top_k} needs a first output with more classes than that, not of shape {list(shapes[0])}"
+        )
     labels = _labels_by_run(task, shapes)
     first = 0
     for run, prepared, own in zip(task.inputs.runs, programs, labels, strict=True):
         for start in range(0, run.count, prepared.inputs_at_once):
             which = np.arange(start, min(start + prepared.inputs_at_once, run.count))
-            yield Shard(first + start, run.take(which), None if own is None else own[which], task.padding)
+            yield Shard(first + start, run.take(which), None if own is None else own[which], task.padding, task.top_k)
         first += run.count
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ def certify(
     labels: Any = None,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
+    top_k: int | None = None,
+    report: StrPath | Sequence[StrPath] | None = None,
     reference: Model | StrPath | onnx.ModelProto | None = None,
     format: str | None = None,
     profile: StrPath = "pinned",
@@ -51,6 +54,7 @@ def certify(
     `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
     With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    `report` names files to write, ending in .html, .md, .xml or .csv.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     family = profile_named(profile)
@@ -61,6 +65,12 @@ def certify(
     tolerance = Tolerance(**limits) if limits else None
     if reference is not None and not family.is_pinned:
         raise UsageError("a reference model goes only with the pinned profile")
+    if top_k is not None and not (isinstance(top_k, int) and top_k >= 1 and family.is_pinned):
+        raise UsageError(f"top_k must be a whole number from 1, with the pinned profile, not {top_k!r}")
+    if report:
+        from nnbounds.api import reporting  # its templates and derivatives are slow to import
+
+        reports = reporting.report_paths(report)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     if real:
         require_same_inputs(workspace.graph, real.graph)
@@ -68,5 +78,8 @@ def certify(
         given = None if labels is None else read_labels(labels)
         input_set = read_inputs((real or workspace).graph, inputs, tokenizer)
         padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
-        task = Task(input_set, given, arithmetic, tolerance, padding, family, real)
-        return certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
+        task = Task(input_set, given, arithmetic, tolerance, padding, family, real, top_k)
+        certificate = certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
+        if report:
+            reporting.write_reports(reports, certificate, workspace, task, effort)
+    return certificate

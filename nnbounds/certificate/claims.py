@@ -74,6 +74,8 @@ class InputResult:
     """None if undecided, or if there is no tolerance."""
     reason: str | None
     """Why there is no bound, or no decision on the tolerance."""
+    top_k_stable: bool | None = None
+    """Whether the k largest entries of each row are the same ones in floats and in the reals, if that was asked."""
 
 
 @dataclass(frozen=True)

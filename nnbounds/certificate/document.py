@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 
 from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
+from nnbounds.certificate.generalisation import Generalisation, generalisation
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
+from nnbounds.certificate.summary import as_html, as_text
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import Arithmetic
@@ -46,6 +48,7 @@ class Certificate:
     input_set: DataSubject = field(repr=False)
     labels: DataSubject | None = field(repr=False)
     padding: Padding | None = None
+    top_k: int | None = None
     tokenizer: FileSubject | None = field(default=None, repr=False)
     family: Profile | None = field(default=None, repr=False)
     """The profile in full, unless it is the pinned one."""
@@ -66,6 +69,7 @@ class Certificate:
             **({"accuracy": _plain(self.accuracy)} if self.accuracy else {}),
             "tolerance": self.tolerance and asdict(self.tolerance),
             "padding": self.padding and asdict(self.padding),
+            **({"top_k": self.top_k} if self.top_k else {}),
             "profile": self.profile,
             "arithmetic": {
                 "format": arithmetic.format and arithmetic.format.name,
@@ -82,8 +86,25 @@ class Certificate:
             **({"labels": self.labels.to_json(folder)} if self.labels else {}),
             **({"tokenizer": self.tokenizer.to_json(folder)} if self.tokenizer else {}),
             "diagnosis": self.diagnosis.to_json(),
-            "inputs": [_plain(result) for result in self.inputs],
+            "inputs": [_plain(result, None if self.top_k else "top_k_stable") for result in self.inputs],
         }
+
+    def generalisation(self, confidence: float = 0.95) -> Generalisation:
+        """Lower bounds on the accuracy over unseen inputs. They rest on assumptions, and are not stored."""
+        if self.accuracy is None or self.accuracy.total != len(self.inputs):
+            raise UsageError(
+                "a bound on unseen inputs needs labels, one for each input, since samples must be independent"
+            )
+        correct = self.accuracy.correct
+        if self.family:  # a runtime can differ from the pinned run only where the argmax is not proved stable
+            correct = max(0, correct - sum(result.argmax_stable is not True for result in self.inputs))
+        return generalisation(correct, self.accuracy.total, confidence, self.model.size_in_bits())
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
@@ -123,14 +144,17 @@ class Certificate:
             labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
             family=family,
             reference=ModelSubject.from_json(data["reference"], folder) if "reference" in data else None,
+            top_k=data.get("top_k"),
             padding=data["padding"] and Padding(**data["padding"]),
             tokenizer=FileSubject.from_json(data["tokenizer"], folder) if "tokenizer" in data else None,
             diagnosis=Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else Diagnosis(),
         )
 
 
-def _plain(record: object) -> dict[str, Any]:
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(record).items()}
+def _plain(record: object, without: str | None = None) -> dict[str, Any]:
+    return {
+        key: list(value) if isinstance(value, tuple) else value for key, value in vars(record).items() if key != without
+    }
 
 
 def dumps(data: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import binascii
+import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -49,6 +50,26 @@ class ModelSubject:
     path: Path | None
     sha256: str
     external_data: Mapping[str, str]
+
+    def size_in_bits(self) -> int | None:
+        """Of its files. None unless they are still there, with these hashes."""
+        if self.path is None:
+            return None
+        size = 0
+        for path, sha256 in {
+            self.path: self.sha256,
+            **{self.path.parent / name: x for name, x in self.external_data.items()},
+        }.items():
+            try:
+                if not path.is_file():
+                    return None
+                with open(path, "rb") as stream:
+                    if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
+                        return None
+                    size += 8 * stream.tell()
+            except OSError:
+                return None
+        return size
 
     def to_json(self, folder: Path | None) -> dict[str, Any]:
         return {

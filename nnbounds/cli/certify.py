@@ -4,123 +4,188 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
 from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.errors import UsageError
+from nnbounds.formats import format_named
 from nnbounds.parallel.journal import discard
-from nnbounds.proof.result import CheckResult
-from nnbounds.report.checked import check_summary
-from nnbounds.report.summary import summary
+from nnbounds.report.summary import side_by_side, summary, unseen_inputs
 from nnbounds.report.text import printable
+
+_PASSED_ON = (
+    "atol",
+    "rtol",
+    "labels",
+    "tokenizer",
+    "ignore_padding",
+    "top_k",
+    "profile",
+    "backend",
+    "jobs",
+    "max_bits",
+    "scheduler",
+)
+_LONGEST_NAME = 240
 
 
 def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser)
-    parser.add_argument("-o", "--output", metavar="CERT", help="where to write the certificate")
-    parser.add_argument("--atol", type=float, metavar="A", help="claim |float - real| <= A + R |real| for each element")
-    parser.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
-    parser.add_argument("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
-    parser.add_argument(
-        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
-    )
-    parser.add_argument(
-        "--profile",
-        default="pinned",
-        metavar="P",
-        help="the runtimes that the claims are about (default: pinned)",
-    )
+    add = parser.add_argument_group("claims").add_argument
+    add("--atol", type=float, metavar="A", help="claim |float - real| <= A + R |real| for each element")
+    add("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
+    add("--profile", default="pinned", metavar="P", help="pinned (the default), portable, gpu or a TOML file")
+    add("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
+    add("--confidence", type=float, metavar="C", help="for the accuracy on unseen inputs (default: 0.95)")
+    add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")
+    add("--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0")
+    add("--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model")
+    add = parser.add_argument_group("results").add_argument
+    add("-o", "--output", metavar="CERT", help="where to write the certificate")
+    add("--report", action="append", default=[], metavar="FILE", help="write a .html, .md, .xml (JUnit) or .csv report")
+    add("--check", action="store_true", help="then have an independent checker verify the certificate")
     arguments.add_arithmetic(parser)
     arguments.add_effort(parser)
-    parser.add_argument("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
-    parser.add_argument(
-        "--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model"
-    )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
-    parser.add_argument(
-        "--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT"
-    )
-    parser.add_argument("--check", action="store_true", help="then have an independent checker verify the certificate")
+    add = parser.add_argument
+    add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
+    add("--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT")
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One format, and the files that it writes."""
+
+    format: str | None
+    output: str | None
+    reports: list[str]
+
+    @property
+    def files(self) -> list[str]:
+        return self.reports if self.output is None else [self.output, *self.reports]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    certificate: Certificate
+    status: str
+    extra_json: dict[str, Any]
+    extra_text: list[RenderableType]
 
 
 def execute(options: Namespace) -> int:
-    if options.output is not None:
-        require_destination(
-            options.output, options.model, options.reference, options.inputs, options.labels, options.tokenizer
-        )
-    model, reference = _loaded(options.model, options), options.reference and _loaded(options.reference, options)
-    journal = _journal(options)
+    runs = _runs(options)
+    if options.confidence is not None:
+        require_confidence(options.confidence)
+    written = [path for run in runs for path in run.files]
+    if len({os.path.realpath(path) for path in written}) < len(written):
+        raise UsageError("the certificate and each report need a file of their own")
+    for path in written:
+        require_destination(path, options.model, options.reference, options.inputs, options.labels, options.tokenizer)
+    model, reference = _loaded(options.model, written), options.reference and _loaded(options.reference, written)
+    outcomes = {run.format or "": _certified(model, reference, run, options) for run in runs}
+    status = _worst(outcome.status for outcome in outcomes.values())
+    if options.json:
+        each = {name: outcome.certificate.to_json() | outcome.extra_json for name, outcome in outcomes.items()}
+        show_json({"status": status, "formats": each} if len(runs) > 1 else each.popitem()[1])
+        return EXIT_STATUS[status]
+    certificates = {name: outcome.certificate for name, outcome in outcomes.items()}
+    show(side_by_side(certificates) if len(runs) > 1 else summary(certificates.popitem()[1]))
+    for name, outcome in outcomes.items():
+        for part in outcome.extra_text:
+            show(Text(f"\n{name}" if len(runs) > 1 else ""), part)
+    if written:
+        show(Text(f"\nWrote {printable(', '.join(written))}"))
+    return EXIT_STATUS[status]
+
+
+def _runs(options: Namespace) -> list[_Run]:
+    """With several formats, each one's name goes into its files' names, before the suffix."""
+    if "," not in (options.format or ""):
+        return [_Run(options.format, options.output, options.report)]
+
+    def named(path: str, format: str) -> str:
+        stem, suffix = os.path.splitext(path)
+        return f"{stem}.{format}{suffix}"
+
+    formats = dict.fromkeys(format_named(name).name for name in options.format.split(","))
+    return [
+        _Run(f, options.output and named(options.output, f), [named(path, f) for path in options.report])
+        for f in formats
+    ]
+
+
+def _loaded(path: str, written: list[str]) -> Model:
+    model = load(path)
+    for output in written:
+        require_destination(output, *beside(path, workspace_of(model).graph.external_sha256))
+    return model
+
+
+def _certified(model: Model, reference: Model | None, run: _Run, options: Namespace) -> _Outcome:
+    journal = _journal(run.output, options.resume)
+    passed_on = {key: getattr(options, key) for key in _PASSED_ON} | arguments.arithmetic_options(options)
+    passed_on["format"] = run.format
     with progress_bar("Certifying") as progress:
         certificate = certify(
             model,
             options.inputs,
-            atol=options.atol,
-            rtol=options.rtol,
-            labels=options.labels,
-            tokenizer=options.tokenizer,
-            ignore_padding=options.ignore_padding,
-            profile=options.profile,
-            **arguments.arithmetic_options(options),
-            backend=options.backend,
-            jobs=options.jobs,
-            max_bits=options.max_bits,
+            **passed_on,
             reference=reference,
-            scheduler=options.scheduler,
+            report=run.reports,
             resume=journal,
             progress=progress,
         )
-    if options.output is not None:
-        certificate.save(options.output)
+    if run.output is not None:
+        certificate.save(run.output)
     if journal:
         discard(journal)
-    checked = _checked(certificate, model, options) if options.check else None
-    if options.json:
-        show_json(certificate.to_json() | ({} if checked is None else {"check": checked.to_json()}))
-    else:
-        show(summary(certificate))
-        if checked is not None:
-            show(Text(), check_summary(checked))
-        if options.output is not None:
-            show(Text(f"\nWrote {printable(options.output)}"))
-    statuses = {certificate.status, certificate.status if checked is None else checked.status}
-    return EXIT_STATUS[next(status for status in ("refuted", "unknown", "proved") if status in statuses)]
+    status: str = certificate.status
+    extra_json: dict[str, Any] = {}
+    extra_text: list[RenderableType] = []
+    if options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
+        bounds = certificate.generalisation(options.confidence or 0.95)
+        extra_json["generalisation"] = asdict(bounds) | {"assumptions": ASSUMPTIONS}
+        if options.confidence or run.format == options.format:  # beside other formats, only if asked for
+            extra_text.append(unseen_inputs(bounds))
+    if options.check:
+        from nnbounds.api.checking import check  # the solvers are slow to import
+        from nnbounds.report.checked import check_summary
+
+        with progress_bar("Checking") as progress:
+            checked = check(certificate, model=model, jobs=options.jobs, progress=progress)
+        status = _worst([status, checked.status])
+        extra_json["check"] = checked.to_json()
+        extra_text.append(check_summary(checked))
+    return _Outcome(certificate, status, extra_json, extra_text)
 
 
-def _checked(certificate: Certificate, model: Model, options: Namespace) -> CheckResult:
-    from nnbounds.api.checking import check  # the solvers are slow to import
-
-    with progress_bar("Checking") as progress:
-        return check(certificate, model=model, jobs=options.jobs, progress=progress)
+def _worst(statuses: Iterable[str]) -> str:
+    return min(statuses, key=("refuted", "unknown", "proved").index)
 
 
-def _loaded(path: str, options: Namespace) -> Model:
-    model = load(path)
-    if options.output is not None:
-        require_destination(options.output, *beside(path, workspace_of(model).graph.external_sha256))
-    return model
-
-
-def _journal(options: Namespace) -> Path | None:
+def _journal(output: str | None, resume: bool) -> Path | None:
     """Finished work is kept in CERT.resume until the certificate is written."""
-    output = None if options.output is None else Path(options.output)
-    if (
-        output is None
-        or (output.exists() and not output.is_file())
-        or output.parent == Path("/dev")
-        or len(os.fsencode(output.name)) > 240
-    ):
-        if options.resume:
+    path = Path(output or "")
+    device = (path.exists() and not path.is_file()) or path.parent == Path("/dev")
+    if device or len(os.fsencode(path.name)) > _LONGEST_NAME:
+        if resume:
             raise UsageError("--resume needs -o CERT, the file that the interrupted run was to write")
         return None
-    journal = output.with_name(f"{output.name}.resume")
-    if not options.resume:
+    journal = path.with_name(f"{path.name}.resume")
+    if not resume:
         discard(journal)
     return journal

@@ -16,7 +16,7 @@ from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.lower import lower
-from nnbounds.report.diagnosis import constant_lines
+from nnbounds.report.constants import constant_lines
 from nnbounds.report.listing import listing, listing_json
 
 

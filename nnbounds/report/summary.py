@@ -1,108 +1,65 @@
-"""One screen that says what a certificate claims."""
+"""Certificates on a terminal."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 
 from rich.console import Group
+from rich.table import Table
 from rich.text import Text
 
-from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.document import Certificate
-from nnbounds.formats import Arithmetic
-from nnbounds.report.diagnosis import fault_rows, headroom_rows
-from nnbounds.report.text import counted, labelled, printable
+from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
+from nnbounds.certificate.summary import PINNED_NOTE, described, headline, rows
+from nnbounds.report.text import labelled, printable
+
+__all__ = ["PINNED_NOTE", "described", "side_by_side", "summary", "unseen_inputs"]
 
 _STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold yellow"}
-_SHOWN = 5
 
-PINNED_NOTE = "pinned: this is about nnbounds' own kernels. Other runtimes round differently."
+
+def _status(certificate: Certificate) -> Text:
+    return Text(certificate.status.upper(), _STYLES[certificate.status])
 
 
 def summary(certificate: Certificate) -> Group:
-    claim = "no NaN or overflow" + (", and every error within the tolerance" if certificate.tolerance else "")
-    detail = certificate.reason or f"{claim}, for {counted(len(certificate.inputs), 'input')}"
-    headline = Text.assemble((certificate.status.upper(), _STYLES[certificate.status]), "  ", printable(detail))
-    return Group(headline, Text(), labelled(_rows(certificate)))
+    first_line = Text.assemble(_status(certificate), "  ", printable(headline(certificate)))
+    return Group(first_line, Text(), labelled(rows(certificate)))
 
 
-def described(arithmetic: Arithmetic) -> str:
-    parts = [arithmetic.format.name if arithmetic.format else "formats as stored"]
-    if arithmetic.accumulate:
-        parts.append(f"accumulating in {arithmetic.accumulate.name}")
-    if arithmetic.keep_float32:
-        parts.append(f"float32 for nodes that match {arithmetic.keep_float32}")
-    if arithmetic.constants == "clamp":
-        parts.append("constants clamped")
-    return ", ".join(parts)
+def side_by_side(certificates: Mapping[str, Certificate]) -> Group:
+    """A column for each format."""
+    table = Table(box=None, pad_edge=False)
+    table.add_column(style="dim", no_wrap=True)
+    for name in certificates:
+        table.add_column(name, overflow="fold")
+    table.add_row("Status", *map(_status, certificates.values()))
+    columns = [_column(certificate) for certificate in certificates.values()]
+    for label in columns[0]:
+        table.add_row(label, *(Text(printable(column[label])) for column in columns))
+    profile = dict(rows(next(iter(certificates.values()))))["Profile"]
+    return Group(table, Text(), labelled([("Profile", profile)]))
 
 
-def _some(results: Sequence[InputResult]) -> str:
-    listed = ", ".join(str(result.index) for result in results[:_SHOWN]) + (", ..." if len(results) > _SHOWN else "")
-    return f"input {listed}" if len(results) == 1 else f"{len(results):,} inputs ({listed})"
-
-
-def _rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
-    results = certificate.inputs
-    yield from _faults(results)
-    for fault in certificate.diagnosis.faults[:1]:
-        yield from fault_rows(fault)
-    yield from headroom_rows(certificate.diagnosis.headroom)
-    yield from _errors(certificate)
-    if padding := certificate.padding:
-        outputs = ", ".join(list(padding.axes)[:_SHOWN]) + (", ..." if len(padding.axes) > _SHOWN else "")
-        yield "Padding", f"positions where {padding.mask} is 0 are left out of: {outputs or 'no output'}"
-    if tolerance := certificate.tolerance:
-        met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
-        yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
-    yield (
-        "Argmax",
-        _split([result.argmax_stable for result in results], results, "as in the reals for", "differs for"),
-    )
-    if accuracy := certificate.accuracy:
-        least, most = accuracy.correct_real
-        real = f"{least:,}" if least == most else f"{least:,} to {most:,}"
-        yield "Accuracy", f"{accuracy.correct:,} of {accuracy.total:,} in floats, {real} in the reals"
-    if reference := certificate.reference:
-        yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
-    yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", PINNED_NOTE
-    for warning in certificate.warnings[:_SHOWN]:
-        yield "Note", warning
-    if len(certificate.warnings) > _SHOWN:
-        yield "", f"and {len(certificate.warnings) - _SHOWN} more notes, in the JSON"
-
-
-def _faults(results: Sequence[InputResult]) -> Iterator[tuple[str, str]]:
-    faults = Counter((result.verdict, result.first_fault) for result in results if result.verdict != "finite")
-    if not faults:
-        yield "Faults", "none"
-    for place, (fault, _) in enumerate(faults.most_common(_SHOWN)):
-        hit = [result for result in results if (result.verdict, result.first_fault) == fault]
-        reaching = sum(not result.outputs_finite for result in hit)
-        effect = f"outputs not finite for {reaching:,}" if reaching else "outputs stay finite"
-        yield "" if place else "Faults", f"{fault[0]} at {fault[1]!r}: {_some(hit)}; {effect}"
-    if len(faults) > _SHOWN:
-        yield "", f"and at {counted(len(faults) - _SHOWN, 'more node')}"
-
-
-def _errors(certificate: Certificate) -> Iterator[tuple[str, str]]:
-    bounded = [result for result in certificate.inputs if result.max_error is not None]
-    unbounded = [result for result in certificate.inputs if result.max_error is None]
-    if bounded:
-        worst = max(bounded, key=lambda result: result.max_error or 0)
-        tight = "tight" if all(result.tight for result in bounded) else "not tight: the precision limit was reached"
-        yield "Error", f"|float - real| <= {worst.max_error!r}, largest at input {worst.index} ({tight})"
-    if unbounded:
-        yield "" if bounded else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
-
-
-def _split(answers: Sequence[bool | None], results: Sequence[InputResult], yes: str, no: str) -> str:
-    if all(answers):
-        return f"{yes} every input"
-    groups = {
-        words: [r for r, a in zip(results, answers, strict=True) if a is answer]
-        for words, answer in ((no, False), ("undecided for", None))
+def _column(certificate: Certificate) -> dict[str, str]:
+    results, headroom = certificate.inputs, certificate.diagnosis.headroom
+    faulty = [result for result in results if result.first_fault is not None]
+    column = {
+        "Inputs with a fault": f"{len(faulty):,} of {len(results):,}",
+        "First fault": f"{faulty[0].verdict} at {faulty[0].first_fault}" if faulty else "-",
+        "Least headroom": f"{headroom[0].factor:.3g} times" if headroom else "-",
+        "Error at most": "no bound" if certificate.max_error is None else repr(certificate.max_error),
+        "Argmax as in the reals": f"{sum(result.argmax_stable is True for result in results):,} of {len(results):,}",
     }
-    return "; ".join(f"{words} {_some(group)}" for words, group in groups.items() if group)
+    if accuracy := certificate.accuracy:
+        column["Accuracy"] = f"{accuracy.correct:,} of {accuracy.total:,}"
+    return column
+
+
+def unseen_inputs(bounds: Generalisation) -> Table:
+    lines = [("Confidence", f"{bounds.confidence:g}, for the accuracy on unseen inputs (Hoeffding)")]
+    lines.append(("Held out", f"at least {bounds.held_out:.2%}, if {ASSUMPTIONS['held_out']}"))
+    if bounds.training is not None:
+        size = f"for a model of {bounds.model_bits:,} bits"
+        lines.append(("Training", f"at least {bounds.training:.2%} {size}, if {ASSUMPTIONS['training']}"))
+    return labelled(lines)

@@ -1,0 +1,56 @@
+"""Writing the reports that `certify` is asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from nnbounds.analysis.attribution import attribute
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.survey import survey
+from nnbounds.analysis.task import Task
+from nnbounds.certificate.document import Certificate
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath, replacing, require_writable
+from nnbounds.report.pages import html, junit, markdown, node_table
+from nnbounds.report.pages.content import Content
+
+_FROM_CONTENT: dict[str, Callable[[Content], str]] = {
+    ".html": html.render,
+    ".md": markdown.render,
+    ".csv": node_table.render,
+}
+
+
+def report_paths(report: StrPath | Sequence[StrPath]) -> list[Path]:
+    """Checked before any work is done."""
+    given = [report] if isinstance(report, str | os.PathLike) else report
+    for path in given:
+        if Path(path).suffix.lower() not in (*_FROM_CONTENT, ".xml"):
+            raise UsageError(f"cannot tell what kind of report {path} is: end its name in .html, .md, .xml or .csv")
+        require_writable(path)
+    return [Path(path) for path in given]
+
+
+def write_reports(
+    paths: Sequence[Path], certificate: Certificate, workspace: Workspace, task: Task, effort: Effort
+) -> None:
+    content = cache(lambda: _content(certificate, workspace, task, effort))
+    for path in paths:
+        render = _FROM_CONTENT.get(path.suffix.lower())
+        text = render(content()) if render else junit.render(certificate)
+        with replacing(path) as stream:
+            stream.write(text.encode())
+
+
+def _content(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:
+    faulty = next((result for result in certificate.inputs if result.first_fault is not None), None)
+    shown = faulty or max(certificate.inputs, key=lambda result: (result.max_error is None, result.max_error or 0))
+    feeds = task.fed(workspace, shown.index)
+    along = survey(workspace, workspace.prepare(feeds.shapes, task.arithmetic), feeds, shown.index, effort)
+    # First-order terms say nothing once a step has failed.
+    attribution = None if faulty else attribute(workspace, task.arithmetic, feeds, effort, task.padding)
+    return Content(certificate, along, attribution)

@@ -1,0 +1,158 @@
+"""What a certificate claims, in words: a headline and labelled rows, for a terminal, a notebook or a page."""
+
+from __future__ import annotations
+
+import html
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.diagnosis import FaultReport, Headroom
+from nnbounds.formats import Arithmetic
+from nnbounds.wording import counted, printable
+
+if TYPE_CHECKING:
+    from nnbounds.certificate.document import Certificate
+
+_SHOWN = 5
+_SHOWN_NODES = 3
+
+PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For other runtimes, see `compare` and `--profile portable`."
+
+
+def headline(certificate: Certificate) -> str:
+    claim = "no NaN or overflow" + (", and every error within the tolerance" if certificate.tolerance else "")
+    return certificate.reason or f"{claim}, for {counted(len(certificate.inputs), 'input')}"
+
+
+def as_text(certificate: Certificate) -> str:
+    lines = [f"{certificate.status.upper()}  {headline(certificate)}", ""]
+    lines += [f"{label:<12}{value}" for label, value in rows(certificate)]
+    return "\n".join(map(printable, lines))
+
+
+def as_html(certificate: Certificate) -> str:
+    cell = 'style="text-align: left"'
+    table = [(certificate.status.upper(), headline(certificate)), *rows(certificate)]
+    lines = (
+        f"<tr><th {cell}>{label}</th><td {cell}>{html.escape(printable(value))}</td></tr>" for label, value in table
+    )
+    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
+
+
+def _profile(certificate: Certificate) -> str:
+    if certificate.family is None:
+        return PINNED_NOTE
+    return f"{certificate.profile}: the claims hold for every runtime in this profile"
+
+
+def described(arithmetic: Arithmetic) -> str:
+    parts = [arithmetic.format.name if arithmetic.format else "formats as stored"]
+    if arithmetic.accumulate:
+        parts.append(f"accumulating in {arithmetic.accumulate.name}")
+    if arithmetic.keep_float32:
+        parts.append(f"float32 for nodes that match {arithmetic.keep_float32}")
+    if arithmetic.constants == "clamp":
+        parts.append("constants clamped")
+    return ", ".join(parts)
+
+
+def _some(results: Sequence[InputResult]) -> str:
+    listed = ", ".join(str(result.index) for result in results[:_SHOWN]) + (", ..." if len(results) > _SHOWN else "")
+    return f"input {listed}" if len(results) == 1 else f"{len(results):,} inputs ({listed})"
+
+
+def rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
+    results = certificate.inputs
+    yield from _faults(results)
+    for fault in certificate.diagnosis.faults[:1]:
+        yield from fault_rows(fault)
+    yield from headroom_rows(certificate.diagnosis.headroom)
+    yield from _errors(certificate)
+    if padding := certificate.padding:
+        outputs = ", ".join(list(padding.axes)[:_SHOWN]) + (", ..." if len(padding.axes) > _SHOWN else "")
+        yield "Padding", f"positions where {padding.mask} is 0 are left out of: {outputs or 'no output'}"
+    if tolerance := certificate.tolerance:
+        met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
+        yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
+    yield (
+        "Argmax",
+        _split([result.argmax_stable for result in results], results, "as in the reals for", "differs for"),
+    )
+    if certificate.top_k:
+        same = _split([result.top_k_stable for result in results], results, "as in the reals for", "differs for")
+        yield f"Top {certificate.top_k}", same
+    if accuracy := certificate.accuracy:
+        least, most = accuracy.correct_real
+        real = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        yield "Accuracy", f"{accuracy.correct:,} of {accuracy.total:,} in floats, {real} in the reals"
+    if reference := certificate.reference:
+        yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
+    yield "Arithmetic", described(certificate.arithmetic)
+    yield "Profile", _profile(certificate)
+    for warning in certificate.warnings[:_SHOWN]:
+        yield "Note", warning
+    if len(certificate.warnings) > _SHOWN:
+        yield "", f"and {len(certificate.warnings) - _SHOWN} more notes, in the JSON"
+
+
+def _faults(results: Sequence[InputResult]) -> Iterator[tuple[str, str]]:
+    faults = Counter((result.verdict, result.first_fault) for result in results if result.first_fault is not None)
+    doubtful = [result for result in results if result.verdict == "unknown"]
+    if doubtful:
+        yield "Faults", f"not ruled out for {_some(doubtful)}: {doubtful[0].reason}"
+    elif not faults:
+        yield "Faults", "none"
+    for place, (fault, _) in enumerate(faults.most_common(_SHOWN)):
+        hit = [result for result in results if (result.verdict, result.first_fault) == fault]
+        reaching = sum(not result.outputs_finite for result in hit)
+        effect = f"outputs not finite for {reaching:,}" if reaching else "outputs stay finite"
+        yield "" if place else "Faults", f"{fault[0]} at {fault[1]!r}: {_some(hit)}; {effect}"
+    if len(faults) > _SHOWN:
+        yield "", f"and at {counted(len(faults) - _SHOWN, 'more node')}"
+
+
+def _errors(certificate: Certificate) -> Iterator[tuple[str, str]]:
+    bounded = [result for result in certificate.inputs if result.max_error is not None]
+    unbounded = [result for result in certificate.inputs if result.max_error is None]
+    if bounded:
+        worst = max(bounded, key=lambda result: result.max_error or 0)
+        tight = "tight" if all(result.tight for result in bounded) else "not tight: the precision limit was reached"
+        tight = "the worst case over the profile" if certificate.family else tight
+        yield "Error", f"|float - real| <= {worst.max_error!r}, largest at input {worst.index} ({tight})"
+    if unbounded:
+        yield "" if bounded else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
+
+
+def _split(answers: Sequence[bool | None], results: Sequence[InputResult], yes: str, no: str) -> str:
+    if all(answers):
+        return f"{yes} every input"
+    groups = {
+        words: [r for r, a in zip(results, answers, strict=True) if a is answer]
+        for words, answer in ((no, False), ("undecided for", None))
+    }
+    return "; ".join(f"{words} {_some(group)}" for words, group in groups.items() if group)
+
+
+def fault_rows(fault: FaultReport) -> Iterator[tuple[str, str]]:
+    module = f", in module {fault.module}" if fault.module else ""
+    yield "Node", f"{fault.node} ({fault.op_type}){module}"
+    step = f"{fault.step}({'; '.join(fault.operands)})" if fault.operands else "the value given"
+    yield "Step", f"{step} in {fault.format}, at element {list(fault.element)} of input {fault.input}"
+    if fault.real_fails is False:
+        yield "Real value", f"about {fault.real_value}; the largest {fault.format} is {fault.limit:.6g}"
+    else:
+        yield "Real value", fault.real_value + (": exact arithmetic fails too" if fault.real_fails else "")
+    error = "no bound on their error" if fault.max_error is None else f"their error is at most {fault.max_error!r}"
+    yield (
+        "Effect",
+        "it reaches the outputs" if fault.reaches_outputs else f"absorbed: the outputs are finite, and {error}",
+    )
+    yield "Advice", fault.advice
+
+
+def headroom_rows(nodes: Sequence[Headroom]) -> Iterator[tuple[str, str]]:
+    for place, node in enumerate(nodes[:_SHOWN_NODES]):
+        reach = f"reaches {node.largest:.4g} in {node.format}"
+        yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"

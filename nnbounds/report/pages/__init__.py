@@ -1,0 +1,1 @@
+"""Reports as files: HTML, Markdown, JUnit XML and CSV. Names from the model stay text in each."""

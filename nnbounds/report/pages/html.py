@@ -1,0 +1,51 @@
+"""One page that needs nothing else. Its table holds the inputs as data, and draws a screenful at a time."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from importlib import resources
+
+import jinja2
+
+from nnbounds.certificate.summary import headline, rows
+from nnbounds.report.pages import charts
+from nnbounds.report.pages.content import Content
+from nnbounds.wording import printable
+
+
+def _resource(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def render(content: Content) -> str:
+    certificate, nodes, parts = content.certificate, content.survey.nodes, content.attribution
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    faults = {name: place for place, name in enumerate(dict.fromkeys(r.first_fault for r in certificate.inputs))}
+    table = [
+        [r.index, r.verdict, faults[r.first_fault], r.max_error, r.within_tolerance, r.argmax_stable]
+        for r in certificate.inputs
+    ]
+    script = _resource("table.js")
+    return environment.from_string(_resource("page.html")).render(
+        content=content,
+        headline=headline(certificate),
+        rows=list(rows(certificate)),
+        frame=charts,
+        modules=[(name or "(top level)", "", part) for name, part in parts.modules.items()] if parts else [],
+        contributors=[(c.name, c.op_type if c.kind == "node" else c.kind, c.error) for c in parts.contributions]
+        if parts
+        else [],
+        range_chart=charts.range_chart(nodes),
+        error_chart=charts.error_chart(nodes),
+        limits={node.format: node.limit for node in nodes},
+        data={"faults": [name and printable(name) for name in faults], "rows": table},
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

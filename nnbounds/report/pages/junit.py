@@ -1,0 +1,36 @@
+"""JUnit XML: a test case for each input. A refuted input is a failure, and an undecided one an error."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.document import Certificate
+from nnbounds.wording import printable
+
+
+def _problem(result: InputResult, certificate: Certificate) -> tuple[str, str] | None:
+    if result.first_fault is not None:
+        return "failure", f"{result.verdict} at {result.first_fault}"
+    if result.within_tolerance is False:
+        return "failure", f"the error, at most {result.max_error}, exceeds the tolerance"
+    if result.verdict == "unknown" or (certificate.tolerance and result.within_tolerance is None):
+        return "error", f"unknown: {result.reason}"
+    return None
+
+
+def render(certificate: Certificate) -> str:
+    name = printable(certificate.model.path.name if certificate.model.path else "model")
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", name=f"nnbounds {name}", tests=str(len(certificate.inputs)))
+    ElementTree.SubElement(
+        ElementTree.SubElement(suite, "properties"), "property", name="profile", value=printable(certificate.profile)
+    )
+    for result in certificate.inputs:
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=f"input {result.index}")
+        if problem := _problem(result, certificate):
+            ElementTree.SubElement(case, problem[0], message=printable(problem[1]))
+    for tag in ("failure", "error"):
+        suite.set(f"{tag}s", str(len(suite.findall(f"testcase/{tag}"))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "unicode", xml_declaration=False) + "\n"

@@ -1,0 +1,55 @@
+"""A short report for a pull request or a CI summary."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from nnbounds.certificate.summary import headline, rows
+from nnbounds.report.pages.content import Content
+from nnbounds.wording import printable
+
+_SHOWN = 10
+
+
+def _code(text: str) -> str:
+    """Only a code span keeps text from becoming a link or a mention. In a table, a pipe still needs its backslash."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {printable(text).replace('|', chr(92) + '|')} {fence}" if text else ""
+
+
+def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> Iterator[str]:
+    for cells in (headings, ["---"] * len(headings), *lines):
+        yield f"| {' | '.join(cells)} |"
+    yield ""
+
+
+def _lines(content: Content) -> Iterator[str]:
+    certificate, survey = content.certificate, content.survey
+    yield f"# nnbounds: {certificate.status}\n"
+    facts = [("Model", content.title), ("Result", headline(certificate)), *rows(certificate)]
+    yield from _table(("", ""), ((label, _code(value)) for label, value in facts))
+    if content.attribution:
+        yield f"## Where the error of input {survey.input} comes from\n\nA first-order estimate, not a bound.\n"
+        parts = (
+            (_code(one.name), _code(one.kind), f"{one.error:+.2e}")
+            for one in content.attribution.contributions[:_SHOWN]
+        )
+        yield from _table(("Node or weight", "Kind", "Part"), parts)
+    if survey.fault_path:
+        yield f"## The fault's path, {'to an output' if survey.reaches_outputs else 'to where it is absorbed'}\n"
+        yield from _table(("Node", "Operator"), ((_code(step.node), _code(step.op_type)) for step in survey.fault_path))
+    yield "## The worst inputs\n"
+    worst = sorted(
+        certificate.inputs, key=lambda r: (r.verdict == "finite", -(math.inf if r.max_error is None else r.max_error))
+    )
+    lines = (
+        (str(r.index), r.verdict, _code(r.first_fault or ""), "no bound" if r.max_error is None else repr(r.max_error))
+        for r in worst[:_SHOWN]
+    )
+    yield from _table(("Input", "Verdict", "First fault", "Error at most"), lines)
+
+
+def render(content: Content) -> str:
+    return "\n".join(_lines(content))
