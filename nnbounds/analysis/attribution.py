@@ -1,0 +1,121 @@
+"""Where the error of an input's worst output element comes from: a first-order estimate, apart from any bound."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from nnbounds.analysis.first_order import effects
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.pinned_run import run_pinned
+from nnbounds.analysis.prepared import Prepared, Workspace
+from nnbounds.analysis.refine import Judged, RealRun, refine
+from nnbounds.analysis.roundoff import Roundoff
+from nnbounds.analysis.shard import Shard
+from nnbounds.analysis.tensors import bits_for_bounds
+from nnbounds.arith.balls.algebra import sub
+from nnbounds.arith.reals import Reals
+from nnbounds.certificate.claims import Padding
+from nnbounds.formats import Arithmetic, is_float
+from nnbounds.frontend.input_set import Stacked
+from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.program import Binding, Program
+
+LABEL = "first-order estimate, not a proved bound"
+
+Kind = Literal["node", "weight", "input"]
+
+
+@dataclass(frozen=True)
+class Contribution:
+    kind: Kind
+    """The roundings inside a node, or the rounding of a weight or of an input to the format."""
+    name: str
+    op_type: str
+    module: str
+    """For a weight, these two are those of the first node that reads it."""
+    error: float
+    """Signed, so contributions can cancel."""
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """A first-order estimate of where one output element's error comes from."""
+
+    output: str
+    element: tuple[int, ...]
+    error: float
+    """The element's float value less its real one."""
+    contributions: tuple[Contribution, ...]
+    """The largest in size first. Those of 0 are left out."""
+
+    @property
+    def unexplained(self) -> float:
+        """What the contributions leave: higher orders, and decisions that rounding changed."""
+        return self.error - sum(part.error for part in self.contributions)
+
+    @property
+    def modules(self) -> dict[str, float]:
+        """The contributions added up by module path, the largest in size first."""
+        totals: dict[str, float] = defaultdict(float)
+        for part in self.contributions:
+            totals[part.module] += part.error
+        return dict(sorted(totals.items(), key=lambda item: -abs(item[1])))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"method": LABEL, **asdict(self), "unexplained": self.unexplained, "modules": self.modules}
+
+
+def attribute(
+    workspace: Workspace, arithmetic: Arithmetic, feeds: Stacked, effort: Effort, padding: Padding | None = None
+) -> Attribution | None:
+    """For one input, in the pinned run. None if no float output has an element with a finite error."""
+    prepared = workspace.prepare(feeds.shapes, arithmetic)
+    errors = _signed_errors(workspace, prepared, Shard(0, feeds, None, padding), effort)
+    sizes = {name: np.nan_to_num(np.abs(error), nan=-1) for name, error in errors.items()}
+    output = max(sizes, key=lambda name: sizes[name].max(initial=-1), default=None)
+    if output is None or sizes[output].max(initial=-1) < 0:
+        return None
+    element = tuple(map(int, np.unravel_index(np.argmax(sizes[output]), sizes[output].shape)))
+    seed = np.zeros(sizes[output].shape)
+    seed[element] = 1
+    totals: dict[tuple[Kind, str, str, str], float] = defaultdict(float)
+    one = {name: array[0, ...] for name, array in feeds.arrays.items()}
+    for step, effect in effects(prepared.program, one, {output: seed}).items():
+        totals[(*_owner(prepared.program, step), step.source.op_type, step.source.module)] += effect.total
+    parts = [Contribution(*key, total) for key, total in totals.items() if total]
+    parts.sort(key=lambda part: -abs(part.error))
+    return Attribution(output, element, float(errors[output][element]), tuple(parts))
+
+
+def _signed_errors(workspace: Workspace, prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
+    """Float less real for each float output, and NaN where that is not finite or not counted."""
+    floats = run_pinned(prepared, shard.inputs, effort)
+    outputs = {name: var for name, var in prepared.program.outputs.items() if is_float(var.dtype)}
+
+    def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, np.ndarray]]:
+        errors, missing = {}, np.array([-np.inf])
+        for name, var in outputs.items():
+            real, counted = run.outputs[name], shard.counted(name, var.sizes, which)
+            roundoff = Roundoff(floats[name], real, var.dtype, counted)
+            difference = sub(Reals.exactly(floats[name]).balls, real.balls, real.balls.limbs + 3)
+            known = counted & np.isfinite(floats[name]) & np.isfinite(roundoff.interval[1])
+            errors[name] = np.where(known, difference.bounds().outward()[0], np.nan)[0, ...]
+            missing = np.maximum(missing, roundoff.missing_bits)
+        return Judged([errors], missing, np.array([False]))
+
+    return refine(workspace, prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)[0]
+
+
+def _owner(program: Program, step: Binding) -> tuple[Kind, str]:
+    """A conversion of a weight, moved or not, belongs to the weight. Any other step belongs to its node."""
+    origin = step
+    while only_carries(origin) and origin.op != "concat":
+        origin = program.definition[origin.args[0]]
+    if origin.op == "constant" and origin.source.op_type in ("Initializer", "Constant"):
+        return "weight", origin.source.node
+    return "input" if step.source.op_type == "Input" else "node", step.source.node
