@@ -1,0 +1,91 @@
+"""Search, write a draft, certify that very file, and put it in its place only if it is proved."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto, helper
+
+from nnbounds.analysis.certify import certify
+from nnbounds.analysis.fix.conversion import conversion
+from nnbounds.analysis.fix.network import Network
+from nnbounds.analysis.fix.result import FixResult
+from nnbounds.analysis.fix.search import choose
+from nnbounds.analysis.fix.substitutes import rounded
+from nnbounds.analysis.fix.trials import Trials
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.task import Task
+from nnbounds.certificate.subjects import anchored
+from nnbounds.errors import UsageError
+from nnbounds.formats import Format
+from nnbounds.frontend.flat import Flat
+from nnbounds.frontend.graph import read_model
+from nnbounds.frontend.model_files import drafted, publish
+
+
+def repair(
+    original: Workspace,
+    flat: Flat,
+    task: Task,
+    format: Format,
+    output: Path,
+    effort: Effort,
+    progress: Callable[[int], None],
+) -> FixResult:
+    """`progress` is told how many trials there have been."""
+    uses: Counter[tuple[tuple[str, tuple[int, ...]], ...]] = Counter()
+    for run in task.inputs.runs:
+        uses[tuple(run.shapes.items())] += run.count
+    network = Network(flat, format, [(dict(shapes), count) for shapes, count in uses.items()])
+    _require_support(network)
+    trials = Trials(original, task, effort)
+    choice = choose(network, trials, lambda: progress(trials.count))
+    if choice is None:
+        return _hopeless(original, task, format, effort, trials.count)
+    model, weights = network.variant(choice.kept, choice.substitutes).folded(rounded)
+    _declare_outputs(model, network)
+    account = conversion(network, choice, weights)
+    with drafted(model, weights, output) as draft:
+        certificate = certify(Workspace(read_model(draft)), replace(task, reference=original), effort)
+        written = output if certificate.status == "proved" else None
+        if written:
+            publish(draft, written)
+    certificate = replace(certificate, model=replace(certificate.model, path=written and anchored(written)))
+    reason = certificate.reason and f"the model that was found is not proved: {certificate.reason}"
+    return FixResult(certificate.status, reason, format.name, written, account, trials.count, certificate)
+
+
+def _require_support(network: Network) -> None:
+    if network.unsupported and not network.free:
+        raise UsageError(
+            f"no node of the model can take {network.format.name} at its opset, {network.flat.graph.opset}: "
+            "export it again at a later one, or convert it with onnx.version_converter"
+        )
+
+
+def _hopeless(original: Workspace, task: Task, format: Format, effort: Effort, trials: int) -> FixResult:
+    """The original's own certificate says why."""
+    certificate = certify(original, task, effort)
+    if certificate.status == "proved":
+        reason = "the original is proved as it stands, but the search could not confirm it with every node kept"
+        return FixResult("unknown", reason, format.name, None, None, trials, certificate)
+    if any(fault.real_fails for fault in certificate.diagnosis.faults):
+        reason = f"no precision helps, since exact arithmetic fails too: {certificate.reason}"
+    else:
+        reason = f"keeping every node in float32 is not enough: {certificate.reason}"
+    return FixResult(certificate.status, reason, format.name, None, None, trials, certificate)
+
+
+def _declare_outputs(model: ModelProto, network: Network) -> None:
+    """onnx.checker wants a type and a rank for each, which runtimes do without."""
+    for output in model.graph.output:
+        declared, var = output.type.tensor_type, network.outputs[output.name]
+        declared.elem_type = helper.np_dtype_to_tensor_dtype(var.dtype)
+        if not declared.HasField("shape"):
+            declared.shape.SetInParent()
+            for _ in range(var.rank):
+                declared.shape.dim.add()

@@ -1,0 +1,78 @@
+"""What `fix` found and did."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from nnbounds.certificate.claims import Status
+from nnbounds.certificate.document import Certificate
+
+
+@dataclass(frozen=True)
+class KeptNode:
+    node: str
+    op_type: str
+    module: str
+    reason: Literal["range", "fault", "error", "structure", "unsupported", "unused"]
+
+
+@dataclass(frozen=True)
+class ChangedConstant:
+    """The entry that changed most."""
+
+    tensor: str
+    old: float
+    new: float
+
+
+@dataclass(frozen=True)
+class Share:
+    converted: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Conversion:
+    kept: tuple[KeptNode, ...]
+    """The nodes with floats that do not have the format, in the graph's order."""
+    constants: tuple[ChangedConstant, ...]
+    nodes: Share
+    weights: Share
+    """Of the float numbers stored in the file."""
+    multiply_adds: Share
+    weight_multiply_adds: Share
+    """Both are summed over the inputs. These are the ones of products with a constant matrix."""
+    node_block_list: tuple[str, ...]
+    """The kept nodes that have names in the original, and the Constant nodes that they read, by those names."""
+
+
+@dataclass(frozen=True)
+class FixResult:
+    """True if the model was written."""
+
+    status: Status
+    reason: str | None
+    """Why nothing was written."""
+    format: str
+    output: Path | None
+    conversion: Conversion | None = field(repr=False)
+    trials: int
+    certificate: Certificate = field(repr=False)
+    """Of the file that was written, against the original's real meaning. If there is none, of the original."""
+
+    def __bool__(self) -> bool:
+        return self.status == "proved"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "reason": self.reason,
+            "max_error": self.certificate.max_error if self else None,
+            "format": self.format,
+            "output": self.output and str(self.output),
+            "conversion": self.conversion and asdict(self.conversion),
+            "trials": self.trials,
+            "certificate": self.certificate.to_json(),
+        }

@@ -1,0 +1,77 @@
+"""`nnbounds.fix`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+
+from nnbounds.analysis.fix.repair import repair
+from nnbounds.analysis.fix.result import FixResult
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.padding import find_padding
+from nnbounds.analysis.task import Task
+from nnbounds.api.model import Model, workspace_of
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath, require_writable
+from nnbounds.formats import FLOAT64, Arithmetic, format_named
+from nnbounds.frontend.flat import flattened
+from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.input_set import Inputs, read_inputs
+
+
+def fix(
+    model: Model | StrPath | onnx.ModelProto,
+    inputs: Inputs,
+    output: StrPath,
+    *,
+    format: str = "float16",
+    atol: float | None = None,
+    rtol: float | None = None,
+    tokenizer: StrPath | None = None,
+    ignore_padding: bool = False,
+    jobs: int | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> FixResult:
+    """Convert a model to `format`, but for the few nodes that the inputs need in float32.
+
+    The file `output` is written only if it is proved free of faults, and within the tolerance of the real meaning of
+    `model`. `inputs` are as for `certify`. `progress(trials)` is called as the search goes on.
+    """
+    target = format_named(format)
+    if target == FLOAT64:
+        raise UsageError("fix narrows a model: choose float16, bfloat16 or float32")
+    effort = Effort.using("native", jobs)
+    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
+    tolerance = Tolerance(**limits) if limits else None
+    if not isinstance(output, str | os.PathLike):
+        raise UsageError(f"the output is a path, not {type(output).__name__}")
+    require_writable(output)
+    workspace, proto = workspace_of(model), model if isinstance(model, onnx.ModelProto) else None
+    graph = workspace.graph
+    if proto is None and graph.path is None:
+        raise UsageError("this Model was loaded from a ModelProto: give fix the ModelProto itself")
+    _require_apart(Path(output), graph, inputs, tokenizer)
+    with computing(effort.jobs):
+        input_set = read_inputs(graph, inputs, tokenizer)
+        padding = find_padding(graph, input_set.runs[0].shapes) if ignore_padding else None
+        task = Task(input_set, None, Arithmetic(), tolerance, padding)
+        flat = flattened(graph, proto)
+        return repair(workspace, flat, task, target, Path(output), effort, progress or (lambda trials: None))
+
+
+def _require_apart(output: Path, graph: Graph, *others: object) -> None:
+    """The certificate refers to these files, so they must outlast the call."""
+    own = [graph.path, *(graph.path.parent / name for name in graph.external_sha256)] if graph.path else []
+    for source in (*own, *others):
+        if (
+            isinstance(source, str | os.PathLike)
+            and os.path.exists(source)
+            and output.is_file()
+            and output.samefile(source)
+        ):
+            raise UsageError(f"the output {output} would replace {source}, which fix reads")

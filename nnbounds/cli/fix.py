@@ -1,0 +1,60 @@
+"""nnbounds fix"""
+
+from __future__ import annotations
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from nnbounds.api.fixing import fix
+from nnbounds.api.model import load, workspace_of
+from nnbounds.cli import arguments
+from nnbounds.cli.main import EXIT_STATUS
+from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json, show_lines
+from nnbounds.errors import UsageError
+from nnbounds.report.fixed import fix_summary, node_lists
+
+
+def declare(parser: ArgumentParser) -> None:
+    arguments.add_model(parser)
+    arguments.add_inputs(parser)
+    parser.add_argument("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
+    parser.add_argument("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
+    parser.add_argument("--atol", type=float, metavar="A", help="keep |float - real| <= A + R |real| for each element")
+    parser.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
+    parser.add_argument(
+        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
+    )
+    parser.add_argument("--certificate", metavar="CERT", help="where to write the new model's certificate")
+    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+
+
+def execute(options: Namespace) -> int:
+    model = load(options.model)
+    data = beside(options.model, workspace_of(model).graph.external_sha256)
+    read = (options.model, *data, options.inputs, options.tokenizer)
+    require_destination(options.output, *read)
+    if options.certificate is not None:
+        require_destination(options.certificate, *read)
+        if os.path.realpath(options.certificate) == os.path.realpath(options.output):
+            raise UsageError(f"the model and its certificate cannot both be written to {options.output}")
+    with progress_bar("Trying conversions") as progress:
+        result = fix(
+            model,
+            options.inputs,
+            options.output,
+            format=options.format,
+            atol=options.atol,
+            rtol=options.rtol,
+            tokenizer=options.tokenizer,
+            ignore_padding=options.ignore_padding,
+            jobs=options.jobs,
+            progress=lambda trials: progress(trials, None),  # type: ignore[arg-type]
+        )
+    if result and options.certificate is not None:
+        result.certificate.save(options.certificate)
+    if options.json:
+        show_json(result.to_json())
+    else:
+        show(fix_summary(result))
+        show_lines(node_lists(result))
+    return EXIT_STATUS[result.status]
