@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.profiles.shard import certify_profile_shard
 from nnbounds.analysis.shard import Shard, ShardResult, certify_shard
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
@@ -25,4 +26,6 @@ class Work:
     def __call__(self, shard: Shard) -> ShardResult:
         with computing(self.effort.jobs):
             prepared = self.workspace.prepare(shard.inputs.shapes, self.arithmetic)
+            if not self.profile.is_pinned:
+                return certify_profile_shard(self.workspace, prepared, shard, self.tolerance, self.effort, self.profile)
             return certify_shard(self.workspace, prepared, shard, self.tolerance, self.effort, self.reference)

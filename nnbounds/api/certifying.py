@@ -13,7 +13,7 @@ from nnbounds.analysis.options import MAX_BITS, Effort
 from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.reference import require_same_inputs
 from nnbounds.analysis.task import Progress, Task
-from nnbounds.api.model import Constants, Model, require_pinned, workspace_of
+from nnbounds.api.model import Constants, Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
@@ -58,7 +58,6 @@ def certify(
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     family = profile_named(profile)
-    require_pinned(family.name)
     arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
     effort = Effort.using(backend, jobs, max_bits, scheduler)
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}

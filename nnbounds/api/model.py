@@ -15,6 +15,7 @@ import onnx
 from nnbounds.analysis.gradient import gradients
 from nnbounds.analysis.options import MAX_BITS, Effort
 from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.profiles.tensors import profile_error_bounds
 from nnbounds.analysis.tensors import Query
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
@@ -26,6 +27,7 @@ from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
+from nnbounds.profile import profile_named
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]
@@ -91,7 +93,7 @@ class Model:
         self,
         feeds: Feeds,
         format: str | None = None,
-        profile: str = "pinned",
+        profile: StrPath = "pinned",
         *,
         tensors: Sequence[str] | None = None,
         accumulate: str | None = None,
@@ -101,11 +103,14 @@ class Model:
         jobs: int | None = None,
         max_bits: int = MAX_BITS,
     ) -> dict[str, np.ndarray]:
-        """A bound on |float − real| for each element, as float64, and inf where there is none."""
-        require_pinned(profile)
-        arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+        """A bound on |float − real| for each element, as float64, and inf where there is none.
+
+        It holds for every runtime in the profile: "pinned", "portable", "gpu" or a TOML file.
+        """
+        family = profile_named(profile)
+        arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
-            return query.error_bounds()
+            return query.error_bounds() if family.is_pinned else profile_error_bounds(query, family)
 
     def gradient(
         self,
@@ -150,8 +155,3 @@ def load(source: StrPath | onnx.ModelProto) -> Model:
 
 def workspace_of(model: Model | StrPath | onnx.ModelProto) -> Workspace:
     return (model if isinstance(model, Model) else load(model))._workspace
-
-
-def require_pinned(profile: str) -> None:
-    if profile != "pinned":
-        raise UsageError(f"unknown profile {profile!r}: the only one is 'pinned'")
