@@ -51,7 +51,9 @@ class ModelBuilder:
         """The model. Its outputs declare no types, which onnxruntime and nnbounds both infer."""
         declared = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, declared, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        others = sorted({node.domain for node in self.nodes} - {""})
+        opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in others)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
 class Fed:

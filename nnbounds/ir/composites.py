@@ -69,9 +69,13 @@ def mean_of(b: Builder, *terms: Var) -> Var:
     return b.apply("div", total(b, *terms), b.size(len(terms), terms[0].dtype))
 
 
+def share(b: Builder, x: Var, count: Var) -> Var:
+    return b.apply("div", x, b.cast(count, x.dtype))
+
+
 def average(b: Builder, x: Var, count: Var) -> Var:
     """The mean of rows that hold `count` terms each, and zeros."""
-    return b.apply("div", b.bind("sum", x), b.cast(count, x.dtype))
+    return share(b, b.bind("sum", x), count)
 
 
 def product(b: Builder, x: Var) -> Var:
@@ -90,8 +94,18 @@ def length(b: Builder, x: Var) -> Var:
 
 
 def log_softmax(b: Builder, x: Var) -> Var:
+    """The logarithm of the sum is corrected to first order for the sum's rounding. In the reals that adds 0."""
     shifted = b.bind("sub", x, b.bind("reduce_max", x))
-    return b.bind("sub", shifted, b.bind("log", b.bind("sum", b.bind("exp", shifted))))
+    weights = b.bind("exp", shifted)
+    whole = b.bind("sum", weights)
+    lost = b.bind("sub", _sum_less_one(b, weights), affine(b, whole, 1, -1))
+    return b.bind("sub", shifted, b.bind("add", b.bind("log", whole), b.bind("div", lost, whole)))
+
+
+def _sum_less_one(b: Builder, weights: Var) -> Var:
+    """Each weight is split in two, so that the greatest, which is 1, cancels before it can absorb the small ones."""
+    large = b.apply("max", affine(b, weights, 2, -1), b.constant(0, weights.dtype))
+    return b.bind("add", affine(b, b.bind("sum", large), 1, -1), b.bind("sum", b.bind("sub", weights, large)))
 
 
 def batch_norm(b: Builder, x: Var, *channels: Var, epsilon: float) -> Var:

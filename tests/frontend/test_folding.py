@@ -48,7 +48,7 @@ def test_floats_are_never_folded():
 
 def test_large_tensors_are_not_folded():
     assert arithmetic_steps("Neg", np.arange(LARGEST_FOLDED + 1)) == ["neg"]
-    assert imported(*single_node("Expand", 1, [10**6, 10**6])).bindings[-1].op == "broadcast"
+    assert imported(*single_node("Expand", 1, [10**3, 10**3])).bindings[-1].op == "broadcast"
 
 
 def test_division_by_a_constant_zero_is_named():
@@ -89,9 +89,37 @@ def test_an_open_comparison_that_feeds_no_shape_stays_a_binding():
     assert import_program(read_model(m.finish(y))).bindings[-1].op == "less"
 
 
-def test_a_shape_that_comes_through_floats_is_refused():
+def through_floats(*steps):
     def compute(m, shape):
-        return m.node("Cast", m.node("Cast", shape, to=TensorProto.FLOAT), to=TensorProto.INT64)
+        x = m.node("Cast", shape, to=TensorProto.FLOAT)
+        for op, *operands in steps:
+            x = m.node(op, x, *operands)
+        return m.node("Cast", x, to=TensorProto.INT64)
 
-    with pytest.raises(ModelError, match=r"node 'y' .* integer constants alone"):
-        filled(compute)
+    return compute
+
+
+def test_a_shape_may_come_through_floats():
+    assert filled(through_floats(("Div", 3.0), ("Ceil",)), {"x": (7, 6)}) == (3, 2)
+    assert filled(through_floats(("Mul", 6.0), ("Pow", 0.5)), {"x": (24, 6)}) == (12, 6)
+    with pytest.raises(NeedsSizes):
+        filled(through_floats())
+
+
+def test_a_shape_that_rounding_changes_is_refused():
+    """float32 0.7 is under 7/10, and ten times it rounds up to 7."""
+    with pytest.raises(ModelError, match=r"node 'y' .* depend on how floats round"):
+        filled(through_floats(("Mul", 0.7)), {"x": (10, 6)})
+
+
+@pytest.mark.parametrize("step", [("Log",), ("Div", 0.0), ("Sqrt",), ("Mul", 1e30)])
+def test_a_shape_that_cannot_be_followed_exactly_is_refused(step):
+    with pytest.raises(ModelError, match=r"node 'y' .* by plain arithmetic"):
+        filled(through_floats(step), {"x": (10, 6)})
+
+
+def test_a_range_of_floats_may_end_at_a_size():
+    m = ModelBuilder()
+    end = m.node("Cast", m.node("Size", m.input("x", ["n"])), to=TensorProto.FLOAT)
+    program = import_program(read_model(m.finish(m.node("Range", 0.0, end, 2.0, name="y"))), {"x": (7,)})
+    assert program.outputs["y"].shape == (4,)

@@ -12,13 +12,12 @@ X = floats(2, 2)
 def test_all_unsupported_operators_are_named_at_once():
     m = ModelBuilder(opset=13)
     x = m.input("x", [2])
-    for op in ("Frobnicate", "Relu", "Frobnicate", "LayerNormalization"):
+    for op in ("Frobnicate", "Relu", "Frobnicate", "RMSNormalization"):
         x = m.node(op, x)
     with pytest.raises(ModelError) as caught:
         read_model(m.finish(m.node("Relu", x, domain="com.example")))
     assert str(caught.value) == (
-        "unsupported operators at opset 13: "
-        "Frobnicate (2 nodes), LayerNormalization (1 node), com.example.Relu (1 node)"
+        "unsupported operators at opset 13: Frobnicate (2 nodes), RMSNormalization (1 node), com.example.Relu (1 node)"
     )
 
 

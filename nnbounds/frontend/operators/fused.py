@@ -1,33 +1,46 @@
-"""The fusions that onnxruntime writes. Each result is one composite, so its parts no longer round to the node's format.
+"""The fusions that onnxruntime writes.
 
+Each result is one composite, but for the activation of FusedConv and FusedGemm, which follows the rounded product.
 The `onnx` package has no schemas for these, so they are made from the functions' signatures.
 """
 
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from onnx import TensorProto
 from onnx.defs import OpSchema
 
 from nnbounds.frontend.operators import normalization
-from nnbounds.frontend.operators.activations import on_floats, single
+from nnbounds.frontend.operators.activations import hard_sigmoid, leaky_relu, on_floats, single
 from nnbounds.frontend.operators.axes import swap_with_last
+from nnbounds.frontend.operators.elementwise import clip, relu
 from nnbounds.frontend.operators.movement import require_broadcasts_to
-from nnbounds.frontend.operators.products import scaled_matmul
+from nnbounds.frontend.operators.products import matrix_gemm, scaled_matmul
+from nnbounds.frontend.operators.windows import Sizes, conv
 from nnbounds.ir import activations, composites
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import require
+from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 
 _SKIP_EPSILON, _QUICK_ALPHA = single(1e-12), single(1.702)
-_ATTRIBUTE_TYPES = {int: OpSchema.AttrType.INT, float: OpSchema.AttrType.FLOAT}
+
+Floats = tuple[float, ...]
+_ATTRIBUTE_TYPES = {
+    "int": OpSchema.AttrType.INT,
+    "float": OpSchema.AttrType.FLOAT,
+    "bytes": OpSchema.AttrType.STRING,
+    "Sizes": OpSchema.AttrType.INTS,
+    "Floats": OpSchema.AttrType.FLOATS,
+}
 
 
 def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSchema:
-    """Positional parameters are inputs, optional if they have a default. Keywords have their defaults' types."""
+    """Positional parameters are inputs, optional if they have a default. Keywords are attributes."""
     single, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
     _, *parameters = inspect.signature(operator).parameters.values()
     inputs = [(p.name, optional if p.default is None else single) for p in parameters if p.kind != p.KEYWORD_ONLY]
@@ -40,7 +53,7 @@ def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSch
         inputs=[OpSchema.FormalParameter(name, "T", param_option=option) for name, option in inputs],
         outputs=[OpSchema.FormalParameter(name, "T", param_option=option) for name, option in results],
         type_constraints=[("T", ["tensor(float)"], "")],
-        attributes=[OpSchema.Attribute(p.name, _ATTRIBUTE_TYPES[type(p.default)], required=False) for p in attributes],
+        attributes=[OpSchema.Attribute(p.name, _ATTRIBUTE_TYPES[p.annotation], required=False) for p in attributes],
     )
 
 
@@ -93,6 +106,63 @@ def _turned(b: Builder, x: Var, transposed: int, batch_transposed: int) -> Var:
         require(x.rank > 2, f"{x} has no batch axes to transpose")
         x = b.transpose(x, (*range(1, x.rank - 1), 0, x.rank - 1))
     return swap_with_last(b, x, -2) if transposed and x.rank > 1 else x
+
+
+def fused_conv(
+    b: Builder,
+    x: Var,
+    weights: Var,
+    bias: Var | None = None,
+    residual: Var | None = None,
+    *,
+    activation: bytes = b"",
+    activation_params: Floats = (),
+    auto_pad: bytes = b"NOTSET",
+    dilations: Sizes = (),
+    group: int = 1,
+    kernel_shape: Sizes = (),
+    pads: Sizes = (),
+    strides: Sizes = (),
+) -> Var:
+    window: dict[str, Any] = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    result = conv(b, x, weights, bias, auto_pad=auto_pad, group=group, **window)
+    return _activated(b, composites.total(b, result, *_fitted(result, residual)), activation, activation_params)
+
+
+def fused_gemm(
+    b: Builder,
+    x: Var,
+    y: Var,
+    bias: Var | None = None,
+    *,
+    activation: bytes = b"",
+    activation_alpha: float = math.nan,
+    activation_beta: float = math.nan,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Var:
+    result = matrix_gemm(b, x, y, bias, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    given = tuple(takewhile(math.isfinite, (activation_alpha, activation_beta)))
+    return _activated(b, result, activation, given)
+
+
+def _activated(b: Builder, x: Var, activation: bytes, params: Floats) -> Var:
+    match (activation, *params):
+        case (b"",):
+            return x
+        case (b"Relu",):
+            return relu(b, x)
+        case (b"Tanh" | b"Sigmoid",):
+            return b.bind(activation.decode().lower(), x)
+        case (b"LeakyRelu", float(alpha)):
+            return leaky_relu(b, x, alpha=alpha)
+        case (b"HardSigmoid", float(alpha), float(beta)):
+            return hard_sigmoid(b, x, alpha=alpha, beta=beta)
+        case (b"Clip", float(low), float(high)):
+            return clip(b, x, b.number(low, x.dtype), b.number(high, x.dtype))
+    raise IllTyped(f"the activation {activation!r} with parameters {list(params)} is not supported")
 
 
 def simplified_layer_normalization(

@@ -11,12 +11,14 @@ from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import part, positions_along, resolve_axis, swap_with_last
+from nnbounds.frontend.operators.elementwise import mod
 from nnbounds.frontend.operators.movement import gather
+from nnbounds.ir import composites
 from nnbounds.ir.dims import NeedsSizes, Shape, may_equal
 from nnbounds.ir.primitives import require
-from nnbounds.ir.program import INT64, Var
+from nnbounds.ir.program import BOOL, INT64, Var
 
-_REDUCTIONS = (b"none", b"add", b"mul", b"max", b"min")
+_REDUCTIONS = (b"none", b"add", b"mul", b"max", b"min", b"mean")
 
 
 def gather_elements(b: FoldingBuilder, x: Var, indices: Var, *, axis: int = 0) -> Var:
@@ -92,6 +94,8 @@ def _as_rows(b: FoldingBuilder, x: Var, axes: int) -> Var:
 def _scatter(b: FoldingBuilder, x: Var, axes: int, places: Var, updates: Var, reduction: bytes) -> Var:
     """Updates apply in order, and each rounds. Without a reduction the last one for a place wins."""
     require(reduction in _REDUCTIONS, f"there is no reduction {reduction!r}")
+    if reduction == b"mean":
+        return _scatter_mean(b, x, axes, places, updates)
     rows, updates = _as_rows(b, x, axes), _as_rows(b, updates, places.rank)
     unchanged = rows
     if reduction in (b"add", b"mul"):
@@ -102,6 +106,18 @@ def _scatter(b: FoldingBuilder, x: Var, axes: int, places: Var, updates: Var, re
         picked = gather(b, table, sources)
         rows = picked if reduction == b"none" else b.bind(reduction.decode(), rows, picked)
     return b.reshape(rows, x.shape)
+
+
+def _scatter_mean(b: FoldingBuilder, x: Var, axes: int, places: Var, updates: Var) -> Var:
+    """The old value counts as a term. A mean of integers is rounded down."""
+    require(x.dtype == updates.dtype != BOOL, f"cannot average {x} and {updates}")
+    one = b.size(1, INT64)
+    counts = _scatter(b, b.broadcast(one, x.shape), axes, places, b.broadcast(one, updates.shape), b"add")
+    if is_float(x.dtype):
+        return b.composite(composites.share, _scatter(b, x, axes, places, updates, b"add"), counts)
+    require(x.dtype != np.uint64, "a mean of uint64 is not supported")
+    sums = _scatter(b, b.cast(x, INT64), axes, places, b.cast(updates, INT64), b"add")
+    return b.cast(b.bind("div", b.bind("sub", sums, mod(b, sums, counts)), counts), x.dtype)
 
 
 def _rounds(b: FoldingBuilder, places: Var, rows: Var, every_update: bool) -> Iterator[Var]:

@@ -138,6 +138,8 @@ OPERATORS: Mapping[str, Mapping[int, Operator]] = {
 FUSED: Mapping[str, tuple[Operator, int]] = {
     "com.microsoft.BiasGelu": (fused.bias_gelu, 1),
     "com.microsoft.FastGelu": (fused.fast_gelu, 1),
+    "com.microsoft.FusedConv": (fused.fused_conv, 1),
+    "com.microsoft.FusedGemm": (fused.fused_gemm, 1),
     "com.microsoft.FusedMatMul": (fused.fused_matmul, 1),
     "com.microsoft.Gelu": (activations.plain(gelu), 1),
     "com.microsoft.QuickGelu": (fused.quick_gelu, 1),

@@ -70,7 +70,7 @@ def test_pow_takes_a_narrower_exponent_from_an_input():
 
 @pytest.mark.parametrize("exponent", [np.int64(2**24 + 1), np.float64(0.1), integers(3)])
 def test_pow_never_rounds_its_exponent(exponent):
-    assert_refused("may not fit", "Pow", floats(3), exponent)
+    assert_agrees("Pow", Fed(np.float32([-1, 0.5, 1.5])), exponent)
 
 
 @pytest.mark.parametrize("to", ["FLOAT", "DOUBLE", "FLOAT16", "INT32", "INT64", "BOOL"])

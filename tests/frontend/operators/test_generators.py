@@ -52,7 +52,7 @@ def test_a_range_of_floats_is_one_composite():
         ("delta is 0", "Range", [0.0, 1.0, 0.0], {}),
         ("finite", "Range", [0.0, np.inf, 1.0], {}),
         ("scalars of one type", "Range", [0, 1.0, 1], {}),
-        ("only between constants", "Range", [0.0, floats(), 1.0], {}),
+        ("finite constants alone", "Range", [0.0, floats(), 1.0], {}),
     ],
 )
 def test_ill_formed_nodes_are_refused(cause, op, operands, attributes):

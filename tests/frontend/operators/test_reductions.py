@@ -77,7 +77,7 @@ def test_cumsum(axis, exclusive, reverse, x):
     [
         ("axis 2 is out of range", "ReduceSum", [floats(2, 3), [2]]),
         ("an axis twice", "ReduceSum", [floats(2, 3), [1, -1]]),
-        ("from shapes and integer constants", "ReduceSum", [floats(2, 3), Fed([1])]),
+        ("from shapes and finite constants", "ReduceSum", [floats(2, 3), Fed([1])]),
         ("a list of integers", "ReduceSum", [floats(2, 3), [1.0]]),
         ("empty axis", "ArgMax", [floats(0)]),
         ("one integer", "CumSum", [floats(2, 3), [0, 1]]),

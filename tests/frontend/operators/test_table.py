@@ -3,7 +3,7 @@ import inspect
 import pytest
 from onnx import defs, helper
 
-from nnbounds.frontend.operators.table import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
+from nnbounds.frontend.operators.table import NEWEST_OPSET, OPERATORS
 
 REFUSED = {"sparse_value", "value_string", "value_strings"}
 
@@ -11,7 +11,7 @@ REFUSED = {"sparse_value", "value_string", "value_strings"}
 @pytest.mark.parametrize("op_type", OPERATORS)
 def test_attributes_have_onnx_names_and_defaults_in_every_opset(op_type):
     newest = min(NEWEST_OPSET, defs.onnx_opset_version())
-    opsets = [opset for opset in range(OLDEST_OPSET, newest + 1) if defs.has(op_type, opset)]
+    opsets = [opset for opset in range(min(OPERATORS[op_type]), newest + 1) if defs.has(op_type, opset)]
     assert opsets
     for opset in opsets:
         operator = OPERATORS[op_type][max(since for since in OPERATORS[op_type] if since <= opset)]

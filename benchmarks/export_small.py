@@ -1,0 +1,167 @@
+"""Make the small random-weight exports that the tests certify. Needs torch, transformers and onnxscript.
+
+python -m benchmarks.export_small tests/exports [FAMILY ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+import transformers as hf
+from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+from benchmarks.export_models import TEXT, ByPosition, export
+
+_SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+_WORDS = {"vocab_size": 32, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_CACHE = ("past_key_values.0.key", "past_key_values.0.value")
+
+
+@dataclass(frozen=True)
+class Family:
+    build: Callable[[], Any]
+    torchscript_opset: int
+    dynamo_opset: int
+    features: tuple[str, tuple[int, ...]] | None = None
+    cache_heads: int = 0
+    """The key-value heads of a decoder that takes a cache."""
+
+
+FAMILIES = {
+    "bert": Family(
+        lambda: hf.BertModel(hf.BertConfig(intermediate_size=24, max_position_embeddings=16, **_SIZES, **_WORDS)),
+        11,
+        20,
+    ),
+    "distilbert": Family(
+        lambda: hf.DistilBertModel(hf.DistilBertConfig(hidden_dim=24, max_position_embeddings=16, **_SIZES, **_WORDS)),
+        17,
+        18,
+    ),
+    "gpt2": Family(
+        lambda: hf.GPT2LMHeadModel(hf.GPT2Config(n_inner=24, n_positions=16, **_SIZES, **_WORDS)), 14, 23, cache_heads=2
+    ),
+    "t5": Family(
+        lambda: hf.T5EncoderModel(
+            hf.T5Config(
+                d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2, feed_forward_proj="gated-gelu", **_WORDS
+            )
+        ),
+        13,
+        21,
+    ),
+    "llama": Family(
+        lambda: hf.LlamaForCausalLM(
+            hf.LlamaConfig(
+                intermediate_size=24, num_key_value_heads=2, head_dim=8, **_SIZES | {"num_attention_heads": 4}, **_WORDS
+            )
+        ),
+        18,
+        23,
+        cache_heads=2,
+    ),
+    "vit": Family(
+        lambda: hf.ViTModel(hf.ViTConfig(intermediate_size=24, image_size=8, patch_size=4, **_SIZES)),
+        20,
+        24,
+        ("pixel_values", (3, 8, 8)),
+    ),
+    "whisper": Family(
+        lambda: WhisperEncoder(
+            hf.WhisperConfig(
+                d_model=16,
+                encoder_layers=1,
+                encoder_attention_heads=2,
+                encoder_ffn_dim=24,
+                num_mel_bins=4,
+                max_source_positions=6,
+            )
+        ),
+        14,
+        18,
+        ("input_features", (4, 12)),
+    ),
+    "cnn": Family(
+        lambda: hf.ResNetModel(
+            hf.ResNetConfig(embedding_size=4, hidden_sizes=[4, 8], depths=[1, 1], layer_type="basic")
+        ),
+        11,
+        18,
+        ("pixel_values", (3, 16, 16)),
+    ),
+}
+
+
+class WithCache(torch.nn.Module):
+    """A one-layer decoder that takes and gives its keys and values as plain tensors."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        ids, mask, positions, keys, values = inputs
+        cache = hf.DynamicCache()
+        cache.update(keys, values, 0)
+        result = self.model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
+        return result.logits, cache.layers[0].keys, cache.layers[0].values
+
+
+def export_small(name: str, folder: Path, dynamo: bool) -> None:
+    family = FAMILIES[name]
+    opset = family.dynamo_opset if dynamo else family.torchscript_opset
+    torch.manual_seed(0)
+    model = family.build()
+    if opset < 14:  # scaled_dot_product_attention has no export before
+        model.config._attn_implementation = "eager"
+    for weight in model.parameters():  # by default biases are 0 and scales 1, which would hide their misuse
+        weight.data += 0.2 * torch.randn_like(weight)
+    mask = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
+    feeds, axes, outputs = {"input_ids": mask + 3, "attention_mask": mask}, TEXT, ["last_hidden_state"]
+    if family.features:
+        key, shape = family.features
+        feeds, axes = {key: torch.zeros(2, *shape)}, {key: {0: "batch"}}
+    module: torch.nn.Module = ByPosition(model, list(feeds), outputs[0])
+    if family.cache_heads:
+        feeds |= {"attention_mask": torch.cat([mask, mask[:, 2:]], 1), "position_ids": mask.cumsum(1)}
+        feeds |= {key: torch.zeros(2, family.cache_heads, 3, 8) for key in _CACHE}
+        axes = TEXT | {"attention_mask": {0: "batch", 1: "total"}, "position_ids": TEXT["input_ids"]}
+        axes |= {key: {0: "batch", 2: "past"} for key in _CACHE}
+        module, outputs = WithCache(model), ["logits", "present.0.key", "present.0.value"]
+    path = folder / f"{name}.{'dynamo' if dynamo else 'torchscript'}.onnx"
+    export(module, feeds, axes, outputs, path, dynamo=dynamo, opset=opset)
+    onnx.save(without_traces(onnx.load(path)), path)
+
+
+def without_traces(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Drop the exporter's notes, which name files on this machine. The module paths stay."""
+    graph = model.graph
+    del graph.value_info[:]
+    for entry in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        kept = [note for note in entry.metadata_props if note.key == "pkg.torch.onnx.name_scopes"]
+        entry.ClearField("doc_string")
+        entry.ClearField("metadata_props")
+        entry.metadata_props.extend(kept)
+    return model
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="FAMILY", help=", ".join(FAMILIES))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(FAMILIES):
+        parser.error(f"unknown families: {', '.join(sorted(unknown))}")
+    for dynamo in (False, True):
+        for name in arguments.names or FAMILIES:
+            export_small(name, arguments.folder, dynamo)
+
+
+if __name__ == "__main__":
+    main()
