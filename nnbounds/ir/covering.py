@@ -39,6 +39,11 @@ def fixed_integers(program: Program) -> dict[str, Var]:
     }
 
 
+def reported_tensors(program: Program) -> dict[str, Var]:
+    """The ONNX tensors whose ranges a certificate lists: the floats that depend on the inputs."""
+    return {name: var for name, var in program.tensors.items() if var in program.varying and is_float(var.dtype)}
+
+
 class Cover:
     """A lowered program whose fixed integers are constants, and which has a coarse proof."""
 
@@ -51,13 +56,20 @@ class Cover:
 
     def covers(self, program: Program) -> bool:
         small = _Outline(program)
+        taken: set[Binding] = set()
         for binding in small.steps:
-            twin = next((b for b in self.twins.get(small.key(binding), ()) if self._fits(small, binding, b)), None)
+            # Equal steps in one node pair off in order. Any twin that fits would be sound.
+            candidates = sorted(self.twins.get(small.key(binding), ()), key=taken.__contains__)
+            twin = next((b for b in candidates if self._fits(small, binding, b)), None)
             if twin is None:
                 return False
             small.name[binding.var] = twin.var
-        outputs = zip(program.outputs.values(), self.large.program.outputs.values(), strict=True)
-        return all(small.named(x) == self.large.named(y) and self._inside(small, x, y) for x, y in outputs)
+            taken.add(twin)
+        own, other = ({**reported_tensors(p), **p.outputs} for p in (program, self.large.program))
+        pairs = [(var, other.get(name)) for name, var in own.items()]
+        return all(
+            y is not None and small.named(x) == self.large.named(y) and self._inside(small, x, y) for x, y in pairs
+        )
 
     def _fits(self, small: _Outline, binding: Binding, twin: Binding) -> bool:
         pairs = list(zip(binding.args, twin.args, strict=True))

@@ -54,8 +54,9 @@ def _negated(kinds: np.ndarray) -> np.ndarray:
     return np.asarray((kinds & MINUS_INFINITY) << 1 | (kinds & PLUS_INFINITY) >> 1 | kinds & NAN)
 
 
-def selected(binding: Binding, condition: Range, chosen: Range, otherwise: Range, rules: FaultRules) -> Range:
+def selected(binding: Binding, operands: Sequence[Range], rules: FaultRules) -> Range:
     """A select that is not guarded, but whose operand is, is the one that replaces that operand's NaN."""
+    condition, chosen, otherwise = operands
     first, second = (
         x.kinds & ~NAN if arg in rules.guarded and binding.var not in rules.guarded else x.kinds
         for arg, x in zip(binding.args[1:], (chosen, otherwise), strict=True)

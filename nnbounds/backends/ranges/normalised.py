@@ -99,7 +99,7 @@ def radius(pattern: Normalised, ranges: Ranges, profile: Profile) -> float | Non
         return None
     errors = _errors(pattern.quotient, profile)
     growth = math.prod(1 + error.relative + error.absolute * ceiling for error in errors)
-    bound = above(growth * (ratio + count * total(errors).absolute * max(1, 1 / floor)))
+    bound = above(growth * (ratio + count * total(errors).absolute * max(Fraction(1), 1 / floor)))
     return bound if bound < math.inf else None
 
 

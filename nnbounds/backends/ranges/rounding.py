@@ -124,21 +124,16 @@ def clamped(x: np.ndarray, format: Format) -> np.ndarray:
 
 
 def converted_constant(binding: Binding, x: Range, profile: Profile) -> Range:
-    """Clamping and rounding are monotone. A constant that overflows is a mask; a family may also leave it as it is."""
+    """Clamping and rounding are monotone. A constant that rounds to infinity is a mask, and its ends become 0."""
     format = FORMATS[binding.var.dtype]
     if format.holds(FORMATS[binding.args[0].dtype]):
         return x
     lower, upper = (clamped(end, format) if "clamp" in binding.params else end for end in (x.lower, x.upper))
-    if profile.is_pinned:
-        ends = Interval(on_grid(lower, format, np.rint), on_grid(upper, format, np.rint))
-    else:
-        ends = outward(Interval(lower, upper), format, profile)
-    if np.all(ends.largest <= format.largest):
+    pinned = Interval(on_grid(lower, format, np.rint), on_grid(upper, format, np.rint))
+    ends = pinned if profile.is_pinned else outward(Interval(lower, upper), format, profile)
+    if np.all(pinned.largest <= format.largest):
         return Range.of(ends, x.kinds)
-    kinds = x.kinds | (ends.lower < -format.largest) * MINUS_INFINITY | (ends.upper > format.largest) * PLUS_INFINITY
-    if profile.is_pinned:
-        finite, ends = ends.least <= format.largest, ends.within(-format.largest, format.largest)
-        ends = Interval(np.where(finite, ends.lower, 0), np.where(finite, ends.upper, 0))
-    elif not np.isfinite(ends.largest).all():
-        raise Doubt(binding, f"a constant overflows {format.name}")
-    return Range.of(ends, kinds)
+    kinds = (pinned.lower < -format.largest) * MINUS_INFINITY | (pinned.upper > format.largest) * PLUS_INFINITY
+    limit = format.largest if profile.is_pinned else 2.0 ** (format.max_exponent + 1)
+    finite, ends = pinned.least <= format.largest, ends.within(-limit, limit)
+    return Range.of(Interval(np.where(finite, ends.lower, 0), np.where(finite, ends.upper, 0)), x.kinds | kinds)

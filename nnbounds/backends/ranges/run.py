@@ -110,7 +110,7 @@ class _Run:
         if binding.op in MOVEMENT:
             return _moved(binding, operands, coarse)
         if binding.op == "select":
-            return selected(binding, *operands, rules=self.rules)  # type: ignore[misc]
+            return selected(binding, operands, self.rules)
         if binding.var in self.rules.stored:
             return converted_constant(binding, operands[0], self.profile)
         kinds = result_kinds(binding, operands, self.rules, self.patterns.get(binding.var) == Shifted())

@@ -57,7 +57,7 @@ def boxed_terms(x: Interval, w: Interval, count: int) -> Terms:
     exact = times(x_plus, w_plus) + times(x_minus, w_minus) - times(x_plus, w_minus) - times(x_minus, w_plus)
     size = dot(_along(x.largest, -1, count), _along(w.largest, -2, count)).upper
     positive = (x.lower >= 0).all(-1, keepdims=True) & (w.lower >= 0).all(-2, keepdims=True)
-    return Terms(exact.within(-size, size), size, positive)
+    return Terms(exact.within(-size, size), size, np.asarray(positive))
 
 
 def enveloped_size(envelope: Envelope, w: Interval, count: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Claims about every input of a region."""

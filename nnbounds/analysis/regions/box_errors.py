@@ -1,0 +1,179 @@
+"""Round-off bounds over boxes, by the mean value theorem.
+
+A float run is the real run with an error δ_i added after each step, where |δ_i| ≤ e_i. Scale them all by t, from 0
+to 1. The forward pass encloses every value for every t, and the backward pass encloses the slope s_i of each output
+by each δ_i over those enclosures. So |float − real| ≤ Σ |s_i| e_i, with no remainder left to bound.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.analysis.regions.injected import injected
+from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
+from nnbounds.backends.ranges import Range, with_fixed_integers
+from nnbounds.backends.ranges.directed import Interval, down, up
+from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
+from nnbounds.formats import FORMATS, is_float
+from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.flatten import Layer, NotFlat, flatten
+from nnbounds.ir.normalising import Normalised, Product, Shifted, patterns
+from nnbounds.ir.program import Program, Var
+from nnbounds.profile import Profile
+
+_MOST_READS = 1 << 19
+_MOST_SLOPES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class _Forward:
+    """Axis 0 counts scalars, and the last axis counts boxes."""
+
+    values: Interval
+    errors: np.ndarray
+    slopes: dict[Layer, list[Interval]]
+    lost: np.ndarray
+    """The boxes where a value is unbounded, or a rounding may change a decision."""
+
+
+class BoxErrors:
+    """For a program that is proved free of faults. Raises NotFlat if it is too large, or has a step with no rule."""
+
+    def __init__(self, program: Program, profile: Profile) -> None:
+        program = with_fixed_integers(program)
+        self.profile = profile
+        self.flat = flatten(program, _MOST_READS)
+        self.outputs = np.concatenate(list(self.flat.outputs.values()))
+        self.inputs = [layer for layer in self.flat.layers if layer.binding.op == "input"]
+        self.cost = max(self.flat.reads * len(self.outputs), 1)
+        """The slopes that one box needs."""
+        if self.cost > _MOST_SLOPES:
+            raise NotFlat(
+                f"the model has {self.cost:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}"
+            )
+        self.biases = {}
+        for var, pattern in patterns(program, fault_rules(program).stored).items():
+            if _is_rearranged(pattern, profile):
+                raise NotFlat(f"the profile may compute {program.definition[var].source} in another way")
+            if isinstance(pattern, Product) and pattern.biases and not profile.is_pinned:
+                self.biases[var] = max(_largest_stored(program, bias) for bias in pattern.biases)
+        for binding in (layer.binding for layer in self.flat.layers):
+            if not is_float(binding.var.dtype) and binding.op not in (*ELEMENTWISE, "input", "constant", "select"):
+                raise NotFlat(f"{binding.source} has no slope")
+            if binding.op == "constant" and not np.isfinite(binding.params["value"]).all():
+                raise NotFlat(f"{binding.source} is not finite")
+
+    def __call__(self, boxes: Interval) -> tuple[np.ndarray, np.ndarray]:
+        """For each output element and box: the bound, and a lower bound on the real value's magnitude.
+
+        The boxes have a row for each element of `inputs`, and a column for each box.
+        """
+        with np.errstate(all="ignore"):
+            forward = self._forward(boxes)
+            bounds = self._backward(forward)
+        least = _rows(forward.values, self.outputs).least
+        return np.where(forward.lost | np.isnan(bounds), np.inf, bounds), np.nan_to_num(least)
+
+    def _forward(self, boxes: Interval) -> _Forward:
+        shape = (self.flat.count, boxes.lower.shape[1])
+        values, errors, drifts = Interval(np.zeros(shape), np.zeros(shape)), np.zeros(shape), np.zeros(shape, bool)
+        slopes, lost, fed = {}, np.zeros(shape[1], bool), 0
+        for layer in self.flat.layers:
+            binding, own = layer.binding, layer.own
+            operands = [_rows(values, numbers) for numbers in layer.operands]
+            if binding.op == "input":
+                exact = _rows(boxes, slice(fed, fed + own.stop - own.start))
+                fed += own.stop - own.start
+            else:
+                exact, found = self._exact(layer, operands)
+                slopes[layer] = list(found)
+            if is_float(binding.var.dtype):
+                errors[own] = injected(binding, self.profile, operands, exact, self.biases.get(binding.var))
+            widened = exact.widened(errors[own])
+            values.lower[own], values.upper[own] = widened.lower, widened.upper
+            for numbers in layer.operands:
+                drifts[own] |= drifts[numbers] if numbers.ndim == 1 else drifts[numbers].any(1)
+            if binding.op == "floor" or not is_float(binding.var.dtype):
+                lost |= (drifts[own] & (exact.lower != exact.upper)).any(0)
+                drifts[own] = False
+            drifts[own] |= errors[own] != 0
+        return _Forward(values, errors, slopes, lost | ~np.isfinite(values.largest).all(0))
+
+    def _exact(self, layer: Layer, operands: list[Interval]) -> Sloped:
+        binding = layer.binding
+        if binding.op == "constant":
+            value = binding.params["value"].reshape(-1, 1)
+            return Range.holding(value, value), ()
+        if binding.op == "literal":
+            return literal(binding), ()
+        if not is_float(binding.var.dtype) and binding.op != "select":
+            return ELEMENTWISE[binding.op](binding, self.profile, *map(Range.of, operands)), [ZERO] * len(operands)
+        is_square = binding.op == "mul" and binding.args[0] is binding.args[1]
+        return (squared if is_square else SLOPES[binding.op])(*operands)
+
+    def _backward(self, forward: _Forward) -> np.ndarray:
+        """Axis 1 of an adjoint counts the output elements."""
+        shape = (self.flat.count, len(self.outputs), len(forward.lost))
+        adjoints = Interval(np.zeros(shape), np.zeros(shape))
+        for end in (adjoints.lower, adjoints.upper):
+            end[self.outputs, np.arange(len(self.outputs))] = 1
+        matters = self._with_errors(forward)
+        for layer in reversed(self.flat.layers):
+            for numbers, slope in zip(layer.operands, forward.slopes.get(layer, ()), strict=True):
+                if slope is ZERO or not matters[numbers].any():
+                    continue
+                passed = _rows(adjoints, (layer.own, None) if numbers.ndim == 2 else layer.own)
+                if slope is not ONE:
+                    passed = passed * (_rows(slope, (..., None, slice(None))) if slope.lower.ndim else slope)
+                _add_at(adjoints, numbers, passed)
+        errors = forward.errors[:, None]
+        terms = np.where(errors == 0, 0, up(adjoints.largest * errors))
+        return np.where(terms.any(0), summed(Interval(terms, terms), 0).upper, 0)
+
+    def _with_errors(self, forward: _Forward) -> np.ndarray:
+        """The scalars that have an error, or are computed from one that has."""
+        found = np.asarray(forward.errors.any(1))
+        for layer in self.flat.layers:
+            found[layer.own] |= any(found[numbers].any() for numbers in layer.operands)
+        return found
+
+
+def _largest_stored(program: Program, var: Var) -> float:
+    """At least the magnitudes of a stored tensor. A cast at most doubles one, unless it gives a subnormal."""
+    binding = program.definition[var]
+    if binding.op == "constant":
+        return float(np.abs(binding.params["value"].astype(np.float64)).max(initial=0))
+    largest = max(_largest_stored(program, arg) for arg in binding.args if is_float(arg.dtype))
+    return max(2 * largest, FORMATS[var.dtype].smallest_normal) if binding.op == "cast" else largest
+
+
+def _is_rearranged(pattern: object, profile: Profile) -> bool:
+    if isinstance(pattern, Normalised):
+        return profile.variance == "one-pass" and pattern.centred
+    return (
+        profile.online_softmax
+        if isinstance(pattern, Shifted)
+        else isinstance(pattern, Product) and bool(profile.operands)
+    )
+
+
+def _rows(x: Interval, key: object) -> Interval:
+    return Interval(x.lower[key], x.upper[key])  # type: ignore[call-overload, index, unused-ignore]
+
+
+def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:
+    """totals[numbers] += terms, rounded outward as `summed` is, where numbers may repeat."""
+    order = np.argsort(numbers, axis=None, kind="stable")
+    targets, starts, counts = np.unique(numbers.ravel()[order], return_index=True, return_counts=True)
+    shape = totals.lower.shape[1:]
+    lower, upper = (
+        np.broadcast_to(x, numbers.shape + shape).reshape(-1, *shape)[order] for x in (terms.lower, terms.upper)
+    )
+    if counts.max(initial=1) > 1:
+        sizes = np.add.reduceat(np.maximum(-lower, upper), starts)
+        error = up(sizes * (counts.max() * 2.0**-52))
+        lower, upper = down(np.add.reduceat(lower, starts) - error), up(np.add.reduceat(upper, starts) + error)
+    total = _rows(totals, targets) + Interval(lower, upper)
+    totals.lower[targets], totals.upper[targets] = total.lower, total.upper

@@ -1,0 +1,199 @@
+"""Certifying a region: by ranges, by enumeration if it is small, and by a witness if the claim is false."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbounds.analysis.certify import certify
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.regions import proof, witness
+from nnbounds.analysis.regions.box_errors import BoxErrors
+from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
+from nnbounds.analysis.roundoff import rounded_up
+from nnbounds.analysis.task import Progress, Task
+from nnbounds.arith.native import computing
+from nnbounds.backends.ranges import Doubt
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.diagnosis import Diagnosis
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate, Witness
+from nnbounds.certificate.subjects import ModelSubject, anchored
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.input_set import InputSet, Stacked
+from nnbounds.frontend.regions import Region, Sizes
+from nnbounds.ir.flatten import NotFlat
+from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
+from nnbounds.ir.program import Program
+from nnbounds.profile import PINNED, Profile
+
+_MOST_WORK = 1 << 33
+"""In multiply-adds, for all the inputs that are certified one by one."""
+_MOST_SAMPLES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class RegionTask:
+    region: Region
+    arithmetic: Arithmetic
+    tolerance: Tolerance | None
+    profile: Profile
+    budget: float
+    """Seconds for subdivision, and as many for the search for a witness."""
+
+
+def certify_region(
+    workspace: Workspace, task: RegionTask, effort: Effort, progress: Progress | None = None
+) -> RegionCertificate:
+    with computing(effort.jobs):
+        return _Certifier(workspace, task, effort, progress or (lambda done, total: None)).certificate()
+
+
+def _work(program: Program) -> int:
+    """An elementwise step costs about as much as 100 multiply-adds."""
+    steps = [b for b in program.bindings if b.var in program.varying and b.op not in MOVEMENT]
+    return 1 + sum(math.prod(b.var.sizes) * (100 + (b.args[0].sizes[-1] if b.op == "matmul" else 0)) for b in steps)
+
+
+class _Certifier:
+    def __init__(self, workspace: Workspace, task: RegionTask, effort: Effort, progress: Progress) -> None:
+        self.workspace, self.task, self.effort, self.progress = workspace, task, effort, progress
+        self.region = task.region
+        self.greatest = next(self.region.sizes())
+        self.random = np.random.default_rng(0)
+
+    def certificate(self) -> RegionCertificate:
+        attempt = proof.prove(self.workspace, self.region, self.task.arithmetic, self.task.profile, self.progress)
+        result = self._by_ranges(attempt)
+        points = self.region.points()
+        if points and (len(points) == 1 or len(points) * _work(self._program(self.greatest)) <= _MOST_WORK):
+            result = self._enumerated(result, points)
+        elif not attempt.reason:
+            result = self._bounded(result)
+        if result.status != "unknown":
+            return result
+        found = self._fault(attempt) if attempt.reason else None
+        return self._refuted(result, [found] if found else self._samples_for_tolerance())
+
+    def _program(self, sizes: Sizes) -> Program:
+        return self.workspace.prepare(self.region.shapes(sizes), self.task.arithmetic).program
+
+    def _by_ranges(self, attempt: proof.Attempt) -> RegionCertificate:
+        graph, task = self.workspace.graph, self.task
+        runs = [] if attempt.reason else [run for _, _, run in attempt.runs]
+        return RegionCertificate(
+            status="unknown" if attempt.reason or task.tolerance else "proved",
+            reason=attempt.reason or ("the tolerance is not proved" if task.tolerance else None),
+            max_error=None,
+            output_errors=dict.fromkeys(graph.outputs),
+            enumerated=None,
+            tolerance=task.tolerance,
+            family=None if task.profile.is_pinned else task.profile,
+            arithmetic=task.arithmetic,
+            structure=tuple(attempt.structure),
+            warnings=self.region.notes,
+            model=ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256),
+            ranges=self.region.ends,
+            dims=self.region.dims,
+            tensors=tuple(proof.tensor_ranges(runs)),
+            proofs=tuple(proof.evidence(attempt)) if runs else (),
+            diagnosis=Diagnosis(headroom=tuple(proof.headroom(runs))),
+        )
+
+    def _certified(self, inputs: InputSet, profile: Profile) -> Certificate:
+        task = Task(inputs, None, self.task.arithmetic, self.task.tolerance, profile=profile)
+        return certify(self.workspace, task, self.effort, self.progress)
+
+    def _enumerated(self, result: RegionCertificate, points: InputSet) -> RegionCertificate:
+        each = self._certified(points, self.task.profile)
+        if each.status == "refuted":
+            return _with_witness(result, points, each)
+        if each.status == "unknown":
+            return result
+        bounds = {name: [x.output_errors[name] for x in each.inputs] for name in result.output_errors}
+        errors = {name: None if None in own else max(x or 0.0 for x in own) for name, own in bounds.items()}
+        result = replace(result, max_error=each.max_error, output_errors=errors, enumerated=len(points))
+        return replace(result, status="proved", reason=None, structure=each.structure)
+
+    def _bounded(self, result: RegionCertificate) -> RegionCertificate:
+        try:
+            bounds = self._bounds()
+        except (NotFlat, Doubt) as error:
+            return _unbounded(result, str(error))
+        errors = {name: rounded_up(max(bound.errors[name] for bound in bounds)) for name in result.output_errors}
+        result = replace(result, output_errors=errors)
+        if None in errors.values():
+            return _unbounded(result, "a slope is unbounded, or a rounding may change a decision")
+        result = replace(result, max_error=max(error or 0.0 for error in errors.values()))
+        if all(bound.within for bound in bounds):
+            return replace(result, status="proved", reason=None)
+        return replace(result, reason=f"the bound found, {result.max_error!r}, does not prove the tolerance")
+
+    def _bounds(self) -> list[BoxBound]:
+        """Each choice of sizes gets an equal share of the time that is left."""
+        choices, bounds = list(self.region.sizes()), []
+        deadline = time.monotonic() + self.task.budget
+        for done, sizes in enumerate(choices):
+            if done and time.monotonic() > deadline + self.task.budget:
+                raise NotFlat("there are too many sizes for the time budget")
+            errors = BoxErrors(self._program(sizes), self.task.profile)
+            share = time.monotonic() + (deadline - time.monotonic()) / (len(choices) - done)
+            bounds.append(bound_over(errors, self.region.box(sizes), self.task.tolerance, share))
+        return bounds
+
+    def _pinned_is_member(self) -> bool:
+        lengths = [b.args[0].sizes[-1] for b in self._program(self.greatest).bindings if b.op in ACCUMULATING]
+        return all(self.task.profile.additions(length) >= length - 1 for length in lengths)
+
+    def _samples(self, sizes: Sizes, least: int) -> list[witness.Point]:
+        count = min(max(_MOST_WORK // _work(self._program(sizes)), least), _MOST_SAMPLES)
+        return list(witness.samples(self.region.box(sizes), count, self.random))
+
+    def _fault(self, attempt: proof.Attempt) -> witness.Point | None:
+        """Short inputs are tried first, since they are quick to run and to read."""
+        doubted, _, run = attempt.runs[-1]
+        short = {name: min(max(16, least), most) for name, (least, most) in self.region.dims.items()}
+        for sizes in [doubted] if short == doubted else [short, doubted]:
+            prepared = self.workspace.prepare(self.region.shapes(sizes), self.task.arithmetic)
+            points = self._samples(sizes, 12)
+            if found := witness.first_faulty(prepared, points, self.effort):
+                return found
+        if not run.doubt:
+            return None
+        climb = witness.Climb(run.program, run.doubt.binding, self.region.box(doubted), self.effort)
+        best = climb.best(points, self.random, time.monotonic() + self.task.budget)
+        return witness.first_faulty(prepared, [best], self.effort)
+
+    def _samples_for_tolerance(self) -> list[witness.Point]:
+        return self._samples(self.greatest, 4) if self.task.tolerance else []
+
+    def _refuted(self, result: RegionCertificate, points: list[witness.Point]) -> RegionCertificate:
+        """The points are replayed as an ordinary input set."""
+        if not points or not self._pinned_is_member():
+            return result
+        inputs = InputSet((Stacked.of(points),))
+        each = self._certified(inputs, PINNED)
+        return _with_witness(result, inputs, each) if each.status == "refuted" else result
+
+
+def _unbounded(result: RegionCertificate, why: str) -> RegionCertificate:
+    note = f"no round-off bound: {why}"
+    return replace(result, reason=result.reason and note, warnings=(*result.warnings, note))
+
+
+def _with_witness(result: RegionCertificate, inputs: InputSet, each: Certificate) -> RegionCertificate:
+    faulty = [x for x in each.inputs if x.verdict in ("overflow", "nan")]
+    first = (faulty or [x for x in each.inputs if x.within_tolerance is False])[0]
+    feeds = next(feeds for index, feeds in enumerate(inputs) if index == first.index)
+    reports = tuple(replace(fault, input=0) for fault in each.diagnosis.faults[:1])
+    return replace(
+        result,
+        status="refuted",
+        reason=f"{first.verdict} at {first.first_fault!r}" if faulty else "the error exceeds the tolerance",
+        witness=Witness(feeds, first.verdict, first.first_fault, first.outputs_finite),
+        diagnosis=replace(result.diagnosis, faults=reports),
+    )

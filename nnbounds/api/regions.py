@@ -1,0 +1,44 @@
+"""`nnbounds.certify` for a region."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.regions import certify as certifying
+from nnbounds.analysis.task import Progress
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.regions import Dims, Ranges, read_region
+from nnbounds.profile import PINNED, Profile
+
+BUDGET = 5.0
+
+
+def certify_region(
+    workspace: Workspace,
+    ranges: Ranges | None,
+    dims: Dims | None = None,
+    vnnlib: StrPath | None = None,
+    budget: float | None = None,
+    *,
+    arithmetic: Arithmetic,
+    profile: Profile = PINNED,
+    tolerance: Tolerance | None = None,
+    effort: Effort,
+    progress: Progress | None = None,
+) -> RegionCertificate:
+    """`arithmetic` already has the profile applied to it."""
+    seconds = BUDGET if budget is None else budget
+    if not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
+        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    with computing(effort.jobs):
+        region = read_region(workspace.graph, ranges, dims, vnnlib)
+    task = certifying.RegionTask(region, arithmetic, tolerance, profile, float(seconds))
+    return certifying.certify_region(workspace, task, effort, progress)

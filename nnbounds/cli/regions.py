@@ -1,0 +1,67 @@
+"""The part of `nnbounds certify` that is about regions."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.cli.terminal import require_destination
+from nnbounds.errors import UsageError
+
+
+def add_region(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("a region, in place of INPUTS")
+    group.add_argument("--range", action="append", metavar="NAME=LO:HI", help="every value of this input from LO to HI")
+    group.add_argument(
+        "--dim", action="append", metavar="NAME=SIZE", help="the size of a dimension, or LO:HI for every size"
+    )
+    group.add_argument("--vnnlib", metavar="FILE", help="bounds for each element of the inputs that have no --range")
+    group.add_argument(
+        "--budget", type=float, metavar="SECONDS", help="for subdivision, and for finding a witness (default: 5)"
+    )
+
+
+def region_options(options: Namespace) -> dict[str, Any]:
+    """The keywords of `nnbounds.certify`. Each is None if its flag was not given."""
+    ranges, dims = _pairs("--range", options.range), _pairs("--dim", options.dim)
+    return {"ranges": ranges, "dims": dims, "vnnlib": options.vnnlib, "budget": options.budget}
+
+
+def _pairs(flag: str, texts: Sequence[str] | None) -> dict[str, tuple[Any, Any]] | None:
+    pairs = {}
+    for text in texts or ():
+        name, _, span = text.rpartition("=")
+        ends = span.split(":")
+        try:
+            if not name or len(ends) > 2:
+                raise ValueError
+            value = _number(ends[0]), _number(ends[-1])
+        except ValueError:
+            raise UsageError(f"{flag} takes NAME=LO:HI or NAME=VALUE, not {text!r}") from None
+        if name in pairs:
+            raise UsageError(f"{flag} is given twice for {name!r}")
+        pairs[name] = value
+    return pairs or None
+
+
+def _number(text: str) -> int | float:
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+def save_witness(certificate: RegionCertificate, options: Namespace) -> Path | None:
+    """Beside the certificate, if that is written to an ordinary file."""
+    if certificate.witness is None or options.output is None:
+        return None
+    output = Path(options.output)
+    if not output.is_file() or output.parent == Path("/dev"):
+        return None
+    path = output.with_name(f"{output.name.removesuffix('.json').removesuffix('.cert')}.witness.npz")
+    require_destination(str(path), options.model, options.vnnlib)
+    certificate.witness.save(path)
+    return path
