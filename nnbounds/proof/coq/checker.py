@@ -1,0 +1,107 @@
+"""`check --with coq`: Coq runs the library's checker on each input, and proves that its report is true."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from nnbounds.proof.coq import library
+from nnbounds.proof.coq.notation import PREAMBLE, Uncovered
+from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.faults import judged_run
+from nnbounds.proof.findings import Account, Finding, Tally
+from nnbounds.proof.subject import Case
+
+_ACCOUNT = Account(
+    proved=("by Coq: no fault, the bounds, the tolerance, the argmax and the counts of correct labels, as claimed",),
+    trusted=(
+        "Coq's kernel and virtual machine, and its standard library's axioms for reals, floats and integers",
+        "the definitions in Spec.v, and the translation of the program into them",
+        "that bounds are tight",
+    ),
+)
+
+_SETTINGS = """From NNBounds Require Import Checker Tactics.
+Set Printing Width 1000000.
+Set Printing Depth 1000000.
+Unset Printing Records.
+"""
+
+# The report is printed only once the kernel has accepted the theorem about it.
+_REPORT = """Definition result_{n} := check [] group_{n}.
+Definition found_{n} := Eval vm_compute in reports result_{n}.
+Theorem sound_{n} : reported [] group_{n} found_{n}.
+Proof. apply (reports_sound result_{n}). by_computation. Qed.
+Print found_{n}.
+"""
+_PRINTED_REPORT = re.compile(r"Report \[([^]]*)\] (?:None|\(Some (\d+)\)) (?:None|\(Some (\d+)\))")
+
+
+def affordable(cases: Sequence[Case]) -> bool:
+    """Coq is used only when it is asked for."""
+    return False
+
+
+def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+    compiled = library.compiled(deadline)
+    statements = []
+    for case in cases:
+        try:
+            statements.append(statement(case))
+        except Uncovered as error:
+            yield _unproved(case, str(error))
+    for shared in by_program(statements):
+        try:
+            parts = groups(shared, "network")
+        except Uncovered as error:
+            yield from (Finding(entry.case.index, "unknown", "verdict", str(error)) for entry in shared)
+        else:
+            yield from _findings(parts, compiled, deadline)
+
+
+def _findings(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
+    model = parts[0].model
+    checks = (part.definition(f"group_{n}") + _REPORT.format(n=n) for n, part in enumerate(parts))
+    pending = [entry for part in reversed(parts) for entry in reversed(part.statements)]
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "Check.v")
+        file.write_text("\n".join([PREAMBLE + _SETTINGS, model.weights, model.program, *checks]), "utf-8")
+        with closing(library.output_of(file, compiled, deadline)) as lines:
+            for line in lines:
+                for verdicts, float_hits, real_hits in _PRINTED_REPORT.findall(line):
+                    yield _finding(pending.pop(), verdicts.split("; "), float_hits, real_hits)
+    if pending:
+        raise library.CoqFailed(f"Coq gave no report for {len(pending)} inputs")
+
+
+def _finding(entry: Statement, verdicts: list[str], float_hits: str, real_hits: str) -> Finding:
+    """A count is empty if it was not decided."""
+    index = entry.case.index
+    if len(verdicts) != len(entry.claims):
+        return _unproved(entry.case, "Coq met a step that it does not cover, or cannot decide with 512 bits")
+    judged = list(zip(entry.claims, verdicts, strict=True))
+    for claim, verdict in judged:
+        if verdict == "Some false":
+            return Finding(index, "rejected", claim.key, f"Coq proves the claim in {claim.key} false")
+    for claim, verdict in judged:
+        if verdict != "Some true":
+            return Finding(index, "unknown", claim.key, f"Coq cannot decide the claim in {claim.key} with 512 bits")
+    tally = None
+    if entry.case.labels is not None and (float_hits or not entry.labelled):
+        certain, possible = (int(real_hits),) * 2 if real_hits else (0, entry.labelled)
+        tally = Tally(int(float_hits or 0), certain, possible, entry.labelled)
+    return Finding(index, "confirmed", tally=tally, account=_ACCOUNT)
+
+
+def _unproved(case: Case, reason: str) -> Finding:
+    """Coq says nothing of a run with a fault, but a replay can still show that the verdict is false."""
+    run = judged_run(case.program, case.feeds)
+    for key in ("verdict", "first_fault"):
+        found, claimed = getattr(run, key), getattr(case.claims, key)
+        if found != claimed:
+            return Finding(case.index, "rejected", key, f"a replay gives the {key} {found!r}, not {claimed!r}")
+    return Finding(case.index, "unknown", "verdict", reason)

@@ -1,0 +1,148 @@
+"""`export --to coq`: a folder that builds alone with `make`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nnbounds.certificate.document import Certificate
+from nnbounds.proof.coq import library
+from nnbounds.proof.coq.notation import PREAMBLE, Uncovered, listed
+from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement, within
+from nnbounds.proof.findings import Obligation
+from nnbounds.proof.set_claims import contradictions
+from nnbounds.proof.subject import Case, Subject
+
+_MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
+# `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
+
+COQC ?= coqc
+LIBRARY = theory
+COMPILE = $(COQC) -q -noglob -Q "$(LIBRARY)" NNBounds -Q . Certificate
+
+Theorems.vo: Evaluation.vo
+Evaluation.vo: Inputs.vo
+Inputs.vo: Network.vo
+Network.vo: Weights.vo
+ifeq ($(LIBRARY),theory)
+Weights.vo: theory/{last}.vo
+endif
+{order}
+
+%.vo: %.v
+\t$(COMPILE) $<
+
+.DELETE_ON_ERROR:
+"""
+
+_CLAIMS = "fun p c => Forall (satisfies p (input c))"
+
+
+def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
+    shared = by_program(list(map(_statement, cases)))
+    parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
+    models = list(dict.fromkeys(part.model for part in parts))
+    for module in library.MODULES:
+        yield Obligation(f"theory/{module}.v", library.source(module), "library")
+    yield Obligation("Weights.v", _file("", *(model.weights for model in models)), "model")
+    yield Obligation("Network.v", _file("Weights", *(model.program for model in models)), "model")
+    yield Obligation("Inputs.v", _file("Network", *_inputs(parts)), "inputs")
+    common = _common_claims(subject.certificate, cases)
+    counts = _counts(subject.certificate) if len(cases) == len(subject.cases) else {}
+    yield Obligation("Evaluation.v", _file("Inputs", *_evaluation(parts, common, counts)), "lemma")
+    theorems = _theorems(subject, len(cases), common, counts)
+    yield Obligation("Theorems.v", _file("Inputs Evaluation", *theorems), "status")
+    pairs = zip(library.MODULES[1:], library.MODULES, strict=False)
+    order = "\n".join(f"theory/{later}.vo: theory/{earlier}.vo" for later, earlier in pairs)
+    yield Obligation("Makefile", _MAKEFILE.format(last=library.MODULES[-1], order=order), "build")
+    yield Obligation("_CoqProject", "-Q theory NNBounds\n-Q . Certificate\n", "build")
+
+
+def _statement(case: Case) -> Statement:
+    try:
+        return statement(case)
+    except Uncovered as error:
+        raise Uncovered(f"cannot export input {case.index}: {error}") from None
+
+
+def _file(imports: str, *parts: str) -> str:
+    return "\n".join([PREAMBLE + (f"From Certificate Require Import {imports}.\n" if imports else ""), *parts])
+
+
+def _inputs(parts: Sequence[Group]) -> Iterator[str]:
+    yield "(** Each case is an input, what the certificate claims of it, and its labels. *)\n"
+    for n, part in enumerate(parts):
+        yield part.definition(f"group_{n}")
+    yield f"Definition inputs : list group := {listed(f'group_{n}' for n in range(len(parts)))}.\n"
+
+
+def _common_claims(certificate: Certificate, cases: Sequence[Case]) -> dict[str, str]:
+    """What is claimed of every input, by the name of its theorem."""
+    bound = certificate.max_error
+    if bound is None:
+        bound = max(error or 0.0 for case in cases for error in case.claims.output_errors.values())
+    common = {"error_bound": within(bound, 0)}
+    if certificate.tolerance and all(case.claims.within_tolerance for case in cases):
+        common["within_tolerance"] = within(certificate.tolerance.atol, certificate.tolerance.rtol)
+    if all(case.claims.argmax_stable for case in cases):
+        common["same_argmax"] = "SameArgmax"
+    return common
+
+
+def _counts(certificate: Certificate) -> dict[str, tuple[str, str]]:
+    """The statement and the proof of each theorem about the accuracy."""
+    if not (accuracy := certificate.accuracy):
+        return {}
+
+    def by(lemma: str) -> str:
+        return f"apply ({lemma} common results)"
+
+    counts = {
+        "label_count": (f"labelled inputs = Some {accuracy.total}", "by_counting."),
+        "float_accuracy": (
+            f"correct pinned inputs = Some {accuracy.correct}",
+            f"{by('float_accuracy_sound')}. by_counting.",
+        ),
+    }
+    least, most = accuracy.correct_real
+    if least == most:
+        counts["real_accuracy"] = (f"correct real inputs = Some {least}", f"{by('real_accuracy_sound')}. by_counting.")
+    elif all(result.argmax_stable is not None for result in certificate.inputs):
+        claim = f"exists n, correct real inputs = Some n /\\ {least} <= n <= {most}"
+        counts["real_accuracy"] = (claim, f"{by('real_range_sound')}. by_counting.")
+    return counts
+
+
+def _evaluation(parts: Sequence[Group], common: dict[str, str], counts: dict[str, tuple[str, str]]) -> Iterator[str]:
+    """All in one file, since Coq keeps the value of a constant only while it runs."""
+    yield "From NNBounds Require Import Checker Tactics.\n"
+    yield f"Definition common : list claim := {listed(common.values())}.\n"
+    done, total = 0, sum(len(part.statements) for part in parts)
+    for n, part in enumerate(parts):
+        done += len(part.statements)
+        yield f"Definition result_{n} := check common group_{n}.\nLemma passed_{n} : passed result_{n} = true."
+        yield f'Proof. by_checking "group_{n}" "{done:,} of {total:,} inputs". Qed.\n'
+    yield f"Definition results := {listed(f'result_{n}' for n in range(len(parts)))}.\n"
+    yield f"Lemma all_checked : every inputs ({_CLAIMS} (common ++ claims c))."
+    yield "Proof. apply (claims_sound common results). by_computation. Qed.\n"
+    for name, (claim, proof) in counts.items():
+        yield f"Lemma {name}_checked : {claim}.\nProof. {proof} Qed.\n"
+
+
+def _theorems(
+    subject: Subject, exported: int, common: dict[str, str], counts: dict[str, tuple[str, str]]
+) -> Iterator[str]:
+    yield "From NNBounds Require Checker.\n"
+    yield f"(** About {exported:,} of the certificate's {len(subject.cases):,} inputs. theory/Spec.v defines the terms. *)\n"
+    yield "(** No step of the float run makes a NaN or overflows. *)"
+    yield "Theorem no_fault : every inputs (fun p c => run pinned p (input c) <> None)."
+    yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
+    yield "(** [Within atol rtol] says |float - real| <= atol + rtol |real|, for every element of every output. *)"
+    for place, (name, claim) in enumerate(common.items()):
+        yield f"Theorem {name} : every inputs (fun p c => satisfies p (input c) ({claim}))."
+        yield f"Proof. exact (Checker.common_claim all_checked {place} _ eq_refl). Qed.\n"
+    yield "(** Each input has its own bounds and claims, in Inputs.v. *)"
+    yield f"Theorem each_claim : every inputs ({_CLAIMS} (claims c)).\nProof. exact (Checker.own_claims all_checked). Qed.\n"
+    for name, (claim, _) in counts.items():
+        yield f"Theorem {name} : {claim}.\nProof. exact {name}_checked. Qed.\n"
+    for finding in contradictions(subject):
+        yield f'Goal False. fail "The certificate contradicts itself or the model in its {finding.claim}". Qed.\n'

@@ -1,0 +1,99 @@
+"""Running Coq, and compiling the library once for each version of it and of Coq."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import math
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Generator
+from importlib.resources import files
+from pathlib import Path
+
+from nnbounds.errors import UsageError
+from nnbounds.proof.deadline import Deadline
+
+MODULES = (
+    *("Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),
+    *("Arithmetic", "Checker", "Tactics", "Ieee"),
+)
+"""Each needs only those before it."""
+
+_INSTALL = "install Coq with Flocq and Interval (on Debian: apt-get install coq libcoq-flocq libcoq-interval)"
+_NEEDED = "From Flocq Require Core. From Coquelicot Require RInt. From Interval Require Float_full.\n"
+
+
+class CoqFailed(UsageError):
+    """The message ends with what Coq printed."""
+
+
+def source(module: str) -> str:
+    return (files("nnbounds.proof.coq") / "theory" / f"{module}.v").read_text("utf-8")
+
+
+def output_of(file: Path, library: Path, deadline: Deadline) -> Generator[str, None, None]:
+    """Compile a file, and yield the lines that Coq prints as they come. Closing the generator ends Coq."""
+    if not shutil.which("coqc"):
+        raise UsageError(f"cannot find coqc: {_INSTALL}")
+    deadline.require_time()
+    command = ["coqc", "-q", "-noglob", "-Q", str(library), "NNBounds", file.name]
+    last: deque[str] = deque(maxlen=6)
+    with subprocess.Popen(
+        command, cwd=file.parent, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        assert process.stdout
+        alarm = threading.Timer(min(deadline.remaining(), threading.TIMEOUT_MAX), process.kill)
+        if deadline.at < math.inf:
+            alarm.start()
+        try:
+            for line in process.stdout:
+                last.append(line.strip()[:200])
+                yield line
+            process.wait()
+        finally:
+            alarm.cancel()
+            process.kill()
+    if process.returncode:
+        deadline.require_time()
+        cause = "it was ended, perhaps for want of memory" if process.returncode < 0 else " ".join(last).strip()
+        raise CoqFailed(f"Coq failed on {file.name}: {cause}")
+
+
+def _installed(deadline: Deadline) -> bytes:
+    """A compiled file names the exact versions of Coq and of the libraries that it needs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        probe = Path(scratch, "Needed.v")
+        probe.write_text(_NEEDED)
+        try:
+            list(output_of(probe, probe.parent, deadline))
+        except CoqFailed as error:
+            raise UsageError(f"{error} To put this right, {_INSTALL}") from None
+        return probe.with_suffix(".vo").read_bytes()
+
+
+def compiled(deadline: Deadline) -> Path:
+    """The folder of the compiled library, in the user's cache. Of several callers, one compiles and the rest wait."""
+    digest = hashlib.sha256(_installed(deadline) + "".join(map(source, MODULES)).encode()).hexdigest()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    folder = cache / "nnbounds" / f"coq-{digest[:16]}"
+    finished = folder / "finished"
+    if finished.exists():
+        return folder
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with open(folder / "lock", "wb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for module in () if finished.exists() else MODULES:
+                file = folder / f"{module}.v"
+                file.write_text(source(module), "utf-8")
+                list(output_of(file, folder, deadline))
+            finished.touch()
+    except OSError as error:
+        reason = f"{error.strerror or error}. Set XDG_CACHE_HOME to another folder"
+        raise UsageError(f"cannot keep the Coq library in {folder}: {reason}") from None
+    return folder

@@ -1,0 +1,66 @@
+"""Python values in Coq's notation."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from nnbounds.errors import UsageError
+from nnbounds.formats import is_float
+
+EXACT_INTEGERS = 2**53
+"""Every integer up to this magnitude is a double."""
+
+PREAMBLE = """From Coq Require Import List NArith ZArith Floats.
+From NNBounds Require Import Spec.
+Import ListNotations.
+Local Open Scope N_scope.
+Set Warnings "-inexact-float".
+"""
+
+_LONGEST_LITERAL = 1000
+"""Coq's parser recurses along a list, and a long one overflows its stack."""
+
+
+class Uncovered(UsageError):
+    """The Coq library has no meaning for something, which the message names."""
+
+
+def listed(items: Iterable[str], separator: str = "; ") -> str:
+    entries = list(items)
+    if len(entries) <= _LONGEST_LITERAL:
+        return f"[{separator.join(entries)}]"
+    parts = (entries[at : at + _LONGEST_LITERAL] for at in range(0, len(entries), _LONGEST_LITERAL))
+    return f"(concat {listed(listed(part, separator) for part in parts)})"
+
+
+def as_rows(array: np.ndarray) -> np.ndarray:
+    """A matrix of the rows along the last axis. A scalar is one row of one element."""
+    return array.reshape(math.prod(array.shape[:-1]), array.shape[-1] if array.ndim else 1)
+
+
+def double(value: float) -> str:
+    """Exactly, in hexadecimal unless it is a short integer."""
+    if math.isnan(value):
+        return "nan"
+    if math.isinf(value):
+        return "infinity" if value > 0 else "neg_infinity"
+    if value.is_integer() and abs(value) <= EXACT_INTEGERS:
+        return str(int(value))
+    return re.sub(r"\.?0*p", "p", value.hex())
+
+
+def tensor(array: np.ndarray, separator: str = "; ") -> str:
+    if not is_float(array.dtype) and array.size and max(int(array.max()), -int(array.min())) > EXACT_INTEGERS:
+        raise Uncovered("Coq proofs do not cover integers beyond 2^53")
+    with np.errstate(invalid="ignore"):
+        rows = as_rows(array.astype(np.float64)).tolist()
+    return listed((listed(map(double, row)) for row in rows), separator) + "%float"
+
+
+def comment(text: str) -> str:
+    """Only harmless characters are kept, since a name in a model could end the comment."""
+    return f"(* {re.sub(r'[^A-Za-z0-9_ .,:/-]', '_', text)} *)"
