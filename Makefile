@@ -11,11 +11,14 @@ demo: $(VENV)/kernels.stamp
 	@mkdir -p build
 	$(BIN)/nnbounds certify examples/max_of_two.onnx examples/max_of_two_inputs.npz \
 		--labels examples/max_of_two_labels.npy --atol 1e-4 -o build/max_of_two.cert.json
+	@echo; echo "Z3 checks a certificate for three of those inputs, from the weights to the claims:"; echo
+	$(BIN)/nnbounds certify examples/max_of_two.onnx examples/max_of_two_pairs.csv --atol 1e-4 -o build/pairs.cert.json >/dev/null
+	$(BIN)/nnbounds check build/pairs.cert.json --with z3
 
 test: SELECTED := not slow
 test-slow: SELECTED := slow
 test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
+	$(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
 
 lint: $(VENV)/kernels.stamp $(VENV)/lint.group
 	$(BIN)/ruff format --check .

@@ -21,6 +21,7 @@ from nnbounds.certificate.diagnosis import FaultReport
 from nnbounds.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
 from nnbounds.frontend.input_set import Stacked
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
@@ -91,6 +92,8 @@ def _real_value(lowers: np.ndarray, uppers: np.ndarray) -> _RealValue:
 
 def _operands(binding: Binding, values: list[np.ndarray], element: tuple[int, ...]) -> tuple[str, ...]:
     """What the step read for this element: single values, or the rows of a sum or product."""
+    if binding.op in MOVEMENT:  # a stored NaN on its way to an output
+        return ()
     keys: list[list[int | slice]] = [
         [min(i, size - 1) for i, size in zip(element, x.shape, strict=True)] for x in values
     ]

@@ -87,6 +87,13 @@ def test_an_input_that_is_not_finite_is_blamed():
     assert (fault.node, fault.element, fault.operands, fault.real_value) == ("x", (0, 1), (), "inf")
 
 
+def test_a_stored_nan_that_is_only_moved_to_an_output():
+    m = ModelBuilder()
+    model = m.finish(m.node("Gather", np.float32([[1, 2], [3, np.nan]]), m.input("i", ["batch", 2], np.int64)))
+    (fault,) = nnbounds.certify(model, np.array([[0, 1]])).diagnosis.faults
+    assert (fault.step, fault.element, fault.real_fails) == ("gather", (0, 1, 1), True)
+
+
 def test_a_pass_lists_the_nodes_with_least_headroom():
     x = np.array([[1, 2, 3, 4], [1, 2, 100, 4]], np.float32)
     first, second, *_ = nnbounds.certify(norm(), {"x": x}, format="float16").diagnosis.headroom
