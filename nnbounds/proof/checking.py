@@ -54,23 +54,27 @@ class Plan:
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
 
 
-def uncovered(certificate: Certificate) -> str | None:
-    """Why no checker or exporter takes this kind of certificate. The one place where kinds are told apart."""
-    if certificate.profile != "pinned":
+def uncovered(certificate: Certificate, tool: str | None) -> str | None:
+    """Why this checker or exporter does not take this kind of certificate. The one place where kinds are told apart."""
+    if certificate.family or certificate.profile != "pinned":
         return "only certificates for the pinned profile can be checked or exported"
+    if certificate.reference:
+        return "a certificate with a reference model cannot be checked or exported"
+    if certificate.top_k and tool not in (None, "arb"):
+        return "only the Arb checker covers a certificate with a top k"
     return None
 
 
 def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Progress | None = None) -> CheckResult:
     deadline = Deadline.after(plan.timeout)
-    if reason := uncovered(certificate):
+    if reason := uncovered(certificate, plan.checker):
         return CheckResult("unknown", reason, certificate.status, (), 0, len(certificate.inputs))
     subject = open_subject(certificate, sources)
     cases = subject.sampled(plan.sample)
     problems = list(contradictions(subject))
     found: dict[int | None, Finding] = {}
     used = []
-    for checker in [] if problems else _checkers(plan, cases):
+    for checker in [] if problems else _checkers(certificate, plan, cases):
         pending = [case for case in cases if case.index not in found or found[case.index].outcome == "unknown"]
         if not pending or not deadline.remaining() or any(x.outcome == "rejected" for x in found.values()):
             break
@@ -87,11 +91,11 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
     return _judged(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
 
 
-def _checkers(plan: Plan, cases: Sequence[Case]) -> list[str]:
+def _checkers(certificate: Certificate, plan: Plan, cases: Sequence[Case]) -> list[str]:
     """Each takes the inputs that those before it left unknown."""
     if plan.checker:
         return [plan.checker]
-    return ["z3", "arb"] if checker_named("z3").affordable(cases) else ["arb"]
+    return ["z3", "arb"] if not uncovered(certificate, "z3") and checker_named("z3").affordable(cases) else ["arb"]
 
 
 def _jobs(checker: str, cases: Sequence[Case], plan: Plan) -> int:

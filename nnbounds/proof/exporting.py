@@ -22,14 +22,14 @@ INDEX = "index.json"
 _KIND = "nnbounds-obligations"
 
 
-def _opened(certificate: Certificate, sources: Sources) -> Subject:
-    if reason := uncovered(certificate):
+def _opened(certificate: Certificate, sources: Sources, to: str) -> Subject:
+    if reason := uncovered(certificate, to):
         raise UsageError(reason)
     return open_subject(certificate, sources)
 
 
 def obligations(certificate: Certificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
-    exporter, subject = exporter_named(to), _opened(certificate, sources)
+    exporter, subject = exporter_named(to), _opened(certificate, sources, to)
     return exporter.obligations(subject, subject.sampled(sample))
 
 
@@ -42,7 +42,7 @@ def export(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
-    exporter, subject = exporter_named(to), _opened(certificate, sources)
+    exporter, subject = exporter_named(to), _opened(certificate, sources, to)
     cases, target = subject.sampled(sample), Path(os.path.realpath(folder))
     entries, begun = [], set()
     try:

@@ -28,6 +28,8 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
     if certificate.tolerance is None and any(result.within_tolerance is not None for result in certificate.inputs):
         yield Finding(None, "rejected", "within_tolerance", "within_tolerance is claimed, but there is no tolerance")
+    if not certificate.top_k and any(result.top_k_stable is not None for result in certificate.inputs):
+        yield Finding(None, "rejected", "top_k_stable", "top_k_stable is claimed, but there is no top_k")
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
     if certificate.status != (implied := implied_status(certificate)):

@@ -45,6 +45,7 @@ class Case:
     """`output_errors` and `tight` include what the input's `max_error` and the set's claims imply."""
     tolerance: Tolerance | None
     padding: Padding | None
+    top_k: int | None = None
 
     def counted(self, output: str) -> np.ndarray:
         """Which elements of an output the bounds, the tolerance and the argmax cover. It has the output's shape."""
@@ -113,7 +114,8 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
         if claims.output_errors.keys() != program.outputs.keys():
             raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")
         strongest = _strongest(claims, certificate)
-        cases.append(Case(len(cases), program, feeds, own, strongest, certificate.tolerance, certificate.padding))
+        terms = certificate.tolerance, certificate.padding, certificate.top_k
+        cases.append(Case(len(cases), program, feeds, own, strongest, *terms))
     listed = dict.fromkeys(entry for _, entries in by_shape.values() for entry in entries)
     return Subject(certificate, tuple(cases), tuple(listed))
 

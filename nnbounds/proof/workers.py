@@ -1,6 +1,6 @@
 """Running a checker in several processes, which are ended at the deadline.
 
-They are plain subprocesses: forking is unsafe beside threads, and `multiprocessing` would run the caller's script again.
+They are plain subprocesses: forking is unsafe beside threads, and `multiprocessing` would rerun the caller's script.
 """
 
 from __future__ import annotations

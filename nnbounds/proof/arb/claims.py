@@ -91,8 +91,8 @@ class Comparison:
     def __init__(self, case: Case, computed: Mapping[str, np.ndarray], real: Mapping[str, np.ndarray]) -> None:
         self._case = case
         self._outputs = {}
-        self._rows: list[tuple[tuple[int, ...], int | None, list[Real]]] | None = None
-        """For each counted row of the first output: its place, its float argmax, and its real values."""
+        self._rows: list[tuple[tuple[int, ...], np.ndarray, list[Real]]] | None = None
+        """For each counted row of the first output: its place, its computed values, and its real values."""
         for position, (name, var) in enumerate(case.program.outputs.items()):
             convert = reals if is_float(var.dtype) else integers_as_reals
             values, counted = convert(real[name]), case.counted(name)
@@ -101,7 +101,7 @@ class Comparison:
             )
             if position == 0 and var.rank and var.sizes[-1]:
                 places = [row for row in np.ndindex(var.sizes[:-1]) if counted[row].any()]
-                self._rows = [(row, _float_argmax(computed[name][row]), values[row].tolist()) for row in places]
+                self._rows = [(row, computed[name][row], values[row].tolist()) for row in places]
 
     def decisions(self) -> Iterator[Decision]:
         claims = self._case.claims
@@ -113,6 +113,8 @@ class Comparison:
             yield self._tolerance(self._case.tolerance, claims.within_tolerance)
         if claims.argmax_stable is not None:
             yield self._stability(claims.argmax_stable)
+        if claims.top_k_stable is not None and self._case.top_k:
+            yield self._top(self._case.top_k, claims.top_k_stable)
         for name, output in self._outputs.items() if claims.tight else ():
             statement = f"the bound on {name!r} is tight (the error is {_shown(output.largest_error)})"
             yield Decision("tight", output.is_tight(claims.output_errors[name]), statement)
@@ -129,16 +131,24 @@ class Comparison:
     def _stability(self, claimed: bool) -> Decision:
         if self._rows is None:
             return Decision("argmax_stable", False, "the first output has an argmax")
-        stable = every(_is_argmax(real, chosen) for _, chosen, real in self._rows)
+        stable = every(_is_argmax(real, _float_argmax(computed)) for _, computed, real in self._rows)
         if claimed:
             return Decision("argmax_stable", stable, "the float argmax is the real one")
         return Decision("argmax_stable", negation(stable), "the float argmax is not the real one")
+
+    def _top(self, k: int, claimed: bool) -> Decision:
+        if self._rows is None or any(len(real) <= k for _, _, real in self._rows):
+            return Decision("top_k_stable", False, f"the first output has more than {k} classes")
+        answers = [_top_agrees_and_differs(computed, real, k) for _, computed, real in self._rows]
+        if claimed:
+            return Decision("top_k_stable", every(x for x, _ in answers), f"the float top {k} is the real one")
+        return Decision("top_k_stable", some(x for _, x in answers), f"the float top {k} is not the real one")
 
     def tally(self) -> Tally | None:
         labels, rows = self._case.labels, self._rows
         if labels is None or rows is None:
             return None
-        correct = sum(chosen == int(labels[row]) for row, chosen, _ in rows)
+        correct = sum(_float_argmax(computed) == int(labels[row]) for row, computed, _ in rows)
         answers = [_is_argmax(real, int(labels[row])) for row, _, real in rows]
         return Tally(correct, answers.count(True), len(rows) - answers.count(False), len(rows))
 
@@ -152,6 +162,15 @@ def _is_argmax(row: list[Real], index: int | None) -> Answer:
     if index is None:
         return False
     return every((negation(some(map(scalars.is_undefined, row))), scalars.is_first_maximum(row, index)))
+
+
+def _top_agrees_and_differs(computed: np.ndarray, real: list[Real], k: int) -> tuple[Answer, Answer]:
+    """Whether the k largest floats are strictly above the rest in the reals, and whether one is strictly below."""
+    if np.isnan(computed).any() or some(map(scalars.is_undefined, real)):
+        return False, True
+    ranked = [real[at] for at in sorted(range(len(real)), key=computed.tolist().__getitem__, reverse=True)]
+    lowest_inside, highest_outside = reduce(scalars.minimum, ranked[:k]), reduce(scalars.maximum, ranked[k:])
+    return less(highest_outside, lowest_inside), less(lowest_inside, highest_outside)
 
 
 def _shown(x: Real) -> str:
