@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from nnbounds.frontend.nodes import Node, is_supported, operator_name, read_node
 from nnbounds.frontend.operators.generators import constant
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.primitives import IllTyped
 
 
 class Names:
@@ -57,7 +58,7 @@ def flattened(graph: Graph, proto: ModelProto | None = None) -> Flat:
         model.CopyFrom(proto)
     else:
         model.ParseFromString(_bytes_again(graph))
-    named = {text(node.name) for node in _all_protos(model.graph)}
+    named = {text(node.name) for node in _all_protos(model.graph.node)}
     kept_inputs = [value for value in model.graph.input if text(value.name) in graph.inputs]
     model.graph.ClearField("initializer")
     model = _inlined(model, graph)
@@ -69,7 +70,7 @@ def flattened(graph: Graph, proto: ModelProto | None = None) -> Flat:
     return Flat(
         model,
         graph_of(model, flattening.weights, graph),
-        {node.name: node for node in _all_protos(model.graph)},
+        {node.name: node for node in _all_protos(model.graph.node)},
         flattening.constant_nodes,
         {name: old for name, old in flattening.old_names.items() if old and old in named},
     )
@@ -89,12 +90,12 @@ def all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
         yield node
 
 
-def _all_protos(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
+def _all_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _all_protos(attribute.g)
+                yield from _all_protos(attribute.g.node)
 
 
 def _bytes_again(graph: Graph) -> bytes:
@@ -115,6 +116,7 @@ def _inlined(model: ModelProto, graph: Graph) -> ModelProto:
     if not called:
         return model
     model.functions.extend(called)
+    _spell_out_defaults(model)
     # The inliner must know the weights' names, and their types if it has to convert a function's opset.
     model.graph.input.extend(
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
@@ -124,6 +126,16 @@ def _inlined(model: ModelProto, graph: Graph) -> ModelProto:
         return inliner.inline_local_functions(model, convert_version=True)
     except (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ModelError(f"cannot inline the model's functions: {error}") from None
+
+
+def _spell_out_defaults(model: ModelProto) -> None:
+    """The inliner overlooks the default values of a function's attributes."""
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions}
+    for node in _all_protos([*model.graph.node, *(node for f in model.functions for node in f.node)]):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(
+            a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given
+        )
 
 
 class _Flattening:
@@ -165,7 +177,10 @@ class _Flattening:
         if operator_name(node) == "Constant":
             attributes = read_node(node, source, node.attribute, self.opset, self.reader).attributes
             b = Builder()
-            constant(b, **attributes)
+            try:
+                constant(b, **attributes)
+            except IllTyped as error:
+                raise ModelError(f"{source}: {error}") from None
             self.weights[node.output[0]] = b.bindings[0].params["value"]
             self.constant_nodes[node.output[0]] = node.name
             return False

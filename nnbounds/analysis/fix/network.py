@@ -43,12 +43,14 @@ class Network:
         self.multiply_adds: Counter[str] = Counter()
         self.weight_multiply_adds: Counter[str] = Counter()
         """Those of products with a matrix that does not depend on the inputs."""
-        self._live: set[str] = set()
+        self._reached: set[str] = set()
         self._computing: set[str] = set()
         watched = replace(flat.graph, nodes=self._noting_types(flat.graph.nodes))
         for shapes, count in uses:
             self._survey(import_program(watched, shapes), count)
-        floating = [key for key in self.nodes if key in self._live and self.floats(key) and key not in self.structural]
+        floating = [
+            key for key in self.nodes if key in self._reached and self.floats(key) and key not in self.structural
+        ]
         self.free = frozenset(
             key for key in floating if can_take(flat.protos[key], format, self.dtypes, flat.graph.opset)
         )
@@ -117,6 +119,7 @@ class Network:
                 made = [result] if isinstance(result, Var) else result
                 pairs = (*zip(node.inputs, operands, strict=True), *zip(node.outputs, made, strict=False))
                 self.dtypes.update({name: var.dtype for name, var in pairs if name and var})
+                self._reached.add(node.source.node)
                 return result
 
             bodies = tuple(replace(body, nodes=self._noting_types(body.nodes)) for body in node.bodies)
@@ -131,9 +134,7 @@ class Network:
         limits = [program.tensors[x] for b in ranges for x in self.nodes[b.source.node].inputs if x in program.tensors]
         feeding = program.ancestors([*(b.var for b in (*structure(program), *ranges)), *limits])
         self.structural.update(self._node_of(program, var) for var in feeding)
-        live = program.returning(program.outputs)
-        self._live.update(self._node_of(live, binding.var) for binding in live.bindings)
-        lowered = lower(live, Arithmetic())
+        lowered = lower(program, Arithmetic())
         for binding in lowered.bindings:
             if not is_float(binding.var.dtype) or only_carries(binding) or binding.op == "select":
                 continue

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from nnbounds.analysis.fix.summary import as_text
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 
@@ -64,6 +66,12 @@ class FixResult:
 
     def __bool__(self) -> bool:
         return self.status == "proved"
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
     def to_json(self) -> dict[str, Any]:
         return {

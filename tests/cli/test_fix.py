@@ -1,0 +1,72 @@
+import ast
+import json
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import nnbounds
+from nnbounds.cli.main import main
+from tests.onnx_models import ModelBuilder
+
+AWKWARD = 'a "b" $(c); [red]d:0'
+UNUSABLE = "it's,\x1b[2J"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    m = ModelBuilder()
+    large = m.node("Mul", m.input("x", ["batch", 2]), m.node("Constant", value_float=1e6, name="k"), name=AWKWARD)
+    onnx.save(m.finish(m.node("Tanh", m.node("Log", large, name=UNUSABLE))), "model.onnx")
+    np.save("x.npy", np.float32([[1, 2]]))
+    return ["fix", "model.onnx", "x.npy", "--format", "fp16", "-o", "mixed.onnx"]
+
+
+def test_the_node_lists_can_be_pasted(command, capsys):
+    assert main(command) == 0
+    text = capsys.readouterr().out
+    assert text.startswith("FIXED")
+    assert "\x1b" not in text
+    python, shell = (next(x for x in text.splitlines() if key in x) for key in ("node_block_list", "--fp16"))
+    names = ast.literal_eval(python.partition("node_block_list=")[2])
+    assert names == [AWKWARD, UNUSABLE, "k"]
+    assert f"--layerPrecisions={AWKWARD}:fp32" in shlex.split(shell)[2]
+    assert "trtexec cannot be given 1 name" in text
+    converted = convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True, node_block_list=names)
+    assert {node.name for node in converted.graph.node} >= set(names)
+
+
+def test_the_certificate_is_about_the_file_and_its_original(command, capsys, tmp_path):
+    assert main([*command, "--json", "--atol", "1e-3", "--certificate", "cert.json"]) == 0
+    data = json.loads(capsys.readouterr().out)
+    assert (data["status"], data["conversion"]["nodes"]) == ("proved", {"converted": 1, "total": 3})
+    certificate = nnbounds.Certificate.load("cert.json")
+    assert certificate.model.path.samefile("mixed.onnx")
+    assert certificate.reference.path.samefile("model.onnx")
+    assert certificate.max_error == data["max_error"] <= 1e-3
+
+
+def test_a_model_that_cannot_be_repaired_exits_with_1(command, capsys, tmp_path):
+    np.save("x.npy", np.float32([[-1, 2]]))
+    assert main([*command, "--certificate", "cert.json"]) == 1
+    assert "no precision helps" in capsys.readouterr().out
+    assert {path.name for path in tmp_path.iterdir()} == {"model.onnx", "x.npy"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (["-o", "model.onnx"], "would replace"),
+        (["-o", "x.npy"], "would replace"),
+        (["-o", "missing/mixed.onnx"], "does not exist"),
+        (["--certificate", "mixed.onnx"], "cannot both"),
+        (["--format", "float64"], "narrows"),
+        (["--atol", "-1"], "not negative"),
+    ],
+)
+def test_bad_usage_is_named(command, capsys, extra, cause):
+    assert main([*command, *extra]) == 2
+    assert cause in capsys.readouterr().err
