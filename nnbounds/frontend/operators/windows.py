@@ -62,9 +62,11 @@ def _sweeps(
 
 def _windows(b: Builder, x: Var, sweeps: Sequence[_Sweep], fill: Var, beyond: Var | None = None) -> Var:
     """[batch, channel, *places, tap], with the taps in row-major order. `beyond` fills the overhang."""
+    for axis, sweep in enumerate(sweeps, 2):
+        x = padded(b, x, axis, sweep.before, sweep.after, fill)
     for at, sweep in enumerate(sweeps):
         axis = 2 + 2 * at
-        x = padded(b, padded(b, x, axis, sweep.before, sweep.after, fill), axis, 0, sweep.overhang, beyond or fill)
+        x = padded(b, x, axis, 0, sweep.overhang, beyond or fill)
         starts = b.apply("mul", b.bind("iota", size=sweep.count), b.size(sweep.stride, INT64))
         taps = b.apply("mul", b.bind("iota", size=sweep.taps), b.size(sweep.dilation, INT64))
         x = b.bind("gather", x, b.apply("add", b.reshape(starts, (sweep.count, 1)), taps), axis=axis, batch=0)
