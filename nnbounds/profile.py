@@ -92,7 +92,7 @@ class Profile:
     """A softmax may subtract a running maximum, and rescale by exp(old − new) whenever that grows.
     It passes over scores of minus infinity."""
     variance: str = "two-pass"
-    """With "one-pass", a layer norm may also take the mean of the squares less the square of the mean."""
+    """With "one-pass", mean((x − mean(x))²) along the last axis may also be taken as mean(x²) − mean(x)²."""
     functions: FunctionErrors = FunctionErrors()
 
     def __post_init__(self) -> None:

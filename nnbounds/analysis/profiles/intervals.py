@@ -57,7 +57,8 @@ class Interval:
 
     @property
     def least_size(self) -> np.ndarray:
-        return np.asarray(np.fmax(below(np.abs(self.middle) - self.radius), 0))
+        size = np.abs(self.middle)
+        return np.asarray(np.fmax(np.where(self.radius == 0, size, below(size - self.radius)), 0))
 
     def widened(self, by: Size) -> Interval:
         return Interval.around(self.middle, plus(self.radius, by))

@@ -73,7 +73,7 @@ def variance_at(program: Program, binding: Binding) -> tuple[Var, list[Format]] 
         return source(total.args[0])
 
     square = averaged(binding)
-    if square is None or not _is_square(square, source(square.args[-1]) if square.args else square):
+    if square is None or not _is_square(program, square):
         return None
     centred = source(square.args[0])
     if centred.op != "sub" or averaged(source(centred.args[1])) is not source(centred.args[0]):
@@ -85,7 +85,10 @@ def _squeezed(var: Var) -> tuple[int, ...]:
     return tuple(size for size in var.sizes if size != 1)
 
 
-def _is_square(binding: Binding, last: Binding) -> bool:
+def _is_square(program: Program, binding: Binding) -> bool:
     if binding.op == "pow":
-        return last.op == "constant" and bool(np.all(last.params["value"] == 2))
+        exponent = program.definition[binding.args[1]]
+        while exponent.op in ("cast", "reshape", "broadcast"):
+            exponent = program.definition[exponent.args[0]]
+        return exponent.op == "constant" and bool(np.all(exponent.params["value"] == 2))
     return binding.op == "mul" and binding.args[0] is binding.args[1]

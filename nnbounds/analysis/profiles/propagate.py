@@ -49,7 +49,7 @@ class Propagation:
         """An adjoint for each weight would be too large, so the errors of constants are only added up."""
         if var not in self.runnable.program.varying:
             return replace(value, deviation=None, expansion=None)
-        if value.deviation is None and value.error.any():
+        if value.deviation is None and value.error.any() and not value.hopeless:
             return replace(assembled(value.real, [], value.error), masked=value.masked)
         if var in self.plan.tightened and (
             var not in self.plan.softmaxes or var in self.runnable.program.outputs.values()
@@ -88,7 +88,11 @@ class Propagation:
         if op == "select":
             return moves.selected(real, *operands)
         if var in self.plan.softmaxes:
-            return softmax(rounding, real, self._values[self.plan.softmaxes[var]], var in self.plan.tightened)
+            operands = [self._values[self.plan.softmaxes[var]]]
+        if any(x.hopeless for x in operands):
+            return Bounded(real, np.broadcast_to(np.inf, var.sizes))
+        if var in self.plan.softmaxes:
+            return softmax(rounding, real, operands[0], var in self.plan.tightened)
         if op == "add" and var in self.runnable.fault_rules.masking and any(x.masked is not None for x in operands):
             return _beside_masks(op, rounding, real, operands)
         return self._arithmetic(binding, rounding, real, [x.unmasked() for x in operands])

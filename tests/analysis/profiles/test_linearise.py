@@ -283,3 +283,19 @@ def test_without_back_substitution_bounds_hold_but_are_far_looser(monkeypatch):
     monkeypatch.setattr(plan, "WORK_LIMIT", 0)
     assert not case.bounds().affordable
     assert (case.bound() > 20 * tight).all()
+
+
+def test_a_spelled_out_variance_may_be_one_pass_too():
+    m = ModelBuilder()
+    x = m.input("x", [2, 8])
+    square = m.node("Pow", m.node("Sub", x, m.node("ReduceMean", x, [-1])), 2.0)
+    case = Case(m.finish(m.node("ReduceMean", square, [-1])), {"x": floats(0, 2, 8) + np.float32(100)})
+    assert (case.bound(replace(PORTABLE, variance="one-pass")) > np.maximum(2.0**-24 * 100**2, 10 * case.bound())).all()
+
+
+def test_empty_tensors_pass_through():
+    m = ModelBuilder()
+    x = m.node("Exp", m.input("x", [2, 3]))
+    nothing = m.node("Tanh", m.node("Slice", x, [0], [0], [1]))
+    case = Case(m.finish(m.node("ReduceSum", m.node("Concat", nothing, x, axis=1), [1])), {"x": floats(0, 2, 3)})
+    assert 0 < case.bound().min() <= case.bound().max() < 1e-5
