@@ -1,4 +1,4 @@
-"""Make the small random-weight exports that the tests certify. Needs torch, transformers and onnxscript.
+"""Make the small random-weight exports that the tests certify. Needs torch, transformers, onnxscript, onnxruntime.
 
 python -m benchmarks.export_small tests/exports [FAMILY ...]
 """
@@ -14,6 +14,7 @@ from typing import Any
 import onnx
 import torch
 import transformers as hf
+from onnxruntime.transformers.optimizer import optimize_model
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
 from benchmarks.export_models import TEXT, ByPosition, export
@@ -139,6 +140,12 @@ def export_small(name: str, folder: Path, dynamo: bool) -> None:
     onnx.save(without_traces(onnx.load(path)), path)
 
 
+def optimise(name: str, folder: Path) -> None:
+    """The TorchScript export, as onnxruntime's transformer optimiser rewrites it."""
+    model = optimize_model(onnx.load(folder / f"{name}.torchscript.onnx"), name, 2, 16, opt_level=0).model
+    onnx.save(without_traces(model), folder / f"{name}.optimised.onnx")
+
+
 def without_traces(model: onnx.ModelProto) -> onnx.ModelProto:
     """Drop the exporter's notes, which name files on this machine. The module paths stay."""
     graph = model.graph
@@ -161,6 +168,8 @@ def main() -> None:
     for dynamo in (False, True):
         for name in arguments.names or FAMILIES:
             export_small(name, arguments.folder, dynamo)
+    for name in {"bert", "gpt2", "t5"}.intersection(arguments.names or FAMILIES):
+        optimise(name, arguments.folder)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def feeds_for(model, length=6, past=0, left=0, right=0):
         if value.name not in feeds:
             shape = [3, *(dim.dim_value or past for dim in value.type.tensor_type.shape.dim[1:])]
             feeds[value.name] = random.standard_normal(shape).astype(np.float32)
-    return {value.name: feeds[value.name] for value in model.graph.input}
+    dtypes = {x.name: onnx.helper.tensor_dtype_to_np_dtype(x.type.tensor_type.elem_type) for x in model.graph.input}
+    return {name: feeds[name].astype(dtype) for name, dtype in dtypes.items()}
 
 
 def assert_proved_and_agrees(proto, feeds, oracle=None, tolerance=5e-5, padded=0):
@@ -89,6 +90,27 @@ def test_the_cache_gives_the_bits_of_the_whole_sequence(name):
     np.testing.assert_array_equal(model.run(step)["logits"], model.run(whole)["logits"][:, 5:])
 
 
+@pytest.mark.parametrize(
+    ("family", "fusions"),
+    [
+        ("bert", {"Attention", "EmbedLayerNormalization", "SkipLayerNormalization", "BiasGelu"}),
+        ("gpt2", {"SkipLayerNormalization", "FastGelu"}),
+        ("t5", {"SkipSimplifiedLayerNormalization", "FastGelu"}),
+    ],
+)
+def test_the_transformer_optimisers_form(family, fusions):
+    model = stored(f"{family}.optimised")
+    assert fusions <= {node.op_type for node in model.graph.node}
+    feeds = feeds_for(model, right=2)
+    assert_proved_and_agrees(model, feeds)
+    assert_proved_and_agrees(
+        convert_float_to_float16(stored(f"{family}.optimised"), keep_io_types=True, disable_shape_infer=True),
+        feeds,
+        model,
+        0.05,
+    )
+
+
 @pytest.fixture(scope="module")
 def fused(tmp_path_factory):
     @cache
@@ -124,8 +146,8 @@ def test_onnxruntimes_float16_form_is_near_the_original(name, form, fused):
     assert_proved_and_agrees(half, feeds_for(stored(name), right=2), oracle=stored(name), tolerance=0.05)
 
 
-@pytest.mark.parametrize("name", EXPORTS)
-def test_an_export_names_no_file(name):
-    data = (FOLDER / f"{name}.onnx").read_bytes()
+@pytest.mark.parametrize("path", sorted(FOLDER.iterdir()), ids=lambda path: path.stem)
+def test_an_export_names_no_file(path):
+    data = path.read_bytes()
     assert b".py" not in data
     assert b"site-packages" not in data

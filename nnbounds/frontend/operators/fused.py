@@ -27,7 +27,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 
-_SKIP_EPSILON, _QUICK_ALPHA = single(1e-12), single(1.702)
+SKIP_EPSILON, _QUICK_ALPHA = single(1e-12), single(1.702)
 
 Floats = tuple[float, ...]
 _ATTRIBUTE_TYPES = {
@@ -67,7 +67,7 @@ def skip_norm(b: Builder, *operands: Var, terms: int, centred: bool, epsilon: fl
     return norm(b, composites.total(b, *operands[:terms]), *operands[terms:], epsilon=epsilon)
 
 
-def _fitted(x: Var, *others: Var | None) -> list[Var]:
+def fitted(x: Var, *others: Var | None) -> list[Var]:
     """The operands that are given, each of which must broadcast to `x`."""
     given = [other for other in others if other is not None]
     for other in given:
@@ -76,11 +76,11 @@ def _fitted(x: Var, *others: Var | None) -> list[Var]:
 
 
 def bias_gelu(b: Builder, x: Var, bias: Var) -> Var:
-    return on_floats(b, biased_gelu, x, *_fitted(x, bias), tanh=False)
+    return on_floats(b, biased_gelu, x, *fitted(x, bias), tanh=False)
 
 
 def fast_gelu(b: Builder, x: Var, bias: Var | None = None) -> Var:
-    return on_floats(b, biased_gelu, x, *_fitted(x, bias), tanh=True)
+    return on_floats(b, biased_gelu, x, *fitted(x, bias), tanh=True)
 
 
 def quick_gelu(b: Builder, x: Var, *, alpha: float = _QUICK_ALPHA) -> Var:
@@ -126,7 +126,7 @@ def fused_conv(
 ) -> Var:
     window: dict[str, Any] = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     result = conv(b, x, weights, bias, auto_pad=auto_pad, group=group, **window)
-    return _activated(b, composites.total(b, result, *_fitted(result, residual)), activation, activation_params)
+    return _activated(b, composites.total(b, result, *fitted(result, residual)), activation, activation_params)
 
 
 def fused_gemm(
@@ -185,10 +185,10 @@ def skip_layer_normalization(
     beta: Var | None = None,
     bias: Var | None = None,
     *,
-    epsilon: float = _SKIP_EPSILON,
+    epsilon: float = SKIP_EPSILON,
     output_count: int,
 ) -> list[Var | None]:
-    return _skip_results(b, _fitted(x, x, skip, bias), _fitted(x, gamma, beta), True, epsilon)[:output_count]
+    return _skip_results(b, fitted(x, x, skip, bias), fitted(x, gamma, beta), True, epsilon)[:output_count]
 
 
 def skip_simplified_layer_normalization(
@@ -198,10 +198,10 @@ def skip_simplified_layer_normalization(
     gamma: Var,
     bias: Var | None = None,
     *,
-    epsilon: float = _SKIP_EPSILON,
+    epsilon: float = SKIP_EPSILON,
     output_count: int,
 ) -> list[Var | None]:
-    return _skip_results(b, _fitted(x, x, skip, bias), _fitted(x, gamma), False, epsilon)[:output_count]
+    return _skip_results(b, fitted(x, x, skip, bias), fitted(x, gamma), False, epsilon)[:output_count]
 
 
 def _skip_results(b: Builder, terms: list[Var], affine: list[Var], centred: bool, epsilon: float) -> list[Var | None]:

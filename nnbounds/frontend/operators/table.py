@@ -19,6 +19,7 @@ from nnbounds.frontend.operators import (
     einsum,
     elementwise,
     fused,
+    fused_bert,
     generators,
     indexing,
     movement,
@@ -136,7 +137,9 @@ OPERATORS: Mapping[str, Mapping[int, Operator]] = {
 """For each operator, its variants by the first opset in which they apply."""
 
 FUSED: Mapping[str, tuple[Operator, int]] = {
+    "com.microsoft.Attention": (fused_bert.projected_attention, 1),
     "com.microsoft.BiasGelu": (fused.bias_gelu, 1),
+    "com.microsoft.EmbedLayerNormalization": (fused_bert.embed_layer_normalization, 3),
     "com.microsoft.FastGelu": (fused.fast_gelu, 1),
     "com.microsoft.FusedConv": (fused.fused_conv, 1),
     "com.microsoft.FusedGemm": (fused.fused_gemm, 1),

@@ -4,17 +4,29 @@ import pytest
 
 import nnbounds
 from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats
-from tests.onnx_models import single_node
+from tests.onnx_models import Fed, single_node
 
 MS = {"domain": "com.microsoft"}
 X, SKIP = floats(2, 3, 8), floats(2, 3, 8, seed=1)
 GAMMA, BETA, BIAS = (floats(8, seed=seed).value for seed in range(3))
+PROJECTED = [X, floats(8, 24).value / 3, floats(24).value]
+IDS, FLAGS = Fed(np.int32([[3, 0, 1], [2, 2, 0]])), Fed(np.int32([[1, 1, 0], [1, 1, 1]]))
+WORDS, PLACES, SEGMENTS = (floats(rows, 8).value for rows in (4, 5, 2))
 WITH_SUM = {"outputs": ["y", "", "", "sum"], "epsilon": 0.01}
 
 
 @pytest.mark.parametrize(
     ("op", "operands", "attributes"),
     [
+        ("Attention", [*PROJECTED, FLAGS], MS | {"num_heads": 2, "mask_filter_value": -2.0}),
+        ("Attention", [*PROJECTED, Fed(np.int32([2, 3]))], MS | {"num_heads": 2, "scale": 0.25}),
+        (
+            "Attention",
+            [*PROJECTED, None, None, floats(2, 2, 3, 3)],
+            MS | {"num_heads": 2, "qkv_hidden_sizes": [4, 4, 16]},
+        ),
+        ("EmbedLayerNormalization", [IDS, FLAGS, WORDS, PLACES, SEGMENTS, GAMMA, BETA, FLAGS], MS | {"outputs": 3}),
+        ("EmbedLayerNormalization", [IDS, None, WORDS, PLACES, None, GAMMA, BETA, None, IDS], MS | {"outputs": 2}),
         ("Gelu", [X], MS),
         ("BiasGelu", [X, BIAS], MS),
         ("FastGelu", [X], MS),
