@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nnbounds.api.model import Model, load
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
+    from nnbounds.certificate.region import RegionCertificate
     from nnbounds.proof.result import CheckResult
 
 __version__ = "0.1.0"
@@ -25,6 +26,7 @@ __all__ = [
     "Model",
     "ModelError",
     "NNBoundsError",
+    "RegionCertificate",
     "UsageError",
     "certify",
     "check",
@@ -33,6 +35,7 @@ __all__ = [
     "obligations",
 ]
 _HOMES = {
+    "RegionCertificate": "certificate.region",
     "CheckResult": "proof.result",
     "check": "api.checking",
     "export": "api.checking",

@@ -75,7 +75,7 @@ def test_changing_a_result_or_a_feed_changes_nothing_else():
         (lambda model: model.enclose(FEEDS, width=0), "width"),
         (lambda model: model.roundoff(FEEDS, profile="any"), "profile"),
         (lambda model: nnbounds.certify(model, []), "no inputs"),
-        (lambda model: nnbounds.certify(model, None), "inputs must be"),
+        (lambda model: nnbounds.certify(model, 3), "inputs must be"),
         (lambda model: nnbounds.certify(model, FEEDS, atol=""), "atol"),
         (lambda model: nnbounds.certify(model, FEEDS, rtol=10**400), "rtol"),
         (lambda model: nnbounds.load(b"bytes of a model"), "path or a ModelProto"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import onnx
 
@@ -14,21 +14,32 @@ from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.reference import require_same_inputs
 from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.api.regions import certify_region
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
 from nnbounds.frontend.input_set import Inputs, read_inputs
 from nnbounds.frontend.labels import read_labels
+from nnbounds.frontend.regions import Dims, Ranges
 from nnbounds.profile import profile_named
 
 
-def certify(
+@overload
+def certify(model: Model | StrPath | onnx.ModelProto, inputs: Inputs, **options: Any) -> Certificate: ...
+@overload
+def certify(model: Model | StrPath | onnx.ModelProto, inputs: None = None, **options: Any) -> RegionCertificate: ...
+def certify(  # type: ignore[misc]  # the overloads leave the keywords to this signature
     model: Model | StrPath | onnx.ModelProto,
-    inputs: Inputs,
+    inputs: Inputs | None = None,
     *,
+    ranges: Ranges | None = None,
+    dims: Dims | None = None,
+    vnnlib: StrPath | None = None,
+    budget: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     labels: Any = None,
@@ -48,11 +59,12 @@ def certify(
     scheduler: str | None = None,
     resume: StrPath | None = None,
     progress: Progress | None = None,
-) -> Certificate:
+) -> Certificate | RegionCertificate:
     """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
 
     `inputs` is a file, arrays by name whose axis 0 counts the inputs, or a sequence of feeds.
     With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
+    Without `inputs`, the claims are about every point of the region that `ranges`, `dims` and `vnnlib` describe.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
@@ -62,6 +74,32 @@ def certify(
     effort = Effort.using(backend, jobs, max_bits, scheduler)
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
     tolerance = Tolerance(**limits) if limits else None
+    if inputs is None:
+        for_sets = {
+            "labels": labels,
+            "tokenizer": tokenizer,
+            "ignore_padding": ignore_padding or None,
+            "top_k": top_k,
+            "report": report or None,
+            "reference": reference,
+            "resume": resume,
+        }
+        if given := [name for name, value in for_sets.items() if value is not None]:
+            raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
+        return certify_region(
+            workspace_of(model),
+            ranges,
+            dims,
+            vnnlib,
+            budget,
+            arithmetic=arithmetic,
+            profile=family,
+            tolerance=tolerance,
+            effort=effort,
+            progress=progress,
+        )
+    if any(part is not None for part in (ranges, dims, vnnlib, budget)):
+        raise UsageError("give inputs or a region, not both")
     if reference is not None and not family.is_pinned:
         raise UsageError("a reference model goes only with the pinned profile")
     if top_k is not None and not (isinstance(top_k, int) and top_k >= 1 and family.is_pinned):
@@ -74,10 +112,10 @@ def certify(
     if real:
         require_same_inputs(workspace.graph, real.graph)
     with computing(effort.jobs):
-        given = None if labels is None else read_labels(labels)
+        classes = None if labels is None else read_labels(labels)
         input_set = read_inputs((real or workspace).graph, inputs, tokenizer)
         padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
-        task = Task(input_set, given, arithmetic, tolerance, padding, family, real, top_k)
+        task = Task(input_set, classes, arithmetic, tolerance, padding, family, real, top_k)
         certificate = certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
         if report:
             reporting.write_reports(reports, certificate, workspace, task, effort)

@@ -11,9 +11,12 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
 
 
-def add_inputs(parser: ArgumentParser) -> None:
+def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
-        "inputs", metavar="INPUTS", help="npz, npy, JSON, JSON Lines, CSV, a test_data_set folder, or lines of text"
+        "inputs",
+        metavar="INPUTS",
+        nargs=None if required else "?",
+        help="npz, npy, JSON, JSON Lines, CSV, a test_data_set folder, or lines of text",
     )
     parser.add_argument("--tokenizer", metavar="FILE", help="a tokenizer.json, to read INPUTS as one text a line")
 

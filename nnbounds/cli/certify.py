@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
-from nnbounds.cli import arguments
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.errors import UsageError
 from nnbounds.formats import format_named
 from nnbounds.parallel.journal import discard
+from nnbounds.report.region import region_summary
 from nnbounds.report.summary import side_by_side, summary, unseen_inputs
 from nnbounds.report.text import printable
 
@@ -43,7 +45,8 @@ _LONGEST_NAME = 240
 
 def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
-    arguments.add_inputs(parser)
+    arguments.add_inputs(parser, required=False)
+    regions.add_region(parser)
     add = parser.add_argument_group("claims").add_argument
     add("--atol", type=float, metavar="A", help="claim |float - real| <= A + R |real| for each element")
     add("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
@@ -80,7 +83,7 @@ class _Run:
 
 @dataclass(frozen=True)
 class _Outcome:
-    certificate: Certificate
+    certificate: Certificate | RegionCertificate
     status: str
     extra_json: dict[str, Any]
     extra_text: list[RenderableType]
@@ -90,11 +93,15 @@ def execute(options: Namespace) -> int:
     runs = _runs(options)
     if options.confidence is not None:
         require_confidence(options.confidence)
+        if options.labels is None:
+            raise UsageError("--confidence needs --labels")
     written = [path for run in runs for path in run.files]
     if len({os.path.realpath(path) for path in written}) < len(written):
         raise UsageError("the certificate and each report need a file of their own")
     for path in written:
-        require_destination(path, options.model, options.reference, options.inputs, options.labels, options.tokenizer)
+        require_destination(
+            path, options.model, options.reference, options.inputs, options.labels, options.tokenizer, options.vnnlib
+        )
     model, reference = _loaded(options.model, written), options.reference and _loaded(options.reference, written)
     outcomes = {run.format or "": _certified(model, reference, run, options) for run in runs}
     status = _worst(outcome.status for outcome in outcomes.values())
@@ -102,14 +109,20 @@ def execute(options: Namespace) -> int:
         each = {name: outcome.certificate.to_json() | outcome.extra_json for name, outcome in outcomes.items()}
         show_json({"status": status, "formats": each} if len(runs) > 1 else each.popitem()[1])
         return EXIT_STATUS[status]
-    certificates = {name: outcome.certificate for name, outcome in outcomes.items()}
-    show(side_by_side(certificates) if len(runs) > 1 else summary(certificates.popitem()[1]))
+    show(*_summaries({name: outcome.certificate for name, outcome in outcomes.items()}))
     for name, outcome in outcomes.items():
         for part in outcome.extra_text:
             show(Text(f"\n{name}" if len(runs) > 1 else ""), part)
     if written:
         show(Text(f"\nWrote {printable(', '.join(written))}"))
     return EXIT_STATUS[status]
+
+
+def _summaries(certificates: Mapping[str, Certificate | RegionCertificate]) -> list[RenderableType]:
+    sets = {name: one for name, one in certificates.items() if isinstance(one, Certificate)}
+    if sets:
+        return [side_by_side(sets) if len(sets) > 1 else summary(sets.popitem()[1])]
+    return [region_summary(one) for one in certificates.values() if isinstance(one, RegionCertificate)]
 
 
 def _runs(options: Namespace) -> list[_Run]:
@@ -136,14 +149,15 @@ def _loaded(path: str, written: list[str]) -> Model:
 
 
 def _certified(model: Model, reference: Model | None, run: _Run, options: Namespace) -> _Outcome:
-    journal = _journal(run.output, options.resume)
+    journal = _journal(options.inputs and run.output, options.resume)
     passed_on = {key: getattr(options, key) for key in _PASSED_ON} | arguments.arithmetic_options(options)
     passed_on["format"] = run.format
     with progress_bar("Certifying") as progress:
-        certificate = certify(
+        certificate: Certificate | RegionCertificate = certify(
             model,
             options.inputs,
             **passed_on,
+            **regions.region_options(options),
             reference=reference,
             report=run.reports,
             resume=journal,
@@ -156,7 +170,10 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
     status: str = certificate.status
     extra_json: dict[str, Any] = {}
     extra_text: list[RenderableType] = []
-    if options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
+    if isinstance(certificate, RegionCertificate):
+        if witness := regions.save_witness(certificate, Namespace(**vars(options) | {"output": run.output})):
+            extra_text.append(Text(f"Wrote the witness to {printable(str(witness))}"))
+    elif options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
         bounds = certificate.generalisation(options.confidence or 0.95)
         extra_json["generalisation"] = asdict(bounds) | {"assumptions": ASSUMPTIONS}
         if options.confidence or run.format == options.format:  # beside other formats, only if asked for
@@ -183,7 +200,7 @@ def _journal(output: str | None, resume: bool) -> Path | None:
     device = (path.exists() and not path.is_file()) or path.parent == Path("/dev")
     if device or len(os.fsencode(path.name)) > _LONGEST_NAME:
         if resume:
-            raise UsageError("--resume needs -o CERT, the file that the interrupted run was to write")
+            raise UsageError("--resume needs INPUTS and -o CERT, the file that the interrupted run was to write")
         return None
     journal = path.with_name(f"{path.name}.resume")
     if not resume:

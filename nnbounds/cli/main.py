@@ -37,8 +37,8 @@ class _Parser(argparse.ArgumentParser):
         self.exit(BAD_USAGE, f"nnbounds: error: {message} (see `{self.prog} --help`)\n")
 
 
-def parser(command: str | None) -> argparse.ArgumentParser:
-    """With the arguments of `command` only, since importing the others would take time."""
+def _parsed(argv: Sequence[str]) -> argparse.Namespace:
+    """Only the command that is named is imported, since the others would take time."""
     root = _Parser(
         prog="nnbounds",
         description="Certified round-off bounds, and proofs of no NaN or overflow, for ONNX models.",
@@ -47,17 +47,21 @@ def parser(command: str | None) -> argparse.ArgumentParser:
     )
     root.add_argument("--version", action="version", version=f"nnbounds {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, purpose in COMMANDS.items():
-        own = commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.", allow_abbrev=False)
-        if name == command:
-            import_module(f"nnbounds.cli.{name}").declare(own)
-    return root
+    parsers = {
+        name: commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+        )
+        for name, purpose in COMMANDS.items()
+    }
+    chosen = root.parse_args(argv[:1])
+    import_module(f"nnbounds.cli.{chosen.command}").declare(parsers[chosen.command])
+    return parsers[chosen.command].parse_intermixed_args(argv[1:], chosen)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:
-        options = parser(argv[0] if argv else None).parse_args(argv)
+        options = _parsed(argv)
         status: int = import_module(f"nnbounds.cli.{options.command}").execute(options)
         sys.stdout.flush()
     except NNBoundsError as error:
