@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 
 import onnx
 
+from nnbounds.analysis.fix.regions import repair_region
 from nnbounds.analysis.fix.repair import repair
 from nnbounds.analysis.fix.result import FixResult
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.padding import find_padding
+from nnbounds.analysis.regions.certify import RegionTask
 from nnbounds.analysis.task import Task
 from nnbounds.api.model import Model, workspace_of
+from nnbounds.api.regions import BUDGET
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.errors import UsageError
@@ -22,11 +27,13 @@ from nnbounds.formats import FLOAT64, Arithmetic, format_named
 from nnbounds.frontend.flat import flattened
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.input_set import Inputs, read_inputs
+from nnbounds.frontend.regions import Dims, Ranges, read_region
+from nnbounds.profile import PINNED
 
 
 def fix(
     model: Model | StrPath | onnx.ModelProto,
-    inputs: Inputs,
+    inputs: Inputs | None,
     output: StrPath,
     *,
     format: str = "float16",
@@ -34,13 +41,18 @@ def fix(
     rtol: float | None = None,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
+    ranges: Ranges | None = None,
+    dims: Dims | None = None,
+    vnnlib: StrPath | None = None,
+    budget: float | None = None,
     jobs: int | None = None,
     progress: Callable[[int], None] | None = None,
 ) -> FixResult:
     """Convert a model to `format`, but for the few nodes that the inputs need in float32.
 
     The file `output` is written only if it is proved free of faults, and within the tolerance of the real meaning of
-    `model`. `inputs` are as for `certify`. `progress(trials)` is called as the search goes on.
+    `model`. `inputs` are as for `certify`, or None with a region.
+    `progress(trials)` is called as the search goes on.
     """
     target = format_named(format)
     if target == FLOAT64:
@@ -55,13 +67,28 @@ def fix(
     graph = workspace.graph
     if proto is None and graph.path is None:
         raise UsageError("this Model was loaded from a ModelProto: give fix the ModelProto itself")
-    _require_apart(Path(output), graph, inputs, tokenizer)
+    if inputs is None and (tokenizer is not None or ignore_padding):
+        raise UsageError("a tokenizer and ignoring padding go with inputs, not with a region")
+    if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
+        raise UsageError("give inputs or a region, not both")
+    destination, tried = Path(output), progress or (lambda trials: None)
+    _require_apart(destination, graph, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):
+        if inputs is None:
+            whole = RegionTask(
+                read_region(graph, ranges, dims, vnnlib), Arithmetic(), tolerance, PINNED, _seconds(budget)
+            )
+            return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
         input_set = read_inputs(graph, inputs, tokenizer)
         padding = find_padding(graph, input_set.runs[0].shapes) if ignore_padding else None
         task = Task(input_set, None, Arithmetic(), tolerance, padding)
-        flat = flattened(graph, proto)
-        return repair(workspace, flat, task, target, Path(output), effort, progress or (lambda trials: None))
+        return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
+
+
+def _seconds(budget: float | None) -> float:
+    if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
+        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    return BUDGET if budget is None else float(budget)
 
 
 def _require_apart(output: Path, graph: Graph, *others: object) -> None:

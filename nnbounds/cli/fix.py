@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.fixing import fix
 from nnbounds.api.model import load, workspace_of
-from nnbounds.cli import arguments
+from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json, show_lines
 from nnbounds.errors import UsageError
@@ -16,7 +16,7 @@ from nnbounds.report.fixed import fix_summary, node_lists
 
 def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
-    arguments.add_inputs(parser)
+    arguments.add_inputs(parser, required=False)
     parser.add_argument("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
     parser.add_argument("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
     parser.add_argument("--atol", type=float, metavar="A", help="keep |float - real| <= A + R |real| for each element")
@@ -24,6 +24,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
     )
+    regions.add_region(parser)
     parser.add_argument("--certificate", metavar="CERT", help="where to write the new model's certificate")
     parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
 
@@ -31,7 +32,7 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> int:
     model = load(options.model)
     data = beside(options.model, workspace_of(model).graph.external_sha256)
-    read = (options.model, *data, options.inputs, options.tokenizer)
+    read = (options.model, *data, options.inputs, options.tokenizer, options.vnnlib)
     require_destination(options.output, *read)
     if options.certificate is not None:
         require_destination(options.certificate, *read)
@@ -47,6 +48,7 @@ def execute(options: Namespace) -> int:
             rtol=options.rtol,
             tokenizer=options.tokenizer,
             ignore_padding=options.ignore_padding,
+            **regions.region_options(options),
             jobs=options.jobs,
             progress=lambda trials: progress(trials, None),  # type: ignore[arg-type]
         )

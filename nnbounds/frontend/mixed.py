@@ -43,15 +43,15 @@ class Mixed:
     casts: Mapping[str, str]
     """For each Cast node that was added, the tensor of the flat model that it converts."""
 
-    def folded(self, rounded: Rounding) -> tuple[ModelProto, dict[str, np.ndarray]]:
-        """The model without the added Casts of weights, and the weights that it reads. It computes the same bits."""
+    def parts(self, rounded: Rounding | None) -> tuple[ModelProto, dict[str, np.ndarray]]:
+        """The model and the weights that it reads. With `rounded`, these are converted in place of their Casts."""
         weights, model = dict(self.graph.weights), ModelProto()
         model.CopyFrom(self.model)
         model.graph.ClearField("node")
         reads = Counter(name for node in all_nodes(self.graph.nodes) for name in node.inputs)
         reads.update(self.graph.outputs)
         for node in self.model.graph.node:
-            if node.name in self.casts and node.input[0] in weights:
+            if rounded and node.name in self.casts and node.input[0] in weights:
                 dtype = helper.tensor_dtype_to_np_dtype(node.attribute[0].i)
                 weights[node.output[0]] = rounded(weights[node.input[0]], dtype)
                 reads[node.input[0]] -= 1

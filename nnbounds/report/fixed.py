@@ -9,7 +9,10 @@ from rich.console import Group
 from rich.text import Text
 
 from nnbounds.analysis.fix.result import FixResult
-from nnbounds.analysis.fix.summary import headline, rows
+from nnbounds.analysis.fix.summary import rows, verdict
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.report.headline import headline
+from nnbounds.report.region import region_summary
 from nnbounds.report.summary import summary
 from nnbounds.report.text import labelled
 from nnbounds.wording import counted
@@ -18,9 +21,10 @@ _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
 
 
 def fix_summary(result: FixResult) -> Group:
-    verdict, detail = headline(result)
-    first = Text.assemble((verdict, "bold green" if result else "bold red"), "  ", detail)
-    return Group(first, Text(), labelled(rows(result)), Text(), summary(result.certificate))
+    first = headline(result.status, *verdict(result))
+    certificate = result.certificate
+    proof = region_summary(certificate) if isinstance(certificate, RegionCertificate) else summary(certificate)
+    return Group(first, Text(), labelled(rows(result)), Text(), proof)
 
 
 def node_lists(result: FixResult) -> Iterator[str]:

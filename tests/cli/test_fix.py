@@ -70,3 +70,11 @@ def test_a_model_that_cannot_be_repaired_exits_with_1(command, capsys, tmp_path)
 def test_bad_usage_is_named(command, capsys, extra, cause):
     assert main([*command, *extra]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_a_region_takes_the_place_of_inputs(command, capsys):
+    command.remove("x.npy")
+    assert main([*command, "--range", "x=1:2", "--budget", "0", "--certificate", "cert.json"]) == 0
+    assert "2 nodes whose values do not fit" in capsys.readouterr().out
+    assert main(command) == 2
+    assert "--range" in capsys.readouterr().err

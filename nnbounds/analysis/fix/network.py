@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.errors import UsageError
 from nnbounds.formats import FLOAT32, FLOAT64, Arithmetic, Format, is_float
 from nnbounds.frontend.flat import Flat, all_nodes
 from nnbounds.frontend.importer import import_program
@@ -56,6 +57,11 @@ class Network:
         )
         """The nodes that the search decides on."""
         self.unsupported = frozenset(floating) - self.free
+        if self.unsupported and not self.free:
+            raise UsageError(
+                f"no node of the model can take {format.name} at its opset, {flat.graph.opset}: "
+                "export it again at a later one, or convert it with onnx.version_converter"
+            )
         self._costs = self._shares()
 
     def floats(self, node: str) -> list[str]:

@@ -12,15 +12,14 @@ from onnx import ModelProto, helper
 from nnbounds.analysis.certify import certify
 from nnbounds.analysis.fix.conversion import conversion
 from nnbounds.analysis.fix.network import Network
-from nnbounds.analysis.fix.result import FixResult
-from nnbounds.analysis.fix.search import choose
+from nnbounds.analysis.fix.result import AnyCertificate, FixResult
+from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.substitutes import rounded
 from nnbounds.analysis.fix.trials import Trials
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.task import Task
 from nnbounds.certificate.subjects import anchored
-from nnbounds.errors import UsageError
 from nnbounds.formats import Format
 from nnbounds.frontend.flat import Flat
 from nnbounds.frontend.graph import read_model
@@ -41,43 +40,46 @@ def repair(
     for run in task.inputs.runs:
         uses[tuple(run.shapes.items())] += run.count
     network = Network(flat, format, [(dict(shapes), count) for shapes, count in uses.items()])
-    _require_support(network)
     trials = Trials(original, task, effort)
     choice = choose(network, trials, lambda: progress(trials.count))
     if choice is None:
-        return _hopeless(original, task, format, effort, trials.count)
-    model, weights = network.variant(choice.kept, choice.substitutes).folded(rounded)
+        return not_fixed(certify(original, task, effort), format, trials.count)
+    against_original = replace(task, reference=original)
+    return written_if_proved(network, choice, trials, output, lambda draft: certify(draft, against_original, effort))
+
+
+def written_if_proved(
+    network: Network,
+    choice: Choice,
+    trials: Trials,
+    output: Path,
+    certified: Callable[[Workspace], AnyCertificate],
+    fold: bool = True,
+) -> FixResult:
+    """Without `fold`, weights stay as stored, behind Casts."""
+    model, weights = network.variant(choice.kept, choice.substitutes).parts(rounded if fold else None)
     _declare_outputs(model, network)
     account = conversion(network, choice, weights)
     with drafted(model, weights, output) as draft:
-        certificate = certify(Workspace(read_model(draft)), replace(task, reference=original), effort)
+        certificate = certified(Workspace(read_model(draft)))
         written = output if certificate.status == "proved" else None
         if written:
             publish(draft, written)
     certificate = replace(certificate, model=replace(certificate.model, path=written and anchored(written)))
     reason = certificate.reason and f"the model that was found is not proved: {certificate.reason}"
-    return FixResult(certificate.status, reason, format.name, written, account, trials.count, certificate)
+    return FixResult(certificate.status, reason, network.format.name, written, account, trials.count, certificate)
 
 
-def _require_support(network: Network) -> None:
-    if network.unsupported and not network.free:
-        raise UsageError(
-            f"no node of the model can take {network.format.name} at its opset, {network.flat.graph.opset}: "
-            "export it again at a later one, or convert it with onnx.version_converter"
-        )
-
-
-def _hopeless(original: Workspace, task: Task, format: Format, effort: Effort, trials: int) -> FixResult:
-    """The original's own certificate says why."""
-    certificate = certify(original, task, effort)
-    if certificate.status == "proved":
+def not_fixed(original: AnyCertificate, format: Format, trials: int) -> FixResult:
+    """For a model that fails with every node kept. The original's own certificate says why."""
+    if original.status == "proved":
         reason = "the original is proved as it stands, but the search could not confirm it with every node kept"
-        return FixResult("unknown", reason, format.name, None, None, trials, certificate)
-    if any(fault.real_fails for fault in certificate.diagnosis.faults):
-        reason = f"no precision helps, since exact arithmetic fails too: {certificate.reason}"
+        return FixResult("unknown", reason, format.name, None, None, trials, original)
+    if any(fault.real_fails for fault in original.diagnosis.faults):
+        reason = f"no precision helps, since exact arithmetic fails too: {original.reason}"
     else:
-        reason = f"keeping every node in float32 is not enough: {certificate.reason}"
-    return FixResult(certificate.status, reason, format.name, None, None, trials, certificate)
+        reason = f"keeping every node in float32 is not enough: {original.reason}"
+    return FixResult(original.status, reason, format.name, None, None, trials, original)
 
 
 def _declare_outputs(model: ModelProto, network: Network) -> None:

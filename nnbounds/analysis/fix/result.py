@@ -10,6 +10,9 @@ from typing import Any, Literal
 from nnbounds.analysis.fix.summary import as_text
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate
+
+AnyCertificate = Certificate | RegionCertificate
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,14 @@ class FixResult:
     output: Path | None
     conversion: Conversion | None = field(repr=False)
     trials: int
-    certificate: Certificate = field(repr=False)
-    """Of the file that was written, against the original's real meaning. If there is none, of the original."""
+    certificate: AnyCertificate = field(repr=False)
+    """Of the converted model. If the search found none, of the original."""
+
+    @property
+    def max_error(self) -> float | None:
+        """At least the distance of the written model from the original's real meaning, if that was bounded."""
+        from_own_meaning = isinstance(self.certificate, RegionCertificate) and self.certificate.tolerance is None
+        return self.certificate.max_error if self and not from_own_meaning else None
 
     def __bool__(self) -> bool:
         return self.status == "proved"
@@ -71,13 +80,13 @@ class FixResult:
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        return f"<pre class='tex2jax_ignore mathjax_ignore'>{html.escape(str(self))}</pre>"
 
     def to_json(self) -> dict[str, Any]:
         return {
             "status": self.status,
             "reason": self.reason,
-            "max_error": self.certificate.max_error if self else None,
+            "max_error": self.max_error,
             "format": self.format,
             "output": self.output and str(self.output),
             "conversion": self.conversion and asdict(self.conversion),

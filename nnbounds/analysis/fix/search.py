@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from nnbounds.analysis.first_order import effects
 from nnbounds.analysis.fix.network import Network
-from nnbounds.analysis.fix.substitutes import rounded, safe_substitutes
+from nnbounds.analysis.fix.substitutes import constants_of, rounded, safe_substitutes
 from nnbounds.analysis.fix.trials import Exceeded, Faulted, Trials
 from nnbounds.frontend.mixed import Mixed
 
@@ -38,13 +38,18 @@ class Choice:
     """In the format."""
 
 
-def choose(network: Network, trials: Trials, tried: Callable[[], None]) -> Choice | None:
-    """None if the inputs fail even with every node kept. `tried` is called after each trial."""
+def choose(network: Network, trials: Trials, tried: Callable[[], None], same_meaning: bool = False) -> Choice | None:
+    """None if the inputs fail even with every node kept. `tried` is called after each trial.
+
+    With `same_meaning`, the variant differs from the original by Casts alone.
+    """
     if trials.failure(network.variant(network.free, {}).graph):
         return None
-    wide = safe_substitutes(network, trials)
+    wide = {} if same_meaning else safe_substitutes(network, trials)
     substitutes = {name: rounded(value, network.format.dtype) for name, value in wide.items()}
     kept: dict[str, Reason] = dict.fromkeys(_out_of_range(network, trials, wide), "range")
+    if same_meaning:
+        kept |= dict.fromkeys(_inexact_fills(network), "error")
     groups: list[set[str]] = []
     rounds = 0
     while failure := trials.failure((variant := network.variant(kept, substitutes)).graph):
@@ -77,6 +82,15 @@ def _out_of_range(network: Network, trials: Trials, substitutes: Mapping[str, np
         if name not in substitutes and (too_large or 0 < size <= format.smallest_subnormal / 2):
             found |= network.around(name)
     return found
+
+
+def _inexact_fills(network: Network) -> Iterator[str]:
+    """The ConstantOfShape nodes whose values would be rounded in the file."""
+    for name, value in constants_of(network).items():
+        if network.maker.get(name) in network.free and float(rounded(value, network.format.dtype)[0]) != float(
+            value[0]
+        ):
+            yield network.maker[name]
 
 
 def _at_fault(network: Network, variant: Mixed, fault: Faulted, kept: Mapping[str, Reason]) -> set[str]:

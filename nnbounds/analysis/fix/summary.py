@@ -22,7 +22,7 @@ _REASONS = {
 }
 
 
-def headline(result: FixResult) -> tuple[str, str]:
+def verdict(result: FixResult) -> tuple[str, str]:
     if result:
         return "FIXED", printable(f"wrote {result.output}")
     return "NOT FIXED", printable(f"nothing was written: {result.reason}")
@@ -30,7 +30,7 @@ def headline(result: FixResult) -> tuple[str, str]:
 
 def as_text(result: FixResult) -> str:
     lines = [f"{label:<13}{printable(value)}" for label, value in rows(result)]
-    return "\n".join(["  ".join(headline(result)), "", *lines, "", str(result.certificate)])
+    return "\n".join(["  ".join(verdict(result)), "", *lines, "", str(result.certificate)])
 
 
 def rows(result: FixResult) -> Iterator[tuple[str, str]]:
@@ -60,6 +60,10 @@ def rows(result: FixResult) -> Iterator[tuple[str, str]]:
     if len(conversion.constants) > _SHOWN:
         yield "", f"and {len(conversion.constants) - _SHOWN} more, in the JSON"
     yield "Search", counted(result.trials, "trial")
+    if result.max_error is None and result.certificate.max_error is not None:
+        yield "Note", "the error below leaves out the rounding of weights: a tolerance gives one that covers it"
+    if result.format == "bfloat16":
+        yield "Note", "onnxruntime's CPU provider lacks most bfloat16 kernels, so the file needs another runtime"
 
 
 def _percent(share: Share) -> str:
