@@ -1,0 +1,1 @@
+"""Whether round-off explains what another runtime computed."""

@@ -1,0 +1,106 @@
+"""Comparing runtimes with the real value and with a profile, on an input set."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import ROUND_CEILING, Context, Decimal
+from functools import lru_cache
+
+from nnbounds.analysis.compare.distance import distances
+from nnbounds.analysis.compare.judge import Judge
+from nnbounds.analysis.compare.observed import Runtime
+from nnbounds.analysis.compare.results import (
+    FINDINGS,
+    STATUS,
+    ComparedInput,
+    ComparedRuntime,
+    Comparison,
+    SuggestedTolerance,
+    largest,
+    worst,
+)
+from nnbounds.analysis.compare.structure import Structures
+from nnbounds.analysis.compare.tally import Tally
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.task import Progress, Task, shards
+
+_MARGIN = 4
+"""Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""
+_TWO_DIGITS = Context(prec=2, rounding=ROUND_CEILING)
+
+
+def compare(
+    workspace: Workspace, task: Task, runtimes: Sequence[Runtime], effort: Effort, progress: Progress | None = None
+) -> Comparison:
+    tallies = [Tally(runtime) for runtime in runtimes]
+    fragile: dict[str, None] = {}
+    structures_for = lru_cache(maxsize=1)(lambda shapes: Structures(workspace.graph, dict(shapes), task.arithmetic))
+    for shard in shards(workspace, task):
+        if progress:
+            progress(shard.first, len(task.inputs))
+        prepared = workspace.prepare(shard.inputs.shapes, task.arithmetic)
+        structures = structures_for(tuple(shard.inputs.shapes.items()))
+        fragile |= dict.fromkeys(structures.fragile)
+        observed = [runtime.observe(shard, prepared.program) for runtime in runtimes]
+        sets = [arrays for one in observed for arrays in (one.outputs, one.tensors)]
+        measured = distances(workspace, prepared, shard, sets, effort)
+        for tally, one, ordinary, collected in zip(tallies, observed, measured[::2], measured[1::2], strict=True):
+            tally.add(Judge(prepared.program, shard, one, task.profile, effort), structures, ordinary, collected)
+    results = tuple(tally.result() for tally in tallies)
+    finding = worst(result.finding for result in results)
+    notes = [note for tally in tallies for note in (*tally.runtime.notes, *tally.notes)]
+    return Comparison(
+        status=STATUS[finding],
+        finding=finding,
+        max_error=largest(result.max_error for result in results),
+        nearer=_nearer(results),
+        atol=_suggested(tallies, results, task),
+        profile=task.profile,
+        fragile_structure=tuple(fragile),
+        warnings=tuple(dict.fromkeys([*task.inputs.notes, *notes])),
+        runtimes=results,
+        inputs=tuple(map(_worst_input, zip(*(result.inputs for result in results), strict=True))),
+    )
+
+
+def _worst_input(results: Sequence[ComparedInput]) -> ComparedInput:
+    error = largest(result.max_error for result in results)
+    chosen = max(results, key=lambda result: (FINDINGS.index(result.finding), result.max_error == error))
+    return replace(chosen, max_error=error)
+
+
+def _nearer(results: Sequence[ComparedRuntime]) -> str | None:
+    """Only runtimes that gave the same outputs can be ranked."""
+    if len(results) < 2 or len({frozenset(result.output_errors) for result in results}) > 1:
+        return None
+    for result in results:
+        others = (other.least_max_error for other in results if other is not result)
+        if result.max_error is not None and all(least is None or result.max_error < least for least in others):
+            return result.name
+    return None
+
+
+def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], task: Task) -> SuggestedTolerance | None:
+    """For comparing two runtimes. None is suggested where it would hide a proved discrepancy."""
+    error = largest(result.max_error for result in results)
+    if error is None or any(result.finding == "not-round-off" for result in results):
+        return None
+    settled = all(result.finding == "round-off" for result in results)
+    bound = max(tally.end_to_end for tally in tallies)
+    if settled and 2 * bound < math.inf and not task.profile.is_pinned:
+        explanation = f"no two runtimes of the profile {task.profile.name!r} differ by more on these inputs"
+        return SuggestedTolerance(_up(2 * bound), "proved", explanation)
+    last_place = max(distance.last_place for tally in tallies for distance in tally.distances)
+    value = _up(_MARGIN * max(error, last_place))
+    explanation = (
+        f"{_MARGIN} times the largest error on these inputs, or of one rounding; it promises nothing for other "
+        "inputs or runtimes" + ("" if settled else ", and a bug has not been ruled out")
+    )
+    return SuggestedTolerance(value, "measured", explanation) if value < math.inf else None
+
+
+def _up(x: float) -> float:
+    return float(_TWO_DIGITS.plus(Decimal(x)))

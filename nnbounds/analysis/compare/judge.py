@@ -1,0 +1,205 @@
+"""Judging one span: could a member of the profile have given this tensor from the tensors that it read?"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbounds.analysis.compare.observed import Observed
+from nnbounds.analysis.compare.results import FINDINGS, SpanReport
+from nnbounds.analysis.compare.spans import Span
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.pinned_run import run_watched
+from nnbounds.analysis.prepared import Prepared
+from nnbounds.analysis.profiles.fallback import profile_bounds
+from nnbounds.analysis.profiles.linearise import linearise
+from nnbounds.analysis.profiles.upward import Size, or_infinite, plus
+from nnbounds.analysis.refine import per_input_maximum
+from nnbounds.analysis.roundoff import Roundoff, largest_magnitude, rounded_up
+from nnbounds.analysis.shard import Shard
+from nnbounds.arith.kinds import FINITE
+from nnbounds.arith.reals import Reals
+from nnbounds.formats import FLOAT32, FORMATS, Format
+from nnbounds.frontend.input_set import Stacked
+from nnbounds.ir.program import Program, Source, Var
+from nnbounds.profile import Profile
+
+EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    """Arrays have an entry for each input."""
+
+    span: Span
+    findings: np.ndarray
+    """Places in FINDINGS."""
+    bounds: np.ndarray
+    """The largest error of any member in this span, or inf."""
+    safe: np.ndarray
+    """Whether it is proved that no member meets a fault in it."""
+    faults: np.ndarray
+    """"nan" or "overflow" where the tensor shows one and the real result does not, else ""."""
+    reports: Mapping[int, SpanReport]
+    """For the first input with each finding but round-off."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Reach:
+    """Every member is within `errors` of `centre`."""
+
+    centre: Reals
+    errors: np.ndarray
+    lost: list[Source | None]
+    safe: np.ndarray
+
+
+def skipped_rounding(values: np.ndarray, format: Format, profile: Profile) -> np.ndarray:
+    """How far a number may be from `values` and still be saved as them.
+
+    Rounding in any direction, once or by way of wider formats, gives one of the number's two neighbours in the
+    format. So it is within the gap above |value|. A zero may also be a flushed subnormal.
+    """
+    sizes = np.clip(np.abs(values.astype(np.float64)), format.smallest_normal, format.largest)
+    gaps = np.ldexp(1.0, np.frexp(sizes)[1] - format.precision)
+    return np.where((values == 0) & profile.flush, format.smallest_normal, gaps)
+
+
+def useful_fraction(format: Format) -> float:
+    """A bound says something only under this fraction of the tensor's largest magnitude."""
+    return 2.0**-6 if format.holds(FLOAT32) else 2.0**-3
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    model: Program
+    shard: Shard
+    observed: Observed
+    profile: Profile
+    effort: Effort
+
+    def __call__(self, span: Span) -> Judgement:
+        """The runtime read values within the widening of those supplied. If it is a member, its result is within
+        `errors` of the real result on the supplied values, and what it saved is within the widening of that. So a
+        lower bound on the distance above the sum of the two proves that it is no member."""
+        values, dtype = self.observed.tensors[span.tensor], span.var.dtype
+        reach = self._reach(span)
+        counted = self.shard.counted(span.tensor, span.var.sizes, np.arange(len(values)))
+        with np.errstate(all="ignore"):
+            own = self._widening(span.tensor, span.var, rounded=span.tensor in self.model.outputs)
+            allowed = or_infinite(plus(reach.errors, own))
+            least, most = Roundoff(values, reach.centre, dtype, counted).interval
+            outside = least > allowed
+            useful = (allowed == 0) | ~np.asarray(counted) | (allowed < _useful_below(reach.centre, span.var, counted))
+            # An exact tensor needs no bound. One that is all zeros could have no useful one.
+            doubtful = ((most > allowed) | ~useful) & _each(per_input_maximum(most, 0) > 0, most)
+        findings = np.select(
+            [per_input_maximum(outside, False), per_input_maximum(doubtful, False)], [UNEXPLAINED, UNDECIDED], EXPLAINED
+        )
+        reports = {}
+        for finding, marked in ((UNEXPLAINED, outside), (UNDECIDED, doubtful)):
+            for at in np.flatnonzero(findings == finding)[:1].tolist():
+                report = self._report(span, finding, at, marked[at], least[at], allowed[at])
+                reports[finding] = replace(report, reason=_reason(finding, report, reach.lost[at], useful[at].all()))
+        finite = reach.centre.kinds == FINITE
+        shown = [per_input_maximum(finite & test(values), False) for test in (np.isnan, np.isposinf)]
+        return Judgement(
+            span,
+            findings,
+            per_input_maximum(np.where(counted, reach.errors, 0), 0),
+            reach.safe,
+            np.select([shown[0], shown[1] | self._sank(span, values, finite)], ["nan", "overflow"], ""),
+            reports,
+        )
+
+    def _sank(self, span: Span, values: np.ndarray, finite: np.ndarray) -> np.ndarray:
+        """Inside a model, minus infinity may be a mask."""
+        return per_input_maximum(finite & np.isneginf(values), False) & (span.tensor in self.model.outputs)
+
+    def _reach(self, span: Span) -> _Reach:
+        given = {**self.observed.tensors, **self.shard.inputs.arrays}
+        inputs = Stacked(self.shard.inputs.count, {name: given[name] for name in span.program.inputs})
+        prepared = Prepared(span.program, ())
+        if self.profile.is_pinned:
+            return _pinned_reach(span, prepared, inputs, self.effort)
+        uncertainty = {
+            name: np.asarray(self._widening(name, var, rounded=False))
+            for name, var in span.program.inputs.items()
+            if name not in self.model.inputs
+        }
+        several = len(span.nodes) > 1
+        if several and not uncertainty:
+            found = profile_bounds(prepared, inputs, self.profile, self.effort)
+            bounds, safe = found.bounds, [doubt is None for doubt in found.doubts]
+        else:
+            runnable = prepared.stacked(inputs.count)
+            bounds = linearise(runnable, inputs, self.profile, self.effort, uncertainty)
+            safe = [source is None for source in bounds.lost]
+        return _Reach(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
+
+    def _widening(self, name: str, var: Var, rounded: bool) -> Size:
+        """`rounded` says that the saved value is the member's own, as an output is."""
+        misprint = self.observed.misprint.get(name, 0.0)
+        if rounded or var.dtype not in FORMATS or self.profile.is_pinned:
+            return misprint
+        sizes = plus(np.abs(self.observed.tensors[name]), misprint)
+        return plus(skipped_rounding(sizes, FORMATS[var.dtype], self.profile), misprint)
+
+    def _report(
+        self, span: Span, finding: int, at: int, marked: np.ndarray, distance: np.ndarray, allowed: np.ndarray
+    ) -> SpanReport:
+        with np.errstate(all="ignore"):
+            badness = or_infinite(distance - allowed if finding == UNEXPLAINED else allowed)
+        element = np.unravel_index(np.where(marked, badness, -np.inf).argmax(), marked.shape)
+        return SpanReport(
+            finding=FINDINGS[finding],
+            input=self.shard.first + at,
+            tensor=span.tensor,
+            node=span.source.node,
+            nodes=span.nodes,
+            reads=tuple(span.program.inputs),
+            element=tuple(map(int, element)),
+            value=str(self.observed.tensors[span.tensor][at][element]),
+            distance=rounded_up(float(distance[element])),
+            bound=rounded_up(float(allowed[element])),
+            reason="",
+        )
+
+
+def _pinned_reach(span: Span, prepared: Prepared, inputs: Stacked, effort: Effort) -> _Reach:
+    """The only member is known bit for bit. A NaN of its own leaves the element undecided."""
+    types = {name: var.dtype for name, var in span.program.inputs.items()}
+    typed = Stacked(inputs.count, {name: x.astype(types[name]) for name, x in inputs.arrays.items()})
+    run = run_watched(prepared, typed, effort)
+    result = np.array(run.outputs[span.tensor])
+    centre = Reals.exactly(result) if span.var.dtype in FORMATS else Reals.of_integers(result)
+    lost = [fault.binding.source if fault else None for fault in run.faults]
+    return _Reach(centre, np.where(np.isnan(result), np.inf, 0.0), lost, np.array([x is None for x in lost]))
+
+
+def _each(per_input: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return per_input.reshape(-1, *(1,) * (like.ndim - 1))
+
+
+def _useful_below(real: Reals, var: Var, counted: np.ndarray | bool) -> np.ndarray:
+    """A huge entry that masks is left out of the largest magnitude, and is held to its own."""
+    if var.dtype not in FORMATS:
+        return np.zeros(real.shape)
+    format = FORMATS[var.dtype]
+    own = -real.balls.bounds().outward()[1]
+    largest = _each(largest_magnitude(real, format, counted)[0], own)
+    return useful_fraction(format) * np.where(real.kinds == FINITE, np.maximum(own, largest), largest)
+
+
+def _reason(finding: int, report: SpanReport, lost: Source | None, useful: bool) -> str:
+    if finding == UNEXPLAINED:
+        if report.distance is None:
+            return f"it is {report.value}, which no runtime of the profile gives there"
+        return f"it is off by {report.distance:.3g}, and round-off explains at most {report.bound:.3g}"
+    if report.bound is None:
+        return "the profile gives no bound there" + (f": the analysis lost its grip at {lost}" if lost else "")
+    if useful:
+        return f"it is too near the bound, {report.bound:.3g}, to tell"
+    return f"the profile's bound, {report.bound:.3g}, is too wide to mean anything"

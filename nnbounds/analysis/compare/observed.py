@@ -1,0 +1,82 @@
+"""What another runtime computed, and collecting that from onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import onnx
+
+from nnbounds.analysis.shard import Shard
+from nnbounds.formats import BFLOAT16, is_float
+from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.program import Program
+from nnbounds.runtimes import onnxruntime
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """Axis 0 counts the inputs of a shard. Floats are float32 or float64, whatever their format."""
+
+    tensors: Mapping[str, np.ndarray]
+    """From one run: outputs, and any others."""
+    outputs: Mapping[str, np.ndarray]
+    """As users get them. They differ from those in `tensors` if collecting the others changed the run."""
+    misprint: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For tensors read from text, how far the runtime's values may be from these."""
+
+
+class Runtime(Protocol):
+    name: str
+    notes: list[str]
+    collects: bool
+    """Whether the tensors come from another run than the outputs."""
+
+    def observe(self, shard: Shard, program: Program) -> Observed: ...
+
+
+def judgeable(program: Program) -> list[str]:
+    """The tensors of a lowered program that a runtime computes, in order: no inputs, weights or structure."""
+    given = fault_rules(program).stored | set(program.inputs.values())
+    position = {binding.var: at for at, binding in enumerate(program.bindings)}
+    names = [
+        name
+        for name, var in program.tensors.items()
+        if name in program.outputs or (var not in given and (is_float(var.dtype) or var in program.varying))
+    ]
+    return sorted(names, key=lambda name: position[program.tensors[name]])
+
+
+def widened(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float32) if is_float(x.dtype) and x.itemsize < 4 else x
+
+
+class Onnxruntime:
+    """Runs each input twice: as the model stands, and with every tensor made an output."""
+
+    collects = True
+
+    def __init__(self, model: Path | onnx.ModelProto, jobs: int) -> None:
+        self.name = onnxruntime.title()
+        self.notes: list[str] = []
+        self._model, self._jobs = model, jobs
+        self._plain = onnxruntime.Session(model, jobs)
+        self._names: list[str] = []
+        self._collecting = self._plain
+
+    def observe(self, shard: Shard, program: Program) -> Observed:
+        # It cannot hand bfloat16 to NumPy.
+        names = [name for name in judgeable(program) if program.tensors[name].dtype != BFLOAT16.dtype]
+        if not set(names) <= set(self._names):
+            self._names, self._collecting = names, onnxruntime.Session(self._model, self._jobs, names)
+        outputs = _run(self._plain, list(program.outputs), shard)
+        return Observed(_run(self._collecting, names, shard), outputs)
+
+
+def _run(session: onnxruntime.Session, names: Sequence[str], shard: Shard) -> dict[str, np.ndarray]:
+    arrays = shard.inputs.arrays
+    runs = [session.run(names, {name: x[at, ...] for name, x in arrays.items()}) for at in range(shard.inputs.count)]
+    return {name: widened(np.stack([run[name] for run in runs])) for name in names}

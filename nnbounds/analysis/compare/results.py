@@ -1,0 +1,116 @@
+"""What `compare` finds, as data. The fields are the keys of its JSON."""
+
+from __future__ import annotations
+
+import html
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from nnbounds.analysis.compare.summary import conclusion, rows
+from nnbounds.certificate.claims import Status, Verdict
+from nnbounds.profile import Profile
+from nnbounds.wording import printable
+
+Finding = Literal["round-off", "undecided", "not-round-off"]
+FINDINGS: tuple[Finding, ...] = ("round-off", "undecided", "not-round-off")
+"""From best to worst."""
+STATUS: dict[Finding, Status] = {"round-off": "proved", "undecided": "unknown", "not-round-off": "refuted"}
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    return max(findings, key=FINDINGS.index)
+
+
+def largest(bounds: Iterable[float | None]) -> float | None:
+    """None, for no bound, is the largest."""
+    return max(bounds, key=lambda bound: float("inf") if bound is None else bound)
+
+
+@dataclass(frozen=True)
+class ComparedInput:
+    index: int
+    finding: Finding
+    verdict: Verdict
+    """`finite` if no member can fault in any span; `nan` or `overflow` if the runtime shows one; else `unknown`."""
+    first_fault: str | None
+    outputs_finite: bool
+    max_error: float | None
+    argmax_stable: bool | None
+
+
+@dataclass(frozen=True)
+class SpanReport:
+    """A span that round-off does not explain, or may not: at its worst element, for the first such input."""
+
+    finding: Finding
+    input: int
+    tensor: str
+    node: str
+    """The one that gives the tensor."""
+    nodes: tuple[str, ...]
+    """All that it holds, in order."""
+    reads: tuple[str, ...]
+    """The supplied tensors and the inputs that it starts from."""
+    element: tuple[int, ...]
+    value: str
+    """As text, since it may be a NaN."""
+    distance: float | None
+    """About how far that is from the span's real result. None if that is infinite, or there is no such result."""
+    bound: float | None
+    reason: str
+
+
+@dataclass(frozen=True)
+class ComparedRuntime:
+    name: str
+    finding: Finding
+    max_error: float | None
+    """At least |output − real| for every element. None if there is no finite bound."""
+    least_max_error: float | None
+    """Some element's error is at least this. None if that is infinite."""
+    output_errors: Mapping[str, float | None]
+    spans: int
+    """How many were judged, for the input with the most."""
+    problems: tuple[SpanReport, ...]
+    """The worst findings first, and then in the model's order."""
+    collecting_changed_outputs: bool | None
+    """None for saved tensors."""
+    inputs: tuple[ComparedInput, ...]
+
+
+@dataclass(frozen=True)
+class SuggestedTolerance:
+    value: float
+    basis: Literal["proved", "measured"]
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """With several runtimes, `finding`, `max_error` and each of `inputs` are the worst among them."""
+
+    status: Status
+    finding: Finding
+    max_error: float | None
+    nearer: str | None
+    """The runtime whose largest error is proved smaller than that of every other."""
+    atol: SuggestedTolerance | None
+    profile: Profile
+    fragile_structure: tuple[str, ...]
+    """The nodes whose integer or boolean results a runtime's rounding could change."""
+    warnings: tuple[str, ...]
+    runtimes: tuple[ComparedRuntime, ...]
+    inputs: tuple[ComparedInput, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        data: dict[str, Any] = json.loads(json.dumps({**asdict(self), "profile": self.profile.to_json()}))
+        return data
+
+    def __str__(self) -> str:
+        lines = [f"{self.finding.upper()}  {conclusion(self)}", "", *(f"{key:<12}{text}" for key, text in rows(self))]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'

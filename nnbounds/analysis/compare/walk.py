@@ -1,0 +1,70 @@
+"""Judging every span of a shard, in the model's order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judgement
+from nnbounds.analysis.compare.observed import judgeable
+from nnbounds.analysis.compare.spans import free_of_data, span_to
+from nnbounds.analysis.compare.structure import Structures
+from nnbounds.analysis.roundoff import MASKED_BELOW
+
+_MOST_MERGED_NODES = 6
+
+
+@dataclass
+class Walk:
+    judgements: list[Judgement] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def walk(judge: Judge, structures: Structures) -> Walk:
+    """Every supplied tensor is judged, but some are poor places to start from, and later spans run through them.
+
+    Those are masks, which widening would ruin, and the ends of short spans that have no useful bound, such as the
+    mean of a centred row. Unless they refute, a later span that covers them speaks for them.
+    """
+    program, tensors = judge.model, judge.observed.tensors
+    exact = free_of_data(program)
+    done, cuts = Walk(), list[str]()
+    passed: dict[str, Judgement] = {}
+    for name in filter(tensors.__contains__, judgeable(program)):
+        judgement = _with_any_structure(judge, structures, name, cuts, done.notes)
+        passed = {key: earlier for key, earlier in passed.items() if key not in judgement.span.program.tensors}
+        finding, inner = judgement.findings.max(), name not in program.outputs
+        merge = inner and finding == UNDECIDED and len(judgement.span.nodes) < _MOST_MERGED_NODES
+        ordinary = (np.isfinite(tensors[name]) & (tensors[name] > MASKED_BELOW)).all()
+        if ordinary and not merge and program.tensors[name] not in exact:
+            cuts.append(name)
+        if inner and name not in cuts and finding != UNEXPLAINED and (judgement.faults == "").all():
+            passed[name] = judgement
+        else:
+            done.judgements.append(judgement)
+    done.judgements += passed.values()
+    return done
+
+
+def _with_any_structure(
+    judge: Judge, structures: Structures, name: str, cuts: Collection[str], notes: list[str]
+) -> Judgement:
+    """The judgement with the listed structure, unless that refutes and other structure does better."""
+    best = listed = judge(span_to(judge.model, name, cuts))
+    if UNEXPLAINED not in listed.findings or not structures.reach(listed.span.program):
+        return listed
+    for variant in structures.variants:
+        other = judge(span_to(variant, name, cuts))
+        best = min(best, other, key=lambda one: (one.findings.max(), one.findings.sum()))
+        if not best.findings.any():
+            break
+    nodes = ", ".join(map(repr, structures.fragile))
+    if UNEXPLAINED not in best.findings:
+        notes.append(f"{name!r} does not fit the listed structure, but may if the runtime rounds otherwise at {nodes}")
+    elif not structures.exhaustive:
+        reason = f"it does not fit the listed structure, and the other ways to round at {nodes} are too many to try"
+        report = replace(best.reports[UNEXPLAINED], finding="undecided", reason=reason)
+        return replace(best, findings=np.minimum(best.findings, UNDECIDED), reports={UNDECIDED: report})
+    return best

@@ -1,0 +1,121 @@
+"""Running the trials, and holding each result against what the profile allows."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Runnable, Workspace
+from nnbounds.analysis.probe.trials import Trial, trials
+from nnbounds.analysis.profiles.linearise import linearise
+from nnbounds.analysis.profiles.upward import or_infinite, plus, times
+from nnbounds.analysis.refine import run_real
+from nnbounds.analysis.roundoff import Roundoff, rounded_up
+from nnbounds.analysis.task import Progress
+from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY
+from nnbounds.arith.reals import Reals
+from nnbounds.certificate.claims import Status
+from nnbounds.errors import ModelError
+from nnbounds.formats import FORMATS, Arithmetic, Format
+from nnbounds.frontend.graph import read_model
+from nnbounds.frontend.input_set import Stacked
+from nnbounds.profile import Profile
+from nnbounds.runtimes import onnxruntime
+
+_BITS = 192
+
+
+@dataclass(frozen=True)
+class Probed:
+    name: str
+    status: Status
+    """`proved` is about the values tried, and no others."""
+    values: int = 0
+    """How many results the profile bounds."""
+    share: float | None = None
+    """About the largest error as a fraction of what the profile allows. None if that is infinite or unknown."""
+    worst: str = ""
+    """Where that was, or why the trial did not run."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    status: Status
+    runtime: str
+    format: str
+    profile: Profile
+    probes: tuple[Probed, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "profile": self.profile.to_json(), "probes": list(map(asdict, self.probes))}
+
+
+def probe(profile: Profile, format: Format, effort: Effort, progress: Progress | None = None) -> Probe:
+    """`refuted` has a witness. A trial that onnxruntime has no kernel for counts neither way."""
+    runtime, planned, results = onnxruntime.title(), trials(format), list[Probed]()
+    for trial in planned:
+        if progress:
+            progress(len(results), len(planned))
+        results.append(_tried(trial, profile, effort))
+    statuses = {result.status for result in results}
+    status: Status = "refuted" if "refuted" in statuses else "proved" if "proved" in statuses else "unknown"
+    return Probe(status, runtime, format.name, profile, tuple(results))
+
+
+def _tried(trial: Trial, profile: Profile, effort: Effort) -> Probed:
+    model = trial.model()
+    try:
+        y = onnxruntime.Session(model, effort.jobs).run(["y"], {"x": trial.x})["y"][None]
+    except ModelError as error:
+        return Probed(trial.name, "unknown", worst=str(error))
+    inputs = Stacked.of([{"x": trial.x}])
+    runnable = Workspace(read_model(model)).prepare(inputs.shapes, profile.applied_to(Arithmetic())).stacked(1)
+    with np.errstate(all="ignore"):
+        real, allowed = _allowance(trial, runnable, inputs, y, profile, effort)
+        least, most = Roundoff(y, real, y.dtype).interval
+        bounded = (allowed < np.inf) & (most < np.inf) | (least > allowed)
+        shares = np.where(bounded & (least > 0), least / allowed, 0)
+    outside = least > allowed
+    if not bounded.any():
+        return Probed(trial.name, "unknown", worst="the profile bounds none of these results")
+    at = np.unravel_index(np.where(outside, np.maximum(shares, 1) * 2, shares).argmax(), y.shape)
+    where = f"x = {trial.x[at[1:]].item()!r}" if trial.function else f"element {list(map(int, at[1:]))}"
+    worst = f"{where} gives {y[at].item()!r}, off by {least[at]:.3g} where {allowed[at]:.3g} is allowed"
+    result = Probed(trial.name, "proved", int(bounded.sum()), rounded_up(float(shares[at])), worst)
+    if outside.any():
+        return replace(result, status="refuted")
+    return replace(result, status="unknown") if (bounded & (most > allowed)).any() else result
+
+
+def _allowance(
+    trial: Trial, runnable: Runnable, inputs: Stacked, y: np.ndarray, profile: Profile, effort: Effort
+) -> tuple[Reals, np.ndarray]:
+    """The real results, and how far each member may be from them: inf where the profile does not say."""
+    if trial.function is None:
+        found = linearise(runnable, inputs, profile, effort)
+        return found.real["y"], found.errors["y"]
+    real = run_real(runnable, inputs, effort, _BITS).outputs["y"]
+    return real, _function_allowance(trial.function, inputs.arrays["x"], y, real, profile)
+
+
+def _function_allowance(function: str, x: np.ndarray, y: np.ndarray, real: Reals, profile: Profile) -> np.ndarray:
+    """The profile's own definition, in ulps of the real value, which is up to twice as sharp as the bounds' rule.
+
+    It says nothing where the operand may have been flushed or the result may overflow. A result of 0 may have been
+    flushed, and a negative one of exp or sqrt is allowed nothing.
+    """
+    format, stated = FORMATS[y.dtype], profile.functions.of(function)
+    lower, upper = real.balls.bounds().outward()
+    size = np.maximum(np.maximum(-lower, upper), format.smallest_normal)
+    ulp = np.ldexp(1.0, np.frexp(size)[1] - format.precision)
+    flushed = np.where((y == 0) & profile.flush, format.smallest_normal, 0.0)
+    floor = plus(times(stated.units, format.unit_roundoff), times(stated.normals, format.smallest_normal), flushed)
+    allowed = plus(times(ulp, stated.ulps), floor)
+    allowed = np.where((real.kinds == FINITE) & (plus(size, allowed) <= format.largest), allowed, np.inf)
+    infinite = (real.kinds == PLUS_INFINITY) | (real.kinds == MINUS_INFINITY)
+    allowed = np.where(infinite | ((y < 0) & (function in ("exp", "sqrt"))), 0.0, allowed)
+    subnormal = (x != 0) & (np.abs(x) < format.smallest_normal)
+    return or_infinite(np.where(subnormal & profile.flush, np.inf, allowed))

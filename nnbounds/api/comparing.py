@@ -1,0 +1,77 @@
+"""`nnbounds.compare`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nnbounds.analysis.compare import compare as comparing
+from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
+from nnbounds.analysis.compare.results import Comparison
+from nnbounds.analysis.compare.saved import SavedRuntime
+from nnbounds.analysis.options import MAX_BITS, Effort
+from nnbounds.analysis.padding import find_padding
+from nnbounds.analysis.task import Progress, Task
+from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.arith.native import computing
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath
+from nnbounds.formats import Arithmetic
+from nnbounds.frontend.input_set import Inputs, read_inputs
+from nnbounds.profile import Profile, profile_named
+
+Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
+
+
+def compare(
+    model: Model | StrPath | onnx.ModelProto,
+    inputs: Inputs,
+    *outputs: Outputs,
+    runtime: str | None = None,
+    profile: StrPath | Profile = "portable",
+    tokenizer: StrPath | None = None,
+    ignore_padding: bool = False,
+    format: str | None = None,
+    accumulate: str | None = None,
+    keep_float32: str | None = None,
+    constants: Constants = "cast",
+    jobs: int | None = None,
+    max_bits: int = MAX_BITS,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Bound other runtimes' distance from the real value, and tell whether round-off explains it.
+
+    Each of `outputs` is what one runtime gave: a file, arrays by name whose axis 0 counts the inputs, or a sequence
+    with the arrays of each input. Any of the model's other tensors may be among them.
+    `runtime="onnxruntime"` runs the installed one, and collects all of its tensors.
+    """
+    if runtime not in (None, "onnxruntime"):
+        raise UsageError(f"unknown runtime {runtime!r}: the only one is 'onnxruntime'")
+    if not outputs and runtime is None:
+        raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
+    if runtime and (format or keep_float32):
+        raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
+    family = profile_named(profile)
+    arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+    effort = Effort.using("native", jobs, max_bits)
+    workspace = workspace_of(model)
+    with computing(effort.jobs):
+        input_set = read_inputs(workspace.graph, inputs, tokenizer)
+        padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
+        runtimes: list[Runtime] = []
+        for number, source in enumerate(outputs, 1):
+            path = Path(source) if isinstance(source, str | os.PathLike) else None
+            name = str(path or f"outputs {number}")
+            runtimes.append(SavedRuntime(name, path or source, workspace.graph, len(input_set)))
+        if runtime:
+            stored = model if isinstance(model, onnx.ModelProto) else workspace.graph.path
+            if stored is None:
+                raise UsageError("onnxruntime needs the model's file or its ModelProto, not a Model made from one")
+            runtimes.append(Onnxruntime(stored, effort.jobs))
+        task = Task(input_set, None, arithmetic, None, padding, family)
+        return comparing.compare(workspace, task, runtimes, effort, progress)

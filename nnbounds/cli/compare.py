@@ -1,0 +1,57 @@
+"""nnbounds compare"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nnbounds.api.comparing import compare
+from nnbounds.cli import arguments
+from nnbounds.cli.main import EXIT_STATUS
+from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.errors import UsageError
+from nnbounds.report.compare import comparison_summary
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 round-off, 1 not-round-off, 2 bad usage or input, 3 undecided."
+    arguments.add_model(parser)
+    arguments.add_inputs(parser)
+    parser.add_argument(
+        "--outputs",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a runtime's outputs and any other tensors, as npz, .pb or Polygraphy's JSON; repeat for more runtimes",
+    )
+    parser.add_argument("--with", dest="runtime", choices=("onnxruntime",), help="run it, and collect every tensor")
+    parser.add_argument(
+        "--profile", default="portable", metavar="P", help="portable, gpu, pinned or a TOML file (default: portable)"
+    )
+    parser.add_argument(
+        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
+    )
+    arguments.add_arithmetic(parser)
+    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+
+
+def execute(options: Namespace) -> int:
+    if not options.outputs and not options.runtime:
+        raise UsageError("there is nothing to compare: give --outputs FILE or --with onnxruntime")
+    with progress_bar("Comparing") as progress:
+        comparison = compare(
+            options.model,
+            options.inputs,
+            *options.outputs,
+            runtime=options.runtime,
+            profile=options.profile,
+            tokenizer=options.tokenizer,
+            ignore_padding=options.ignore_padding,
+            **arguments.arithmetic_options(options),
+            jobs=options.jobs,
+            progress=progress,
+        )
+    if options.json:
+        show_json(comparison.to_json())
+    else:
+        show(comparison_summary(comparison))
+    return EXIT_STATUS[comparison.status]

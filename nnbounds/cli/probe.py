@@ -1,0 +1,38 @@
+"""nnbounds probe"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.probe.probe import probe
+from nnbounds.arith.native import computing
+from nnbounds.cli.main import EXIT_STATUS
+from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.errors import UsageError
+from nnbounds.formats import BFLOAT16, format_named
+from nnbounds.profile import profile_named
+from nnbounds.report.probe import probe_summary
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 not refuted, 1 refuted, 2 bad usage or input, 3 nothing could be judged."
+    parser.add_argument("--with", dest="runtime", choices=("onnxruntime",), required=True, help="the runtime to probe")
+    parser.add_argument("--profile", default="portable", metavar="P", help="a name or a TOML file (default: portable)")
+    parser.add_argument("--format", default="float32", metavar="F", help="float64, float32 (the default) or float16")
+    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
+
+
+def execute(options: Namespace) -> int:
+    profile, format = profile_named(options.profile), format_named(options.format)
+    if format == BFLOAT16:
+        raise UsageError("bfloat16 cannot be probed: onnxruntime does not exchange it with NumPy")
+    effort = Effort.using("native", options.jobs)
+    with computing(effort.jobs), progress_bar("Probing") as progress:
+        result = probe(profile, format, effort, progress)
+    if options.json:
+        show_json(result.to_json())
+    else:
+        show(probe_summary(result))
+    return EXIT_STATUS[result.status]

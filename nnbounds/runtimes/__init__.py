@@ -1,0 +1,1 @@
+"""Other runtimes, run as their users run them."""
