@@ -64,6 +64,9 @@ def back_substituted(target: Deviation) -> np.ndarray:
     order = _latest_first(target)
     readers = Counter(term.operand for deviation in order for term in deviation.terms)
     steps = [_Step.of(deviation, readers) for deviation in order]
+    underflow = plus(*(step.underflow for step in steps))
+    if not np.isfinite(underflow).any():  # every input has an earlier error with no bound
+        return np.full(target.bound.shape, np.inf)
     count, size = len(target.bound), math.prod(target.bound.shape[1:])
     at_once = max(1, _ADJOINT_ELEMENTS // max(1, *(deviation.bound.size for deviation in order)))
     sums = np.empty((size, count))
@@ -78,7 +81,6 @@ def back_substituted(target: Deviation) -> np.ndarray:
     for_each(substitute, range(0, size, at_once))
     longest = max(deviation.bound[0].size for deviation in order)
     rounding = growth(_UNIT, longest + len(steps) + 2)
-    underflow = plus(*(step.underflow for step in steps))
     # A sum of products that are not negative comes out at least (1 − u)^n times its exact value.
     bound = times(plus(sums.T, underflow), plus(1.0, times(rounding, 2.0)))
     return or_infinite(bound).reshape(target.bound.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,11 +52,16 @@ def linearise(
     profile: Profile,
     effort: Effort,
     uncertainty: Mapping[str, np.ndarray] | None = None,
+    substitute: bool = True,
 ) -> Linearised:
-    """Compares each member, on any inputs within `uncertainty` of these, with the real meaning on these."""
+    """Compares each member, on any inputs within `uncertainty` of these, with the real meaning on these.
+
+    Without `substitute`, errors are only added up: that is fast, and as tight for a single node.
+    """
     with np.errstate(all="ignore"):
         outputs, reals = _real_values(runnable, inputs, effort)
         plan = plan_for(runnable.program)
+        plan = plan if substitute else replace(plan, tightened=frozenset())
         return _summary(Propagation(runnable, plan, profile, inputs.arrays, uncertainty or {}, reals), outputs)
 
 

@@ -280,6 +280,9 @@ def test_inputs_in_a_stack_do_not_affect_each_other():
 def test_without_back_substitution_bounds_hold_but_are_far_looser(monkeypatch):
     case = Case(*transformer(2))
     tight = case.bound()
+    with computing(1):
+        added = linearise(case.prepared.stacked(1), case.stacked, PORTABLE, Effort(jobs=1), substitute=False)
+    assert (added.errors[case.output][0] > 20 * tight).all()
     monkeypatch.setattr(plan, "WORK_LIMIT", 0)
     assert not case.bounds().affordable
     assert (case.bound() > 20 * tight).all()
