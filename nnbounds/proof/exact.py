@@ -15,6 +15,18 @@ def involves_floats(binding: Binding) -> bool:
     return is_float(binding.var.dtype) or any(is_float(arg.dtype) for arg in binding.args)
 
 
+def _reshape(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.reshape(x, binding.var.sizes)
+
+
+def _transpose(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.transpose(x, binding.params["perm"])
+
+
+def _broadcast(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(x, binding.var.sizes)
+
+
 def _slice(binding: Binding, x: np.ndarray) -> np.ndarray:
     params = binding.params
     return np.take(x, params["start"] + params["step"] * np.arange(params["size"]), params["axis"])
@@ -34,9 +46,9 @@ def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 MOVES: dict[str, Rule] = {
-    "reshape": lambda binding, x: x.reshape(binding.var.sizes),
-    "transpose": lambda binding, x: x.transpose(binding.params["perm"]),
-    "broadcast": lambda binding, x: np.broadcast_to(x, binding.var.sizes),
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "broadcast": _broadcast,
     "slice": _slice,
     "concat": lambda binding, *parts: np.concatenate(parts, binding.params["axis"]),
     "gather": _gather,

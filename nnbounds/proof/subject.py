@@ -109,7 +109,7 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
             by_shape[key] = _lowered(graph, run.shapes, certificate.arithmetic)
         programs += [by_shape[key][0]] * run.count
     labels = _labels_by_input(_labels(certificate, sources.labels), programs)
-    cases = []
+    cases: list[Case] = []
     for claims, program, feeds, own in zip(certificate.inputs, programs, inputs, labels, strict=True):
         if claims.output_errors.keys() != program.outputs.keys():
             raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")

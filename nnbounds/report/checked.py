@@ -13,7 +13,7 @@ _HEADINGS = {"proved": ("Accepted", "bold green"), "refuted": ("Rejected", "bold
 
 def check_summary(result: CheckResult) -> RenderableType:
     heading = Text.assemble(_HEADINGS[result.status], ": ", printable(result.reason or "every claim is confirmed"))
-    rows = [("Certificate says", result.certificate_status)]
+    rows: list[tuple[str, str]] = [("Certificate says", result.certificate_status)]
     if result.checkers:
         inputs = f"{result.confirmed:,} of {counted(result.total, 'input')}"
         rows.append(("Confirmed", f"{inputs}, with {' and '.join(result.checkers)}"))

@@ -61,7 +61,7 @@ def negate(x: Real) -> Real:
 
 
 def absolute(x: Real) -> Real:
-    return None if x is None else abs(x)
+    return None if x is None else abs(x) if isinstance(x, arb) else math.fabs(x)
 
 
 def floor(x: Real) -> Real:

@@ -6,7 +6,7 @@ An integer or boolean tensor is a plain array, or an array of objects with None 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -81,10 +81,11 @@ def _all_finite(x: np.ndarray) -> bool:
 
 
 def _matrix(x: np.ndarray) -> arb_mat:
-    return arb_mat(*x.shape, (x if x.dtype == object else x.astype(np.float64)).ravel().tolist())
+    return arb_mat(x.shape[0], x.shape[1], (x if x.dtype == object else x.astype(np.float64)).ravel().tolist())
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    entries: Sequence[scalars.Real]
     if a.size and b.size and _all_finite(a) and _all_finite(b):
         entries = (_matrix(a) * _matrix(b)).entries()
     else:
