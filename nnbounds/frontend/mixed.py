@@ -77,7 +77,7 @@ def can_take(node: NodeProto, format: Format, dtypes: Mapping[str, np.dtype], op
         return False
     if node.domain not in STANDARD_DOMAINS or not defs.has(node.op_type, opset):
         # onnxruntime's fused operators take float16. Outputs 1 and 2 of its norms are float32 whatever the rest is.
-        return format == FLOAT16 and not any(node.output[1:3])
+        return format == FLOAT16 and not any(is_float_in(dtypes, name) for name in node.output[1:3])
     schema = defs.get_schema(node.op_type, opset)
     read, made = (
         {formals[min(at, len(formals) - 1)].type_str for at, name in enumerate(names) if is_float_in(dtypes, name)}

@@ -58,7 +58,7 @@ class Trials:
         self.shards = list(shards(original, task))
         self.count = 0
         self.work = 0.0
-        """A measure of the time spent that is the same on every machine, so that the search is too."""
+        """A measure of the time spent that does not depend on the clock, so that a search can be repeated."""
         self._real = cache(self._enclose)
 
     def failure(self, graph: Graph) -> Failure | None:
