@@ -135,7 +135,7 @@ class Judge:
             bounds, safe = found.bounds, [doubt is None for doubt in found.doubts]
         else:
             runnable = prepared.stacked(inputs.count)
-            bounds = linearise(runnable, inputs, self.profile, self.effort, uncertainty)
+            bounds = linearise(runnable, inputs, self.profile, self.effort, uncertainty, substitute=several)
             safe = [source is None for source in bounds.lost]
         return _Reach(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
 

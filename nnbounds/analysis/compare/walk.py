@@ -27,19 +27,23 @@ def walk(judge: Judge, structures: Structures) -> Walk:
 
     Those are masks, which widening would ruin, and the ends of short spans that have no useful bound, such as the
     mean of a centred row. Unless they refute, a later span that covers them speaks for them.
+    If that span is undecided too, it may still be refuted from them.
     """
     program, tensors = judge.model, judge.observed.tensors
     exact = free_of_data(program)
-    done, cuts = Walk(), list[str]()
+    done, cuts, merged = Walk(), list[str](), list[str]()
     passed: dict[str, Judgement] = {}
     for name in filter(tensors.__contains__, judgeable(program)):
         judgement = _with_any_structure(judge, structures, name, cuts, done.notes)
+        if judgement.findings.max() == UNDECIDED and any(key in judgement.span.program.tensors for key in merged):
+            shortest = _with_any_structure(judge, structures, name, cuts + merged, done.notes)
+            judgement = shortest if UNEXPLAINED in shortest.findings else judgement
         passed = {key: earlier for key, earlier in passed.items() if key not in judgement.span.program.tensors}
         finding, inner = judgement.findings.max(), name not in program.outputs
         merge = inner and finding == UNDECIDED and len(judgement.span.nodes) < _MOST_MERGED_NODES
         ordinary = (np.isfinite(tensors[name]) & (tensors[name] > MASKED_BELOW)).all()
-        if ordinary and not merge and program.tensors[name] not in exact:
-            cuts.append(name)
+        if ordinary and program.tensors[name] not in exact:
+            (merged if merge else cuts).append(name)
         if inner and name not in cuts and finding != UNEXPLAINED and (judgement.faults == "").all():
             passed[name] = judgement
         else:

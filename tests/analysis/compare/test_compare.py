@@ -13,6 +13,7 @@ from nnbounds.profile import PORTABLE
 from nnbounds.runtimes.onnxruntime import Session
 from tests import planted_bugs
 from tests.example_files import MODEL, some_tokens
+from tests.frontend.test_exports import feeds_for, stored
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 RANDOM = np.random.default_rng(0)
@@ -104,6 +105,15 @@ def test_a_tensor_without_a_useful_bound_is_covered_by_the_span_after_it():
     model = m.finish(m.node("Sub", x, m.node("ReduceMean", x, [1], name="mean"), name="y"))
     result = compare(model, {"x": np.float32([[0.1, 0.2, 0.4, -0.7]])}, runtime="onnxruntime")
     assert (result.finding, result.runtimes[0].spans) == ("round-off", 1)
+
+
+def test_a_bug_just_after_a_useless_bound_is_still_found():
+    m = ModelBuilder()
+    model = m.finish(m.node("Neg", m.node("ReduceSum", m.input("x", [1, 3]), [1], name="sum"), name="y"))
+    feeds, one = {"x": np.float32([[1e8, 1, -1e8]])}, np.float32([[1]])
+    assert compare(model, feeds, {"sum": one, "y": -one}).finding == "undecided"
+    assert compare(model, feeds, {"sum": one, "y": one}).runtimes[0].problems[0].nodes == ("y",)
+    assert compare(model, feeds, {"sum": one, "y": one}).finding == "not-round-off"
 
 
 def test_a_reader_may_have_seen_the_value_before_it_was_rounded():
@@ -225,6 +235,12 @@ def test_outputs_that_do_not_fit_are_refused(theirs, message):
 def test_onnxruntime_cannot_be_asked_for_another_format():
     with pytest.raises(UsageError, match="stored formats"):
         compare(block(), {"x": X}, runtime="onnxruntime", format="float16")
+
+
+@pytest.mark.parametrize("name", ["gpt2.torchscript", "t5.dynamo", "llama.torchscript"])
+def test_onnxruntime_on_an_export_with_padding_is_round_off(name):
+    model = stored(name)
+    assert compare(model, [feeds_for(model, right=2)], runtime="onnxruntime").finding == "round-off"
 
 
 @pytest.fixture(scope="module")
