@@ -8,12 +8,17 @@ from typing import TYPE_CHECKING, Any
 from nnbounds.errors import CertificateError, InputError, ModelError, NNBoundsError, UsageError
 
 if TYPE_CHECKING:
+    from nnbounds.analysis.compare.results import Comparison
+    from nnbounds.analysis.fix.result import FixResult
     from nnbounds.api.certifying import certify
     from nnbounds.api.checking import check, export, obligations
+    from nnbounds.api.comparing import compare
+    from nnbounds.api.fixing import fix
     from nnbounds.api.model import Model, load
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
     from nnbounds.certificate.region import RegionCertificate
+    from nnbounds.frontend.custom import register_operator
     from nnbounds.proof.result import CheckResult
 
 __version__ = "0.1.0"
@@ -21,7 +26,9 @@ __all__ = [
     "Certificate",
     "CertificateError",
     "CheckResult",
+    "Comparison",
     "Enclosure",
+    "FixResult",
     "InputError",
     "Model",
     "ModelError",
@@ -30,11 +37,19 @@ __all__ = [
     "UsageError",
     "certify",
     "check",
+    "compare",
     "export",
+    "fix",
     "load",
     "obligations",
+    "register_operator",
 ]
 _HOMES = {
+    "register_operator": "frontend.custom",
+    "Comparison": "analysis.compare.results",
+    "compare": "api.comparing",
+    "FixResult": "analysis.fix.result",
+    "fix": "api.fixing",
     "RegionCertificate": "certificate.region",
     "CheckResult": "proof.result",
     "check": "api.checking",

@@ -38,6 +38,11 @@ class Runnable:
         return fault_rules(self.program)
 
     @cached_property
+    def is_small(self) -> bool:
+        """Whether its tensors are too small to be worth weighing against the machine's memory."""
+        return all(math.prod(var.sizes) <= 4 * _STACKED_ELEMENTS for var in self.program.varying)
+
+    @cached_property
     def expected_loss(self) -> Mapping[Var, float]:
         """A guess at how many bits a ball's radius grows by from each variable to the outputs.
 

@@ -16,13 +16,14 @@ import numpy as np
 from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Prepared, Runnable, Workspace
 from nnbounds.arith import reals
-from nnbounds.arith.balls.tensor import RADIUS_EXPONENT, RANGE, limbs_for
+from nnbounds.arith.balls.tensor import DIGITS, RADIUS_EXPONENT, RANGE, limbs_for
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.frontend.input_set import Stacked
+from nnbounds.frontend.limits import require_room
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.program import Binding, Source
 from nnbounds.parallel.local import stop_if_abandoned
@@ -92,6 +93,8 @@ def run_real(
         rules = rational_rules(most)
     else:
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
+    if not runnable.is_small:
+        require_room(runnable.program, float_bytes=4 * (DIGITS + limbs_for(min(bits, most))))
     lost: dict[int, Source] = {}
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:

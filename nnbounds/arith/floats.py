@@ -19,6 +19,12 @@ def carrier(format: Format) -> type[np.floating]:
     return np.float64 if format == FLOAT64 else np.float32
 
 
+def widened(x: np.ndarray) -> np.ndarray:
+    """Floats of any format in their carrier type."""
+    with np.errstate(invalid="ignore"):  # a signalling NaN raises that flag on aarch64
+        return x.astype(np.float32) if x.itemsize < 4 else x
+
+
 def _parameters(format: Format) -> tuple[int, int]:
     return format.precision, format.max_exponent
 

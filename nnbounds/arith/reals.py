@@ -41,7 +41,7 @@ class Reals:
     @staticmethod
     def exactly(values: np.ndarray) -> Reals:
         """Floats of any format. A NaN is UNDEFINED."""
-        values = values.astype(np.float32) if values.itemsize < 4 else values
+        values = floats.widened(values)
         if floats.all_finite(values):
             return Reals(Balls.exactly(values))
         return Reals(Balls.exactly(np.nan_to_num(values, posinf=0, neginf=0)), kinds.of_floats(values))

@@ -34,7 +34,7 @@ def _carried(format: Format, x: np.ndarray) -> np.ndarray:
 
 def _converted(x: np.ndarray, format: Format, clamp: bool) -> np.ndarray:
     def convert() -> np.ndarray:
-        wide = x.astype(np.float32) if x.itemsize < 4 else x
+        wide = floats.widened(x)
         if clamp:
             size = np.clip(np.abs(wide, dtype=np.float64), format.smallest_subnormal, format.largest)
             wide = np.where(np.isfinite(wide) & (wide != 0), np.copysign(size, wide), wide)

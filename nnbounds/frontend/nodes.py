@@ -13,12 +13,14 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from nnbounds.errors import ModelError
+from nnbounds.frontend.custom import CUSTOM, custom_operator
 from nnbounds.frontend.operators.fused import schema_of
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+_PLAIN = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.STRING, AttributeProto.FLOATS, AttributeProto.INTS)
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -63,7 +65,7 @@ def operator_name(proto: NodeProto) -> str:
 
 
 def is_supported(proto: NodeProto, opset: int) -> bool:
-    return _definition(operator_name(proto), opset) is not None
+    return operator_name(proto) in CUSTOM or _definition(operator_name(proto), opset) is not None
 
 
 def source_of(proto: NodeProto) -> Source:
@@ -75,9 +77,16 @@ def read_node(
     proto: NodeProto, source: Source, given: Sequence[AttributeProto], opset: int, tensors: TensorReader
 ) -> Node:
     """Decode a supported node, whose attributes are `given`."""
+    inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
+    if body := CUSTOM.get(operator_name(proto)):
+        if len(outputs) != 1 or not all((*inputs, *outputs)) or any(a.type not in _PLAIN for a in given):
+            raise ModelError(
+                f"{source} is registered, so needs every input, one output, and numbers or text as attributes"
+            )
+        values = {text(attribute.name): helper.get_attribute_value(attribute) for attribute in given}
+        return Node(source, custom_operator(body, values), inputs, outputs, {})
     definition = _definition(operator_name(proto), opset)
     assert definition is not None
-    inputs, outputs = tuple(map(text, proto.input)), tuple(map(text, proto.output))
     schema = definition.schema
     _check_arity(source, "input", inputs, schema.inputs, range(schema.min_input, schema.max_input + 1))
     _check_arity(source, "output", outputs, schema.outputs, range(schema.min_output, schema.max_output + 1))

@@ -1,0 +1,53 @@
+"""Whether given values are within a tolerance of the real ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnbounds.analysis.options import Effort
+from nnbounds.analysis.prepared import Workspace
+from nnbounds.analysis.refine import Judged, RealRun, refine
+from nnbounds.analysis.roundoff import Roundoff
+from nnbounds.analysis.tensors import bits_for_bounds
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.errors import InputError
+from nnbounds.formats import Arithmetic, is_float
+from nnbounds.frontend.input_set import Stacked
+
+
+def shortfalls(
+    workspace: Workspace, feeds: Stacked, given: Mapping[str, np.ndarray], tolerance: Tolerance, effort: Effort
+) -> list[str]:
+    """A line for each tensor that is not proved within the tolerance, about its worst element."""
+    prepared = workspace.prepare(feeds.shapes, Arithmetic(), list(given))
+    for name, var in prepared.program.outputs.items():
+        if given[name].shape != var.shape or not (is_float(given[name].dtype) or given[name].dtype.kind in "biu"):
+            raise InputError(f"{name!r} was given as {given[name].dtype}{list(given[name].shape)}, but is {var}")
+
+    def judge(run: RealRun, which: np.ndarray) -> Judged[list[str]]:
+        lines, missing, undecided = [], np.array([-np.inf]), False
+        for name, values in given.items():
+            error = Roundoff(values[None], run.outputs[name], values.dtype)
+            holds, fails = error.within(tolerance)
+            if not holds[0]:
+                lines.append(_worst(name, error, tolerance, bool(fails[0])))
+            if not (holds[0] or fails[0]):
+                missing, undecided = np.maximum(missing, error.missing_bits), True
+        return Judged([lines], missing, np.array([undecided]))
+
+    return refine(workspace, prepared, feeds, effort, bits_for_bounds(prepared.program), judge)[0]
+
+
+def _worst(name: str, error: Roundoff, tolerance: Tolerance, exceeds: bool) -> str:
+    real = error.real.balls.bounds().outward()[0][0, ...]
+    distance = error.interval[0 if exceeds else 1][0, ...]
+    with np.errstate(all="ignore"):
+        excess = np.nan_to_num(distance - tolerance.atol - tolerance.rtol * np.abs(real), nan=np.inf)
+    element = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
+    place = f"{name!r}{list(element)} is {float(error.floats[0][element]):.9g}"
+    if error.real.kinds[0][element]:
+        return f"{place}, where the real value is not finite, or not known"
+    outcome = f"{np.count_nonzero(excess > 0):,} of {excess.size:,} elements are outside" if exceeds else "undecided"
+    return f"{place}, about {distance[element]:.3g} from the real value {real[element]:.9g}; {outcome}"

@@ -1,0 +1,75 @@
+"""Assertions for users' test suites. They pass only on a proof, and their messages say what to do next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from nnbounds.analysis.closeness import shortfalls
+from nnbounds.analysis.options import Effort
+from nnbounds.api.certifying import certify
+from nnbounds.api.comparing import compare
+from nnbounds.api.model import Model, load, workspace_of
+from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.errors import InputError, UsageError
+from nnbounds.files import StrPath
+from nnbounds.frontend.feeds import completed
+from nnbounds.frontend.input_set import Stacked
+
+__all__ = ["assert_close", "assert_finite"]
+
+
+def assert_finite(model: Model | StrPath | onnx.ModelProto, feeds: Mapping[str, Any], **options: Any) -> None:
+    """No step overflows or makes a NaN for these feeds. `options` are those of `certify`, such as `format`."""
+    __tracebackhide__ = True
+    certificate = certify(model, [feeds], **options)
+    if certificate.status != "proved":
+        raise AssertionError(f"the model is not proved free of faults\n{certificate}")
+
+
+def assert_close(
+    model: Model | StrPath | onnx.ModelProto,
+    feeds: Mapping[str, Any],
+    outputs: Mapping[str, Any] | Sequence[Any] | np.ndarray,
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    **options: Any,
+) -> None:
+    """A runtime's `outputs` for these feeds are right: by name, in the model's order, or one array.
+
+    With a tolerance, each element must be proved within atol + rtol × |real| of the real value. Without one, round-off
+    must explain them, as `compare` judges it; `options` are those of `compare`, such as `profile`.
+    """
+    __tracebackhide__ = True
+    model = model if isinstance(model, Model) else load(model)
+    named = _named(model, outputs)
+    if atol is None and rtol is None:
+        comparison = compare(model, [feeds], [named], **options)
+        if comparison.finding != "round-off":
+            hint = "\nPass intermediate tensors too, or a tolerance." if comparison.finding == "undecided" else ""
+            raise AssertionError(f"round-off is not shown to explain the outputs\n{comparison}{hint}")
+        return
+    if options:
+        raise UsageError(f"{', '.join(options)} has no effect with a tolerance, which is about the real value alone")
+    tolerance, workspace, effort = Tolerance(atol or 0.0, rtol or 0.0), workspace_of(model), Effort()
+    with computing(effort.jobs):
+        problems = shortfalls(workspace, Stacked.of([completed(workspace.graph, feeds)[0]]), named, tolerance, effort)
+    if problems:
+        heading = f"not proved within atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
+        raise AssertionError("\n".join([heading, *problems]))
+
+
+def _named(model: Model, outputs: Any) -> dict[str, np.ndarray]:
+    if not isinstance(outputs, Mapping):
+        listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+        if len(listed) != len(model.output_names):
+            raise InputError(f"the model has {len(model.output_names)} outputs, and {len(listed)} were given")
+        outputs = dict(zip(model.output_names, listed, strict=True))
+    if not outputs:
+        raise InputError("there are no outputs to check")
+    return {name: np.asarray(value) for name, value in outputs.items()}

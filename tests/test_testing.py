@@ -1,0 +1,51 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+import nnbounds
+from nnbounds.testing import assert_close, assert_finite
+from tests.onnx_models import ModelBuilder
+
+FEEDS = {"x": np.float32([[0.5, 300, -2], [1, 2, 3]])}
+
+
+@pytest.fixture(scope="module")
+def model():
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 3])
+    return m.finish(m.node("Sqrt", m.node("Add", m.node("Mul", x, x, name="square"), 0.1), name="y"))
+
+
+@pytest.fixture
+def outputs(model):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, FEEDS)
+
+
+def test_a_fault_is_explained(model):
+    assert_finite(model, FEEDS)
+    with pytest.raises(AssertionError, match=r"(?s)overflow at 'square'.*about 90000.*--keep-float32"):
+        assert_finite(model, FEEDS, format="float16")
+
+
+def test_round_off_passes_and_a_bug_does_not(model, outputs):
+    for form in (outputs, outputs[0], {"y": outputs[0]}):
+        assert_close(model, FEEDS, form)
+    outputs[0][1, 2] += 1e-3
+    with pytest.raises(AssertionError, match="NOT-ROUND-OFF"):
+        assert_close(model, FEEDS, outputs)
+
+
+def test_a_tolerance_is_measured_from_the_real_value(model, outputs):
+    assert_close(model, FEEDS, outputs, rtol=2e-7)
+    outputs[0][1, 2] += 1e-3
+    assert_close(model, FEEDS, outputs, atol=2e-3)
+    with pytest.raises(AssertionError, match=r"'y'\[1, 2\] is 3.017.*about 0.001 from.*1 of 6 elements"):
+        assert_close(model, FEEDS, outputs, atol=1e-4)
+    outputs[0][0, 0] = np.nan
+    with pytest.raises(AssertionError, match=r"'y'\[0, 0\] is nan"):
+        assert_close(model, FEEDS, outputs, atol=1)
+
+
+def test_outputs_of_the_wrong_shape_are_never_broadcast(model, outputs):
+    with pytest.raises(nnbounds.InputError, match=r"\[1, 3\]"):
+        assert_close(model, FEEDS, outputs[0][:1], atol=1e3)
