@@ -302,3 +302,8 @@ def test_empty_tensors_pass_through():
     nothing = m.node("Tanh", m.node("Slice", x, [0], [0], [1]))
     case = Case(m.finish(m.node("ReduceSum", m.node("Concat", nothing, x, axis=1), [1])), {"x": floats(0, 2, 3)})
     assert 0 < case.bound().min() <= case.bound().max() < 1e-5
+
+
+def test_products_of_errors_count():
+    case = Case(*single_node("MatMul", Fed(np.zeros((1, 4), np.float32)), Fed(np.zeros((4, 1), np.float32))))
+    assert 1 <= case.bound(uncertainty={"x0": np.array(0.5), "x1": np.array(0.5)}).item() < 1.001
