@@ -110,10 +110,10 @@ def test_a_tensor_without_a_useful_bound_is_covered_by_the_span_after_it():
 def test_a_bug_just_after_a_useless_bound_is_still_found():
     m = ModelBuilder()
     model = m.finish(m.node("Neg", m.node("ReduceSum", m.input("x", [1, 3]), [1], name="sum"), name="y"))
-    feeds, one = {"x": np.float32([[1e8, 1, -1e8]])}, np.float32([[1]])
-    assert compare(model, feeds, {"sum": one, "y": -one}).finding == "undecided"
-    assert compare(model, feeds, {"sum": one, "y": one}).runtimes[0].problems[0].nodes == ("y",)
-    assert compare(model, feeds, {"sum": one, "y": one}).finding == "not-round-off"
+    feeds, two = {"x": np.float32([[1e8, 1, -1e8]])}, np.float32([[2]])
+    assert compare(model, feeds, {"sum": two, "y": -two}).finding == "undecided"
+    assert compare(model, feeds, {"sum": two, "y": two}).runtimes[0].problems[0].nodes == ("y",)
+    assert compare(model, feeds, {"sum": two, "y": two}).finding == "not-round-off"
 
 
 def test_a_reader_may_have_seen_the_value_before_it_was_rounded():
