@@ -132,7 +132,8 @@ def _theorems(
     subject: Subject, exported: int, common: dict[str, str], counts: dict[str, tuple[str, str]]
 ) -> Iterator[str]:
     yield "From NNBounds Require Checker.\n"
-    yield f"(** About {exported:,} of the certificate's {len(subject.cases):,} inputs. theory/Spec.v defines the terms. *)\n"
+    yield f"(** [inputs] has {exported:,} of the certificate's {len(subject.cases):,} inputs."
+    yield "    theory/Spec.v defines the terms. *)\n"
     yield "(** No step of the float run makes a NaN or overflows. *)"
     yield "Theorem no_fault : every inputs (fun p c => run pinned p (input c) <> None)."
     yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
@@ -141,7 +142,8 @@ def _theorems(
         yield f"Theorem {name} : every inputs (fun p c => satisfies p (input c) ({claim}))."
         yield f"Proof. exact (Checker.common_claim all_checked {place} _ eq_refl). Qed.\n"
     yield "(** Each input has its own bounds and claims, in Inputs.v. *)"
-    yield f"Theorem each_claim : every inputs ({_CLAIMS} (claims c)).\nProof. exact (Checker.own_claims all_checked). Qed.\n"
+    yield f"Theorem each_claim : every inputs ({_CLAIMS} (claims c))."
+    yield "Proof. exact (Checker.own_claims all_checked). Qed.\n"
     for name, (claim, _) in counts.items():
         yield f"Theorem {name} : {claim}.\nProof. exact {name}_checked. Qed.\n"
     for finding in contradictions(subject):

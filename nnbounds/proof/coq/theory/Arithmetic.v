@@ -135,13 +135,37 @@ Proof.
     rewrite (as_integer_spec _ _ _ K E). now apply refines_some.
 Qed.
 
+(** A multiply-add in a dot product skips the general dispatch, which takes longer than the arithmetic. *)
+Definition with_shortcut (M : arithmetic (extended number)) (quick : format -> number -> number -> number -> option number) := {|
+  load := load M;
+  compute r op args :=
+    match op, r, args with
+    | Fma, Nearest f, [Finite a; Finite b; Finite c] =>
+        match quick f a b c with Some n => Some (Finite n) | None => compute M r op args end
+    | _, _, _ => compute M r op args
+    end;
+  integer := integer M |}.
+
+Lemma with_shortcut_approximates M S quick :
+  approximates contains M S ->
+  (forall f a b c n, quick f a b c = Some n -> compute M (Nearest f) Fma [Finite a; Finite b; Finite c] = Some (Finite n)) ->
+  approximates contains (with_shortcut M quick) S.
+Proof.
+  intros [Load Compute Integer] Same. split; [exact Load| |exact Integer]. intros r op ns xs H%(Compute r op).
+  destruct op; try exact H. destruct r; try exact H. destruct ns as [|[a|] [|[b|] [|[c|] []]]]; try exact H.
+  cbn [compute with_shortcut]. destruct quick eqn:E; [|exact H]. now rewrite <- (Same _ _ _ _ _ E).
+Qed.
+
 (** * The real meaning *)
 
-Definition enclosed (lv : level) := numbers_with (fun r op args =>
-  n <- match r with Exact => exactly lv op args | _ => on_numbers lv op args end ;; Some (Finite n)).
+Definition enclosed (lv : level) := with_shortcut
+  (numbers_with (fun r op args =>
+     n <- match r with Exact => exactly lv op args | _ => on_numbers lv op args end ;; Some (Finite n)))
+  (fun _ a b c => Some (fma lv a b c)).
 
 Theorem enclosed_approximates lv : approximates contains (enclosed lv) real.
 Proof.
+  apply with_shortcut_approximates; [|now intros f a b c n [= <-]].
   apply numbers_with_approximates. intros r op ns xs H. apply refines_bind with (R := encloses).
   - destruct r; [now apply exactly_refines|now apply on_numbers_refines..].
   - intros. apply refines_some. now constructor.
@@ -247,14 +271,14 @@ Proof.
     constructor. destruct Req_bool; [|destruct Rlt_bool]; auto with enclose.
 Qed.
 
-Definition replayed := numbers_with (fun r op args =>
+Definition replayed_plainly := numbers_with (fun r op args =>
   match r with
   | Nearest f => h <- correctly_rounded f op args ;; if fits f h then Some (Finite (Point h)) else None
   | Exact => n <- exactly Fast op args ;; Some (Finite n)
   | _ => match op, args with Copy, [Point a] => convert r a | _, _ => None end
   end).
 
-Theorem replayed_approximates : approximates contains replayed pinned.
+Lemma replayed_plainly_approximates : approximates contains replayed_plainly pinned.
 Proof.
   apply numbers_with_approximates. intros r op ns xs H.
   assert (Convert : refines contains match op, ns with Copy, [Point a] => convert r a | _, _ => None end
@@ -265,4 +289,18 @@ Proof.
   - bind exactly_refines. apply refines_some. now constructor.
   - eapply refines_bind; [apply correctly_rounded_refines, H|]. intros h x [F E]. unfold rounded.
     rewrite <- E, fits_spec by easy. destruct in_range; [|exact I]. apply refines_some. now constructor.
+Qed.
+
+Definition replayed := with_shortcut replayed_plainly (fun f a b c =>
+  match a, b, c with
+  | Point a, Point b, Point c => h <- round_fma f a b c ;; if fits f h then Some (Point h) else None
+  | _, _, _ => None
+  end).
+
+Theorem replayed_approximates : approximates contains replayed pinned.
+Proof.
+  apply with_shortcut_approximates; [apply replayed_plainly_approximates|].
+  intros f [a| |] [b| |] [c| |] n; try discriminate.
+  cbn [compute replayed_plainly numbers_with extend traverse finite]. unfold correctly_rounded, directly.
+  destruct round_fma; [|discriminate]. destruct fits; [|discriminate]. now intros [= <-].
 Qed.

@@ -15,9 +15,16 @@ Lemma through_encloses f lv n x y :
   encloses n x -> (forall p i, inside i x -> inside (f p i) y) -> encloses (through f lv n) y.
 Proof. intros H K. now apply settle_encloses, K, interval_of_inside. Qed.
 
-Definition root := through I.sqrt.
+Definition root (lv : level) (n : number) : number :=
+  match lv, pair_sqrt (pair_of n) with Fast, Some p => Paired p | _, _ => through I.sqrt lv n end.
+
 Lemma root_encloses lv n x : encloses n x -> encloses (root lv n) (R_sqrt.sqrt x).
-Proof. intros H. apply (through_encloses _ _ _ _ _ H). intros p i. apply J.sqrt_correct. Qed.
+Proof.
+  intros H. assert (K : encloses (through I.sqrt lv n) (R_sqrt.sqrt x)).
+  { apply (through_encloses _ _ _ _ _ H). intros p i. apply J.sqrt_correct. }
+  unfold root. destruct lv; [|exact K]. destruct pair_sqrt eqn:E; [|exact K].
+  exact (pair_sqrt_holds _ _ _ (pair_of_holds _ _ H) E).
+Qed.
 
 Definition logarithm := through I.ln.
 Lemma logarithm_encloses lv n x : encloses n x -> 0 < x -> encloses (logarithm lv n) (ln x).

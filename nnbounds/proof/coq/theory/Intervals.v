@@ -117,7 +117,14 @@ Proof.
 Qed.
 
 (** Guesses, about which nothing is proved. *)
-Definition guess_double (x : F.type) : double := match round_end Float64 x with Some h => h | None => 0%float end.
+Definition guess_double (x : F.type) : double :=
+  match F.toF x with
+  | Basic.Float s m e =>
+      let excess := Z.max 0 (Z.log2 (Zpos m) - 61) in
+      let size := Z.ldexp (of_uint63 (Uint63.of_Z (Z.shiftr (Zpos m) excess))) (e + excess) in
+      if s then (- size)%float else size
+  | _ => 0%float
+  end.
 Definition guess_integer (x : F.type) : Z :=
   match F.toF x with Basic.Float s m e => Z.shiftl (cond_Zopp s (Zpos m)) e | _ => 0%Z end.
 

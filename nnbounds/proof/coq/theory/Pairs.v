@@ -224,3 +224,28 @@ Proof.
   rewrite Rabs_mult, Rabs_inv. apply Rmult_le_compat; auto using Rabs_pos, Rinv_le.
   apply Rlt_le, Rinv_0_lt_compat. lra.
 Qed.
+
+(** * Square root: guess q > 0, and then |sqrt x - q| <= |x - q q| / q *)
+
+Definition pair_sqrt (a : pair) : option pair :=
+  let h := PrimFloat.sqrt (centre a) in
+  let l := (centre (pair_fma (Pair (- h) 0 0) (Pair h 0 0) a) / (h + h))%float in
+  let q := Pair h l 0 in
+  if positive_double (lower q) then Some (Pair h l (up (magnitude (pair_fma (pair_neg q) q a) / lower q))) else None.
+
+Theorem pair_sqrt_holds a p x : holds a x -> pair_sqrt a = Some p -> holds p (R_sqrt.sqrt x).
+Proof.
+  intros A. unfold pair_sqrt. cbv zeta. set (l := (centre (pair_fma _ _ _) / _)%float). clearbody l.
+  generalize (PrimFloat.sqrt (centre a)). intros h. set (q := real_of h + real_of l).
+  assert (Q : holds (Pair h l 0) q) by (intros _ _ _; rewrite real_0; apply Rabs_le; unfold q; lra).
+  generalize (magnitude_above _ _ (pair_fma_holds _ _ _ _ _ _ (pair_neg_holds _ _ Q) Q A)) (lower_below _ _ Q).
+  generalize (magnitude (pair_fma (pair_neg (Pair h l 0)) (Pair h l 0) a)) (lower (Pair h l 0)). intros top least Top Least.
+  destruct positive_double eqn:P; [|easy]. apply positive_double_spec in P as [F P]. intros [= <-] _ _ G. fold q.
+  destruct (up_back _ G) as [D _]. destruct (div_back _ _ D F) as (T%Top & _ & E). specialize (Least F).
+  eapply Rle_trans; [|exact (up_above _ _ (fun _ => E) G)].
+  apply (Rmult_le_reg_r (real_of least)); [easy|]. unfold Rdiv. rewrite Rmult_assoc, Rinv_l, Rmult_1_r by lra.
+  apply Rabs_le_inv in T. pose proof (sqrt_pos x).
+  assert (K : x <= 0 /\ R_sqrt.sqrt x = 0 \/ R_sqrt.sqrt x * R_sqrt.sqrt x = x).
+  { destruct (Rle_dec x 0); [left; now rewrite sqrt_neg_0|right; apply sqrt_sqrt; lra]. }
+  unfold Rabs. destruct Rcase_abs, K as [[? Z]|K]; rewrite ?Z in *; nra.
+Qed.

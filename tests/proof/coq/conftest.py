@@ -1,0 +1,37 @@
+import os
+import shutil
+
+import pytest
+
+from nnbounds.errors import UsageError
+from nnbounds.proof.coq import library
+from nnbounds.proof.deadline import Deadline
+
+
+@pytest.fixture(scope="session")
+def compiled():
+    """The library, from the user's cache. CI must never skip it."""
+    try:
+        return library.compiled(Deadline())
+    except UsageError as error:
+        if isinstance(error, library.CoqFailed) or os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def coq(compiled, tmp_path):
+    """Compile a text, and give what Coq prints."""
+
+    def run(text):
+        file = tmp_path / "Test.v"
+        file.write_text(text)
+        return "".join(library.output_of(file, compiled, Deadline.after(600)))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def make_installed():
+    if not shutil.which("make") and not os.environ.get("CI"):
+        pytest.skip("make is not installed")

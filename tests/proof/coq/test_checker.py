@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+
+import nnbounds
+from tests.example_files import FOLDER, MODEL, some_tokens
+from tests.onnx_models import Fed, ModelBuilder, single_node
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled")]
+EXPORTS = FOLDER.parent / "tests" / "exports"
+
+
+def checked(certificate, model):
+    return nnbounds.check(certificate, "coq", model=model, jobs=1)
+
+
+def with_first(certificate, **changes):
+    return replace(certificate, inputs=(replace(certificate.inputs[0], **changes), *certificate.inputs[1:]))
+
+
+@pytest.fixture(scope="module")
+def example():
+    tokens = some_tokens(3)
+    labels = tokens.max(1)
+    labels[0] = (labels[0] + 1) % 64
+    return nnbounds.certify(MODEL, {"tokens": tokens}, labels=labels, atol=1e-3, jobs=1)
+
+
+def test_the_example_is_proved_with_its_accuracy(example):
+    assert example.accuracy.correct == 2
+    result = checked(example, MODEL)
+    assert (result.status, result.checkers) == ("proved", ("coq",))
+
+
+@pytest.mark.parametrize("options", [{"format": "float64"}, {"format": "bfloat16", "constants": "clamp", "atol": 1e-9}])
+def test_other_formats_are_proved_with_their_own_bounds(options):
+    certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(2)}, jobs=1, **options)
+    assert certificate.status == ("refuted" if "atol" in options else "proved")
+    assert checked(certificate, MODEL).status == "proved"
+
+
+def test_a_two_layer_transformer_with_gelu_a_causal_mask_and_padding_is_proved():
+    path = EXPORTS / "gpt2.dynamo.onnx"
+    feeds = {"input_ids": [[5, 9, 2]], "attention_mask": [[1, 1, 0]], "position_ids": [[0, 1, 2]]}
+    feeds = {name: np.array(value) for name, value in feeds.items()}
+    for value in onnx.load(path).graph.input:
+        feeds.setdefault(value.name, np.zeros([1, *(d.dim_value for d in value.type.tensor_type.shape.dim[1:])], "f"))
+    certificate = nnbounds.certify(path, [feeds], ignore_padding=True, labels=np.array([[1, 2, 3]]), jobs=1)
+    assert certificate.accuracy.total == 2
+    assert checked(certificate, path).status == "proved"
+
+
+@pytest.mark.parametrize("key", ["output_errors", "argmax_stable", "outputs_finite", "verdict"])
+def test_a_false_claim_is_rejected(example, key):
+    halved = {name: bound / 2 for name, bound in example.inputs[0].output_errors.items()}
+    false = with_first(example, **{key: {"output_errors": halved, "verdict": "nan"}.get(key, False)})
+    result = checked(replace(false, status="refuted" if key == "verdict" else "proved"), MODEL)
+    assert (result.status, result.problems[0].index, result.problems[0].claim) == ("refuted", 0, key)
+
+
+def test_a_false_accuracy_is_rejected(example):
+    result = checked(replace(example, accuracy=replace(example.accuracy, correct=3)), MODEL)
+    assert (result.status, result.problems[0].claim) == ("refuted", "accuracy")
+
+
+def test_a_fault_is_unknown_if_it_is_claimed_and_rejected_if_it_is_denied():
+    model, _ = single_node("Exp", Fed(np.float32([0])))
+    certificate = nnbounds.certify(model, [{"x0": np.float32([x])} for x in (100, 1)], jobs=1)
+    result = checked(certificate, model)
+    assert (result.status, result.reason) == ("unknown", "input 0: Coq proofs cover only runs without a fault")
+    denied = replace(
+        certificate, status="proved", inputs=tuple(replace(certificate.inputs[1], index=i) for i in (0, 1))
+    )
+    assert checked(denied, model).status == "refuted"
+
+
+def test_a_tie_that_pairs_cannot_decide_is_settled_with_more_bits():
+    m = ModelBuilder()
+    x = m.input("x", ["length"])
+    model = m.finish(m.node("Mul", x, x))
+    certificate = nnbounds.certify(model, [{"x": np.float32([0.1, -0.1])}, {"x": np.float32([1, 2, 3])}], jobs=1)
+    assert certificate.inputs[0].argmax_stable
+    assert checked(certificate, model).status == "proved"

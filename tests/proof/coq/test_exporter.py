@@ -1,0 +1,124 @@
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import nnbounds
+from nnbounds.certificate.claims import Accuracy
+from nnbounds.proof.coq.library import MODULES
+from tests.example_files import INPUTS, LABELS, MODEL
+from tests.onnx_models import Fed, ModelBuilder, single_node
+
+REALS = {
+    "ClassicalDedekindReals.sig_forall_dec",
+    "ClassicalDedekindReals.sig_not_dec",
+    "Classical_Prop.classic",
+    "FunctionalExtensionality.functional_extensionality_dep",
+}
+"""The axioms on which the standard library builds its real numbers."""
+PRIMITIVE_MODULES = {"PrimFloat", "FloatAxioms", "PrimInt63", "Uint63"}
+
+
+@pytest.fixture
+def make(compiled, make_installed):
+    def run(folder, library=compiled):
+        command = ["make", "-C", folder, *([f"LIBRARY={library}"] if library else [])]
+        return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+    return run
+
+
+def small(name="layer"):
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 2])
+    model = m.finish(m.node("Erf", m.node("MatMul", x, [[0.75, 0.1], [0.2, 0.3]], name=name)))
+    inputs = {"x": np.float32([[1, 0.1], [0.1, 1], [0.3, 0.2]])}
+    return model, nnbounds.certify(model, inputs, labels=np.array([0, 1, 1]), atol=1e-6, jobs=1)
+
+
+@pytest.mark.slow
+def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, compiled, tmp_path):
+    """Every input. To save time, only the last file of the library is left for `make` to compile."""
+    certificate = nnbounds.certify(MODEL, INPUTS, labels=LABELS, jobs=1)
+    nnbounds.export(certificate, tmp_path, "coq")
+    theorems = (tmp_path / "Theorems.v").read_text()
+    assert f"Within {certificate.max_error!r}%float" in theorems
+    assert f"correct pinned inputs = Some {certificate.accuracy.correct}." in theorems
+    names = re.findall(r"Theorem (\w+)", theorems)
+    assert {"no_fault", "error_bound", "same_argmax", "each_claim", "float_accuracy", "real_accuracy"} <= set(names)
+    for module in MODULES[:-1]:
+        shutil.copy(compiled / f"{module}.vo", tmp_path / "theory")
+    built = make(tmp_path, library=None)
+    assert built.returncode == 0, built.stderr
+    assert "4,096 of 4,096 inputs" in built.stdout
+
+    everything = ", ".join([*names, "@Checker.reports_sound"])
+    audit = f"From Certificate Require Import Theorems. Definition all := ({everything}). Print Assumptions all."
+    (tmp_path / "Audit.v").write_text(audit)
+    command = ["coqc", "-Q", "theory", "NNBounds", "-Q", ".", "Certificate", "Audit.v"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900, check=True).stdout
+    heading, *assumed = re.findall(r"^\S+", printed, re.MULTILINE)
+    assert heading == "Axioms:"
+    assert {name for name in assumed if name.rpartition(".")[0] not in PRIMITIVE_MODULES} == REALS
+
+
+@pytest.mark.slow
+def test_a_changed_weight_fails_to_build(make, tmp_path):
+    """The name of the node would end a comment, if it were written as it is."""
+    model, certificate = small('*) {0} " (*')
+    wide = replace(certificate, accuracy=Accuracy(2, (1, 3), 3))
+    nnbounds.export(wide, tmp_path / "true", "coq", model=model)
+    changed = shutil.copytree(tmp_path / "true", tmp_path / "changed") / "Weights.v"
+    assert make(tmp_path / "true").returncode == 0
+    changed.write_text(changed.read_text().replace("0x1.8p-1", "0x1.8p3"))
+    built = make(changed.parent)
+    assert built.returncode
+    assert not (changed.parent / "Theorems.vo").exists()
+    assert re.search(r"A claim about input|The count is", built.stderr)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_error": 1e-10}, "A claim about input 0"),
+        ({"accuracy": Accuracy(3, (2, 2), 3)}, r"The count is \(Some 2\) and not \(Some 3\)"),
+        ({"accuracy": Accuracy(2, (1, 1), 3)}, r"The count is \(Some 2\) and not \(Some 1\)"),
+        ({"status": "refuted"}, "contradicts itself or the model in its status"),
+    ],
+)
+def test_a_false_claim_fails_to_build(make, tmp_path, changes, message):
+    model, certificate = small()
+    nnbounds.export(replace(certificate, **changes), tmp_path, "coq", model=model)
+    built = make(tmp_path)
+    assert built.returncode
+    assert re.search(message, " ".join(built.stderr.split()))
+
+
+def test_an_export_needs_no_coq_and_a_sample_states_no_accuracy(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    model, certificate = small()
+    nnbounds.export(certificate, tmp_path, "coq", model=model, sample=2)
+    theorems = (tmp_path / "Theorems.v").read_text()
+    assert re.findall(r"Theorem (\w+)", theorems) == [
+        "no_fault",
+        "error_bound",
+        "within_tolerance",
+        "same_argmax",
+        "each_claim",
+    ]
+    assert "2 of the certificate's 3 inputs" in theorems
+
+
+@pytest.mark.parametrize(
+    ("op_type", "value", "message"),
+    [("Exp", np.float32([100]), "only runs without a fault"), ("Abs", np.int64([2**60 + 1]), r"beyond 2\^53")],
+)
+def test_what_is_not_covered_is_refused_by_name(tmp_path, op_type, value, message):
+    model, feeds = single_node(op_type, Fed(value))
+    with pytest.raises(nnbounds.UsageError, match=f"cannot export input 0: .*{message}"):
+        nnbounds.export(nnbounds.certify(model, [feeds], jobs=1), tmp_path, "coq", model=model)
+    assert not list(tmp_path.iterdir())
