@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ import onnx
 from nnbounds.api.model import Model, workspace_of
 from nnbounds.arith.native import available_cores
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate, load_either
+from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.input_set import Inputs
 from nnbounds.proof import checking, exporting
@@ -18,10 +21,13 @@ from nnbounds.proof.result import CheckResult
 from nnbounds.proof.subject import Sources, read_certificate
 
 AnyModel = Model | StrPath | onnx.ModelProto
+AnyCertificate = Certificate | RegionCertificate
+
+REGION_LANGUAGES = ("gappa", "fpcore")
 
 
 def check(
-    certificate: Certificate | StrPath,
+    certificate: AnyCertificate | StrPath,
     checker: str | None = None,
     *,
     sample: int | None = None,
@@ -39,11 +45,16 @@ def check(
     checked leave it `unknown`. `model`, `inputs`, `labels` and `tokenizer` stand in for files that have moved.
     """
     plan = checking.Plan(checker, sample, available_cores() if jobs is None else jobs, timeout)
-    return checking.check(read_certificate(certificate), _sources(model, inputs, labels, tokenizer), plan, progress)
+    read, sources = _read(certificate), _sources(model, inputs, labels, tokenizer)
+    if isinstance(read, RegionCertificate):
+        from nnbounds.proof.ranges import checking as region_checking  # Z3 is slow to import
+
+        return region_checking.check(read, sources, plan, progress)
+    return checking.check(read, sources, plan, progress)
 
 
 def obligations(
-    certificate: Certificate | StrPath,
+    certificate: AnyCertificate | StrPath,
     to: str = "smtlib",
     *,
     sample: int | None = None,
@@ -53,11 +64,14 @@ def obligations(
     tokenizer: StrPath | None = None,
 ) -> Iterator[Obligation]:
     """Walk the proof obligations without writing them. Each has `file`, `text`, `claim`, `input` and `node`."""
-    return exporting.obligations(read_certificate(certificate), _sources(model, inputs, labels, tokenizer), to, sample)
+    read, sources = _read(certificate, to), _sources(model, inputs, labels, tokenizer)
+    if isinstance(read, RegionCertificate):
+        return _region_obligations(read, sources, to, sample)
+    return exporting.obligations(read, sources, to, sample)
 
 
 def export(
-    certificate: Certificate | StrPath,
+    certificate: AnyCertificate | StrPath,
     folder: StrPath,
     to: str = "smtlib",
     *,
@@ -69,8 +83,28 @@ def export(
     progress: checking.Progress | None = None,
 ) -> dict[str, Any]:
     """Write the proof obligations and index.json, and give that index. A false claim gives one that fails."""
-    sources = _sources(model, inputs, labels, tokenizer)
-    return exporting.export(read_certificate(certificate), sources, to, folder, sample, progress)
+    read, sources = _read(certificate, to), _sources(model, inputs, labels, tokenizer)
+    if isinstance(read, RegionCertificate):
+        header = {"to": to, "model_sha256": read.model.sha256}
+        return exporting.write(_region_obligations(read, sources, to, sample), folder, header)
+    return exporting.export(read, sources, to, folder, sample, progress)
+
+
+def _read(source: AnyCertificate | StrPath, to: str | None = None) -> AnyCertificate:
+    read = load_either(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(read, RegionCertificate):
+        return read
+    if to in REGION_LANGUAGES:
+        raise UsageError(f"only a certificate for a region can be exported to {to}")
+    return read_certificate(read)
+
+
+def _region_obligations(read: RegionCertificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
+    from nnbounds.proof.ranges import exporting as region_exporting
+
+    if sample is not None:
+        raise UsageError("a certificate for a region has no inputs to sample")
+    return region_exporting.obligations(read, sources, to)
 
 
 def _sources(model: AnyModel | None, inputs: Inputs | None, labels: Any, tokenizer: StrPath | None) -> Sources:

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 
 from rich.text import Text
 
-from nnbounds.api.checking import export
+from nnbounds.api.checking import REGION_LANGUAGES, export
 from nnbounds.cli.check import add_certificate, certificate_options
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
@@ -17,7 +17,7 @@ from nnbounds.report.text import counted, printable
 
 def declare(parser: ArgumentParser) -> None:
     add_certificate(parser)
-    parser.add_argument("--to", required=True, choices=EXPORTERS, help="the language to write")
+    parser.add_argument("--to", required=True, choices=[*EXPORTERS, *REGION_LANGUAGES], help="the language to write")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to write to")
 
 
@@ -29,7 +29,8 @@ def execute(options: Namespace) -> int:
     if options.json:
         show_json(index)
         return 0
-    files, inputs = counted(len(index["obligations"]), "file"), counted(index["total"], "input")
+    files = counted(len(index["obligations"]), "file")
+    scope = f"{index['exported']:,} of {counted(index['total'], 'input')}" if "total" in index else "the region"
     listing = printable(os.path.join(options.output, INDEX))
-    show(Text(f"Wrote {files} for {index['exported']:,} of {inputs}, unchecked. {listing} lists them."))
+    show(Text(f"Wrote {files} for {scope}, unchecked. {listing} lists them."))
     return 0

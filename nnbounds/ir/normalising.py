@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nnbounds.formats import is_float
+from nnbounds.ir.fault_rules import only_carries
 from nnbounds.ir.program import Binding, Program, Var
 
 
@@ -38,6 +39,11 @@ class Total:
 
 
 @dataclass(frozen=True)
+class Variance:
+    """A sum of products or powers of a difference. Every variance is one, and a runtime may take that in one pass."""
+
+
+@dataclass(frozen=True)
 class Normalised:
     """x ÷ Σx (order 1) or x ÷ √Σx² (order 2) along a row, with means, epsilons, floors and casts on the way."""
 
@@ -53,7 +59,6 @@ class Normalised:
     denominator: Var
     quotient: Path
     """Casts of the numerator, a reciprocal and its casts, and the last step."""
-    centred: bool
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Product:
     shift: Var | None = None
 
 
-Pattern = Shifted | Total | Normalised | Product
+Pattern = Shifted | Total | Variance | Normalised | Product
 
 
 def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
@@ -105,7 +110,10 @@ class _Finder:
         is_maximum = origin.op == "reduce_max" and origin.args[0] is x and origin.var.shape == largest.shape
         return Shifted() if is_maximum else None
 
-    def total(self, binding: Binding) -> Total | None:
+    def total(self, binding: Binding) -> Total | Variance | None:
+        term = self._carried(binding.args[0])
+        if term.op in ("mul", "pow") and self._carried(term.args[0]).op == "sub":
+            return Variance()
         exp, casts = self._uncast(binding.args[0])
         return Total(exp, casts) if exp.op == "exp" and self.found.get(exp.args[0]) == Shifted() else None
 
@@ -141,6 +149,12 @@ class _Finder:
                 path.append(Step(at, other))
             at = self.definition[inner]
         return Product(biases, at.var, tuple(path), scale, shift)
+
+    def _carried(self, var: Var) -> Binding:
+        at = self.definition[var]
+        while only_carries(at):
+            at = self.definition[at.args[0]]
+        return at
 
     def _biases(self, var: Var) -> Iterator[Var]:
         for use in self.program.uses[var]:
@@ -215,4 +229,4 @@ class _Finder:
         if term is not x:
             return None
         quotient = (*casts, *inverse, Step(last))
-        return Normalised(2 if root else 1, terms, at, radicand, root, divisor, denominator, quotient, x.op == "sub")
+        return Normalised(2 if root else 1, terms, at, radicand, root, divisor, denominator, quotient)

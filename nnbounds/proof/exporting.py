@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,39 +41,49 @@ def export(
     sample: int | None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
+    """Give the index."""
     exporter, subject = exporter_named(to), _opened(certificate, sources, to)
-    cases, target = subject.sampled(sample), Path(os.path.realpath(folder))
-    entries, begun = [], set()
+    cases, report = subject.sampled(sample), progress or (lambda done, total: None)
+
+    def reported() -> Iterator[Obligation]:
+        begun = set()
+        for obligation in exporter.obligations(subject, cases):
+            yield obligation
+            if obligation.input is not None:
+                begun.add(obligation.input)
+                report(len(begun) - 1, len(cases))
+
+    header = {
+        "to": to,
+        "model_sha256": certificate.model.sha256,
+        "inputs_sha256": certificate.input_set.values_sha256,
+        "exported": len(cases),
+        "total": len(subject.cases),
+    }
+    index = write(reported(), folder, header)
+    report(len(cases), len(cases))
+    return index
+
+
+def write(files: Iterable[Obligation], folder: StrPath, header: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
+    target, entries = Path(os.path.realpath(folder)), []
     try:
         earlier = _earlier_export(target)
         draft = target / f".nnbounds-{secrets.token_hex(6)}.part"
         draft.mkdir(parents=True)
         try:
-            for obligation in exporter.obligations(subject, cases):
+            for obligation in files:
                 (draft / obligation.file).parent.mkdir(parents=True, exist_ok=True)
                 (draft / obligation.file).write_text(obligation.text, "utf-8")
                 entries.append({key: value for key, value in vars(obligation).items() if key != "text"})
-                if progress and obligation.input is not None:
-                    begun.add(obligation.input)
-                    progress(len(begun) - 1, len(cases))
-            index = {
-                "kind": _KIND,
-                "to": to,
-                "model_sha256": certificate.model.sha256,
-                "inputs_sha256": certificate.input_set.values_sha256,
-                "exported": len(cases),
-                "total": len(subject.cases),
-                "obligations": entries,
-            }
+            index = {"kind": _KIND, **header, "obligations": entries}
             (draft / INDEX).write_text(dumps(index), "utf-8")
             _publish(draft, target, earlier, [*(entry["file"] for entry in entries), INDEX])
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
-    if progress:
-        progress(len(cases), len(cases))
     return index
 
 

@@ -17,7 +17,7 @@ import onnx
 
 from nnbounds.certificate.claims import InputResult, Padding, Structure, Tolerance
 from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.subjects import DataSubject
+from nnbounds.certificate.subjects import DataSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
@@ -93,7 +93,7 @@ def read_certificate(source: Certificate | StrPath) -> Certificate:
 def open_subject(source: Certificate | StrPath, sources: Sources | None = None) -> Subject:
     """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
     certificate, sources = read_certificate(source), sources or Sources()
-    graph = _model(certificate, sources.model)
+    graph = verified_model(certificate.model, sources.model)
     inputs = _inputs(certificate, graph, sources)
     if [result.index for result in certificate.inputs] != list(range(len(inputs))):
         raise CertificateError(
@@ -106,7 +106,7 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
     for run in inputs.runs:
         key = tuple(run.shapes.items())
         if key not in by_shape:
-            by_shape[key] = _lowered(graph, run.shapes, certificate.arithmetic)
+            by_shape[key] = lowered(graph, run.shapes, certificate.arithmetic)
         programs += [by_shape[key][0]] * run.count
     labels = _labels_by_input(_labels(certificate, sources.labels), programs)
     cases: list[Case] = []
@@ -143,8 +143,7 @@ def _require_same(found: str | None, certified: str | None, what: str) -> None:
         raise CertificateError(f"{what} has changed, or is not what was certified: {hashes}")
 
 
-def _model(certificate: Certificate, given: StrPath | onnx.ModelProto | Graph | None) -> Graph:
-    named = certificate.model
+def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph | None) -> Graph:
     source = _located(named.path, "model") if given is None else given
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | Graph):
         raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
@@ -230,7 +229,7 @@ def _labels_by_input(labels: np.ndarray | None, programs: Sequence[Program]) -> 
     return [part.reshape(shape[:-1]) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _lowered(
+def lowered(
     graph: Graph, shapes: Mapping[str, tuple[int, ...]], arithmetic: Arithmetic
 ) -> tuple[Program, list[Structure]]:
     imported = import_program(graph, shapes)

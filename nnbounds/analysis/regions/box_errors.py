@@ -19,7 +19,7 @@ from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
-from nnbounds.ir.normalising import Normalised, Product, Shifted, patterns
+from nnbounds.ir.normalising import Product, Shifted, Variance, patterns
 from nnbounds.ir.program import Program, Var
 from nnbounds.profile import Profile
 
@@ -129,7 +129,7 @@ class BoxErrors:
                     passed = passed * (_rows(slope, (..., None, slice(None))) if slope.lower.ndim else slope)
                 _add_at(adjoints, numbers, passed)
         errors = forward.errors[:, None]
-        terms = np.where(errors == 0, 0, up(adjoints.largest * errors))
+        terms = np.where((errors == 0) | (adjoints.largest == 0), 0, up(adjoints.largest * errors))
         return np.where(terms.any(0), summed(Interval(terms, terms), 0).upper, 0)
 
     def _with_errors(self, forward: _Forward) -> np.ndarray:
@@ -150,8 +150,8 @@ def _largest_stored(program: Program, var: Var) -> float:
 
 
 def _is_rearranged(pattern: object, profile: Profile) -> bool:
-    if isinstance(pattern, Normalised):
-        return profile.variance == "one-pass" and pattern.centred
+    if isinstance(pattern, Variance):
+        return profile.variance == "one-pass"
     return (
         profile.online_softmax
         if isinstance(pattern, Shifted)

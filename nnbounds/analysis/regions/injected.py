@@ -63,7 +63,7 @@ def _cast(binding: Binding, profile: Profile, x: Interval) -> np.ndarray:
     known = np.maximum(np.abs(on_grid(x.lower, format, np.rint) - x.lower), _flush(x, format, profile))
     error = np.where(x.lower == x.upper, known, _nearest(x, format, profile))
     if "clamp" not in binding.params:
-        return error
+        return np.where(on_grid(x.largest, format, np.rint) > format.largest, np.inf, error)
     excess = np.maximum(sum_above(x.largest, -format.largest), 0)
     return sum_above(
         error,

@@ -28,7 +28,7 @@ from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, patterns
+from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, patterns
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import with_constants
@@ -117,7 +117,8 @@ class _Run:
         if binding.op in ROW_RULES:
             ends = self._along_rows(binding, operands)
         else:
-            shape = self._kept(np.broadcast_shapes(*(x.lower.shape for x in operands)))
+            read = operands if binding.op in ("add", "sub", "mul", "div") else [x.extended for x in operands]
+            shape = self._kept(np.broadcast_shapes(*(x.lower.shape for x in read)))
             ends = self._elementwise(binding, [x.onto(shape) for x in operands])
         self.computed.append(binding)
         result = Range.of(ends, kinds)
@@ -152,8 +153,6 @@ class _Run:
             difference = (operands[0] - operands[1]).within(-np.inf, normalised.shift_limit(binding, profile))
             return nearest(binding, difference, profile)
         if isinstance(pattern, Normalised):
-            if profile.variance == "one-pass" and pattern.root and pattern.centred:
-                raise Doubt(binding, "a one-pass variance may be negative")
             radius = None if profile.online_softmax and not pattern.root else self._radius(binding, pattern)
             if radius is not None:
                 exact = (quotient if binding.op == "div" else product)(binding, profile, *operands)
@@ -179,6 +178,8 @@ class _Run:
 
     def _along_rows(self, binding: Binding, operands: list[Range]) -> Interval:
         x, count = operands[0], binding.args[0].sizes[-1]
+        if self.profile.variance == "one-pass" and self.patterns.get(binding.var) == Variance():
+            raise Doubt(binding, "a one-pass variance may be negative")
         if binding.op == "reduce_max":
             floor = np.maximum(x.extended.lower.max(-1, keepdims=True), x.lower.min(-1, keepdims=True))
             return Interval(floor, x.upper.max(-1, keepdims=True))
@@ -186,6 +187,9 @@ class _Run:
             zero = Range.zero(binding.var.rank)
             return Interval(zero.lower, zero.upper + max(count - 1, 0))
         x = x.onto((*self._kept((*x.lower.shape[:-1], count))[:-1], count))
+        if binding.op == "matmul":
+            w = operands[1].lower.shape
+            x = x.onto((*self._kept(np.broadcast_shapes((*x.lower.shape[:-1], 1), (*w[:-2], 1, w[-1])))[:-1], count))
         # A term that is left out is 0. That covers the partial sums, and the shorter rows of a coarse proof.
         rows = x.join(Interval.between(0, 0)) if binding.op == "cumsum" or not self.detail else x
         if binding.op == "matmul":

@@ -65,7 +65,7 @@ def enveloped_size(envelope: Envelope, w: Interval, count: int) -> np.ndarray:
     sizes = _along(w.largest, -2, count)
     scale, shift = (_along(x.reshape(1, -1), -1, count) for x in (envelope.scale, envelope.shift))
     if envelope.order == 1:
-        norm = up((scale.T * sizes).max(-2, keepdims=True))
+        norm = up(scale.max() * sizes.max(-2, keepdims=True))
     else:
         norm = up(np.sqrt(dot(up(scale * scale), up(sizes * sizes)).upper))
     return sum_above(norm, dot(shift, sizes).upper)

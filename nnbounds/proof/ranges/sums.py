@@ -1,0 +1,122 @@
+"""The facts behind the range of a sum or a matrix product. Sums over weights are exact."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from nnbounds.formats import FORMATS, is_float
+from nnbounds.ir.program import Binding
+from nnbounds.profile import Profile
+from nnbounds.proof.ranges.elementwise import integer_limits
+from nnbounds.proof.ranges.exact_products import exact_product, root_above
+from nnbounds.proof.ranges.known import Known
+from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows whose entries are at most growth × (scale × |z| + shift + lost × (scale + 1)), for ‖z‖ ≤ radius."""
+
+    order: int
+    radius: float
+    growth: str
+    lost: str
+    scale: np.ndarray
+    shift: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """`x` @ `w`, where what is known of the left operand is its ends, its `rows`, or both."""
+
+    binding: Binding
+    profile: Profile
+    x: Known | None
+    w: Known
+    rows: Rows | None = None
+    bias: float | None = None
+    floor: str | None = None
+
+    @property
+    def _count(self) -> int:
+        return self.binding.args[0].sizes[-1]
+
+    def definitions(self) -> Iterator[tuple[str, str]]:
+        """The terms that every entry shares."""
+        if is_float(self.binding.var.dtype):
+            loss = sum_loss(self.binding, self._count + (self.bias is not None), self.profile)
+            yield from (("relative", loss.relative), ("absolute", loss.absolute))
+        if self.rows:
+            yield from (("growth", self.rows.growth), ("lost", self.rows.lost))
+
+    def facts(self, claim: Known) -> Iterator[str]:
+        boxed = self._boxed(self.x) if self.x else []
+        columns = [claim.lower, claim.upper, *boxed, *(self._norms(self.rows) if self.rows else [])]
+        for lo, hi, *numbers in zip(*(x.flat for x in np.broadcast_arrays(*columns)), strict=True):
+            yield self._fact(f"{real(float(lo))} {real(float(hi))}", numbers[: len(boxed)], numbers[len(boxed) :])
+
+    def _product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        left = np.broadcast_to(a, (*a.shape[:-1], self._count))
+        return exact_product(left, np.broadcast_to(b, (*b.shape[:-2], self._count, b.shape[-1])))
+
+    def _boxed(self, x: Known) -> list[np.ndarray]:
+        """The least and greatest exact sums, the sum of magnitudes, and whether no term is negative."""
+        w = self.w
+
+        def greatest(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+            signed = ((1, high, w.upper), (1, -low, -w.lower), (-1, low, -w.upper), (-1, -high, w.lower))
+            parts = (sign * self._product(np.maximum(a, 0), np.maximum(b, 0)) for sign, a, b in signed if (a > 0).any())
+            return np.asarray(sum(parts, np.zeros((), object)))
+
+        positive = (x.lower >= 0).all(-1, keepdims=True) & (w.lower >= 0).all(-2, keepdims=True)
+        ends = [-greatest(-x.upper, -x.lower), greatest(x.lower, x.upper)]
+        return [*ends, self._product(x.sizes, w.sizes), np.asarray(positive)]
+
+    def _norms(self, rows: Rows) -> list[np.ndarray]:
+        """For each column: ‖scale × w‖ in the dual norm, squared for order 2; Σ shift |w|; and Σ scale |w| + Σ |w|."""
+        sizes = self.w.sizes
+        vectors = np.stack(np.broadcast_arrays(rows.shift, rows.scale, np.ones(self._count)))
+        sums = self._product(vectors, sizes)
+        if rows.order == 1:
+            norm = np.frompyfunc(Fraction, 1, 1)(sizes.max(-2, keepdims=True)) * Fraction(rows.scale.max())
+        else:
+            norm = self._product(_squares(rows.scale)[None], _squares(sizes))
+        return [norm, sums[..., :1, :], sums[..., 1:2, :] + sums[..., 2:, :]]
+
+    def _fact(self, claimed: str, boxed: list, norms: list) -> str:
+        dtype = self.binding.var.dtype
+        conditions, sizes = [], [real(boxed[2])] if boxed else []
+        if self.rows:
+            norm = root_above(Fraction(norms[0])) if self.rows.order == 2 else norms[0]
+            if self.rows.order == 2:
+                conditions.append(f"(>= (* {real(norm)} {real(norm)}) {real(norms[0])})")
+            spread = f"(* {real(self.rows.radius)} {real(norm)}) {real(norms[1])} (* lost {real(norms[2])})"
+            sizes.append(f"(* growth (+ {spread}))")
+        low, high = (f"(most {real(boxed[0])} (- S))", f"(least {real(boxed[1])} S)") if boxed else ("(- S)", "S")
+        if is_float(dtype):
+            format, total = FORMATS[dtype], f"(+ S {real(self.bias or 0.0)})"
+            error = f"(+ (* relative {total}) absolute)"
+            low, high = f"(- {low} {error})", f"(+ {high} {error})"
+            if boxed and boxed[3] and self.bias is None:
+                low = f"(most {low} 0.0)"
+            if self.floor:
+                low = f"(most {low} {self.floor})"
+            conditions.append(f"(<= (+ {total} {error}) {real(format.largest)})")
+            conditions.append(f"(directed {low} {high} {claimed} {limits(format, self.profile)})")
+        else:
+            conditions.append(f"(whole {low} {high} {claimed} {' '.join(map(real, integer_limits(dtype)))})")
+        size = sizes[0] if len(sizes) == 1 else f"(least {' '.join(sizes)})"
+        return f"(let ((S {size})) (and true {' '.join(conditions)}))"
+
+
+def _squares(x: np.ndarray) -> np.ndarray:
+    """Exact for a value of float32, and else rounded up. One too large for float64 makes the step fail."""
+    exact = x.astype(np.float32) == x
+    squares = x * x if exact.all() else np.where(exact, x * x, np.nextafter(x * x, np.inf))
+    if not np.isfinite(squares).all():
+        raise Unsupported("a weight is too large to square")
+    return np.asarray(squares)

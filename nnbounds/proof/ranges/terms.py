@@ -1,0 +1,86 @@
+"""SMT-LIB terms for exact numbers, and for what a profile allows each step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, lru_cache
+from importlib import resources
+
+from nnbounds.formats import FORMATS, Format
+from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.ir.program import Binding
+from nnbounds.profile import Profile
+
+_BEYOND_ANY_FLOAT = 2**1100
+
+
+class Unsupported(Exception):
+    """The evidence does not fit the program, or a step has no rule that applies."""
+
+
+@cache
+def rules() -> str:
+    return resources.files(__package__).joinpath("rules.smt2").read_text("utf-8")
+
+
+@lru_cache(maxsize=1 << 16)
+def real(x: float | Fraction) -> str:
+    """An infinity is only ever compared, so a larger number than any float stands for it."""
+    magnitude = -x if x < 0 else x
+    top, bottom = (_BEYOND_ANY_FLOAT, 1) if magnitude == math.inf else magnitude.as_integer_ratio()
+    size = f"{top}.0" if bottom == 1 else f"(/ {top}.0 {bottom}.0)"
+    return f"(- {size})" if x < 0 else size
+
+
+def added(terms: Iterable[str]) -> str:
+    return f"(+ 0.0 0.0 {' '.join(terms)})"
+
+
+def multiplied(terms: Iterable[str]) -> str:
+    return f"(* 1.0 1.0 {' '.join(terms)})"
+
+
+def flush_level(format: Format, profile: Profile) -> float:
+    return format.smallest_normal if profile.flush else 0.0
+
+
+def limits(format: Format, profile: Profile) -> str:
+    """The L, H and N of rules.smt2."""
+    half_place = 2.0 ** (format.max_exponent - format.precision)
+    return " ".join(map(real, (format.largest, half_place, flush_level(format, profile))))
+
+
+@dataclass(frozen=True)
+class Loss:
+    """An error of at most relative × size + absolute."""
+
+    relative: str
+    absolute: str
+
+
+def joined(losses: Iterable[Loss]) -> Loss:
+    every = list(losses)
+    return Loss(added(x.relative for x in every), added(x.absolute for x in every))
+
+
+def step_loss(binding: Binding, profile: Profile) -> Loss:
+    format = FORMATS[binding.var.dtype]
+    unit, tiny, flush = real(format.unit_roundoff), real(format.smallest_subnormal), real(flush_level(format, profile))
+    if binding.op not in FUNCTIONS | {"pow"}:
+        return Loss(unit, f"(most {flush} (/ {tiny} 2.0))")
+    ulps, units, normals = map(real, vars(profile.functions.of(binding.op)).values())
+    fixed = f"(* {ulps} {tiny})", f"(* {units} {unit})", f"(* {normals} {real(format.smallest_normal)})", flush
+    return Loss(f"(* 2.0 {ulps} {unit})", added(fixed))
+
+
+def sum_loss(binding: Binding, terms: int, profile: Profile) -> Loss:
+    format = FORMATS[binding.var.dtype]
+    roundings, unit = profile.additions(terms) + 1, format.unit_roundoff * (2 if profile.truncate else 1)
+    if roundings * unit >= 1:
+        raise Unsupported("a sum is too long for its format")
+    gamma = f"(gamma {real(roundings)} {real(unit)})"
+    underflow = max(flush_level(format, profile), format.smallest_subnormal)
+    return Loss(gamma, f"(* {real(2 * terms)} {real(underflow)} (+ 1.0 {gamma}))")
