@@ -1,29 +1,32 @@
 """The claims about a whole input set. They follow from the claims and findings for its inputs.
 
-`max_error` and `tight` need nothing here, since each `Case` has taken them over.
+Each `Case` has taken over the truth of `max_error`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.proof.findings import Finding
+from nnbounds.proof.profiles.family import family_problems
 from nnbounds.proof.subject import Subject
 
 
 def implied_status(certificate: Certificate) -> Status:
     results = certificate.inputs
-    if any(result.verdict != "finite" or result.within_tolerance is False for result in results):
+    if any(result.verdict in ("overflow", "nan") or result.within_tolerance is False for result in results):
         return "refuted"
     undecided = certificate.tolerance and any(result.within_tolerance is None for result in results)
-    return "unknown" if undecided else "proved"
+    return "unknown" if undecided or any(result.verdict == "unknown" for result in results) else "proved"
 
 
 def contradictions(subject: Subject) -> Iterator[Finding]:
     """What is false whatever the inputs' findings are."""
     certificate = subject.certificate
+    yield from family_problems(certificate)
     if certificate.structure != subject.structure:
         yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
     if certificate.tolerance is None and any(result.within_tolerance is not None for result in certificate.inputs):
@@ -32,9 +35,25 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         yield Finding(None, "rejected", "top_k_stable", "top_k_stable is claimed, but there is no top_k")
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
+    if not _tight_bounds_are_maxima(certificate):
+        yield Finding(
+            None, "rejected", "tight", "a max_error that is called tight is not the largest of the bounds under it"
+        )
     if certificate.status != (implied := implied_status(certificate)):
         reason = f"the inputs' results give the status {implied!r}, not {certificate.status!r}"
         yield Finding(None, "rejected", "status", reason)
+
+
+def _tight_bounds_are_maxima(certificate: Certificate) -> bool:
+    """Tightness is judged on the least bound of each output, so that must be the one that is stored for it."""
+
+    def largest(bounds: Iterable[float | None]) -> float:
+        return max((math.inf if bound is None else bound for bound in bounds), default=0.0)
+
+    tight = [result for result in certificate.inputs if result.tight or certificate.tight]
+    if any(largest([result.max_error]) != largest(result.output_errors.values()) for result in tight):
+        return False
+    return not certificate.tight or largest([certificate.max_error]) == largest(x.max_error for x in tight)
 
 
 def accuracy_problems(claimed: Accuracy, findings: Sequence[Finding]) -> Iterator[Finding]:

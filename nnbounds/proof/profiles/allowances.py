@@ -1,0 +1,106 @@
+"""How far a member's result may be from the exact result on its own operands. Each raises `Lost` if it may overflow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from flint import arb
+
+from nnbounds.formats import FLOAT64, Format
+from nnbounds.profile import OPERAND_FORMATS, Profile
+from nnbounds.proof.profiles.curves import as_floats
+from nnbounds.proof.profiles.forms import Form, Lost, up
+from nnbounds.proof.rounding import rounded
+
+
+@cache
+def _compounded(unit: float, count: int) -> float:
+    """At least (1 + unit)^count − 1."""
+    return float(up(sum(as_floats((count * arb(unit).log1p()).expm1()))))
+
+
+def _require_finite(fits: np.ndarray) -> None:
+    if not np.all(fits):
+        raise Lost("a member may overflow")
+
+
+def _reaches_under(x: Form, limit: float) -> np.ndarray:
+    return np.asarray((x.lower < limit) & (x.upper > -limit))
+
+
+@dataclass(frozen=True)
+class Allowances:
+    profile: Profile
+    format: Format
+
+    @property
+    def _underflow(self) -> float:
+        """The most that a result under the smallest normal loses."""
+        return self.format.smallest_normal if self.profile.flush else self.format.smallest_subnormal
+
+    def flushed(self, x: np.ndarray) -> np.ndarray:
+        return np.where(self.profile.flush & (np.abs(x) < self.format.smallest_normal), np.abs(x), 0.0)
+
+    def is_kept(self, x: Form) -> np.ndarray:
+        """Where all members have one float, which no rounding or flushing changes."""
+        return np.asarray(
+            (x.radius == 0) & (rounded(x.centre, self.format) == x.centre) & (self.flushed(x.centre) == 0)
+        )
+
+    def rounding(self, exact: Form) -> np.ndarray:
+        """By the lemmas "spacing" and "nearest". What is under the largest float plus half a step rounds to it."""
+        format = self.format
+        half_step = 0.0 if format == FLOAT64 else format.unit_roundoff * 2.0**format.max_exponent
+        _require_finite(exact.size < format.largest + half_step)
+        small = np.where(_reaches_under(exact, format.smallest_normal), np.minimum(exact.size, self._underflow), 0.0)
+        return np.maximum(up(exact.size * format.unit_roundoff), small)
+
+    def rounding_of(self, exact: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+        """For a known number, by the lemma "nearer": no wider format takes it further than `nearest` is."""
+        _require_finite(np.isfinite(nearest))
+        vanishes = (self.flushed(exact) > 0) | (self.flushed(nearest) > 0)
+        moved = np.where(nearest == exact, 0.0, up(np.abs(nearest - exact)))
+        return np.maximum(moved, np.where(vanishes, np.abs(exact), 0.0))
+
+    def addition(self, exact: Form, a: Form, b: Form) -> np.ndarray:
+        """By the lemma "nearer": if a is a float, then a + b is rounded by at most |b|."""
+        error, normal = self.rounding(exact), ~_reaches_under(exact, self.format.smallest_normal)
+        for kept, other in ((a, b), (b, a)):
+            error = np.where(normal & self.is_kept(kept), np.minimum(error, other.size), error)
+        return error
+
+    def function(self, op: str, exact: Form) -> np.ndarray:
+        """The profile's own formula, with the lemma "spacing" for an ulp. Then the result may be flushed."""
+        allowed, format = self.profile.functions.of(op), self.format
+        ulp = np.maximum(up(exact.size * (2 * format.unit_roundoff)), format.smallest_subnormal)
+        error = up(allowed.ulps * ulp + allowed.units * format.unit_roundoff + allowed.normals * format.smallest_normal)
+        result = Form.around(exact.centre, exact.radius).widened(error)
+        _require_finite(result.size <= format.largest)
+        flushes = self.profile.flush & _reaches_under(result, format.smallest_normal)
+        return up(error + np.where(flushes, np.minimum(result.size, format.smallest_normal), 0.0))
+
+    def narrowing(self, x: Form) -> np.ndarray:
+        """An operand of a matrix product goes to a neighbour in the profile's format, or is flushed."""
+        precision, max_exponent = OPERAND_FORMATS[self.profile.operands or ""]
+        narrow = Allowances(self.profile, Format("operand", self.format.dtype, precision, max_exponent))
+        _require_finite(x.size <= narrow.format.largest)
+        small = np.where(_reaches_under(x, narrow.format.smallest_normal) & (x.size > 0), narrow._underflow, 0.0)
+        return np.maximum(up(x.size * (2 * narrow.format.unit_roundoff)), small)
+
+    def summation(self, terms: int, sizes: np.ndarray, result: np.ndarray, products: bool) -> np.ndarray:
+        """For a sum with Σ|x| ≤ sizes and |Σx| ≤ result, in any tree. It is the lesser of two bounds.
+
+        The lemma "one more addition" gives the first, by induction on the depth. Each of under 2n results may also
+        underflow. By "partial sums", no result exceeds (sizes + result) ÷ 2 plus the first bound, and each of the
+        n − 1 additions loses a unit of that at most. The lemma "aligned terms" gives the unit for truncation.
+        """
+        unit = self.format.unit_roundoff * (4 if self.profile.truncate else 1)
+        relative = _compounded(unit, self.profile.additions(terms) + products)
+        underflow = up(2 * terms * (1 + relative) * self._underflow)
+        by_depth = up(sizes * relative + underflow)
+        greatest = up((sizes + np.minimum(result, sizes)) / 2 + by_depth)
+        _require_finite(greatest <= self.format.largest)
+        by_count = up(greatest * (max(terms - 1, 0) * unit) + sizes * (products * unit) + underflow)
+        return np.minimum(by_depth, by_count)

@@ -1,0 +1,103 @@
+"""Checking the inputs of a certificate for a profile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from flint import ctx
+
+from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.profiles import witness
+from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
+from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
+from nnbounds.proof.profiles.members import extreme_argmaxes
+from nnbounds.proof.smt.solver import SolverFailure, proves
+from nnbounds.proof.subject import Case
+
+_ACCOUNT = Account(
+    proved=("Z3: the rules for rounding, sums, products and maxima, as lemmas for all values",),
+    recomputed=(
+        "that no member faults, and the range of every member's outputs, in affine arithmetic",
+        "the real outputs, in Arb's ball arithmetic",
+        "the pinned run, bit for bit, as the witness for refutations and for the accuracy",
+        "each bound, the tolerance and the argmax",
+    ),
+    trusted=(
+        "Z3, Arb, NumPy's IEEE 754 arithmetic, and that the affine arithmetic applies the lemmas as stated",
+        *(f"axiom: {axiom}" for axiom in AXIOMS),
+    ),
+)
+
+
+def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+    profile = cases[0].family
+    assert profile is not None
+    gatherer, doubt = Gatherer(profile, deadline), _unproved_lemma(cases, deadline)
+    for case in cases:
+        yield Finding(case.index, "unknown", reason=doubt) if doubt else _finding(case, gatherer.evidence(case))
+
+
+def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:
+    try:
+        return next((f"Z3 does not prove {x.title}" for x in lemmas(cases) if not proves(x, deadline)), None)
+    except SolverFailure as error:
+        return f"Z3 failed: {error}"
+
+
+def _finding(case: Case, found: Evidence) -> Finding:
+    with ctx.workprec(BITS):
+        problems = [
+            *witness.fault_problems(case, found.run, found.later),
+            *(() if found.later else witness.output_problems(case, found.run, found.real)),
+            *witness.unwitnessed(case, found.later),
+            *uncovered_claims(case),
+            *_unconfirmed(witness.about_every_member(case), found),
+        ]
+        if problems:
+            return min(problems, key=lambda problem: problem.outcome != "rejected")
+        tally = Comparison(case, found.run.outputs, found.real).tally()
+    return Finding(case.index, "confirmed", tally=tally, account=_ACCOUNT)
+
+
+def uncovered_claims(case: Case) -> Iterator[Finding]:
+    for claim, made in (("tight", case.claims.tight), ("top_k_stable", case.claims.top_k_stable is not None)):
+        if made:
+            yield Finding(case.index, "unknown", claim, f"{claim} is not covered for a profile")
+
+
+def universal_claims(case: Case) -> list[str]:
+    """The keys that claim something of every member."""
+    claims = case.claims
+    made = {
+        "verdict": claims.verdict == "finite",
+        "outputs_finite": claims.outputs_finite,
+        "max_error": any(bound is not None for bound in claims.output_errors.values()),
+        "within_tolerance": claims.within_tolerance and case.tolerance,
+        "argmax_stable": claims.argmax_stable,
+    }
+    return [claim for claim, is_made in made.items() if is_made]
+
+
+def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
+    """The ends need not be any member's values, so they reject nothing. A distance is greatest at one of them."""
+    if isinstance(found.ends, Lost):
+        for claim in universal_claims(case):
+            yield Finding(case.index, "unknown", claim, f"the checker has no bound of its own: {found.ends}")
+        return
+    if case.claims.outputs_finite and not all(np.isfinite(ends).all() for ends in found.ends.values()):
+        yield Finding(case.index, "unknown", "outputs_finite", "an output is a mask")
+    for side in (0, 1):
+        outputs = {name: ends[side] for name, ends in found.ends.items()}
+        for decision in Comparison(case, outputs, found.real).decisions():
+            if not decision.holds:
+                reason = f"the checker's own range is too wide to show that {decision.statement}"
+                yield Finding(case.index, "unknown", decision.claim, reason)
+    name, (lower, upper) = next(iter(found.ends.items()))
+    if case.claims.argmax_stable and lower.ndim and lower.shape[-1]:
+        best, worst = extreme_argmaxes(lower, upper)
+        if ((best != worst) & case.counted(name)).any():
+            yield Finding(case.index, "unknown", "argmax_stable", "the checker's own ranges for two classes overlap")

@@ -1,0 +1,189 @@
+"""`export --to smtlib` for a profile: the lemmas, each claim given the checker's ranges, and each witness in full.
+
+The ranges are hypotheses. No file proves them: that is left to `check`, and the export's README says so.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from flint import arb, ctx
+
+from nnbounds.formats import is_float
+from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.scalars import Real
+from nnbounds.proof.arb.tensors import integers_as_reals, reals
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.findings import Finding, Obligation
+from nnbounds.proof.profiles import witness
+from nnbounds.proof.profiles.checker import uncovered_claims, universal_claims
+from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
+from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.profiles.lemmas import lemmas
+from nnbounds.proof.profiles.members import Ends
+from nnbounds.proof.set_claims import accuracy_problems, contradictions
+from nnbounds.proof.smt import exporter as pinned
+from nnbounds.proof.smt.statement import Statement
+from nnbounds.proof.smt.terms import all_of, any_of, boolean, first_maximum, rational
+from nnbounds.proof.subject import Case, Subject
+
+_README = """\
+These files are for a certificate about a family of runtimes. They do NOT prove it alone.
+
+The solver proves:
+  lemmas/      the rounding and remainder rules, for all values;
+  input-N/     each bound, the tolerance and the argmax, from hypotheses that give a range for each element of each
+               output, in every member (x) and in the reals (r);
+  witness/     for a refutation, every step and claim of the pinned run that is its witness.
+
+Left to `nnbounds check`, which computes them outside the solver:
+  - those ranges, and that no member meets a fault;
+  - that the pinned run is a member;
+  - the accuracy, the structure, the profile's settings, and that the status follows from the inputs' claims.
+A file whose title begins "recorded" only holds the outcome of that computation, as true or false.
+"""
+
+
+def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
+    profile = subject.certificate.family
+    assert profile is not None
+    yield Obligation("README.txt", _README, "readme")
+    yield from _files("lemmas", list(lemmas(cases)))
+    gatherer, witnesses, counts = Gatherer(profile, Deadline()), [], []
+    for case in cases:
+        found = gatherer.evidence(case)
+        with ctx.workprec(BITS):
+            statements = list(_statements(case, found))
+            counts.append(
+                Finding(case.index, "confirmed", tally=Comparison(case, found.run.outputs, found.real).tally())
+            )
+        yield from _files(f"input-{case.index}", statements, case.index)
+        if witness.claims_a_fault(case) or False in (case.claims.within_tolerance, case.claims.argmax_stable):
+            witnesses.append(_as_pinned(case, found))
+    for obligation in pinned.obligations(subject, witnesses) if witnesses else ():
+        if not obligation.file.startswith("set/"):
+            yield replace(obligation, file=f"witness/{obligation.file}")
+    claims, problems = ["status", "structure", "profile"], list(contradictions(subject))
+    if len(cases) == len(subject.cases) and subject.certificate.accuracy:
+        claims.append("accuracy")
+        problems += accuracy_problems(subject.certificate.accuracy, counts)
+    yield from _files("set", list(_recorded(claims, problems)))
+
+
+def _files(folder: str, statements: Sequence[Statement], index: int | None = None) -> Iterator[Obligation]:
+    for at, statement in enumerate(statements):
+        stem = f"{folder}/{at:04}-{statement.claim}"
+        yield Obligation(f"{stem}.smt2", statement.script(), statement.claim, index, None, "unsat")
+        if statement.hypotheses:
+            yield Obligation(f"{stem}.hypotheses.smt2", statement.companion(), "hypotheses", index, None, "sat")
+
+
+def _recorded(claims: Sequence[str], problems: Sequence[Finding]) -> Iterator[Statement]:
+    failed = [str(problem.claim) for problem in problems]
+    for claim in dict.fromkeys([*claims, *failed]):
+        yield Statement(
+            f"recorded: what the checker found of the claim {claim}", claim, (boolean(claim not in failed),)
+        )
+
+
+def _as_pinned(case: Case, found: Evidence) -> Case:
+    """The claims that need a witness, and the pinned run's own facts in place of the others."""
+    claims = replace(witness.about_some_member(case).claims, outputs_finite=found.run.outputs_finite)
+    if not witness.claims_a_fault(case):
+        claims = replace(claims, verdict=found.run.verdict, first_fault=found.run.first_fault)
+    return replace(case, claims=claims, labels=None, family=None)
+
+
+def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
+    made = universal_claims(case)
+    problems = [
+        *witness.fault_problems(case, found.run, found.later),
+        *witness.unwitnessed(case, found.later),
+        *uncovered_claims(case),
+    ]
+    if isinstance(found.ends, Lost):
+        yield from _recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
+        return
+    yield from _recorded([claim for claim in made if claim == "verdict"], problems)
+    ranges = _Ranges.of(case, found, found.ends)
+    for claim in made:
+        if claim != "verdict":
+            title, goals = f"the claim {claim}, given the checker's ranges", tuple(_goals(claim, case, ranges))
+            yield Statement(title, claim, goals, ranges.declarations, ranges.hypotheses, None, "QF_LRA")
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranges:
+    numbers: dict[str, np.ndarray]
+    """For each output, the n of each element's variables xn and rn."""
+    masks: frozenset[int]
+    """Those that are minus infinity in every member and in the reals. Their variables are free."""
+    finite: bool
+    declarations: tuple[str, ...]
+    hypotheses: tuple[str, ...]
+
+    @staticmethod
+    def of(case: Case, found: Evidence, ends: Ends) -> _Ranges:
+        """A variable is left free where no finite range is known, so that any claim about it fails."""
+        numbers, masks, hypotheses, count = {}, set(), [], 0
+        for name, var in case.program.outputs.items():
+            real = (reals if is_float(var.dtype) else integers_as_reals)(found.real[name])
+            numbers[name] = np.arange(count, count + real.size).reshape(var.sizes)
+            for lower, upper, value in zip(*(np.ravel(x).tolist() for x in (*ends[name], real)), strict=True):
+                hypotheses += [*_between(f"x{count}", lower, upper), *_between(f"r{count}", *_outward(value))]
+                if upper == -math.inf and isinstance(value, float) and value == -math.inf:
+                    masks.add(count)
+                count += 1
+        declarations = tuple(f"(declare-const {letter}{n} Real)" for n in range(count) for letter in "xr")
+        finite = all(np.isfinite(pair).all() for pair in ends.values())
+        return _Ranges(numbers, frozenset(masks), finite, declarations, tuple(hypotheses))
+
+
+def _outward(value: Real) -> tuple[float, float]:
+    if not isinstance(value, arb):
+        return -math.inf, math.inf
+    lower, upper = float(value.lower()), float(value.upper())
+    return (lower, upper) if value == lower else (math.nextafter(lower, -math.inf), math.nextafter(upper, math.inf))
+
+
+def _between(variable: str, lower: float, upper: float) -> list[str]:
+    known = math.isfinite(lower) and math.isfinite(upper)
+    return [f"(<= {rational(lower)} {variable} {rational(upper)})"] if known else []
+
+
+def _goals(claim: str, case: Case, ranges: _Ranges) -> Iterator[str]:
+    if claim == "outputs_finite":
+        yield boolean(ranges.finite)
+    elif claim == "argmax_stable":
+        yield from _stable_rows(case, ranges)
+    else:
+        for name, numbers in ranges.numbers.items():
+            for n in numbers[case.counted(name)].tolist():
+                if n not in ranges.masks and (limit := _limit(claim, case, name, n)):
+                    yield f"(<= (- {limit}) (- x{n} r{n}) {limit})"
+
+
+def _limit(claim: str, case: Case, output: str, n: int) -> str | None:
+    if claim == "within_tolerance" and case.tolerance:
+        return (
+            f"(+ {rational(case.tolerance.atol)} (* {rational(case.tolerance.rtol)} (ite (< r{n} 0.0) (- r{n}) r{n})))"
+        )
+    bound = case.claims.output_errors[output]
+    return None if bound is None else rational(bound)
+
+
+def _stable_rows(case: Case, ranges: _Ranges) -> Iterator[str]:
+    """In each counted row, one entry is the argmax both in the member and in the reals. A mask never is."""
+    name, numbers = next(iter(ranges.numbers.items()))
+    if not (numbers.ndim and numbers.shape[-1]):
+        yield "false"
+        return
+    for row in numbers[case.counted(name).any(-1)].tolist():
+        meanings = [[f"{letter}{n}" for n in row if n not in ranges.masks] for letter in "xr"]
+        yield any_of(
+            all_of(first_maximum(entries, at, "(< {} {})", "(>= {} {})") for entries in meanings)
+            for at in range(len(meanings[0]))
+        )

@@ -1,0 +1,100 @@
+"""The rounding and remainder rules, stated for all values. The code that applies a rule names its lemma."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from nnbounds.formats import FORMATS, Format
+from nnbounds.proof.smt.statement import Statement, symbols
+from nnbounds.proof.smt.terms import float_literal, float_sort, widths
+from nnbounds.proof.subject import Case
+
+AXIOMS = (
+    "Taylor's theorem, with derivatives from Arb's power series",
+    "the triangle inequality over the terms of a sum, and induction over its tree",
+)
+
+
+def _within(x: str, bound: str) -> str:
+    return f"(<= (- {bound}) {x} {bound})"
+
+
+def _lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
+    """Each single letter is a real variable."""
+    letters = sorted(x for x in symbols(" ".join([conclusion, *hypotheses])) if len(x) == 1 and x.isalpha())
+    declarations = tuple(f"(declare-const {letter} Real)" for letter in letters)
+    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA")
+
+
+_NEAREST = "(<= (* (- r y) (- r y)) (* (- {0} y) (- {0} y)))"
+
+_OF_REALS = (
+    # y lies between neighbouring floats l and h, and r is no further from it than either. The smallest step is s.
+    _lemma(
+        "nearest",
+        f"(or {_within('(- r y)', '(* u y)')} (and (< l N) {_within('(- r y)', 's')} {_within('(- r y)', 'y')}))",
+        *("(<= 0.0 l y h)", "(> u 0.0)", _NEAREST.format("l"), _NEAREST.format("h")),
+        "(or (<= (- h l) (* 2.0 u l)) (and (< l N) (= (- h l) s)))",
+    ),
+    # Rounding takes y no further than any float a of that format is.
+    _lemma("nearer", _within("(- r y)", "B"), _NEAREST.format("a"), _within("(- y a)", "B")),
+    # Two partial sums a and b have errors d and e, and A and B are the sums of their terms' sizes.
+    _lemma(
+        "one more addition",
+        _within("(+ d e (* t (+ a d b e)))", "(* (- (* (+ 1.0 g) (+ 1.0 u)) 1.0) (+ A B))"),
+        *("(>= g 0.0)", _within("a", "A"), _within("b", "B"), _within("t", "u")),
+        *(_within("d", "(* g A)"), _within("e", "(* g B)")),
+    ),
+    # The positive terms come to P and the negative ones to −N. A partial sum takes p and n of them.
+    _lemma(
+        "partial sums",
+        _within("(- p n)", "(/ (+ T S) 2.0)"),
+        *("(<= 0.0 p P)", "(<= 0.0 n N)", "(<= (+ P N) T)", _within("(- P N)", "S")),
+    ),
+    # Of k terms, all but the largest, m, lose its last place. Then the result y is truncated. Both are at most T.
+    _lemma(
+        "aligned terms",
+        "(<= (+ (* (- k 1.0) 2.0 u m) (* 2.0 u y)) (* (- k 1.0) 4.0 u T))",
+        *("(>= k 2.0)", "(> u 0.0)", "(<= 0.0 m T)", "(<= 0.0 y T)"),
+    ),
+    _lemma(
+        "product",
+        _within("(- (* (+ p d) (+ q e)) (+ (* q (+ p d)) (* p e)))", "(* D E)"),
+        *(_within("d", "D"), _within("e", "E")),
+    ),
+    _lemma("square", "(<= 0.0 (- (* (+ p d) (+ p d)) (+ (* p (+ p d)) (* p d))) (* D D))", _within("d", "D")),
+    _lemma(
+        "maximum",
+        "(<= 0.0 (- (ite (< a b) b a) (+ (* w a) (* (- 1.0 w) b))) G)",
+        *("(<= 0.0 w 1.0)", "(<= (- B) (- a b) A)", "(>= G (* (- 1.0 w) A))", "(>= G (* w B))"),
+    ),
+)
+
+
+def _spacing(format: Format) -> Statement:
+    """The step from a float l ≥ 0 to the next is at most 2u × l, or else l is subnormal and it is the smallest.
+
+    The step is rounded upward, and scaling it by a power of two cannot underflow.
+    """
+    bits, convert = 8 * format.dtype.itemsize, f"(_ to_fp {widths(format)})"
+    scale, normal, smallest = (
+        float_literal(x, format)
+        for x in (1 / (2 * format.unit_roundoff), format.smallest_normal, format.smallest_subnormal)
+    )
+    declarations = (
+        f"(declare-const pattern (_ BitVec {bits}))",
+        f"(define-fun l () {float_sort(format)} ({convert} pattern))",
+        f"(define-fun gap () {float_sort(format)} (fp.sub RTP ({convert} (bvadd pattern (_ bv1 {bits}))) l))",
+    )
+    hypotheses = ("(fp.isPositive l)", f"(fp.lt l {float_literal(format.largest, format)})")
+    goal = f"(ite (fp.lt l {normal}) (fp.eq gap {smallest}) (fp.leq (fp.mul RTP gap {scale}) l))"
+    example = (f"(= pattern (_ bv1 {bits}))",)
+    return Statement(
+        f"lemma spacing, in {format.name}", "lemma", (goal,), declarations, hypotheses, None, "QF_BVFP", example
+    )
+
+
+def lemmas(cases: Sequence[Case]) -> Iterator[Statement]:
+    dtypes = {binding.var.dtype for program in {case.program for case in cases} for binding in program.bindings}
+    yield from _OF_REALS
+    yield from (_spacing(format) for dtype, format in FORMATS.items() if dtype in dtypes)
