@@ -15,6 +15,7 @@ from nnbounds.analysis.task import Task
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.errors import UsageError
+from nnbounds.parallel.cluster import installed_version
 from nnbounds.parallel.journal import Journal
 
 
@@ -22,6 +23,7 @@ class ShardJournal:
     def __init__(self, path: Path, workspace: Workspace, task: Task, effort: Effort) -> None:
         arithmetic = task.arithmetic
         subject = {
+            "the version of nnbounds": installed_version(),
             "the model": _hashes(workspace),
             "the reference": task.reference and _hashes(task.reference),
             "the inputs": task.inputs.values_sha256(),

@@ -114,7 +114,7 @@ def certify(  # type: ignore[misc]  # the overloads leave the keywords to this s
     with computing(effort.jobs):
         classes = None if labels is None else read_labels(labels)
         input_set = read_inputs((real or workspace).graph, inputs, tokenizer)
-        padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
+        padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
         task = Task(input_set, classes, arithmetic, tolerance, padding, family, real, top_k)
         certificate = certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
         if report:

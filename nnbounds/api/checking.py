@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import onnx
 
+from nnbounds.analysis.options import Effort
 from nnbounds.api.model import Model, workspace_of
-from nnbounds.arith.native import available_cores
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, load_either
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.input_set import Inputs
+from nnbounds.parallel.cluster import map_on_cluster
 from nnbounds.proof import checking, exporting
 from nnbounds.proof.findings import Obligation
 from nnbounds.proof.result import CheckResult
@@ -35,17 +39,22 @@ def check(
     inputs: Inputs | None = None,
     labels: Any = None,
     tokenizer: StrPath | None = None,
+    reference: AnyModel | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     timeout: float | None = None,
     progress: checking.Progress | None = None,
 ) -> CheckResult:
     """Verify every claim with "z3", "coq" or "arb". By default Z3 is used where it is affordable, and else Arb.
 
     The result is true if the certificate is accepted. With `sample`, or after `timeout` seconds, inputs that were not
-    checked leave it `unknown`. `model`, `inputs`, `labels` and `tokenizer` stand in for files that have moved.
+    checked leave it `unknown`. `model`, `inputs`, `labels`, `tokenizer` and `reference` stand in for files that have
+    moved.
     """
-    plan = checking.Plan(checker, sample, available_cores() if jobs is None else jobs, timeout)
-    read, sources = _read(certificate), _sources(model, inputs, labels, tokenizer)
+    effort = Effort.using("native", jobs, scheduler=scheduler)
+    mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
+    plan = checking.Plan(checker, sample, effort.jobs, timeout, mapper)
+    read, sources = _read(certificate), replace(_sources(model, inputs, labels, tokenizer), reference=_graph(reference))
     if isinstance(read, RegionCertificate):
         from nnbounds.proof.ranges import checking as region_checking  # Z3 is slow to import
 
@@ -108,4 +117,8 @@ def _region_obligations(read: RegionCertificate, sources: Sources, to: str, samp
 
 
 def _sources(model: AnyModel | None, inputs: Inputs | None, labels: Any, tokenizer: StrPath | None) -> Sources:
-    return Sources(workspace_of(model).graph if isinstance(model, Model) else model, inputs, labels, tokenizer)
+    return Sources(_graph(model), inputs, labels, tokenizer)
+
+
+def _graph(model: AnyModel | None) -> Graph | StrPath | onnx.ModelProto | None:
+    return workspace_of(model).graph if isinstance(model, Model) else model

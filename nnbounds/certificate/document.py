@@ -96,8 +96,9 @@ class Certificate:
                 "a bound on unseen inputs needs labels, one for each input, since samples must be independent"
             )
         correct = self.accuracy.correct
-        if self.family:  # a runtime can differ from the pinned run only where the argmax is not proved stable
-            correct = max(0, correct - sum(result.argmax_stable is not True for result in self.inputs))
+        if self.family:  # every runtime agrees with the reals where the argmax is proved stable
+            doubtful = sum(result.argmax_stable is not True for result in self.inputs)
+            correct = max(0, self.accuracy.correct_real[0] - doubtful)
         return generalisation(correct, self.accuracy.total, confidence, self.model.size_in_bits())
 
     def __str__(self) -> str:
@@ -173,6 +174,13 @@ def schema() -> dict[str, Any]:
     return json.loads(resources.files(__package__).joinpath("certificate.schema.json").read_text("utf-8"))
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A reader could see the first of two equal keys, while the last was checked."""
+    if len(data := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return data
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
@@ -181,7 +189,7 @@ def _read(path: Path) -> dict[str, Any]:
     import jsonschema  # slow to import, and only needed here
 
     try:
-        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant, object_pairs_hook=_without_repeats)
     except OSError as error:
         raise CertificateError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

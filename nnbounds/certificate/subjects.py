@@ -109,6 +109,8 @@ class DataSubject:
     @staticmethod
     def from_json(data: Mapping[str, Any], folder: Path) -> DataSubject:
         runs = data.get("values")
+        if [data["path"] is None, data["sha256"] is None] != [runs is not None] * 2:
+            raise CertificateError("the certificate must either name a file with its hash, or hold the values itself")
         values = None if runs is None else tuple({name: _decode(x) for name, x in run.items()} for run in runs)
         return DataSubject(
             path_from_json(data["path"], folder), data["sha256"], data["values_sha256"], data["count"], values

@@ -183,7 +183,14 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
         from nnbounds.report.checked import check_summary
 
         with progress_bar("Checking") as progress:
-            checked = check(certificate, model=model, jobs=options.jobs, progress=progress)
+            checked = check(
+                certificate,
+                model=model,
+                reference=reference,
+                jobs=options.jobs,
+                scheduler=options.scheduler,
+                progress=progress,
+            )
         status = _worst([status, checked.status])
         extra_json["check"] = checked.to_json()
         extra_text.append(check_summary(checked))

@@ -33,6 +33,8 @@ def declare(parser: ArgumentParser) -> None:
         "--with", dest="checker", choices=CHECKERS, help="the checker (default: z3 where it is affordable, else arb)"
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+    parser.add_argument("--reference", metavar="PATH", help="where to find the reference model, if it has moved")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long")
 
 
@@ -42,7 +44,9 @@ def execute(options: Namespace) -> int:
             options.certificate,
             options.checker,
             **certificate_options(options),
+            reference=options.reference,
             jobs=options.jobs,
+            scheduler=options.scheduler,
             timeout=options.timeout,
             progress=progress,
         )

@@ -7,7 +7,7 @@ import io
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ _UNPACKED: dict[str, Callable[[Any], Any]] = {}
 """On a worker: the latest work, with the model and all that it has cached."""
 
 
-def map_on_cluster(work: Callable[[T], R], items: Iterable[T], address: str) -> Iterator[R]:
+def map_on_cluster(work: Callable[[T], R], items: Iterable[T], address: str) -> Generator[R, None, None]:
     """The results as they come. `work` is sent once, and each worker keeps it between items.
 
     It goes as a task's result and is not scattered, so the scheduler can send it again if its workers are lost.
@@ -45,7 +45,7 @@ def map_on_cluster(work: Callable[[T], R], items: Iterable[T], address: str) -> 
         while True:
             room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
             for item in islice(waiting, max(room, 0)):
-                running.add(client.submit(_run, key, shared, pickle.dumps(item), _version(), pure=False))
+                running.add(client.submit(_run, key, shared, pickle.dumps(item), installed_version(), pure=False))
             if running.is_empty():
                 return
             try:
@@ -69,7 +69,7 @@ def _connected(distributed: Any, address: str) -> Any:
     return client
 
 
-def _version() -> str:
+def installed_version() -> str:
     try:
         return version("nnbounds")
     except PackageNotFoundError:
@@ -77,8 +77,8 @@ def _version() -> str:
 
 
 def _run(key: str, packed: bytes, item: bytes, wanted_version: str) -> Any:
-    if _version() != wanted_version:
-        raise UsageError(f"a worker has nnbounds {_version()}, and this machine has {wanted_version}")
+    if installed_version() != wanted_version:
+        raise UsageError(f"a worker has nnbounds {installed_version()}, and this machine has {wanted_version}")
     with _LOCK:
         if key not in _UNPACKED:
             _UNPACKED.clear()

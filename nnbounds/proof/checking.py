@@ -17,7 +17,7 @@ from nnbounds.proof.findings import Account, Finding
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.set_claims import accuracy_problems, contradictions
 from nnbounds.proof.subject import Case, Sources, Subject, open_subject
-from nnbounds.proof.tools import checker_named
+from nnbounds.proof.tools import FOR_PROFILES, checker_named
 
 Progress = Callable[[int, int], None]
 """Told how many inputs are done, and how many there are."""
@@ -30,6 +30,7 @@ _ALWAYS = Account(
     trusted=(
         "the readers of models and inputs, the ONNX importer, and its placing of roundings",
         "the rules that say where a mask or a guarded NaN is no fault",
+        "the certificate's choice of padded axes; its diagnosis, reasons and warnings, which are not claims",
     ),
 )
 
@@ -44,6 +45,8 @@ class Plan:
     jobs: int = 1
     timeout: float | None = None
     """In seconds."""
+    mapper: workers.Mapper | None = None
+    """Runs the work on other machines."""
 
     def __post_init__(self) -> None:
         if self.checker is not None:
@@ -56,10 +59,12 @@ class Plan:
 
 def uncovered(certificate: Certificate, tool: str | None) -> str | None:
     """Why this checker or exporter does not take this kind of certificate. The one place where kinds are told apart."""
-    if certificate.family or certificate.profile != "pinned":
-        return "only certificates for the pinned profile can be checked or exported"
-    if certificate.reference:
-        return "a certificate with a reference model cannot be checked or exported"
+    if certificate.family is None and (certificate.profile != "pinned" or tool == FOR_PROFILES):
+        return "the certificate stores no settings for a family of runtimes"
+    if certificate.family and tool == "coq":
+        return "Coq covers only certificates for the pinned profile"
+    if certificate.reference and (certificate.family or tool not in (None, "arb")):
+        return "only the Arb checker covers a certificate with a reference model, and only for the pinned profile"
     if certificate.top_k and tool not in (None, "arb"):
         return "only the Arb checker covers a certificate with a top k"
     return None
@@ -81,7 +86,11 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
         used.append(checker)
         report = progress or (lambda done, total: None)
         report(len(cases) - len(pending), len(cases))
-        with closing(workers.findings(checker, pending, _jobs(checker, pending, plan), deadline)) as stream:
+        if plan.mapper:
+            stream = workers.findings_elsewhere(checker, pending, plan.mapper, deadline)
+        else:
+            stream = workers.findings(checker, pending, _jobs(checker, pending, plan), deadline)
+        with closing(stream):
             for done, finding in enumerate(stream, len(cases) - len(pending) + 1):
                 found[finding.index] = finding
                 report(done, len(cases))
@@ -93,13 +102,15 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
 
 def _checkers(certificate: Certificate, plan: Plan, cases: Sequence[Case]) -> list[str]:
     """Each takes the inputs that those before it left unknown."""
+    if certificate.family:
+        return [FOR_PROFILES]
     if plan.checker:
         return [plan.checker]
     return ["z3", "arb"] if not uncovered(certificate, "z3") and checker_named("z3").affordable(cases) else ["arb"]
 
 
 def _jobs(checker: str, cases: Sequence[Case], plan: Plan) -> int:
-    if checker != "arb":
+    if checker not in ("arb", FOR_PROFILES):
         return plan.jobs
     elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].program.varying)
     return min(plan.jobs, 1 + elements // _ELEMENTS_FOR_A_JOB)

@@ -29,7 +29,7 @@ def _opened(certificate: Certificate, sources: Sources, to: str) -> Subject:
 
 
 def obligations(certificate: Certificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
-    exporter, subject = exporter_named(to), _opened(certificate, sources, to)
+    exporter, subject = exporter_named(to, bool(certificate.family)), _opened(certificate, sources, to)
     return exporter.obligations(subject, subject.sampled(sample))
 
 
@@ -42,7 +42,7 @@ def export(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Give the index."""
-    exporter, subject = exporter_named(to), _opened(certificate, sources, to)
+    exporter, subject = exporter_named(to, bool(certificate.family)), _opened(certificate, sources, to)
     cases, report = subject.sampled(sample), progress or (lambda done, total: None)
 
     def reported() -> Iterator[Obligation]:

@@ -36,24 +36,22 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
     if not _tight_bounds_are_maxima(certificate):
-        yield Finding(
-            None, "rejected", "tight", "a max_error that is called tight is not the largest of the bounds under it"
-        )
+        yield Finding(None, "rejected", "tight", "a max_error that is called tight is above all the bounds under it")
     if certificate.status != (implied := implied_status(certificate)):
         reason = f"the inputs' results give the status {implied!r}, not {certificate.status!r}"
         yield Finding(None, "rejected", "status", reason)
 
 
 def _tight_bounds_are_maxima(certificate: Certificate) -> bool:
-    """Tightness is judged on the least bound of each output, so that must be the one that is stored for it."""
+    """Tightness is judged on the bound of each output, which covers a `max_error` only if that is no larger."""
 
     def largest(bounds: Iterable[float | None]) -> float:
         return max((math.inf if bound is None else bound for bound in bounds), default=0.0)
 
     tight = [result for result in certificate.inputs if result.tight or certificate.tight]
-    if any(largest([result.max_error]) != largest(result.output_errors.values()) for result in tight):
+    if any(largest([result.max_error]) > largest(result.output_errors.values()) for result in tight):
         return False
-    return not certificate.tight or largest([certificate.max_error]) == largest(x.max_error for x in tight)
+    return not certificate.tight or largest([certificate.max_error]) <= largest(x.max_error for x in tight)
 
 
 def accuracy_problems(claimed: Accuracy, findings: Sequence[Finding]) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -20,7 +20,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
+from nnbounds.formats import FORMATS, Arithmetic, is_float
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.input_set import Inputs, InputSet, read_inputs
@@ -28,7 +28,9 @@ from nnbounds.frontend.labels import read_labels
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import structure, with_constants
+from nnbounds.profile import Profile
 from nnbounds.proof.replay import replay
+from nnbounds.proof.rounding import rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +48,17 @@ class Case:
     tolerance: Tolerance | None
     padding: Padding | None
     top_k: int | None = None
+    family: Profile | None = None
+    reference: Program | None = None
+    """Gives the real meaning, if another model does."""
+    reference_feeds: Mapping[str, np.ndarray] | None = None
+    """Before they were rounded to the model's types."""
+    written_errors: Mapping[str, float | None] | None = None
+
+    @property
+    def tight_errors(self) -> Mapping[str, float | None]:
+        """The bounds that are claimed to be tight: `output_errors` as the certificate has them, or none."""
+        return (self.written_errors or self.claims.output_errors) if self.claims.tight else {}
 
     def counted(self, output: str) -> np.ndarray:
         """Which elements of an output the bounds, the tolerance and the argmax cover. It has the output's shape."""
@@ -80,6 +93,7 @@ class Sources:
     inputs: Inputs | None = None
     labels: Any = None
     tokenizer: StrPath | None = None
+    reference: StrPath | onnx.ModelProto | Graph | None = None
 
 
 def read_certificate(source: Certificate | StrPath) -> Certificate:
@@ -94,7 +108,8 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
     """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
     certificate, sources = read_certificate(source), sources or Sources()
     graph = verified_model(certificate.model, sources.model)
-    inputs = _inputs(certificate, graph, sources)
+    real = verified_model(certificate.reference, sources.reference, "reference") if certificate.reference else None
+    inputs = _inputs(certificate, real or graph, sources)
     if [result.index for result in certificate.inputs] != list(range(len(inputs))):
         raise CertificateError(
             f"the certificate does not have one result for each of the {len(inputs)} inputs, in order"
@@ -114,10 +129,36 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
         if claims.output_errors.keys() != program.outputs.keys():
             raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")
         strongest = _strongest(claims, certificate)
-        terms = certificate.tolerance, certificate.padding, certificate.top_k
-        cases.append(Case(len(cases), program, feeds, own, strongest, *terms))
+        terms = certificate.tolerance, certificate.padding, certificate.top_k, certificate.family
+        cases.append(Case(len(cases), program, feeds, own, strongest, *terms, written_errors=claims.output_errors))
     listed = dict.fromkeys(entry for _, entries in by_shape.values() for entry in entries)
-    return Subject(certificate, tuple(cases), tuple(listed))
+    return Subject(certificate, tuple(_against(real, graph, cases) if real else cases), tuple(listed))
+
+
+def _against(reference: Graph, model: Graph, cases: Sequence[Case]) -> Iterator[Case]:
+    """The cases have the reference's feeds so far. The model takes them rounded to its own float types."""
+    programs: dict[Program, Program] = {}
+    for case in cases:
+        if case.program not in programs:
+            real = lowered(reference, {name: x.shape for name, x in case.feeds.items()}, Arithmetic())[0]
+            if any(
+                name not in real.outputs or real.outputs[name].shape != var.shape
+                for name, var in case.program.outputs.items()
+            ):
+                raise CertificateError("the reference does not have the model's outputs")
+            programs[case.program] = real.returning({name: real.outputs[name] for name in case.program.outputs})
+        if case.feeds.keys() != model.inputs.keys():
+            raise CertificateError("the reference does not have the model's inputs")
+        fed = {name: _in_type(x, model.inputs[name].dtype) for name, x in case.feeds.items()}
+        yield replace(case, feeds=fed, reference=programs[case.program], reference_feeds=case.feeds)
+
+
+def _in_type(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if array.dtype == dtype:
+        return array
+    if not (is_float(array.dtype) and is_float(dtype)):
+        raise CertificateError(f"the reference takes {array.dtype} where the model takes {dtype}")
+    return rounded(array.astype(np.float64), FORMATS[dtype]).astype(dtype)
 
 
 def _strongest(claims: InputResult, certificate: Certificate) -> InputResult:
@@ -143,12 +184,12 @@ def _require_same(found: str | None, certified: str | None, what: str) -> None:
         raise CertificateError(f"{what} has changed, or is not what was certified: {hashes}")
 
 
-def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph | None) -> Graph:
-    source = _located(named.path, "model") if given is None else given
+def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph | None, what: str = "model") -> Graph:
+    source = _located(named.path, what) if given is None else given
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | Graph):
         raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
     graph = source if isinstance(source, Graph) else read_model(source)
-    _require_same(graph.sha256, named.sha256, f"the model {graph.path or 'given'}")
+    _require_same(graph.sha256, named.sha256, f"the {what} {graph.path or 'given'}")
     for name in sorted({*graph.external_sha256, *named.external_data}):
         _require_same(graph.external_sha256.get(name), named.external_data.get(name), f"the external data {name!r}")
     return graph
@@ -158,6 +199,7 @@ def _inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSe
     """Inputs that are given may be in any form, since their values are what the claims are about."""
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
+        _tokenizer(certificate, sources.tokenizer)
         inputs = read_inputs(graph, _embedded_feeds(named))
     else:
         source = _located(named.path, "inputs") if source is None else source

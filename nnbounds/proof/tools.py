@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 CHECKERS = {"z3": "smt.checker", "coq": "coq.checker", "arb": "arb.checker"}
 EXPORTERS = {"smtlib": "smt.exporter", "coq": "coq.exporter"}
+FOR_PROFILES = "affine"
+"""The one checker of certificates for a family of runtimes. The certificate chooses it, and not the user."""
 
 
 class Checker(Protocol):
@@ -40,10 +42,12 @@ class Exporter(Protocol):
 
 
 def checker_named(name: str) -> Checker:
-    return _module(CHECKERS, name, "checker")
+    return _module({name: "profiles.checker"} if name == FOR_PROFILES else CHECKERS, name, "checker")
 
 
-def exporter_named(name: str) -> Exporter:
+def exporter_named(name: str, for_profile: bool = False) -> Exporter:
+    if for_profile and name == "smtlib":
+        return import_module("nnbounds.proof.profiles.exporter")
     return _module(EXPORTERS, name, "export format")
 
 

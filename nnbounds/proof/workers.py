@@ -1,6 +1,7 @@
-"""Running a checker in several processes, which are ended at the deadline.
+"""Running a checker in several processes, which are ended at the deadline, or on other machines.
 
-They are plain subprocesses: forking is unsafe beside threads, and `multiprocessing` would rerun the caller's script.
+The processes are plain subprocesses: forking is unsafe beside threads, and `multiprocessing` would rerun the caller's
+script.
 """
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
 
 from nnbounds.errors import NNBoundsError
 from nnbounds.proof.deadline import Deadline, OutOfTime
@@ -23,6 +26,14 @@ from nnbounds.proof.subject import Case
 from nnbounds.proof.tools import checker_named
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nnbounds.proof.workers import serve; serve()"
+_PORTIONS = 64
+_PROGRAMS = ("program", "reference")
+"""The fields of a case that are sent once, and not with each."""
+_ONE_AT_A_TIME = threading.Lock()
+"""Arb's precision belongs to the whole process."""
+
+_Portion = tuple[list[dict[str, Any]], float]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
 
 
 def findings(checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline) -> Generator[Finding, None, None]:
@@ -55,6 +66,38 @@ def findings(checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline)
                 jobs -= 1
             else:
                 yield message
+
+
+def findings_elsewhere(
+    checker: str, cases: Sequence[Case], mapper: Mapper, deadline: Deadline
+) -> Generator[Finding, None, None]:
+    """As `findings`, through a map that runs on other machines. Only the programs and the cases travel."""
+    programs = list(dict.fromkeys(one for case in cases for one in (case.program, case.reference)))
+    size = -(-len(cases) // _PORTIONS)
+
+    def portions() -> Iterator[_Portion]:
+        for start in range(0, len(cases), size):
+            if deadline.remaining():
+                some = [
+                    vars(case) | {key: programs.index(getattr(case, key)) for key in _PROGRAMS}
+                    for case in cases[start : start + size]
+                ]
+                yield some, deadline.remaining()
+
+    with closing(mapper(partial(_check_portion, checker, programs), portions())) as results:
+        for found in results:
+            yield from found
+
+
+def _check_portion(checker: str, programs: Sequence[Any], portion: _Portion) -> list[Finding]:
+    fields, seconds = portion
+    cases = [Case(**one | {key: programs[one[key]] for key in _PROGRAMS}) for one in fields]
+    found: list[Finding] = []
+    deadline = Deadline.after(seconds)
+    with _ONE_AT_A_TIME, suppress(OutOfTime):
+        for finding in checker_named(checker).check(cases, deadline):
+            found.append(finding)
+    return found
 
 
 def _relay(process: subprocess.Popen, work: bytes, messages: queue.Queue) -> None:

@@ -42,6 +42,15 @@ def test_the_accuracy_counts_only_real_positions():
     assert (accuracy.correct, accuracy.correct_real, accuracy.total) == (1, (1, 1), 2)
 
 
+def test_an_output_that_drops_positions_counts_in_full():
+    m = ModelBuilder()
+    x = m.input("x", ["batch", "length"])
+    m.input("attention_mask", ["batch", "length"], np.int64)
+    shifted = m.finish(m.node("Div", m.node("Slice", x, [0], [-1], [1]), 3.0))
+    inputs = {"x": np.float32([[0, 1e6, 0]]), "attention_mask": MASK}
+    assert nnbounds.certify(shifted, inputs, ignore_padding=True, atol=1e-6).status == "refuted"
+
+
 def test_a_fixed_length_is_taken_to_be_axis_one():
     assert nnbounds.certify(model(3), feeds([1, 1, 1]), ignore_padding=True).padding.axes["hidden"] == 1
 

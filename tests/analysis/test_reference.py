@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -31,3 +32,14 @@ def test_an_input_that_the_converted_model_cannot_take_is_its_fault():
 def test_an_unrelated_reference_is_refused(other, named):
     with pytest.raises(nnbounds.ModelError, match=named):
         nnbounds.certify(scaling(np.float16), {"x": np.float32([[1]])}, reference=scaling(np.float32, **other))
+
+
+def test_arb_checks_against_the_reference():
+    models = {"model": scaling(np.float16), "reference": scaling(np.float32)}
+    inputs = {"x": np.float32([[0.7], [7e4]])}
+    assert nnbounds.check(nnbounds.certify(inputs=inputs, **models), **models, jobs=1)
+    # The half-precision model is much nearer its own real meaning than the reference's.
+    own = nnbounds.certify(models["model"], {"x": np.float16([[0.5]])})
+    true = nnbounds.certify(inputs={"x": np.float32([[0.5]])}, **models)
+    false = replace(true, inputs=own.inputs, max_error=own.max_error)
+    assert nnbounds.check(false, **models, jobs=1).status == "refuted"

@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+from dataclasses import replace
 
 import distributed
 import numpy as np
@@ -39,6 +40,14 @@ def test_a_killed_worker_loses_nothing(workers, monkeypatch):
     found = nnbounds.certify(model(), inputs, scheduler=workers.scheduler_address, progress=kill_them_in_turn)
     assert not victims
     assert found == nnbounds.certify(model(), inputs)
+
+
+def test_a_certificate_is_checked_on_the_cluster(workers):
+    certificate = nnbounds.certify(model(), {"token": np.arange(3)})
+    options = {"model": model(), "scheduler": workers.scheduler_address}
+    assert nnbounds.check(certificate, "arb", **options).confirmed == 3
+    false = replace(certificate, inputs=(*certificate.inputs[:2], replace(certificate.inputs[2], argmax_stable=False)))
+    assert nnbounds.check(false, "arb", **options).reason.startswith("input 2")
 
 
 def test_a_workers_error_arrives_as_it_is(workers):

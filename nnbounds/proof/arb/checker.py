@@ -48,7 +48,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
         if finding is None:
             for attempt, bits in enumerate(_precisions(case.program)):
                 with ctx.workprec(bits):
-                    finding = _compared(case, run, _enclosed(case, rules(case.program, bits)))
+                    finding = _compared(case, run, _enclosed(case, rules(case.reference or case.program, bits)))
                 # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
                 open_rows = finding.tally and finding.tally.certain < finding.tally.possible and attempt < 2
                 if finding.outcome != "unknown" and not open_rows:
@@ -91,7 +91,7 @@ def _false_about_the_run(case: Case, run: Run) -> Finding | None:
 
 def _enclosed(case: Case, rules: Mapping[str, Rule]) -> Mapping[str, np.ndarray]:
     try:
-        return evaluate(case.program, rules, case.feeds)
+        return evaluate(case.reference or case.program, rules, case.reference_feeds or case.feeds)
     except Undecided:
         return {name: np.full(var.sizes, None) for name, var in case.program.outputs.items()}
 

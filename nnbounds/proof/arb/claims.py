@@ -115,9 +115,10 @@ class Comparison:
             yield self._stability(claims.argmax_stable)
         if claims.top_k_stable is not None and self._case.top_k:
             yield self._top(self._case.top_k, claims.top_k_stable)
-        for name, output in self._outputs.items() if claims.tight else ():
+        for name, bound in self._case.tight_errors.items():
+            output = self._outputs[name]
             statement = f"the bound on {name!r} is tight (the error is {_shown(output.largest_error)})"
-            yield Decision("tight", output.is_tight(claims.output_errors[name]), statement)
+            yield Decision("tight", output.is_tight(bound), statement)
 
     def _tolerance(self, tolerance: Tolerance, claimed: bool) -> Decision:
         """An undefined real value is neither within the tolerance nor beyond it."""

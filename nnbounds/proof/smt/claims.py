@@ -111,7 +111,7 @@ class Outputs:
             yield _either_way(t, "within_tolerance", claims.within_tolerance, within, not_within)
         if claims.argmax_stable is not None:
             yield self._stability(claims.argmax_stable)
-        for name, bound in claims.output_errors.items() if claims.tight else ():
+        for name, bound in self._case.tight_errors.items():
             yield _claim(t, "tight", *self._tightness(name, bound), f"the bound on {name!r} is not tight")
 
     def _counted(self, name: str) -> list[tuple[str, Enclosure]]:
