@@ -51,7 +51,8 @@ def _tight_bounds_are_maxima(certificate: Certificate) -> bool:
     tight = [result for result in certificate.inputs if result.tight or certificate.tight]
     if any(largest([result.max_error]) > largest(result.output_errors.values()) for result in tight):
         return False
-    return not certificate.tight or largest([certificate.max_error]) <= largest(x.max_error for x in tight)
+    of_outputs = largest(bound for result in tight for bound in result.output_errors.values())
+    return not certificate.tight or largest([certificate.max_error]) <= of_outputs
 
 
 def accuracy_problems(claimed: Accuracy, findings: Sequence[Finding]) -> Iterator[Finding]:
