@@ -5,6 +5,9 @@ python -m benchmarks.fix MODEL.onnx TOKENIZER.json [--atol A]
 Both get the same 16 sentences as one padded batch, and errors at padding count for neither. Without --atol, the other
 search asks only for finite outputs. It judges by onnxruntime's CPU provider, which runs most float16 nodes in float32,
 so its model is then certified as `fix`'s is.
+
+onnxconverter-common's own converter mistypes the Cast nodes of these exports, so that its first trial does not load.
+The last row is therefore its search over onnxruntime's converter, which takes the same arguments.
 """
 
 from __future__ import annotations
@@ -18,11 +21,15 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
+from onnxconverter_common import auto_mixed_precision
+from onnxconverter_common import float16 as own_converter
+from onnxruntime.transformers import float16 as runtime_converter
 from tokenizers import Tokenizer
 
 import nnbounds
@@ -67,7 +74,7 @@ def ours(model: Path, feeds: Feeds, atol: float | None, output: Path) -> tuple[o
     return "nnbounds fix", result.trials, f"{seconds:.0f} s", kept, result.status, result.max_error
 
 
-def theirs(model: Path, feeds: Feeds, atol: float | None, limit: float) -> tuple[object, ...]:
+def theirs(model: Path, feeds: Feeds, atol: float | None, limit: float, converter: ModuleType) -> tuple[object, ...]:
     counted, start, log = feeds["attention_mask"] != 0, time.process_time(), io.StringIO()
 
     def close(expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> bool:
@@ -76,15 +83,18 @@ def theirs(model: Path, feeds: Feeds, atol: float | None, limit: float) -> tuple
         errors = np.abs(found[0] - expected[0])[counted]
         return bool(np.isfinite(found[0]).all() and (atol is None or errors.max() <= atol))
 
+    converting = patch.object(auto_mixed_precision, "float16", converter)
     try:
-        with redirect_stdout(log), warnings.catch_warnings(action="ignore"):
-            mixed = auto_convert_mixed_precision(onnx.load(model), feeds, close, keep_io_types=True)
+        with redirect_stdout(log), warnings.catch_warnings(action="ignore"), converting:
+            mixed = auto_mixed_precision.auto_convert_mixed_precision(
+                onnx.load(model), feeds, close, keep_io_types=True
+            )
         outcome = None
     except OutOfTime:
         outcome = "stopped at the time limit"
     except Exception as error:  # onnxruntime's errors have no narrower base
         outcome = f"failed: {error}"
-    spent = "onnxconverter-common", log.getvalue().count("Running attempt"), f"{time.process_time() - start:.0f} s"
+    spent = converter.__name__, log.getvalue().count("Running attempt"), f"{time.process_time() - start:.0f} s"
     if outcome:
         return *spent, "", outcome, ""
     kept = ast.literal_eval(log.getvalue().rpartition("Done: ")[2].splitlines()[0])
@@ -109,7 +119,9 @@ def main() -> None:
         first = ours(options.model, feeds, options.atol, Path(folder, "mixed.onnx"))
     print("| Search | Trials | CPU time | Nodes kept | Certificate | Error bound |\n|---|---|---|---|---|---|")
     print(f"| {' | '.join(map(str, first))} |", flush=True)
-    print(f"| {' | '.join(map(str, theirs(options.model, feeds, options.atol, options.limit)))} |")
+    for converter in (own_converter, runtime_converter):
+        row = theirs(options.model, feeds, options.atol, options.limit, converter)
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 if __name__ == "__main__":
