@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import nnbounds
+from benchmarks.coq_transformer import decoder
 from tests.example_files import FOLDER, MODEL, some_tokens
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
@@ -41,7 +42,12 @@ def test_other_formats_are_proved_with_their_own_bounds(options):
     assert checked(certificate, MODEL).status == "proved"
 
 
-def test_a_two_layer_transformer_with_gelu_a_causal_mask_and_padding_is_proved():
+def test_a_two_layer_transformer_with_gelu_and_a_causal_mask_is_proved():
+    model = decoder(8, 3)
+    assert checked(nnbounds.certify(model, {"tokens": np.array([[5, 9, 2]])}, jobs=1), model).status == "proved"
+
+
+def test_an_export_of_gpt2_is_proved_without_its_padding():
     path = EXPORTS / "gpt2.dynamo.onnx"
     feeds = {"input_ids": [[5, 9, 2]], "attention_mask": [[1, 1, 0]], "position_ids": [[0, 1, 2]]}
     feeds = {name: np.array(value) for name, value in feeds.items()}

@@ -56,7 +56,8 @@ Ltac decided := eapply refines_decided; [eauto using less_decides, equal_decides
 Lemma truth_encloses (b : bool) : encloses (truth b) (if b then 1 else 0).
 Proof. destruct b; [apply one_encloses|apply zero_encloses]. Qed.
 
-Lemma on_numbers_refines lv op ns xs : Forall2 encloses ns xs -> refines encloses (on_numbers lv op ns) (on_reals op xs).
+Lemma on_numbers_refines lv op ns xs :
+  Forall2 encloses ns xs -> refines encloses (on_numbers lv op ns) (on_reals op xs).
 Proof.
   intros [|a x ? ? A [|b y ? ? B [|c z ? ? C []]]]; destruct op; cbv beta iota delta [on_numbers on_reals];
     try match goal with |- refines _ None _ => exact I end; repeat decided;
@@ -80,7 +81,8 @@ Definition exactly (lv : level) (op : operator) (args : list number) : option nu
 Lemma exactly_refines lv op ns xs : Forall2 encloses ns xs -> refines encloses (exactly lv op ns) (on_reals op xs).
 Proof.
   intros H. pose proof (on_numbers_refines lv op _ _ H) as Plain.
-  assert (Exact : refines encloses (n <- on_numbers (Bits 192) op ns ;; Some (settle lv (interval_of n))) (on_reals op xs)).
+  assert (Exact : refines encloses (n <- on_numbers (Bits 192) op ns ;;
+    Some (settle lv (interval_of n))) (on_reals op xs)).
   { pose proof (on_numbers_refines (Bits 192) op _ _ H) as K. destruct (on_numbers (Bits 192) op ns); [|exact I].
     destruct K as (x & -> & K). now apply refines_some, settle_encloses, interval_of_inside. }
   revert Plain Exact. unfold exactly. generalize (on_numbers lv op ns) (on_numbers (Bits 192) op ns) (on_reals op xs).
@@ -122,7 +124,8 @@ Definition numbers_with (on_finite : rounding -> operator -> list number -> opti
   integer v := n <- finite v ;; as_integer n |}.
 
 Lemma numbers_with_approximates on_finite finish :
-  (forall r op ns xs, Forall2 encloses ns xs -> refines contains (on_finite r op ns) (x <- on_reals op xs ;; finish r x)) ->
+  (forall r op ns xs, Forall2 encloses ns xs -> refines contains (on_finite r op ns) (x <- on_reals op xs ;;
+    finish r x)) ->
   approximates contains (numbers_with on_finite) (reals_with finish).
 Proof.
   intros H. split; cbn [load compute integer numbers_with reals_with].
@@ -136,7 +139,8 @@ Proof.
 Qed.
 
 (** A multiply-add in a dot product skips the general dispatch, which takes longer than the arithmetic. *)
-Definition with_shortcut (M : arithmetic (extended number)) (quick : format -> number -> number -> number -> option number) := {|
+Definition with_shortcut (M : arithmetic (extended number)) (quick :
+  format -> number -> number -> number -> option number) := {|
   load := load M;
   compute r op args :=
     match op, r, args with
@@ -148,7 +152,8 @@ Definition with_shortcut (M : arithmetic (extended number)) (quick : format -> n
 
 Lemma with_shortcut_approximates M S quick :
   approximates contains M S ->
-  (forall f a b c n, quick f a b c = Some n -> compute M (Nearest f) Fma [Finite a; Finite b; Finite c] = Some (Finite n)) ->
+  (forall f a b c n, quick f a b c = Some n -> compute M (Nearest f) Fma [Finite a; Finite b;
+    Finite c] = Some (Finite n)) ->
   approximates contains (with_shortcut M quick) S.
 Proof.
   intros [Load Compute Integer] Same. split; [exact Load| |exact Integer]. intros r op ns xs H%(Compute r op).
@@ -189,7 +194,8 @@ Definition directly (f : format) (op : operator) (args : list number) : option d
   | _, _ => None
   end.
 
-Lemma directly_refines f op ns xs : Forall2 encloses ns xs -> refines (is_rounded f) (directly f op ns) (on_reals op xs).
+Lemma directly_refines f op ns xs :
+  Forall2 encloses ns xs -> refines (is_rounded f) (directly f op ns) (on_reals op xs).
 Proof.
   destruct op; try easy;
     intros [|[a| |] x ? ? A [|[b| |] y ? ? B [|[c| |] z ? ? C []]]]; cbv beta iota delta [directly on_reals];
@@ -246,7 +252,8 @@ Qed.
 Definition least_of (f : format) := Point
   match f with Float16 => 0x1p-24 | BFloat16 => 0x1p-133 | Float32 => 0x1p-149 | Float64 => 0x1p-1074 end.
 Definition largest_of (f : format) := Point
-  match f with Float16 => 65504 | BFloat16 => 0x1.fep127 | Float32 => 0x1.fffffep127 | Float64 => 0x1.fffffffffffffp1023 end.
+  match f with Float16 => 65504 | BFloat16 => 0x1.fep127 | Float32 => 0x1.fffffep127 | Float64 =>
+    0x1.fffffffffffffp1023 end.
 
 Definition convert (r : rounding) (a : double) : option (extended number) :=
   match r with

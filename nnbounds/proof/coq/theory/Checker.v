@@ -47,7 +47,8 @@ Definition is_close lv atol rtol (a b : extended number) : option bool :=
   match a, b with
   | Finite a, Finite b =>
       if is_fin atol && is_fin rtol then
-        option_map negb match exceeds lv atol rtol a b with None => exceeds (Bits 192) atol rtol a b | known => known end
+        option_map negb match exceeds lv atol rtol a b with None => exceeds (Bits 192)
+          atol rtol a b | known => known end
       else None
   | Infinite s, Infinite t => Some (Bool.eqb s t)
   | _, _ => Some false
@@ -95,9 +96,11 @@ Proof.
     + split; [now exists v, w|now intros (? & ? & [= <-] & [= <-] & ?)].
     + revert s v t w V W. do 2 apply all2_judges. apply is_close_judges.
   - revert a x A. do 3 apply forallb_judges. intros ? ? []; simpl; [easy|tauto].
-  - generalize (refines_classes _ _ _ replayed_approximates _ _ A) (refines_classes _ _ _ (enclosed_approximates lv) _ _ B).
+  - generalize (refines_classes _ _ _ replayed_approximates _ _ A) (refines_classes _ _ _ (enclosed_approximates lv)
+    _ _ B).
     destruct (classes replayed a) as [ks|], (classes (enclosed lv) b) as [js|]; try easy.
-    intros (? & -> & <-) (? & -> & <-). destruct list_eq_dec as [<-|N]; [now exists ks|]. intros (? & ? & ?). congruence.
+    intros (? & -> & <-) (? & -> & <-). destruct list_eq_dec as [<-|N]; [now exists ks|]. intros (? & ? & ?).
+      congruence.
   - destruct judge as [[]|]; simpl in *; tauto.
 Qed.
 
@@ -144,7 +147,8 @@ Lemma report_at_truthful lv wanted p c floats :
   truthful wanted p c (report_at lv wanted c floats (run (enclosed lv) p (input c))).
 Proof.
   intros F. destruct (run (enclosed lv) p (input c)) as [exacts|] eqn:E; [|apply no_report_truthful].
-  generalize (refines_run _ _ _ replayed_approximates p (input c)) (refines_run _ _ _ (enclosed_approximates lv) p (input c)).
+  generalize (refines_run _ _ _ replayed_approximates p (input c)) (refines_run _ _ _ (enclosed_approximates lv)
+    p (input c)).
   rewrite F, E. intros (x & X & A) (y & Y & B). pose proof (fun c => judge_judges lv _ _ _ _ c A B) as J.
   split; [|split; [|split]]; cbn [report_at verdicts float_hits real_hits].
   - rewrite forallb_forall, Forall_forall. intros All claim In%(in_map (judge lv floats exacts))%All.
@@ -196,7 +200,8 @@ Definition check common g : checked common := {| subject := g; reports := check_
 Definition reported common g (rs : list report) : Prop :=
   Forall2 (fun r c => truthful (common ++ claims c) (model g) c r) rs (cases g).
 
-Theorem reports_sound {common} (result : checked common) rs : reports result = rs -> reported common (subject result) rs.
+Theorem reports_sound {common} (result : checked common) rs :
+  reports result = rs -> reported common (subject result) rs.
 Proof. intros <-. rewrite evidence. apply check_group_sound. Qed.
 
 Definition passed {common} (result : checked common) : bool :=
@@ -255,7 +260,8 @@ Section Corollaries.
   Corollary own_claims : every set (fun p c => Forall (satisfies p (input c)) (claims c)).
   Proof. intros g c G C. now destruct (proj1 (Forall_app _ _ _) (H g c G C)). Qed.
 
-  Corollary common_claim k claim : nth_error common k = Some claim -> every set (fun p c => satisfies p (input c) claim).
+  Corollary common_claim k claim :
+    nth_error common k = Some claim -> every set (fun p c => satisfies p (input c) claim).
   Proof.
     intros K%nth_error_In g c G C. apply (proj1 (Forall_forall _ _) (H g c G C)), in_or_app. now left.
   Qed.

@@ -33,7 +33,8 @@ Lemma rnd_real x : rnd (real_of x) = real_of x.
 Proof. apply nearest_id, real_representable. Qed.
 
 Lemma representable_double f x : representable f x -> representable Float64 x.
-Proof. apply generic_inclusion_mag. intros _. unfold FLT_exp, Spec.emin. destruct f; cbn [precision Spec.emax]; lia. Qed.
+Proof. apply generic_inclusion_mag. intros _. unfold FLT_exp, Spec.emin. destruct f; cbn [precision Spec.emax]; lia.
+  Qed.
 
 Lemma real_SF x : real_of x = SF2R radix2 (Prim2SF x).
 Proof. apply B2R_SF2B. Qed.

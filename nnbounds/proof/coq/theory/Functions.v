@@ -148,7 +148,8 @@ Definition erf_by_series (lv : level) (n : number) : number :=
 
 Lemma erf_by_series_encloses lv n x : encloses n x -> encloses (erf_by_series lv n) (erf x).
 Proof.
-  intros H. rewrite erf_series. apply mul_encloses; [apply erf_scale_encloses|]. apply mul_encloses; [auto with enclose|].
+  intros H. rewrite erf_series. apply mul_encloses; [apply erf_scale_encloses|].
+    apply mul_encloses; [auto with enclose|].
   apply horner_encloses; change (INR 2) with 2; simpl INR; rewrite ?Rplus_0_l; auto with enclose.
   intros k. apply (spread_encloses _ _ (exp (x * x))); [auto with enclose|].
   eapply Rle_trans; [apply tail_bound|]. rewrite (Rabs_pos_eq (x * x)) by nra. apply Rle_abs.
@@ -181,7 +182,8 @@ Definition error_function (lv : level) (n : number) : number :=
 Lemma error_function_encloses lv n x : encloses n x -> encloses (error_function lv n) (erf x).
 Proof.
   intros H. unfold error_function. destruct is_exactly_zero eqn:Z.
-  { rewrite (is_exactly_zero_spec _ _ Z H), erf_series. unfold Rdiv. rewrite !Rmult_0_l, Rmult_0_r. apply zero_encloses. }
+  { rewrite (is_exactly_zero_spec _ _ Z H), erf_series. unfold Rdiv. rewrite !Rmult_0_l, Rmult_0_r.
+    apply zero_encloses. }
   destruct surely_less eqn:A; [now apply (erf_limit_encloses _ n)|].
   destruct (surely_less _ _ (neg n)) eqn:B; [|now apply erf_by_series_encloses].
   rewrite erf_odd. apply neg_encloses, (erf_limit_encloses _ _ _ B), neg_encloses, H.
@@ -245,7 +247,8 @@ Definition real_power (lv : level) (a b : number) : option number :=
 Definition raise (lv : level) (a b : number) : option number :=
   match as_integer b with
   | Some k => if (256 <? Z.abs k)%Z then real_power lv a b
-              else if (k <? 0)%Z then match equal lv a zero with Some false => Some (integer_power lv a k) | _ => None end
+              else if (k <? 0)%Z then match equal lv a zero with Some false => Some (integer_power lv a k)
+                | _ => None end
               else Some (integer_power lv a k)
   | None => real_power lv a b
   end.

@@ -129,7 +129,8 @@ Proof.
   cbv zeta in Product, Sum. fold eta in Product.
   set (e := product_error _ _ _) in *. set (t := sum_error _ _ _) in *. clearbody e t.
   pose proof (Rabs_le_inv _ _ (low_sum_error _ _ _ _ _ _ _ L)) as Low.
-  assert (Fin : fin e /\ fin t /\ fin ah /\ fin al /\ fin ar /\ fin bh /\ fin bl /\ fin br /\ fin ch /\ fin cl /\ fin cr)
+  assert (Fin : fin e /\ fin t /\ fin ah /\ fin al /\ fin ar /\ fin bh /\ fin bl /\ fin br /\ fin ch /\ fin cl /\ fin
+    cr)
     by (clear - S L Rad; unround; tauto).
   destruct Fin as ((_ & _ & E%Rabs_le_inv)%Product & (_ & T)%Sum & Fin). clear Product Sum.
   specialize (A ltac:(easy) ltac:(easy) ltac:(easy)). specialize (B ltac:(easy) ltac:(easy) ltac:(easy)).
@@ -212,7 +213,8 @@ Definition pair_div (a b : pair) : pair :=
 Theorem pair_div_holds a b x y : holds a x -> holds b y -> holds (pair_div a b) (x / y).
 Proof.
   intros A B. unfold pair_div. cbv zeta. set (h := (centre a / _)%float).
-  pose proof (pair_fma_holds _ _ _ _ _ _ (point_holds (- h)) B A) as Rest. set (l := (centre (pair_fma _ _ _) / _)%float).
+  pose proof (pair_fma_holds _ _ _ _ _ _ (point_holds (- h)) B A) as Rest.
+    set (l := (centre (pair_fma _ _ _) / _)%float).
   pose proof (magnitude_above _ _ (pair_fma_holds _ _ _ _ _ _ (point_holds (- l)) B Rest)) as Top. clear Rest.
   set (top := magnitude _) in *. clearbody top l. clearbody h. rewrite !real_opp in Top.
   destruct positive_double eqn:P; [|apply anything_holds]. apply positive_double_spec in P as [F P].
@@ -239,7 +241,8 @@ Proof.
   generalize (PrimFloat.sqrt (centre a)). intros h. set (q := real_of h + real_of l).
   assert (Q : holds (Pair h l 0) q) by (intros _ _ _; rewrite real_0; apply Rabs_le; unfold q; lra).
   generalize (magnitude_above _ _ (pair_fma_holds _ _ _ _ _ _ (pair_neg_holds _ _ Q) Q A)) (lower_below _ _ Q).
-  generalize (magnitude (pair_fma (pair_neg (Pair h l 0)) (Pair h l 0) a)) (lower (Pair h l 0)). intros top least Top Least.
+  generalize (magnitude (pair_fma (pair_neg (Pair h l 0)) (Pair h l 0) a)) (lower (Pair h l 0)).
+    intros top least Top Least.
   destruct positive_double eqn:P; [|easy]. apply positive_double_spec in P as [F P]. intros [= <-] _ _ G. fold q.
   destruct (up_back _ G) as [D _]. destruct (div_back _ _ D F) as (T%Top & _ & E). specialize (Least F).
   eapply Rle_trans; [|exact (up_above _ _ (fun _ => E) G)].

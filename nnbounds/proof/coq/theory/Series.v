@@ -33,7 +33,8 @@ Proof.
   assert (Linear : RInt g 0 1 = (INR n + 1) * tail (S d) y n - INR (S d) * y * tail (S d) y (n + S d)).
   { apply is_RInt_unique, @is_RInt_minus; apply @is_RInt_scal, @RInt_correct, tail_integrable. }
   rewrite (integral (integrand (S d) y (S n))) in Linear.
-  - unfold integrand in Linear. rewrite !pow1, Rminus_eq_0, Rmult_0_r, exp_0, (pow_i (S n)) in Linear by auto with arith.
+  - unfold integrand in Linear.
+    rewrite !pow1, Rminus_eq_0, Rmult_0_r, exp_0, (pow_i (S n)) in Linear by auto with arith.
     pose proof (pos_INR n). apply (Rmult_eq_reg_l (INR n + 1)); [|lra]. field_simplify; lra.
   - intros s. unfold g, integrand. rewrite <- (S_INR n), pow_add.
     auto_derive; [easy|]. cbn [pow pred INR]. unfold Rminus. ring.
