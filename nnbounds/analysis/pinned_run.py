@@ -19,6 +19,7 @@ from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.program import Binding
 
 _HEADROOM_NODES = 10
+_WITH_KNOWN = {**PINNED, "known": lambda binding: binding.params["value"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,13 @@ def run_pinned(
     prepared: Prepared, inputs: Stacked, effort: Effort, observe: Observer | None = None
 ) -> dict[str, np.ndarray]:
     """The outputs in their carrier types, with an entry on axis 0 for each input."""
-    rules = ROUNDED if effort.backend == "rational" else PINNED
-    outputs = evaluate(prepared.stacked(inputs.count).program, rules, inputs.arrays, observe)
+    runnable = prepared.stacked(inputs.count)
+    if effort.backend == "native" and observe is None:
+        outputs = evaluate(runnable.with_pinned_constants, _WITH_KNOWN, inputs.arrays)
+    else:
+        outputs = evaluate(
+            runnable.program, ROUNDED if effort.backend == "rational" else PINNED, inputs.arrays, observe
+        )
     return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
 
 

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
+from nnbounds.arith.constant_cache import is_constant
 from nnbounds.backends.pinned import PINNED
 from nnbounds.certificate.claims import Structure
 from nnbounds.errors import UsageError
@@ -24,6 +25,7 @@ from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
 
 _STACKED_ELEMENTS = 1 << 18
+_KNOWN_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,18 @@ class Runnable:
     @cached_property
     def fault_rules(self) -> FaultRules:
         return fault_rules(self.program)
+
+    @cached_property
+    def with_pinned_constants(self) -> Program:
+        """For the native pinned run alone: what no input affects is bound to `known`, whose value is its parameter.
+
+        Large results are left out unless the weights keep them anyway, since there is a program for each shape.
+        """
+        program = self.program
+        read = {arg for var in program.varying for arg in program.definition[var].args} - program.varying
+        values = evaluate(program.returning({str(id(var)): var for var in read}), PINNED, {})
+        known = {var: x for var in read if (x := values[str(id(var))]).size <= _KNOWN_ELEMENTS or is_constant(x)}
+        return with_constants(program, known, op="known")
 
     @cached_property
     def is_small(self) -> bool:

@@ -14,7 +14,6 @@ from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.reference import require_same_inputs
 from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, workspace_of
-from nnbounds.api.regions import certify_region
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
@@ -86,6 +85,8 @@ def certify(  # type: ignore[misc]  # the overloads leave the keywords to this s
         }
         if given := [name for name, value in for_sets.items() if value is not None]:
             raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
+        from nnbounds.api.regions import certify_region  # slow to import, and seldom needed
+
         return certify_region(
             workspace_of(model),
             ranges,

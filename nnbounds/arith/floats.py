@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbounds import _kernels
 from nnbounds.arith.constant_cache import cached
-from nnbounds.arith.native import empty
+from nnbounds.arith.native import common_shape, empty
 from nnbounds.formats import FLOAT64, Format
 
 NATIVE_FUNCTIONS = frozenset({"exp", "erf", "tanh", "sigmoid"})
@@ -38,7 +38,7 @@ def unary(op: str, format: Format, x: np.ndarray) -> np.ndarray:
 
 def binary(op: str, format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """add, sub, mul, div, max or min."""
-    out = empty(np.broadcast_shapes(a.shape, b.shape), carrier(format))
+    out = empty(common_shape(a.shape, b.shape), carrier(format))
     _kernels.binary(op, _parameters(format), a, b, out)
     return out
 
@@ -61,7 +61,7 @@ def reduce(op: str, format: Format, x: np.ndarray) -> np.ndarray:
 
 def matmul(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Chains of fused multiply-adds from +0, in index order."""
-    out = empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), carrier(format))
+    out = empty((*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), carrier(format))
     if out.size and a.size and a.ndim > 2 and all(size == 1 for size in b.shape[:-2]):
         rows = a.reshape(-1, a.shape[-1])
         _kernels.matmul(_parameters(format), rows, b.reshape(b.shape[-2:]), out.reshape(len(rows), -1))

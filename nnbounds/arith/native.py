@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -62,10 +62,16 @@ def instruction_set(name: str) -> Iterator[None]:
         _kernels.swap_instruction_set(previous)
 
 
+@lru_cache(maxsize=1024)
+def common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy takes longer to broadcast two shapes than a kernel takes over a small tensor."""
+    return np.broadcast_shapes(a, b)
+
+
 def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     """As `np.empty`, from memory that earlier results have released."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.empty(shape, dtype) if size < _POOLED_BYTES else _kernels.buffer(size).view(dtype).reshape(shape)
+    return np.empty(shape, dtype) if size < _POOLED_BYTES else np.ndarray(shape, dtype, _kernels.buffer(size))
 
 
 def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:

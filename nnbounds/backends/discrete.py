@@ -13,7 +13,7 @@ from nnbounds.ir.program import Binding
 
 def is_discrete(binding: Binding) -> bool:
     """Whether no float goes into the binding or comes out of it."""
-    return not any(is_float(var.dtype) for var in (binding.var, *binding.args))
+    return not (is_float(binding.var.dtype) or any(is_float(var.dtype) for var in binding.args))
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:

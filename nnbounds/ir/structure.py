@@ -26,10 +26,9 @@ def structure(program: Program) -> list[Binding]:
     ]
 
 
-def with_constants(program: Program, values: Mapping[Var, np.ndarray]) -> Program:
+def with_constants(program: Program, values: Mapping[Var, np.ndarray], op: str = "constant") -> Program:
     """The program with these variables bound to constants, less what fed only them."""
     bindings = tuple(
-        replace(b, op="constant", args=(), params={"value": values[b.var]}) if b.var in values else b
-        for b in program.bindings
+        replace(b, op=op, args=(), params={"value": values[b.var]}) if b.var in values else b for b in program.bindings
     )
     return replace(program, bindings=bindings).returning(program.outputs)

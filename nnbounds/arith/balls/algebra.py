@@ -24,12 +24,13 @@ from nnbounds.arith.balls.tensor import (
     replaced,
     where,
 )
+from nnbounds.arith.native import common_shape
 
 _LANES = 32
 
 
 def _binary(op: str, a: Balls, b: Balls, limbs: int) -> Balls:
-    shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
+    shape = common_shape(a.shape, b.shape)
     result = Balls.uninitialised(shape, min(limbs, MAX_LIMBS))
     _kernels.ball_binary(op, a.with_rank(len(shape)).planes, b.with_rank(len(shape)).planes, result.planes)
     return result

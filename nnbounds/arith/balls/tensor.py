@@ -59,6 +59,8 @@ class Bounds:
 
 def scale_upward(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
     """At least x × 2^exponent, for x that is 0 or within 2^±900. Scaling back shows what was lost."""
+    if exponent.size and exponent.min() >= -100 and exponent.max() <= 100:  # nothing is lost
+        return np.asarray(x * ((exponent.astype(np.int64) + 1023) << 52).view(np.float64))
     shift = np.clip(exponent, -2200, 2200).astype(np.int32)
     with np.errstate(over="ignore", under="ignore"):
         scaled = np.ldexp(x, shift)
