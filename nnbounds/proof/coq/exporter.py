@@ -17,7 +17,7 @@ _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
 
 COQC ?= coqc
 LIBRARY = theory
-COMPILE = $(COQC) -q -noglob -Q "$(LIBRARY)" NNBounds -Q . Certificate
+COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds
 
 Theorems.vo: Evaluation.vo
 Evaluation.vo: Inputs.vo
@@ -54,7 +54,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     pairs = zip(library.MODULES[1:], library.MODULES, strict=False)
     order = "\n".join(f"theory/{later}.vo: theory/{earlier}.vo" for later, earlier in pairs)
     yield Obligation("Makefile", _MAKEFILE.format(last=library.MODULES[-1], order=order), "build")
-    yield Obligation("_CoqProject", "-Q theory NNBounds\n-Q . Certificate\n", "build")
+    yield Obligation("_CoqProject", "-Q . Certificate\n-Q theory NNBounds\n", "build")
 
 
 def _statement(case: Case) -> Statement:

@@ -58,7 +58,7 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     everything = ", ".join([*names, "@Checker.reports_sound"])
     audit = f"From Certificate Require Import Theorems. Definition all := ({everything}). Print Assumptions all."
     (tmp_path / "Audit.v").write_text(audit)
-    command = ["coqc", "-Q", "theory", "NNBounds", "-Q", ".", "Certificate", "Audit.v"]
+    command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", "Audit.v"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900, check=True).stdout
     heading, *assumed = re.findall(r"^\S+", printed, re.MULTILINE)
     assert heading == "Axioms:"
