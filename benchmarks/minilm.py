@@ -84,12 +84,17 @@ def measure(path: str, feeds: Feeds, thread_counts: Sequence[int], repeats: int,
     print(f"first certify, jobs={thread_counts[0]}: {first:.2f} s")
     certifying = [median_seconds(partial(prove, model, feeds, threads), repeats) for threads in thread_counts]
     print(f"peak memory of the process, before onnxruntime or python-flint runs: {peak_megabytes():.0f} MB")
-    print("\n| Threads | onnxruntime | Pinned run | Ratio | Certify | Ratio |\n|---|---|---|---|---|---|")
+    print(
+        "\n| Threads | onnxruntime | Run, float32 | Run, float16 | Run, bfloat16 | Certify |\n|---|---|---|---|---|---|"
+    )
     for threads, certify in zip(thread_counts, certifying, strict=True):
         theirs = onnxruntime_seconds(path, feeds, threads, 5 * repeats)
-        run = median_seconds(partial(model.run, feeds, jobs=threads), repeats)
-        pinned = f"{run * 1e3:.1f} ms | {run / theirs:.1f}"
-        print(f"| {threads} | {theirs * 1e3:.1f} ms | {pinned} | {certify:.2f} s | {certify / theirs:.0f} |")
+        runs = [
+            median_seconds(partial(model.run, feeds, format, constants="clamp", jobs=threads), 3 * repeats)
+            for format in ("float32", "float16", "bfloat16")
+        ]
+        ours = " | ".join(f"{taken * 1e3:.0f} ms ({taken / theirs:.1f}×)" for taken in (*runs, certify))
+        print(f"| {threads} | {theirs * 1e3:.1f} ms | {ours} |")
     if with_flint:
         flint = seconds(partial(flint_reference.evaluate, onnx.load(path), feeds, FLINT_BITS))
         print(f"\npython-flint, the real value alone, {FLINT_BITS} bits, one thread, once: {flint:.1f} s")
