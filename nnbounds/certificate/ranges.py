@@ -74,7 +74,7 @@ def _unpacked(text: str, shape: list[int]) -> list[np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class RangeProof:
-    """For one choice of sizes, a range for each primitive that computes, in program order."""
+    """For one choice of sizes, a range for each primitive that computes, in the order of `biases_first`."""
 
     dims: Mapping[str, int]
     coarse: bool

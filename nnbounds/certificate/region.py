@@ -148,7 +148,12 @@ def schema() -> dict[str, Any]:
 def load_either(path: StrPath) -> Certificate | RegionCertificate:
     """A file that is no region certificate of this version goes to the other reader, which says what is wrong."""
     try:
-        data = json.loads(Path(path).read_bytes(), parse_constant=_finite, parse_float=_finite)
+        data = json.loads(
+            Path(path).read_bytes(),
+            parse_constant=_finite,
+            parse_float=_finite,
+            object_pairs_hook=document._without_repeats,
+        )
     except (OSError, ValueError, RecursionError):
         data = None
     if not (isinstance(data, dict) and "region" in data and (data.get("kind"), data.get("version")) == (KIND, VERSION)):

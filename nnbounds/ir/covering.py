@@ -16,7 +16,7 @@ import numpy as np
 
 from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Product, Step, patterns
+from nnbounds.ir.normalising import Product, Step, biases_first, patterns
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Binding, Program, Var
 
@@ -114,7 +114,8 @@ class _Outline:
         self.origin: dict[Var, Binding] = {}
         for b in program.bindings:
             self.origin[b.var] = self.origin[b.args[0]] if b.op in _TRANSPARENT and all(b.var.shape) else b
-        self.steps = [b for b in program.bindings if self.origin[b.var] is b and b.op != "constant"]
+        ordered = biases_first(program, self.patterns, self.rules.stored)
+        self.steps = [b for b in ordered if self.origin[b.var] is b and b.op != "constant"]
         self.name: dict[Var, Var] = {}
         """Each step's twin in the larger program."""
 

@@ -6,7 +6,7 @@ that an exponent is 2, that an epsilon is not negative, and so on.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from nnbounds.formats import is_float
@@ -66,7 +66,7 @@ class Product:
     """A matrix product. If there is a `source`, the left rows are its rows × `scale` + `shift`, or zeros."""
 
     biases: tuple[Var, ...]
-    """The stored constants that are added straight to the product."""
+    """The tensors that no input affects, and that are added straight to the product."""
     source: Var | None = None
     path: Path = ()
     scale: Var | None = None
@@ -89,6 +89,18 @@ def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
         if binding.op in rules and is_float(binding.var.dtype) and (pattern := rules[binding.op](binding)):
             finder.found[binding.var] = pattern
     return finder.found
+
+
+def biases_first(program: Program, found: Mapping[Var, Pattern], stored: frozenset[Var]) -> list[Binding]:
+    """The bindings in order, except that a bias that is computed, as by Gemm's beta, comes before its product."""
+    ordered: dict[Binding, None] = {}
+    for binding in program.bindings:
+        pattern = found.get(binding.var)
+        if isinstance(pattern, Product) and not stored.issuperset(pattern.biases):
+            needed = program.ancestors(pattern.biases)
+            ordered |= dict.fromkeys(b for b in program.bindings if b.var in needed)
+        ordered[binding] = None
+    return list(ordered)
 
 
 def _converts(binding: Binding) -> bool:
@@ -132,6 +144,8 @@ class _Finder:
 
     def product(self, binding: Binding) -> Product:
         biases = tuple(self._biases(binding.var))
+        if binding.var not in self.program.varying:
+            biases = tuple(bias for bias in biases if binding.var not in self.program.ancestors([bias]))
         path: list[Step] = []
         scale = shift = None
         at = self.definition[binding.args[0]]
@@ -159,7 +173,7 @@ class _Finder:
     def _biases(self, var: Var) -> Iterator[Var]:
         for use in self.program.uses[var]:
             if use.op == "add":
-                yield from (arg for arg in use.args if arg in self.stored)
+                yield from (arg for arg in use.args if arg not in self.program.varying)
             elif use.op == "reshape" or _converts(use):
                 yield from self._biases(use.var)
 

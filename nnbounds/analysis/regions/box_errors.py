@@ -13,10 +13,10 @@ import numpy as np
 
 from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
-from nnbounds.backends.ranges import Range, with_fixed_integers
+from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.directed import Interval, down, up
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
-from nnbounds.formats import FORMATS, is_float
+from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.normalising import Product, Shifted, Variance, patterns
@@ -58,7 +58,7 @@ class BoxErrors:
             if _is_rearranged(pattern, profile):
                 raise NotFlat(f"the profile may compute {program.definition[var].source} in another way")
             if isinstance(pattern, Product) and pattern.biases and not profile.is_pinned:
-                self.biases[var] = max(_largest_stored(program, bias) for bias in pattern.biases)
+                self.biases[var] = _largest(program, pattern.biases, profile)
         for binding in (layer.binding for layer in self.flat.layers):
             if not is_float(binding.var.dtype) and binding.op not in (*ELEMENTWISE, "input", "constant", "select"):
                 raise NotFlat(f"{binding.source} has no slope")
@@ -140,13 +140,12 @@ class BoxErrors:
         return found
 
 
-def _largest_stored(program: Program, var: Var) -> float:
-    """At least the magnitudes of a stored tensor. A cast at most doubles one, unless it gives a subnormal."""
-    binding = program.definition[var]
-    if binding.op == "constant":
-        return float(np.abs(binding.params["value"].astype(np.float64)).max(initial=0))
-    largest = max(_largest_stored(program, arg) for arg in binding.args if is_float(arg.dtype))
-    return max(2 * largest, FORMATS[var.dtype].smallest_normal) if binding.op == "cast" else largest
+def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> float:
+    """At least every member's magnitudes of tensors that no input affects."""
+    run = analyse(program.returning({str(at): var for at, var in enumerate(constants)}), {}, profile)
+    if run.doubt:
+        raise run.doubt
+    return max(float(run.ranges[var].extended.largest.max()) for var in constants)
 
 
 def _is_rearranged(pattern: object, profile: Profile) -> bool:

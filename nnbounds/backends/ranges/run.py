@@ -28,7 +28,7 @@ from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, patterns
+from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, biases_first, patterns
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import with_constants
@@ -87,7 +87,7 @@ class _Run:
         self.computed: list[Binding] = []
 
     def finish(self) -> None:
-        for binding in self.program.bindings:
+        for binding in biases_first(self.program, self.patterns, self.rules.stored):
             coarse = not self.detail or binding.var in self.rules.stored
             operands = [self.ranges[arg] if coarse else self._read(arg) for arg in binding.args]
             self.ranges[binding.var] = self._step(binding, operands, coarse)
@@ -215,6 +215,8 @@ class _Run:
             terms = sums.boxed_terms(x, w, count).within(size)
         else:
             terms = sums.Terms(Interval(-size, size), size, np.array(False))
+        if any(var not in self.ranges and var not in self.rules.stored for var in pattern.biases):
+            raise Doubt(binding, "its bias is not known before it")
         bias = max((float(self._read(var).largest.max()) for var in pattern.biases), default=None)
         return sums.accumulated(binding, self.profile, terms, bias)
 

@@ -8,8 +8,8 @@ from nnbounds.errors import UsageError
 from nnbounds.formats import FORMATS
 from nnbounds.proof.ranges.scalars import Scalar, Scalars
 
-_HALVINGS = 5
-"""Of each input. Without a limit, Gappa goes on for hours at a claim that it cannot prove."""
+_HALVINGS, _LEAST_HALVINGS = 12, 5
+"""For all inputs together, and for each. Without a limit, Gappa does not stop at a claim that it cannot prove."""
 _ROUNDED = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -68,7 +68,7 @@ def _script(scalars: Scalars, roots: Sequence[int], meanings: str, claims: Seque
     given = [f"x{place} in [{number(lower)}, {number(upper)}]" for place, (lower, upper) in inputs]
     both = "\n  /\\ "
     lines = [
-        f"#@ -Edichotomy={_HALVINGS}",
+        f"#@ -Edichotomy={max(_HALVINGS // max(len(inputs), 1), _LEAST_HALVINGS)}",
         *_definitions(scalars, steps, meanings),
         f"{{ {both.join(given or ['0 in [0, 0]'])}",
         f"  -> {both.join(claims)} }}",

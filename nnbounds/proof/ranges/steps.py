@@ -12,7 +12,7 @@ from nnbounds.certificate.ranges import RangeProof, StepRange
 from nnbounds.formats import FLOAT32, FORMATS, Format, is_float
 from nnbounds.ir.compact import compacted
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, patterns
+from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, biases_first, patterns
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.profile import OPERAND_FORMATS, Profile
@@ -68,7 +68,7 @@ class Walk:
 
     def goals(self) -> Iterator[Goal]:
         """Raises Unsupported at a step that fails without the solver."""
-        for binding in self.program.bindings:
+        for binding in biases_first(self.program, self.patterns, self.rules.stored):
             try:
                 with np.errstate(all="ignore"):
                     found = list(self._step(binding))
@@ -205,6 +205,8 @@ class Walk:
                 raise Unsupported(f"an operand may overflow {format.name}")
             losses.append(Loss(real(2 * format.unit_roundoff), real(format.smallest_normal)))
         rows = self._rows(pattern, losses)
+        if any(var not in self.known and var not in self.rules.stored for var in pattern.biases):
+            raise Unsupported("its bias is not known before it")
         bias = max((float(self._entries(var).sizes.max()) for var in pattern.biases), default=None)
         return Sum(binding, profile, None if rows and self.coarse else x, w, rows, bias)
 
