@@ -88,8 +88,8 @@ def points_of(box, count, seed=0):
             return np.array((lower, upper)[index])
         if index % 2:
             return np.where(random.random(lower.shape) < 0.5, lower, upper)
-        if lower.dtype.kind == "i":
-            return random.integers(lower, upper + 1)
+        if lower.dtype.kind in "ib":
+            return random.integers(lower, upper + 1).astype(lower.dtype)
         return np.clip(random.uniform(lower, upper, lower.shape).astype(lower.dtype), lower, upper)
 
     return [{name: one(*ends, index) for name, ends in box.items()} for index in range(count)]

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import only_carries
 from nnbounds.ir.program import Binding, Program, Var
@@ -28,6 +30,17 @@ Path = tuple[Step, ...]
 @dataclass(frozen=True)
 class Shifted:
     """x − max(x), along a row."""
+
+
+@dataclass(frozen=True)
+class Sighted:
+    """The row maxima of select(max(bias) = −∞, other, x + bias), as in ONNX's Attention.
+
+    None is −∞ unless `x` or `other` has such an entry: a row that is kept has a bias that is not −∞.
+    """
+
+    x: Var
+    other: Var
 
 
 @dataclass(frozen=True)
@@ -73,13 +86,14 @@ class Product:
     shift: Var | None = None
 
 
-Pattern = Shifted | Total | Variance | Normalised | Product
+Pattern = Shifted | Sighted | Total | Variance | Normalised | Product
 
 
 def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
     finder = _Finder(program, stored)
     rules = {
         "sub": finder.shifted,
+        "reduce_max": finder.sighted,
         "sum": finder.total,
         "div": finder.divided,
         "mul": finder.multiplied,
@@ -122,6 +136,19 @@ class _Finder:
         is_maximum = origin.op == "reduce_max" and origin.args[0] is x and origin.var.shape == largest.shape
         return Shifted() if is_maximum else None
 
+    def sighted(self, binding: Binding) -> Sighted | None:
+        select = self._uncast(binding.args[0])[0]
+        if select.op != "select":
+            return None
+        test, scores = self._unranked(select.args[0]), self._unranked(select.args[2])
+        if (test.op, scores.op) != ("equal", "add"):
+            return None
+        largest, limit = self._unranked(test.args[0]), self._uncast(self._unranked(test.args[1]).var)[0]
+        if (largest.op, limit.op) != ("reduce_max", "constant") or not np.all(limit.params["value"] == -np.inf):
+            return None
+        same = self._unranked(largest.args[0]) is self._unranked(scores.args[1])
+        return Sighted(scores.args[0], select.args[1]) if same else None
+
     def total(self, binding: Binding) -> Total | Variance | None:
         term = self._carried(binding.args[0])
         if term.op in ("mul", "pow") and self._carried(term.args[0]).op == "sub":
@@ -163,6 +190,13 @@ class _Finder:
                 path.append(Step(at, other))
             at = self.definition[inner]
         return Product(biases, at.var, tuple(path), scale, shift)
+
+    def _unranked(self, var: Var) -> Binding:
+        """Back through reshapes that only add leading axes."""
+        at = self.definition[var]
+        while at.op == "reshape" and at.var.shape == (1,) * (at.var.rank - at.args[0].rank) + at.args[0].shape:
+            at = self.definition[at.args[0]]
+        return at
 
     def _carried(self, var: Var) -> Binding:
         at = self.definition[var]

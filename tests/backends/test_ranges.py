@@ -135,6 +135,16 @@ def test_a_row_of_minus_infinity_is_doubted_unless_it_is_guarded_or_cannot_happe
     assert_holds(run, prepared, box, PORTABLE, 4)
 
 
+@pytest.mark.parametrize("detail", [0, 4096])
+def test_the_attention_operator_guards_its_own_masked_rows(detail):
+    m = ModelBuilder(23)
+    x = m.input("x", [1, 1, 2, 4])
+    model = m.finish(m.node("Attention", x, x, x, m.input("mask", [2, 2], np.bool_)))
+    run, prepared, box = analysed(model, {"x": (-3, 3), "mask": (0, 1)}, detail=detail)
+    assert run.doubt is None
+    assert_holds(run, prepared, box, PORTABLE, 8)
+
+
 @pytest.mark.parametrize(("least", "proved"), [(-7, True), (-16, False)])
 def test_the_lowest_float_plus_a_score_is_finite_until_it_rounds_to_infinity(least, proved):
     m = ModelBuilder()

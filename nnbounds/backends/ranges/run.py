@@ -22,13 +22,13 @@ from nnbounds.backends.ranges.rounding import (
     operand_format,
     step_error,
 )
-from nnbounds.backends.ranges.values import NAN, Doubt, Range, rearranged
+from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range, rearranged
 from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, biases_first, patterns
+from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total, Variance, biases_first, patterns
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import with_constants
@@ -114,6 +114,10 @@ class _Run:
         if binding.var in self.rules.stored:
             return converted_constant(binding, operands[0], self.profile)
         kinds = result_kinds(binding, operands, self.rules, self.patterns.get(binding.var) == Shifted())
+        pattern = self.patterns.get(binding.var)
+        if isinstance(pattern, Sighted) and kinds is not None:
+            masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
+            kinds = kinds if masked else kinds & ~MINUS_INFINITY
         if binding.op in ROW_RULES:
             ends = self._along_rows(binding, operands)
         else:

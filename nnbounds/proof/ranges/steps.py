@@ -12,7 +12,7 @@ from nnbounds.certificate.ranges import RangeProof, StepRange
 from nnbounds.formats import FLOAT32, FORMATS, Format, is_float
 from nnbounds.ir.compact import compacted
 from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Total, Variance, biases_first, patterns
+from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total, Variance, biases_first, patterns
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.profile import OPERAND_FORMATS, Profile
@@ -91,6 +91,9 @@ class Walk:
         if step is None or (step.node, step.op) != (binding.source.node, binding.op):
             raise Unsupported(f"the next range is not for its step {binding.op}")
         flags = known.flags_after(binding, operands, self.rules, self.patterns.get(var) == Shifted())
+        pattern = self.patterns.get(var)
+        if isinstance(pattern, Sighted) and not (self.known[pattern.x].special or self.known[pattern.other].special):
+            flags = np.zeros_like(flags[0]), *flags[1:]
         self.known[var] = claim = Known(*self._ends(binding, step), *flags)
         facts, definitions = self._facts(binding, operands, claim, step.radius)
         yield from goals(
