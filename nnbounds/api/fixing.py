@@ -80,7 +80,7 @@ def fix(
             )
             return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
         input_set = read_inputs(graph, inputs, tokenizer)
-        padding = find_padding(graph, input_set.runs[0].shapes) if ignore_padding else None
+        padding = find_padding(graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
         task = Task(input_set, None, Arithmetic(), tolerance, padding)
         return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
 
