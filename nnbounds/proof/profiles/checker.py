@@ -14,7 +14,7 @@ from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
 from nnbounds.proof.profiles.forms import Lost
 from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
-from nnbounds.proof.profiles.members import extreme_argmaxes
+from nnbounds.proof.profiles.members import Ends, extreme_argmaxes
 from nnbounds.proof.smt.solver import SolverFailure, proves
 from nnbounds.proof.subject import Case
 
@@ -82,19 +82,23 @@ def universal_claims(case: Case) -> list[str]:
     return [claim for claim, is_made in made.items() if is_made]
 
 
+def masked_outputs(case: Case, ends: Ends) -> Iterator[Finding]:
+    if case.claims.outputs_finite and not all(np.isfinite(pair).all() for pair in ends.values()):
+        yield Finding(case.index, "unknown", "outputs_finite", "an output is a mask")
+
+
 def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
     """The ends need not be any member's values, so they reject nothing. A distance is greatest at one of them."""
     if isinstance(found.ends, Lost):
         for claim in universal_claims(case):
             yield Finding(case.index, "unknown", claim, f"the checker has no bound of its own: {found.ends}")
         return
-    if case.claims.outputs_finite and not all(np.isfinite(ends).all() for ends in found.ends.values()):
-        yield Finding(case.index, "unknown", "outputs_finite", "an output is a mask")
+    yield from masked_outputs(case, found.ends)
     for side in (0, 1):
         outputs = {name: ends[side] for name, ends in found.ends.items()}
         for decision in Comparison(case, outputs, found.real).decisions():
             if not decision.holds:
-                reason = f"the checker's own range is too wide to show that {decision.statement}"
+                reason = f"at the end of the checker's own range, it is not shown that {decision.statement}"
                 yield Finding(case.index, "unknown", decision.claim, reason)
     name, (lower, upper) = next(iter(found.ends.items()))
     if case.claims.argmax_stable and lower.ndim and lower.shape[-1]:

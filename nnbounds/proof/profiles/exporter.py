@@ -19,7 +19,7 @@ from nnbounds.proof.arb.tensors import integers_as_reals, reals
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.findings import Finding, Obligation
 from nnbounds.proof.profiles import witness
-from nnbounds.proof.profiles.checker import uncovered_claims, universal_claims
+from nnbounds.proof.profiles.checker import masked_outputs, uncovered_claims, universal_claims
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
 from nnbounds.proof.profiles.forms import Lost
 from nnbounds.proof.profiles.lemmas import lemmas
@@ -107,10 +107,11 @@ def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
     if isinstance(found.ends, Lost):
         yield from _recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
         return
-    yield from _recorded([claim for claim in made if claim == "verdict"], problems)
+    recorded = [claim for claim in made if claim in ("verdict", "outputs_finite")]
+    yield from _recorded(recorded, [*problems, *masked_outputs(case, found.ends)])
     ranges = _Ranges.of(case, found, found.ends)
     for claim in made:
-        if claim != "verdict":
+        if claim not in recorded:
             title, goals = f"the claim {claim}, given the checker's ranges", tuple(_goals(claim, case, ranges))
             yield Statement(title, claim, goals, ranges.declarations, ranges.hypotheses, None, "QF_LRA")
 
@@ -121,7 +122,6 @@ class _Ranges:
     """For each output, the n of each element's variables xn and rn."""
     masks: frozenset[int]
     """Those that are minus infinity in every member and in the reals. Their variables are free."""
-    finite: bool
     declarations: tuple[str, ...]
     hypotheses: tuple[str, ...]
 
@@ -138,8 +138,7 @@ class _Ranges:
                     masks.add(count)
                 count += 1
         declarations = tuple(f"(declare-const {letter}{n} Real)" for n in range(count) for letter in "xr")
-        finite = all(np.isfinite(pair).all() for pair in ends.values())
-        return _Ranges(numbers, frozenset(masks), finite, declarations, tuple(hypotheses))
+        return _Ranges(numbers, frozenset(masks), declarations, tuple(hypotheses))
 
 
 def _outward(value: Real) -> tuple[float, float]:
@@ -155,9 +154,7 @@ def _between(variable: str, lower: float, upper: float) -> list[str]:
 
 
 def _goals(claim: str, case: Case, ranges: _Ranges) -> Iterator[str]:
-    if claim == "outputs_finite":
-        yield boolean(ranges.finite)
-    elif claim == "argmax_stable":
+    if claim == "argmax_stable":
         yield from _stable_rows(case, ranges)
     else:
         for name, numbers in ranges.numbers.items():

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
@@ -181,3 +182,14 @@ def maximum(a: Form, b: Form) -> Form:
     weight = np.rint(1024 * (ahead / (ahead + behind))) / 1024
     half = up(np.maximum((1 - weight) * ahead, weight * behind)) / 2
     return chosen(clear, chosen(first, a, b), combined((weight, a), (1 - weight, b)).shifted(half, half))
+
+
+def row_maximum(x: Form) -> Form:
+    """By pairs. Among near ties it is narrower to say only that it lies between the greatest of each end."""
+    lower, upper = x.lower.max(-1, keepdims=True), x.upper.max(-1, keepdims=True)
+    middle = lower / 2 + upper / 2
+    between = Form.around(middle, up(np.maximum(upper - middle, middle - lower)))
+    while (length := x.centre.shape[-1]) > 1:
+        halves = (np.s_[..., : (length + 1) // 2], np.s_[..., length // 2 :])
+        x = maximum(*(moved(itemgetter(half), [x]) for half in halves))
+    return chosen(between.radius < x.radius, between, x)

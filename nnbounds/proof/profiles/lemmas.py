@@ -26,7 +26,7 @@ def _lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
     return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA")
 
 
-_NEAREST = "(<= (* (- r y) (- r y)) (* (- {0} y) (- {0} y)))"
+_NEAREST = _within("(- r y)", "(ite (< {0} y) (- y {0}) (- {0} y))")
 
 _OF_REALS = (
     # y lies between neighbouring floats l and h, and r is no further from it than either. The smallest step is s.

@@ -236,10 +236,7 @@ def _unrounded(op: str, *operands: Form) -> Form:
         case "floor", (x,):
             return Form.around(_agreed(np.floor(x.lower), np.floor(x.upper)))
         case "reduce_max", (x,):
-            while (length := x.centre.shape[-1]) > 1:
-                halves = (np.s_[..., : (length + 1) // 2], np.s_[..., length // 2 :])
-                x = forms.maximum(*(forms.moved(operator.itemgetter(half), [x]) for half in halves))
-            return x
+            return forms.row_maximum(x)
     raise Lost(f"{op} is not covered")
 
 

@@ -74,6 +74,15 @@ def test_hostile_members_stay_in_range_and_come_near_its_ends(name):
         assert (upper - lower).max() < 1000 * np.ptp(runs, axis=0).max()
 
 
+@pytest.mark.parametrize("profile", [PORTABLE, Profile("divides", reciprocal=False)])
+def test_a_quotient_comes_near_its_allowance_and_stays_within_it(profile):
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 2000)).astype(np.float32)
+    program = lowered(lambda m, x: m.node("Div", x, y), x)
+    lower, upper = ends(program, x, profile)
+    run = x * (1 / y) if profile.reciprocal else x / y
+    assert 0.7 < (np.abs(2 * run - (lower + upper)) / (upper - lower)).max() <= 1
+
+
 def test_narrowed_operands_stay_in_range():
     program = lowered(lambda m, x: m.node("MatMul", x, WEIGHTS), X)
     run = Member(GPU).run(program, {"x": X})["y"]
