@@ -65,9 +65,10 @@ class Profile:
     A member gives each element one value, which all its readers see. Choosing afresh for each element, it:
     - rounds the exact result of +, −, ×, ÷ or a cast to nearest, in the binding's format or a wider one, or not at all
       (which covers fused multiply-adds). A cast to a wider format is exact, and a stored constant that rounds to
-      infinity always does so;
+      infinity always does so. With `constants="clamp"`, a cast first takes a constant into the format's range;
     - adds the terms of a sum or a dot product in any tree, rounding each product and addition in the same way. A
-      constant that is added straight to a matrix product (a bias) may be one more term of its sums;
+      bias may be one more term of a matrix product's sums. That is any tensor that does not depend on the inputs, and
+      is added to the product with only casts and reshapes between, whatever the factors and the other readers;
     - moves, selects, compares, negates and takes maxima exactly, and computes the listed structure;
     - treats zeros, infinities and NaN as IEEE 754 does.
     Each field below only adds members. So the pinned run is one, unless `sum_depth` is under its longest sum.
@@ -85,14 +86,16 @@ class Profile:
     """Sums and matrix products may round in any direction. They may also add k terms at once, truncating each to the
     last place of the largest, which counts as k − 1 additions for each of them."""
     flush: bool = True
-    """Any subnormal operand or result may be replaced by zero."""
+    """Any subnormal input, constant or result may be replaced by zero, which all its readers then see."""
     reciprocal: bool = True
     """x ÷ y may be x × (1 ÷ y), where the reciprocal is rounded, and may overflow or flush."""
     online_softmax: bool = False
     """A softmax may subtract a running maximum, and rescale by exp(old − new) whenever that grows.
-    It passes over scores of minus infinity."""
+    It passes over scores of minus infinity. This means each exp(x − max(x)) along the last axis with no step between,
+    but for reshapes of the maximum. Softmax and LogSoftmax on any axis, and Attention, are lowered to that."""
     variance: str = "two-pass"
-    """With "one-pass", mean((x − mean(x))²) along the last axis may also be taken as mean(x²) − mean(x)²."""
+    """With "one-pass", mean((x − mean(x))²) over any axes may also be taken as mean(x²) − mean(x)². This means a
+    subtraction, a product or power, and a sum, with only casts and movement between."""
     functions: FunctionErrors = FunctionErrors()
 
     def __post_init__(self) -> None:

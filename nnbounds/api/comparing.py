@@ -62,7 +62,7 @@ def compare(
     workspace = workspace_of(model)
     with computing(effort.jobs):
         input_set = read_inputs(workspace.graph, inputs, tokenizer)
-        padding = find_padding(workspace.graph, input_set.runs[0].shapes) if ignore_padding else None
+        padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
         runtimes: list[Runtime] = []
         for number, source in enumerate(outputs, 1):
             path = Path(source) if isinstance(source, str | os.PathLike) else None

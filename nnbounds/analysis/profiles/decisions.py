@@ -21,13 +21,33 @@ def decided(binding: Binding, real: Decided, *operands: Bounded) -> Decided:
     elif binding.op == "argmax":
         agreed = (contenders(x).sum(-1, keepdims=True) == 1) | (x.error == 0).all(-1, keepdims=True)
     elif binding.op != "cast":
-        y = operands[1].unmasked()
-        agreed = (x.floats.upper < y.floats.lower) | (y.floats.upper < x.floats.lower) | (x.error + y.error == 0)
+        a, b = operands
+        agreed = _under(a, b) | _under(b, a) | (x.error + b.unmasked().error == 0) | (_bottom(a) & _bottom(b))
     elif binding.var.dtype == BOOL:
         agreed = (x.floats.least_size > 0) | (x.error == 0)
     else:
         agreed = (np.trunc(x.floats.lower) == np.trunc(x.floats.upper)) | (x.error == 0)
     return Decided(real.values, real.mask | ~agreed)
+
+
+def _under(a: Bounded, b: Bounded) -> np.ndarray:
+    """Where a < b in the reals and in every member. A mask's real value may be finite, and is in `floats` too."""
+    return np.asarray((a.floats.upper < b.floats.lower) & ~b.mask)
+
+
+def _bottom(x: Bounded) -> np.ndarray:
+    """Where x is minus infinity in the reals and in every member."""
+    return np.asarray(x.mask & (x.floats.upper == -np.inf))
+
+
+def misread(binding: Binding, x: Bounded, masking: bool) -> np.ndarray:
+    """The elements of an operand that a decision may fault on: a NaN, or an infinity unless the step is `masking`.
+
+    A computed operand that may be NaN has lost its bound already, so this need only find the stored ones.
+    """
+    if binding.op == "is_nan":
+        return np.zeros(x.error.shape, bool)
+    return np.asarray(np.isnan(x.real.middle) if masking else ~np.isfinite(x.unmasked().error))
 
 
 def from_integers(rounding: Rounding, real: Interval, x: Decided) -> Bounded:

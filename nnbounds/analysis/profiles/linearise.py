@@ -41,7 +41,7 @@ class Linearised:
     upper: Mapping[str, np.ndarray]
     """Every member's value lies between these, unless they are −inf and inf: then it may be a NaN too."""
     lost: Sequence[Source | None]
-    """None if no member meets a fault. Otherwise the first node whose error has no finite bound."""
+    """None if no member meets a fault. Otherwise the first node that may, or whose error has no finite bound."""
     affordable: bool
     """False if the program was too large to linearise, so that errors were only added up."""
 
@@ -115,9 +115,13 @@ def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
         is_output = binding.var in program.outputs.values()
         if is_output:
             results[binding.var] = value
-        if isinstance(value, Bounded) and (is_output or binding.var not in stored):
-            error = value.unmasked().error if is_output else value.error
-            first = np.where(per_input_maximum(~np.isfinite(error), False), np.minimum(first, position[binding]), first)
+        if isinstance(value, Decided):
+            doubted = propagation.may_fault(binding)
+        elif is_output or binding.var not in stored:
+            doubted = per_input_maximum(~np.isfinite(value.unmasked().error if is_output else value.error), False)
+        else:
+            continue
+        first = np.where(doubted, np.minimum(first, position[binding]), first)
     errors, lower, upper = {}, {}, {}
     for name, var in program.outputs.items():
         found = _claims(results[var])

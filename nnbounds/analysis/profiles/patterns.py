@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from nnbounds.formats import FLOAT32, FORMATS, Format
 from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.normalising import Shifted, Variance, patterns
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.profile import Profile
 
 
 def softmax_at(program: Program, binding: Binding) -> tuple[Var, set[Var]] | None:
@@ -27,19 +31,52 @@ def softmax_at(program: Program, binding: Binding) -> tuple[Var, set[Var]] | Non
     return (shifted.args[0], inner) if private and inner.isdisjoint(program.outputs.values()) else None
 
 
-def bias_of(program: Program, product: Binding) -> Var | None:
-    """The constant that is added straight to a product with a constant matrix."""
-    var = product.var
-    if program.varying.issuperset(product.args):
-        return None
-    while len(program.uses[var]) == 1:
-        use = program.uses[var][0]
-        if use.op == "add" and use.var.shape == var.shape:
-            return next((arg for arg in use.args if arg not in program.varying and arg is not var), None)
-        if use.op != "cast":
-            break
-        var = use.var
-    return None
+@dataclass(frozen=True, eq=False)
+class Bias:
+    """A constant that is added to a matrix product, with only casts and reshapes between."""
+
+    constant: Var
+    path: tuple[Binding, ...]
+    """From the product to the operand of the addition."""
+    addition: Binding
+    exclusive: bool
+    """Whether nothing else reads the product's elements, and each meets one element of the constant."""
+
+
+def biases_of(program: Program, product: Binding) -> list[Bias]:
+    found = []
+    waiting: list[tuple[Binding, ...]] = [(product,)]
+    while waiting:
+        path = waiting.pop()
+        var = path[-1].var
+        private = all(len(program.uses[step.var]) == 1 for step in path)
+        for use in program.uses[var]:
+            if use.op in ("cast", "reshape") and only_carries(use):
+                waiting.append((*path, use))
+            elif use.op == "add":
+                other = use.args[1] if use.args[0] is var else use.args[0]
+                if other not in program.varying and other is not var:
+                    found.append(Bias(other, path, use, private and use.var.shape == var.shape))
+    return found
+
+
+def without_rule(program: Program, stored: frozenset[Var], profile: Profile) -> frozenset[Var]:
+    """The steps that a member may take by another formula, but that `variance_at` and `softmax_at` do not find."""
+    if profile.variance != "one-pass" and not profile.online_softmax:
+        return frozenset()
+    found = patterns(program, stored)
+    steps: set[Var] = set()
+    for binding in program.bindings:
+        if profile.variance == "one-pass" and found.get(binding.var) == Variance():
+            steps.add(binding.var)
+        if profile.online_softmax and binding.op == "exp" and found.get(binding.args[0]) == Shifted():
+            steps.add(binding.var)
+    for binding in program.bindings:
+        if variance := variance_at(program, binding):
+            steps.discard(variance[1].var)
+        if softmax := softmax_at(program, binding):
+            steps -= softmax[1]
+    return frozenset(steps)
 
 
 def is_float32_throughout(program: Program, var: Var) -> bool:
@@ -50,8 +87,8 @@ def is_float32_throughout(program: Program, var: Var) -> bool:
     return var.dtype == FLOAT32.dtype and FORMATS[binding.var.dtype].holds(FLOAT32)
 
 
-def variance_at(program: Program, binding: Binding) -> tuple[Var, list[Format]] | None:
-    """The row x and the formats on the way, if this is the last step of mean((x − mean(x))²)."""
+def variance_at(program: Program, binding: Binding) -> tuple[Var, Binding, list[Format]] | None:
+    """The row x, the sum of squares and the formats on the way, if this is the last step of mean((x − mean(x))²)."""
     formats: list[Format] = []
 
     def source(var: Var) -> Binding:
@@ -78,7 +115,7 @@ def variance_at(program: Program, binding: Binding) -> tuple[Var, list[Format]] 
     centred = source(square.args[0])
     if centred.op != "sub" or averaged(source(centred.args[1])) is not source(centred.args[0]):
         return None
-    return centred.args[0], formats
+    return centred.args[0], source(binding.args[0]), formats
 
 
 def _squeezed(var: Var) -> tuple[int, ...]:

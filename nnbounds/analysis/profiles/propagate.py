@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from nnbounds.analysis.prepared import Runnable
 from nnbounds.analysis.profiles import decisions, moves, patterns, reductions
 from nnbounds.analysis.profiles.bounded import Bounded, assembled
+from nnbounds.analysis.profiles.dot_products import DotProducts, as_term, summed_again
 from nnbounds.analysis.profiles.elementwise import elementwise
 from nnbounds.analysis.profiles.intervals import ZERO, Interval
 from nnbounds.analysis.profiles.plan import Plan
@@ -35,6 +37,8 @@ class Propagation:
     reals: Mapping[Var, Any]
     """An `Interval` or a `Decided`, for each binding that computes something."""
     _values: dict[Var, Any] = field(default_factory=dict)
+    _biases: dict[Binding, list[tuple[patterns.Bias, DotProducts]]] = field(default_factory=dict)
+    """For each addition, the biases that its products have left to it."""
 
     def __iter__(self) -> Iterator[tuple[Binding, Bounded | Decided]]:
         """Constants come first, so that a product can see its bias."""
@@ -44,6 +48,19 @@ class Propagation:
                 value = self._value(binding)
                 self._values[binding.var] = self._finished(binding.var, value) if isinstance(value, Bounded) else value
                 yield binding, self._values[binding.var]
+
+    def may_fault(self, binding: Binding) -> np.ndarray:
+        """For a step from floats to integers that has been passed: the inputs on which it may meet a fault."""
+        faults = np.zeros(self.runnable.count, bool)
+        for x in (self._values[arg] for arg in binding.args):
+            if isinstance(x, Bounded):
+                where = decisions.misread(binding, x, binding.var in self.runnable.fault_rules.masking)
+                faults |= where.any(axis=tuple(range(1, where.ndim)))
+        return faults
+
+    @cached_property
+    def _without_rule(self) -> frozenset[Var]:
+        return patterns.without_rule(self.runnable.program, self.runnable.fault_rules.stored, self.profile)
 
     def _finished(self, var: Var, value: Bounded) -> Bounded:
         """An adjoint for each weight would be too large, so the errors of constants are only added up."""
@@ -89,10 +106,15 @@ class Propagation:
             return moves.selected(real, *operands)
         if var in self.plan.softmaxes:
             operands = [self._values[self.plan.softmaxes[var]]]
-        if any(x.hopeless for x in operands):
+        if var in self._without_rule or any(x.hopeless for x in operands):
             return Bounded(real, np.broadcast_to(np.inf, var.sizes))
         if var in self.plan.softmaxes:
             return softmax(rounding, real, operands[0], var in self.plan.tightened)
+        if op == "reduce_max":
+            return reductions.row_maximum(real, operands[0])
+        for bias, sums in self._biases.pop(binding, ()):
+            at = binding.args.index(bias.path[-1].var)
+            operands[at] = self._with_bias(bias, sums)
         if op == "add" and var in self.runnable.fault_rules.masking and any(x.masked is not None for x in operands):
             return _beside_masks(op, rounding, real, operands)
         return self._arithmetic(binding, rounding, real, [x.unmasked() for x in operands])
@@ -107,33 +129,51 @@ class Propagation:
         return elementwise("cast", rounding, x.real, [x])
 
     def _arithmetic(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
-        program = self.runnable.program
         if binding.op == "matmul":
-            bias = self._values.get(patterns.bias_of(program, binding) or binding.var)
-            left, right = (
-                self.profile.operands is not None and patterns.is_float32_throughout(program, arg)
-                for arg in binding.args
-            )
-            usable = bias if bias is not None and bias.masked is None else None
-            return reductions.matmul(rounding, real, operands[0], operands[1], usable, (left, right))
+            return self._product(binding, rounding, real, operands)
         if binding.op in ("sum", "cumsum"):
             return reductions.total(rounding, real, operands[0], running=binding.op == "cumsum")
-        if binding.op == "reduce_max":
-            return reductions.row_maximum(real, operands[0])
         return elementwise(binding.op, rounding, real, operands, self._other_formula(binding))
+
+    def _product(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
+        """A bias counts here if it is known by now, and its addition is the only reader. Else it counts there."""
+        program = self.runnable.program
+        left, right = (
+            self.profile.operands is not None and patterns.is_float32_throughout(program, arg) for arg in binding.args
+        )
+        biases, term = patterns.biases_of(program, binding), None
+        if biases and biases[0].exclusive and biases[0].constant in self._values:
+            only = biases.pop()
+            term = as_term(self._values[only.constant])
+            if only.addition.var.sizes != binding.var.sizes:
+                term = term.moved(lambda x: np.broadcast_to(x, only.addition.var.sizes).reshape(binding.var.sizes))
+        result, sums = reductions.matmul(rounding, real, operands[0], operands[1], term, (left, right))
+        for bias in biases:
+            self._biases.setdefault(bias.addition, []).append((bias, sums))
+        return result
+
+    def _with_bias(self, bias: patterns.Bias, sums: DotProducts) -> Bounded:
+        var = bias.path[-1].var
+        casts = np.zeros(var.sizes)
+        for step in bias.path:
+            if step.op == "cast":
+                lost = Rounding(self.profile, FORMATS[step.var.dtype]).nearest(self._values[step.args[0]].floats)
+                casts = plus(casts, lost.reshape(var.sizes))
+        return summed_again(self._values[var], sums.reshaped(var.sizes), as_term(self._values[bias.constant]), casts)
 
     def _other_formula(self, binding: Binding) -> Size:
         """What a one-pass variance adds to the error of this step, in the worst of the formats that it may use."""
         found = self.profile.variance == "one-pass" and patterns.variance_at(self.runnable.program, binding)
         if not found:
             return 0.0
-        size = self._values[found[0]].unmasked().floats.size
-        squares = times(size, size).reshape(*binding.var.sizes[:-1], -1)
+        row, total, formats = found
+        size = self._values[row].unmasked().floats.size
+        squares = times(size, size).reshape(*total.var.sizes[:-1], -1)
         errors = (
             Rounding(self.profile, format).one_pass_variance(squares.shape[-1], row_sums(squares))
-            for format in dict.fromkeys(found[1])
+            for format in dict.fromkeys(formats)
         )
-        return plus(0.0, *errors)
+        return plus(0.0, *errors).reshape(binding.args[0].sizes)
 
 
 def _beside_masks(op: str, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:

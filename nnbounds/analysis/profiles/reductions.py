@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnbounds.analysis.profiles import terms
 from nnbounds.analysis.profiles.bounded import Bounded, assembled
+from nnbounds.analysis.profiles.dot_products import DotProducts
 from nnbounds.analysis.profiles.intervals import Interval
 from nnbounds.analysis.profiles.rounding import Rounding
 from nnbounds.analysis.profiles.upward import dot, plus, row_sums, running_sums, times
@@ -13,8 +16,8 @@ from nnbounds.profile import OPERAND_FORMATS
 
 
 def matmul(
-    rounding: Rounding, real: Interval, a: Bounded, b: Bounded, bias: Bounded | None, narrowed: tuple[bool, bool]
-) -> Bounded:
+    rounding: Rounding, real: Interval, a: Bounded, b: Bounded, bias: Interval | None, narrowed: tuple[bool, bool]
+) -> tuple[Bounded, DotProducts]:
     """ã b̃ − a b = d_a b + a d_b + d_a d_b.
 
     `bias` may be one more term of each sum. `narrowed` says which operands may be read in the profile's format.
@@ -34,20 +37,20 @@ def matmul(
         linear.append(term)
         local = plus(local, left_out)
     left, right = a.floats.size, b.floats.size
+    narrowing = np.zeros(())
     if any(narrowed):
         lost_left, lost_right = (
             _narrowing(rounding, x.floats) if narrow else np.zeros_like(x.error)
             for x, narrow in zip((a, b), narrowed, strict=True)
         )
         right = plus(right, lost_right)
-        local = plus(local, dot(lost_left, right), dot(left, lost_right))
+        lost = dot(lost_left, right), dot(left, lost_right)
+        local, narrowing = plus(local, *lost), plus(*lost)
         left = plus(left, lost_left)
-    total, count = dot(left, right), left.shape[-1]
     result = plus(real.size, local, *(term.spread for term in linear))
-    if bias is not None:
-        total, result, count = plus(total, bias.floats.size), plus(result, bias.floats.size), count + 1
+    sums = DotProducts(rounding, left.shape[-1], dot(left, right), result, narrowing)
     sound = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-2, keepdims=True)
-    return assembled(real, linear, np.where(sound, plus(local, rounding.sum(count, total, result, True)), np.inf))
+    return assembled(real, linear, np.where(sound, plus(local, sums.error(bias)), np.inf)), sums
 
 
 def _narrowing(rounding: Rounding, x: Interval) -> np.ndarray:
@@ -75,12 +78,18 @@ def contenders(x: Bounded) -> np.ndarray:
 
 
 def row_maximum(real: Interval, x: Bounded) -> Bounded:
-    """The error lies between the least and the greatest of the contenders' errors."""
-    possible = contenders(x)
-    widest = np.where(possible, x.error, 0.0).max(-1, keepdims=True)
+    """The error lies between the least and the greatest of the contenders' errors.
+
+    A row of masks gives a mask. In any other row no member picks one, so the real meaning must not either.
+    """
+    possible, masked = contenders(x), np.asarray(x.mask.all(-1, keepdims=True))
+    errors = np.where(x.mask & ~masked, np.inf, x.error)
+    widest = np.where(possible, errors, 0.0).max(-1, keepdims=True)
     if x.deviation is None:
-        return assembled(real, [], widest)
-    clear = possible.sum(-1, keepdims=True) == 1
-    winner = possible & clear
-    term = terms.picked(x.deviation, lambda y: np.where(winner, y, 0).sum(-1, keepdims=True))
-    return assembled(real, [term], np.where(clear & np.isfinite(widest), 0.0, widest))
+        result = assembled(real, [], widest)
+    else:
+        clear = possible.sum(-1, keepdims=True) == 1
+        winner = possible & clear
+        term = terms.picked(x.deviation, lambda y: np.where(winner, y, 0).sum(-1, keepdims=True))
+        result = assembled(real, [term], np.where(clear & np.isfinite(widest), 0.0, widest))
+    return replace(result, masked=masked if masked.any() else None)

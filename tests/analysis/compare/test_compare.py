@@ -216,6 +216,19 @@ def test_padded_positions_can_be_left_out():
     assert compare(model, feeds, theirs, ignore_padding=True).finding == "round-off"
 
 
+def test_an_axis_holds_positions_only_if_it_does_for_every_input():
+    """The first two tokens have the length of the first input by chance."""
+    m = ModelBuilder()
+    m.input("attention_mask", ["batch", "length"], np.int64)
+    model = m.finish(m.node("Slice", m.input("x", ["batch", "length", 1]), [0], [2], [1], name="y"))
+    feeds = [
+        {"x": np.float32([[[1], [2]]]), "attention_mask": [[1, 1]]},
+        {"x": np.float32([[[1], [2], [3]]]), "attention_mask": [[1, 1, 0]]},
+    ]
+    theirs = [{"y": np.float32([[[1], [2]]])}, {"y": np.float32([[[1], [0]]])}]
+    assert compare(model, feeds, theirs, ignore_padding=True).finding == "not-round-off"
+
+
 @pytest.mark.parametrize(
     ("theirs", "message"),
     [

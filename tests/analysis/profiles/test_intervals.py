@@ -49,7 +49,7 @@ def test_intervals_hold_the_exact_results_at_their_ends(operation, width):
     "column", [*permutations([1.0, 2.0**-60, -1.0]), [1 + 2.0**-40, 0.0, -1.0], [2.0**-200, 0.0, 0.0]]
 )
 def test_what_float32_adjoints_lose_is_still_in_the_bound(column):
-    """One error is copied three times and then nearly cancelled. In float32 its adjoint is 0, in some order of the terms."""
+    """One error is copied three times, then nearly cancelled. In some order of float32 terms its adjoint is 0."""
     current = Deviation((), None, np.ones((1, 1, 1)), np.ones((1, 1, 1)))
     for matrix in (np.ones((1, 1, 3)), np.reshape(column, (1, 3, 1))):
         term, left_out = terms.times_matrix(current, Interval.around(matrix), (1, 1, matrix.shape[-1]))
