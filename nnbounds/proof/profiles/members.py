@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from functools import partial
@@ -176,17 +176,26 @@ class Members:
 
     def _bias(self, product: Var) -> np.ndarray | None:
         """The size of a constant that may be one more term of each sum. Its addition is still rounded afterwards."""
-        var = product
-        while len(uses := self._program.uses[var]) == 1 and uses[0].op in ("cast", "reshape"):
-            var = uses[0].var
-        if len(uses) != 1 or uses[0].op != "add" or uses[0].var.shape != var.shape or not is_float(var.dtype):
-            return None
-        for other in uses[0].args:
-            if other is not var and other not in self._program.varying:
-                if other not in self._constants:
-                    evaluate(self._program.returning({"bias": other}), self._rules, {})
-                return np.broadcast_to(self._constants[other].size, var.sizes).reshape(product.sizes)
+        for var, addition, alone in _additions(self._program, product, True):
+            bias = addition.args[1] if addition.args[0] is var else addition.args[0]
+            if bias is var or bias in self._program.varying:
+                continue
+            if not alone or addition.var.shape != var.shape:
+                raise Lost("a product that has a bias is also read elsewhere, which is not covered")
+            if bias not in self._constants:
+                evaluate(self._program.returning({"bias": bias}), self._rules, {})
+            return np.broadcast_to(self._constants[bias].size, var.sizes).reshape(product.sizes)
         return None
+
+
+def _additions(program: Program, var: Var, alone: bool) -> Iterator[tuple[Var, Binding, bool]]:
+    """Those that a tensor reaches by casts and reshapes: the operand, the addition, and if it is the one reader."""
+    alone = alone and len(program.uses[var]) == 1 and var not in program.outputs.values()
+    for use in program.uses[var]:
+        if use.op == "add":
+            yield var, use, alone
+        elif use.op in ("cast", "reshape") and is_float(use.var.dtype):
+            yield from _additions(program, use.var, alone)
 
 
 def _given(allowed: Allowances, values: np.ndarray) -> Form:

@@ -98,6 +98,15 @@ def test_a_bias_may_absorb_every_term(shape):
     assert ends(program, x)[0].item() <= 2**24
 
 
+def test_a_product_that_may_be_summed_twice_is_declined():
+    def build(m, x):
+        product = m.node("MatMul", x, WEIGHTS)
+        return m.node("Sub", m.node("Add", product, 2.0**24), product)
+
+    with pytest.raises(Lost, match="also read elsewhere"):
+        ends(lowered(build, X), X)
+
+
 def test_a_subnormal_may_be_flushed():
     x = np.array([2.0**-130], np.float32)
     program = lowered(lambda m, x: m.node("Mul", x, 2.0**120), x)
