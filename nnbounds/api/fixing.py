@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable
-from numbers import Real
 from pathlib import Path
 
 import onnx
@@ -18,7 +16,7 @@ from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.regions.certify import RegionTask
 from nnbounds.analysis.task import Task
 from nnbounds.api.model import Model, workspace_of
-from nnbounds.api.regions import BUDGET
+from nnbounds.api.regions import budget_seconds
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.errors import UsageError
@@ -76,19 +74,13 @@ def fix(
     with computing(effort.jobs):
         if inputs is None:
             whole = RegionTask(
-                read_region(graph, ranges, dims, vnnlib), Arithmetic(), tolerance, PINNED, _seconds(budget)
+                read_region(graph, ranges, dims, vnnlib), Arithmetic(), tolerance, PINNED, budget_seconds(budget)
             )
             return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
         input_set = read_inputs(graph, inputs, tokenizer)
         padding = find_padding(graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
         task = Task(input_set, None, Arithmetic(), tolerance, padding)
         return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
-
-
-def _seconds(budget: float | None) -> float:
-    if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
-        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
-    return BUDGET if budget is None else float(budget)
 
 
 def _require_apart(output: Path, graph: Graph, *others: object) -> None:

@@ -35,10 +35,14 @@ def certify_region(
     progress: Progress | None = None,
 ) -> RegionCertificate:
     """`arithmetic` already has the profile applied to it."""
-    seconds = BUDGET if budget is None else budget
-    if not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
-        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    seconds = budget_seconds(budget)
     with computing(effort.jobs):
         region = read_region(workspace.graph, ranges, dims, vnnlib)
-    task = certifying.RegionTask(region, arithmetic, tolerance, profile, float(seconds))
+    task = certifying.RegionTask(region, arithmetic, tolerance, profile, seconds)
     return certifying.certify_region(workspace, task, effort, progress)
+
+
+def budget_seconds(budget: float | None) -> float:
+    if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
+        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    return BUDGET if budget is None else float(budget)

@@ -174,7 +174,7 @@ def schema() -> dict[str, Any]:
     return json.loads(resources.files(__package__).joinpath("certificate.schema.json").read_text("utf-8"))
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A reader could see the first of two equal keys, while the last was checked."""
     if len(data := dict(pairs)) < len(pairs):
         raise ValueError("an object has the same key twice")
@@ -189,7 +189,7 @@ def _read(path: Path) -> dict[str, Any]:
     import jsonschema  # slow to import, and only needed here
 
     try:
-        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant, object_pairs_hook=_without_repeats)
+        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant, object_pairs_hook=without_repeats)
     except OSError as error:
         raise CertificateError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

@@ -152,7 +152,7 @@ def load_either(path: StrPath) -> Certificate | RegionCertificate:
             Path(path).read_bytes(),
             parse_constant=_finite,
             parse_float=_finite,
-            object_pairs_hook=document._without_repeats,
+            object_pairs_hook=document.without_repeats,
         )
     except (OSError, ValueError, RecursionError):
         data = None
