@@ -16,7 +16,7 @@ from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.notation import Uncovered, as_rows, listed
 
 MOST_CELLS = 2_000_000
-"""Coq reads about this many numbers in the memory of a desktop computer."""
+"""Coq takes about 3 kB for each weight, so more would not fit in the memory of a desktop computer."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """A lowered program in the syntax of theory/Spec.v. This file is trusted, and tests compare its results bit for bit.
 
 Integers and booleans become reals. An integer that would wrap round or saturate fails `Fits`, so no theorem is
-proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is false.
+proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is false of whatever is computed.
 """
 
 from __future__ import annotations
@@ -95,7 +95,7 @@ class Translation:
             **dict.fromkeys(("neg", "abs"), self._sign),
             **dict.fromkeys(("add", "sub", "mul", "div", "pow", *FUNCTIONS), self._arithmetic),
             "not": lambda binding, x: self._is_zero(x),
-            "is_nan": lambda binding, x: Stored(np.zeros(binding.var.sizes, BOOL)),
+            "is_nan": self._is_nan,
             "matmul": self._matmul,
             "sum": lambda binding, x: self._fitted(binding, self._fold(f"{_rounding(binding)} Add 0%float", x)),
             "cumsum": lambda binding, x: self._fitted(binding, self._map(f"Scan {_rounding(binding)} Add 0%float", x)),
@@ -146,6 +146,9 @@ class Translation:
             return x
         limits = np.iinfo(binding.var.dtype)
         return self._map(f"Map1 Exact (Fits ({max(limits.min, -EXACT_INTEGERS)}) {min(limits.max, EXACT_INTEGERS)})", x)
+
+    def _is_nan(self, binding: Binding, x: Operand) -> Stored:
+        return Stored(np.isnan(x.array) if isinstance(x, Stored) else np.zeros(x.array.shape, BOOL))
 
     def _is_zero(self, x: Operand) -> View:
         return self._map("Map2 Exact (Masked Equal)", x, _ZERO)

@@ -62,7 +62,8 @@ def test_an_export_of_gpt2_is_proved_without_its_padding():
 def test_a_false_claim_is_rejected(example, key):
     halved = {name: bound / 2 for name, bound in example.inputs[0].output_errors.items()}
     false = with_first(example, **{key: {"output_errors": halved, "verdict": "nan"}.get(key, False)})
-    result = checked(replace(false, status="refuted" if key == "verdict" else "proved"), MODEL)
+    false = replace(with_first(false, tight=False), tight=False, status="refuted" if key == "verdict" else "proved")
+    result = checked(false, MODEL)
     assert (result.status, result.problems[0].index, result.problems[0].claim) == ("refuted", 0, key)
 
 

@@ -152,6 +152,7 @@ def test_casts_and_masks_give_the_bits_of_the_kernels(coq):
         for pair in ((x, stored), (stored, x), (mask, stored), (mask, mask), (x, s.constant([np.inf], np.float64))):
             s.keep(op, *pair)
     s.keep("argmax", mask)
+    s.keep("is_nan", s.constant([np.nan, 1]))
     assert_same_as_the_kernels(coq, s.run())
 
 
