@@ -49,7 +49,7 @@ def small_subject(format="float16", atol=0.01):
 
 
 def finding(case, **changes):
-    (found,) = checker.check([replace(case, claims=replace(case.claims, **changes))], Deadline())
+    (found,) = checker.check([replace(case, claims=replace(case.claims, **changes), written_errors=None)], Deadline())
     return found
 
 
@@ -229,7 +229,7 @@ def failing_claims(subject, keys):
 @pytest.mark.parametrize("key", KEYS)
 def test_a_false_claim_is_exported_as_a_file_that_answers_sat(subject, key):
     case = subject.cases[0]
-    changed = replace(case, claims=replace(case.claims, **false_claims(case.claims)[key]))
+    changed = replace(case, claims=replace(case.claims, **false_claims(case.claims)[key]), written_errors=None)
     assert failing_claims(replace(subject, cases=(changed,)), KEYS) == {key}
 
 
