@@ -18,7 +18,7 @@ demo: $(VENV)/kernels.stamp
 test: SELECTED := not slow
 test-slow: SELECTED := slow
 test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group
-	$(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
 
 lint: $(VENV)/kernels.stamp $(VENV)/lint.group
 	$(BIN)/ruff format --check .

@@ -73,12 +73,17 @@ def longer_and_deeper(folder: Path) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--decoder", metavar="MODEL", help="also certify 32 tokens of this language model")
+    options = parser.parse_args()
     print("| Command | Time | Peak memory |\n|---|---|---|")
     measure("--help", "--help")
     with tempfile.TemporaryDirectory() as folder:
         for part in (more_inputs, larger_inputs, longer_and_deeper):
             part(Path(folder))
+        if options.decoder:
+            np.savez(f"{folder}/x.npz", input_ids=np.random.default_rng(0).integers(1000, 20000, (1, 32)))
+            measure(f"{Path(options.decoder).stem}, 32 tokens", "certify", options.decoder, f"{folder}/x.npz")
 
 
 if __name__ == "__main__":

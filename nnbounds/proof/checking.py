@@ -79,7 +79,8 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
     problems = list(contradictions(subject))
     found: dict[int | None, Finding] = {}
     used = []
-    for checker in [] if problems else _checkers(certificate, plan, cases):
+    contradictory = any(problem.outcome == "rejected" for problem in problems)
+    for checker in [] if contradictory else _checkers(certificate, plan, cases):
         pending = [case for case in cases if case.index not in found or found[case.index].outcome == "unknown"]
         if not pending or not deadline.remaining() or any(x.outcome == "rejected" for x in found.values()):
             break

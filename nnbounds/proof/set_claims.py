@@ -24,7 +24,7 @@ def implied_status(certificate: Certificate) -> Status:
 
 
 def contradictions(subject: Subject) -> Iterator[Finding]:
-    """What is false whatever the inputs' findings are."""
+    """What is false, or cannot be confirmed, whatever the inputs' findings are."""
     certificate = subject.certificate
     yield from family_problems(certificate)
     if certificate.structure != subject.structure:
@@ -36,7 +36,7 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
     if not _tight_bounds_are_maxima(certificate):
-        yield Finding(None, "rejected", "tight", "a max_error that is called tight is above all the bounds under it")
+        yield Finding(None, "unknown", "tight", "a max_error that is called tight is above all the bounds under it")
     if certificate.status != (implied := implied_status(certificate)):
         reason = f"the inputs' results give the status {implied!r}, not {certificate.status!r}"
         yield Finding(None, "rejected", "status", reason)

@@ -69,7 +69,7 @@ def test_fpbench_bounds_hold_in_rationals(name):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_fpbench_bounds_are_under_the_best_published(name):
     problem = PROBLEMS[name]
-    assert nnbounds.certify(model_of(problem), ranges=problem.ranges, budget=60).max_error <= min(problem.published)
+    assert nnbounds.certify(model_of(problem), ranges=problem.ranges, budget=15).max_error <= min(problem.published)
 
 
 def test_one_proof_covers_every_length():
