@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import platform
 import resource
-import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -30,6 +29,7 @@ from nnbounds.formats import FLOAT32
 Feeds = dict[str, np.ndarray]
 
 OUTPUT = "last_hidden_state"
+FORMATS = ("float32", "float16", "bfloat16")
 FLINT_BITS = 192
 """For timing: about the fewest that give a useful radius."""
 CONFIRMING_BITS = 320
@@ -52,10 +52,8 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """After one call that is not timed."""
-    work()
-    return statistics.median(seconds(work) for _ in range(repeats))
+def least_seconds(work: Callable[[], object]) -> float:
+    return min(seconds(work) for _ in range(4))
 
 
 def peak_megabytes() -> float:
@@ -68,12 +66,12 @@ def prove(model: nnbounds.Model, feeds: Feeds, threads: int) -> None:
         raise RuntimeError(f"the timed call gave no tight proof: {certificate}")
 
 
-def onnxruntime_seconds(path: str, feeds: Feeds, threads: int, repeats: int) -> float:
+def onnxruntime_seconds(path: str, feeds: Feeds, threads: int) -> float:
     """The session ends here, so that its threads cannot spin while nnbounds is timed."""
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    return median_seconds(partial(session.run, None, feeds), repeats)
+    return least_seconds(partial(session.run, None, feeds))
 
 
 def measure(path: str, feeds: Feeds, thread_counts: Sequence[int], repeats: int, with_flint: bool) -> None:
@@ -82,19 +80,25 @@ def measure(path: str, feeds: Feeds, thread_counts: Sequence[int], repeats: int,
     print(f"load: {time.perf_counter() - start:.2f} s")
     first = seconds(partial(prove, model, feeds, thread_counts[0]))
     print(f"first certify, jobs={thread_counts[0]}: {first:.2f} s")
-    certifying = [median_seconds(partial(prove, model, feeds, threads), repeats) for threads in thread_counts]
+    prove(model, feeds, thread_counts[-1])
     print(f"peak memory of the process, before onnxruntime or python-flint runs: {peak_megabytes():.0f} MB")
     print(
         "\n| Threads | onnxruntime | Run, float32 | Run, float16 | Run, bfloat16 | Certify |\n|---|---|---|---|---|---|"
     )
-    for threads, certify in zip(thread_counts, certifying, strict=True):
-        theirs = onnxruntime_seconds(path, feeds, threads, 5 * repeats)
-        runs = [
-            median_seconds(partial(model.run, feeds, format, constants="clamp", jobs=threads), 3 * repeats)
-            for format in ("float32", "float16", "bfloat16")
+    for threads in thread_counts:
+        runs = [partial(model.run, feeds, format, constants="clamp", jobs=threads) for format in FORMATS]
+        # Rounds take turns, so that a slow spell of the machine falls on every column alike.
+        rounds = [
+            (
+                onnxruntime_seconds(path, feeds, threads),
+                *map(least_seconds, runs),
+                seconds(partial(prove, model, feeds, threads)),
+            )
+            for _ in range(repeats)
         ]
-        ours = " | ".join(f"{taken * 1e3:.0f} ms ({taken / theirs:.1f}×)" for taken in (*runs, certify))
-        print(f"| {threads} | {theirs * 1e3:.1f} ms | {ours} |")
+        theirs, *ours = map(min, zip(*rounds, strict=True))
+        cells = " | ".join(f"{taken * 1e3:.0f} ms ({taken / theirs:.1f}×)" for taken in ours)
+        print(f"| {threads} | {theirs * 1e3:.1f} ms | {cells} |")
     if with_flint:
         flint = seconds(partial(flint_reference.evaluate, onnx.load(path), feeds, FLINT_BITS))
         print(f"\npython-flint, the real value alone, {FLINT_BITS} bits, one thread, once: {flint:.1f} s")
@@ -141,7 +145,7 @@ def main() -> int:
     parser.add_argument("--confirm", action="store_true", help="check bounds in python-flint, in place of timing")
     parser.add_argument("--tokens", type=int, nargs="+", metavar="N", help="use one batch with these lengths")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], metavar="N")
-    parser.add_argument("--repeats", type=int, default=5, metavar="N", help="times are medians (default: of 5)")
+    parser.add_argument("--repeats", type=int, default=7, metavar="N", help="times are the least of so many rounds")
     parser.add_argument("--no-flint", action="store_true", help="do not time python-flint")
     options = parser.parse_args()
     path, tokenizer = fetch()

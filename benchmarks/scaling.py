@@ -57,9 +57,13 @@ def larger_inputs(folder: Path) -> None:
 def longer_and_deeper(folder: Path) -> None:
     whole = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     half = folder / "half.onnx"
-    cut = "import sys, onnx.utils; onnx.utils.extract_model(*sys.argv[1:3], sys.argv[3:6], sys.argv[6:])"
-    ends = ["input_ids", "attention_mask", "token_type_ids", "/encoder/layer.2/output/LayerNorm/Add_1_output_0"]
-    subprocess.run([sys.executable, "-c", cut, whole, half, *ends], check=True)
+    # In a process of its own, as a child's peak memory starts from its parent's.
+    cut = (
+        "import sys, onnx; m = onnx.load(sys.argv[1]); m.graph.output[0].name = sys.argv[2]; onnx.save(m, sys.argv[3])"
+    )
+    subprocess.run(
+        [sys.executable, "-c", cut, whole, "/encoder/layer.2/output/LayerNorm/Add_1_output_0", half], check=True
+    )
     for model, layers, count, tokens, jobs in (
         (half, 3, 4, 128, 2),
         (whole, 6, 4, 128, 2),
