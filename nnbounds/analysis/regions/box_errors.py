@@ -11,16 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnbounds.analysis.profiles.patterns import biases_of
 from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
-from nnbounds.backends.ranges.directed import Interval, down, up
+from nnbounds.backends.ranges.directed import Interval, down, sum_above, up
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.normalising import Product, Shifted, Variance, patterns
-from nnbounds.ir.program import Program, Var
+from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.profile import Profile
 
 _MOST_READS = 1 << 19
@@ -54,11 +55,16 @@ class BoxErrors:
                 f"the model has {self.cost:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}"
             )
         self.biases = {}
+        self.summed_again: dict[Binding, list[tuple[Binding, ...]]] = {}
+        """For an addition of a bias that is not a product's only reader, the steps from the product to it."""
         for var, pattern in patterns(program, fault_rules(program).stored).items():
             if _is_rearranged(pattern, profile):
                 raise NotFlat(f"the profile may compute {program.definition[var].source} in another way")
             if isinstance(pattern, Product) and pattern.biases and not profile.is_pinned:
                 self.biases[var] = _largest(program, pattern.biases, profile)
+                for bias in biases_of(program, program.definition[var]):
+                    if not bias.exclusive:
+                        self.summed_again.setdefault(bias.addition, []).append(bias.path)
         for binding in (layer.binding for layer in self.flat.layers):
             if not is_float(binding.var.dtype) and binding.op not in (*ELEMENTWISE, "input", "constant", "select"):
                 raise NotFlat(f"{binding.source} has no slope")
@@ -91,6 +97,8 @@ class BoxErrors:
                 slopes[layer] = list(found)
             if is_float(binding.var.dtype):
                 errors[own] = injected(binding, self.profile, operands, exact, self.biases.get(binding.var))
+            for path in self.summed_again.get(binding, ()):
+                errors[own] = sum_above(errors[own], self._apart(layer, path, errors))
             widened = exact.widened(errors[own])
             values.lower[own], values.upper[own] = widened.lower, widened.upper
             for numbers in layer.operands:
@@ -100,6 +108,19 @@ class BoxErrors:
                 drifts[own] = False
             drifts[own] |= errors[own] != 0
         return _Forward(values, errors, slopes, lost | ~np.isfinite(values.largest).all(0))
+
+    def _apart(self, addition: Layer, path: tuple[Binding, ...], errors: np.ndarray) -> np.ndarray:
+        """How far a sum that is taken afresh with its bias may be from the bias plus what other readers see.
+
+        Each is within the product's error of the exact product, and the second has been through the casts too.
+        """
+        layers = {layer.binding: layer for layer in self.flat.layers}
+        numbers = addition.operands[addition.binding.args.index(path[-1].var)]
+        apart = np.zeros(())
+        for cast in (layers[step] for step in reversed(path) if step.op == "cast"):
+            apart = sum_above(apart, errors[numbers])
+            numbers = cast.operands[0][numbers - cast.own.start]
+        return sum_above(apart, 2 * errors[numbers])
 
     def _exact(self, layer: Layer, operands: list[Interval]) -> Sloped:
         binding = layer.binding

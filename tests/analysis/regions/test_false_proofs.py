@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import nnbounds
 from nnbounds.profile import Profile
@@ -42,6 +43,22 @@ def test_a_sum_may_start_at_its_bias(beta):
         total += np.float32(0.75)
     bound = nnbounds.certify(model, ranges={"x": (0.5, 0.75)}, profile="portable", budget=0).max_error
     assert bound is None or bound >= 2**24 + 64 * Fraction(3, 4) - Fraction(float(total)) == 48
+
+
+@pytest.mark.parametrize("reader", ["the product", "another bias", "a broadcast bias", "a narrowed product"])
+def test_a_sum_that_is_taken_again_with_its_bias_does_not_cancel_against_the_first(reader):
+    """From 2^24 every term is absorbed, so the sum with that bias loses 48 while the other reader sees them all."""
+    m = ModelBuilder()
+    product = m.node("MatMul", m.input("x", [1, 64]), np.ones((64, 1), np.float32))
+    if reader == "a narrowed product":
+        product = m.node("Cast", m.node("Cast", product, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
+    if reader == "a broadcast bias":
+        left, right = m.node("Split", m.node("Add", product, [2.0**24, 0.0]), axis=1, num_outputs=2, outputs=2)
+    else:
+        left = m.node("Add", product, [2.0**24])
+        right = m.node("Add", product, [1.0]) if reader == "another bias" else product
+    model = m.finish(m.node("Sub", left, right))
+    assert 48 <= nnbounds.certify(model, ranges={"x": (0.5, 0.75)}, profile="portable", budget=0).max_error < 500
 
 
 def fewer_terms(m, x):
