@@ -11,6 +11,7 @@ from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judge
 from nnbounds.analysis.compare.observed import judgeable
 from nnbounds.analysis.compare.spans import free_of_data, span_to
 from nnbounds.analysis.compare.structure import Structures
+from nnbounds.analysis.profiles.patterns import bypassed
 from nnbounds.analysis.roundoff import MASKED_BELOW
 
 _MOST_MERGED_NODES = 6
@@ -34,9 +35,9 @@ def walk(judge: Judge, structures: Structures) -> Walk:
     done, cuts, merged = Walk(), list[str](), list[str]()
     passed: dict[str, Judgement] = {}
     for name in filter(tensors.__contains__, judgeable(program)):
-        judgement = _with_any_structure(judge, structures, name, cuts, done.notes)
+        judgement = _with_any_freedom(judge, structures, name, cuts, done.notes)
         if judgement.findings.max() == UNDECIDED and any(key in judgement.span.program.tensors for key in merged):
-            shortest = _with_any_structure(judge, structures, name, cuts + merged, done.notes)
+            shortest = _with_any_freedom(judge, structures, name, cuts + merged, done.notes)
             judgement = shortest if UNEXPLAINED in shortest.findings else judgement
         passed = {key: earlier for key, earlier in passed.items() if key not in judgement.span.program.tensors}
         finding, inner = judgement.findings.max(), name not in program.outputs
@@ -52,13 +53,22 @@ def walk(judge: Judge, structures: Structures) -> Walk:
     return done
 
 
-def _with_any_structure(
+def _with_any_freedom(
     judge: Judge, structures: Structures, name: str, cuts: Collection[str], notes: list[str]
 ) -> Judgement:
-    """The judgement with the listed structure, unless that refutes and other structure does better."""
-    best = listed = judge(span_to(judge.model, name, cuts))
+    """The judgement from the nearest cuts and with the listed structure, unless that refutes.
+
+    A refutation must not start from a tensor that a member may bypass, and other structure must not do better.
+    """
+    listed = judge(span_to(judge.model, name, cuts))
+    if UNEXPLAINED in listed.findings:
+        inner = bypassed(judge.model, judge.profile)
+        cuts = [cut for cut in cuts if judge.model.tensors[cut] not in inner]
+        longer = span_to(judge.model, name, cuts)
+        listed = listed if longer.program.inputs == listed.span.program.inputs else judge(longer)
     if UNEXPLAINED not in listed.findings or not structures.reach(listed.span.program):
         return listed
+    best = listed
     for variant in structures.variants:
         other = judge(span_to(variant, name, cuts))
         best = min(best, other, key=lambda one: (one.findings.max(), one.findings.sum()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.formats import FLOAT32, FORMATS, Format
-from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.fault_rules import fault_rules, only_carries
 from nnbounds.ir.normalising import Shifted, Variance, patterns
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.profile import Profile
@@ -60,10 +60,10 @@ def biases_of(program: Program, product: Binding) -> list[Bias]:
     return found
 
 
-def without_rule(program: Program, stored: frozenset[Var], profile: Profile) -> frozenset[Var]:
-    """The steps that a member may take by another formula, but that `variance_at` and `softmax_at` do not find."""
+def _with_other_formula(program: Program, stored: frozenset[Var], profile: Profile) -> set[Var]:
+    """The sums of variances, and the exponentials of softmaxes, that a member may take in another way."""
     if profile.variance != "one-pass" and not profile.online_softmax:
-        return frozenset()
+        return set()
     found = patterns(program, stored)
     steps: set[Var] = set()
     for binding in program.bindings:
@@ -71,12 +71,46 @@ def without_rule(program: Program, stored: frozenset[Var], profile: Profile) -> 
             steps.add(binding.var)
         if profile.online_softmax and binding.op == "exp" and found.get(binding.args[0]) == Shifted():
             steps.add(binding.var)
-    for binding in program.bindings:
+    return steps
+
+
+def without_rule(program: Program, stored: frozenset[Var], profile: Profile) -> frozenset[Var]:
+    """The steps that a member may take by another formula, but that `variance_at` and `softmax_at` do not find."""
+    steps = _with_other_formula(program, stored, profile)
+    for binding in program.bindings if steps else ():
         if variance := variance_at(program, binding):
             steps.discard(variance[1].var)
         if softmax := softmax_at(program, binding):
             steps -= softmax[1]
     return frozenset(steps)
+
+
+def bypassed(program: Program, profile: Profile) -> set[Var]:
+    """The tensors that a later step may go behind, to start again from what they were computed from.
+
+    They are the insides of a product with its bias, of an online softmax and of a one-pass variance.
+    """
+    if profile.is_pinned:
+        return set()
+    rearranged = _with_other_formula(program, fault_rules(program).stored, profile)
+    inner: set[Var] = set()
+    for binding in program.bindings:
+        if binding.op == "matmul" and binding.var.dtype in FORMATS:
+            for bias in biases_of(program, binding):
+                inner |= {step.var for step in bias.path} | program.ancestors([bias.constant])
+        elif binding.var in rearranged:
+            inner |= _since_subtraction(program, binding)
+        elif only_carries(binding) and binding.args[0] in inner:
+            inner.add(binding.var)
+    return inner
+
+
+def _since_subtraction(program: Program, last: Binding) -> set[Var]:
+    """For a step that is computed from x − f(x): it and what leads to it, but for x."""
+    step = last
+    while step.op != "sub":
+        step = program.definition[step.args[0]]
+    return program.ancestors([last.var]) - program.ancestors([step.args[0]])
 
 
 def is_float32_throughout(program: Program, var: Var) -> bool:

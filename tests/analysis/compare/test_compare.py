@@ -9,7 +9,7 @@ from nnbounds.analysis.compare.judge import skipped_rounding
 from nnbounds.api.comparing import compare
 from nnbounds.errors import InputError, UsageError
 from nnbounds.formats import FLOAT16
-from nnbounds.profile import PORTABLE
+from nnbounds.profile import PORTABLE, Profile
 from nnbounds.runtimes.onnxruntime import Session
 from tests import planted_bugs
 from tests.example_files import MODEL, some_tokens
@@ -280,3 +280,38 @@ def test_a_bug_planted_in_minilm_is_named(minilm, plant):
     result = compare(path, feeds, planted_bugs.all_tensors(copy, feeds))
     assert result.finding == "not-round-off"
     assert [problem.nodes for problem in result.runtimes[0].problems] == [(node,)]
+
+
+@pytest.mark.parametrize("computed", [False, True])
+def test_a_sum_may_start_at_its_bias_though_the_product_is_saved(computed):
+    m, x = ModelBuilder(), np.full((1, 64), 0.75, np.float32)
+    product = m.node("MatMul", m.input("x", [1, 64]), np.ones((64, 1), np.float32), name="product")
+    bias = m.node("Neg", np.float32([-(2**24)]), name="bias") if computed else np.float32([2**24])
+    model = m.finish(m.node("Add", product, bias, name="y"))
+    chain = np.cumsum(np.float32([2**24, *x[0]]), dtype=np.float32)[None, -1:]
+    saved = {"product": np.float32([[48]]), "y": chain} | ({"bias": np.float32([2**24])} if computed else {})
+    assert compare(model, {"x": x}, saved).finding == "round-off"
+    (problem,) = compare(model, {"x": x}, saved | {"y": chain - 64}).runtimes[0].problems
+    assert (problem.finding, problem.node) == ("not-round-off", "y")
+
+
+def test_a_variance_may_be_one_pass_though_the_centred_row_is_saved():
+    m, x = ModelBuilder(), X + np.float32(100)
+    centred = m.node("Sub", m.input("x", [3, 8]), m.node("ReduceMean", "x", [1]), name="centred")
+    model = m.finish(m.node("ReduceMean", m.node("Mul", centred, centred), [1], name="y"))
+    mean = x.mean(1, keepdims=True)
+    saved = {"centred": x - mean, "y": (x * x).mean(1, keepdims=True) - mean * mean}
+    assert compare(model, [{"x": x}], saved).finding == "not-round-off"
+    assert (
+        compare(model, [{"x": x}], saved, profile=Profile("one-pass", variance="one-pass")).finding != "not-round-off"
+    )
+
+
+def test_a_softmax_may_be_online_though_its_shifted_scores_are_saved():
+    m, x = ModelBuilder(), np.arange(64, dtype=np.float32)[None] / 1024
+    shifted = m.node("Sub", m.input("x", [1, 64]), m.node("ReduceMax", "x", [1]), name="shifted")
+    model = m.finish(m.node("Exp", shifted, name="y"))
+    rescaled = (np.exp(-1 / 1024) + 3 * 2.0**-24) ** np.arange(63, -1, -1)
+    saved = {"shifted": x - x.max(), "y": np.float32(rescaled[None])}
+    assert compare(model, {"x": x}, saved).finding == "not-round-off"
+    assert compare(model, {"x": x}, saved, profile="gpu").finding != "not-round-off"
