@@ -32,5 +32,5 @@ def test_an_enclosure_that_is_off_is_found_and_shrunk(monkeypatch):
         return enclose(model, moved, backend=backend, **options)
 
     monkeypatch.setattr(nnbounds.Model, "enclose", shifted)
-    assert failures(0, [cross_checks.rational_enclosure])
-    assert shrunk(0, cross_checks.rational_enclosure) == []
+    assert failures(2, [cross_checks.rational_enclosure])
+    assert shrunk(2, cross_checks.rational_enclosure) == []
