@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError, InputError, ModelError, NNBoundsError, UsageError
 
 if TYPE_CHECKING:
@@ -66,7 +67,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     """The interface is imported on first use, so that `nnbounds --help` need not wait for NumPy and ONNX."""
     if name in _HOMES:
-        return getattr(import_module(f"nnbounds.{_HOMES[name]}"), name)
+        with standard_environment():
+            return getattr(import_module(f"nnbounds.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'nnbounds' has no attribute {name!r}")
 
 

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nnbounds.analysis.closeness import shortfalls
+from nnbounds import Model, certify, compare, load  # first, since it imports them in the standard environment
 from nnbounds.analysis.options import Effort
-from nnbounds.api.certifying import certify
-from nnbounds.api.comparing import compare
-from nnbounds.api.model import Model, load, workspace_of
-from nnbounds.arith.native import computing
+from nnbounds.api.model import Feeds, workspace_of
+from nnbounds.arith.native import available_cores, computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.errors import InputError, UsageError
 from nnbounds.files import StrPath
@@ -26,9 +24,10 @@ __all__ = ["assert_close", "assert_finite"]
 def assert_finite(model: Model | StrPath | onnx.ModelProto, feeds: Mapping[str, Any], **options: Any) -> None:
     """No step overflows or makes a NaN for these feeds. `options` are those of `certify`, such as `format`."""
     __tracebackhide__ = True
-    certificate = certify(model, [feeds], **options)
-    if certificate.status != "proved":
-        raise AssertionError(f"the model is not proved free of faults\n{certificate}")
+    with computing(1):
+        certificate = certify(model, [feeds], **options)
+        if certificate.status != "proved":
+            raise AssertionError(f"the model is not proved free of faults\n{certificate}")
 
 
 def assert_close(
@@ -46,22 +45,36 @@ def assert_close(
     must explain them, as `compare` judges it; `options` are those of `compare`, such as `profile`.
     """
     __tracebackhide__ = True
-    model = model if isinstance(model, Model) else load(model)
-    named = _named(model, outputs)
-    if atol is None and rtol is None:
-        comparison = compare(model, [feeds], [named], **options)
-        if comparison.finding != "round-off":
-            hint = "\nPass intermediate tensors too, or a tolerance." if comparison.finding == "undecided" else ""
-            raise AssertionError(f"round-off is not shown to explain the outputs\n{comparison}{hint}")
-        return
-    if options:
-        raise UsageError(f"{', '.join(options)} has no effect with a tolerance, which is about the real value alone")
-    tolerance, workspace, effort = Tolerance(atol or 0.0, rtol or 0.0), workspace_of(model), Effort()
-    with computing(effort.jobs):
-        problems = shortfalls(workspace, Stacked.of([completed(workspace.graph, feeds)[0]]), named, tolerance, effort)
-    if problems:
-        heading = f"not proved within atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
-        raise AssertionError("\n".join([heading, *problems]))
+    with computing(available_cores()):
+        model = model if isinstance(model, Model) else load(model)
+        named = _named(model, outputs)
+        if atol is None and rtol is None:
+            failure = _unexplained(model, feeds, named, options)
+        elif options:
+            raise UsageError(
+                f"{', '.join(options)} has no effect with a tolerance, which is about the real value alone"
+            )
+        else:
+            failure = _too_far(model, feeds, named, Tolerance(atol or 0.0, rtol or 0.0))
+    if failure:
+        raise AssertionError(failure)
+
+
+def _unexplained(model: Model, feeds: Feeds, outputs: dict[str, np.ndarray], options: dict[str, Any]) -> str | None:
+    comparison = compare(model, [feeds], [outputs], **options)
+    if comparison.finding == "round-off":
+        return None
+    hint = "\nPass intermediate tensors too, or a tolerance." if comparison.finding == "undecided" else ""
+    return f"round-off is not shown to explain the outputs\n{comparison}{hint}"
+
+
+def _too_far(model: Model, feeds: Feeds, outputs: dict[str, np.ndarray], tolerance: Tolerance) -> str | None:
+    from nnbounds.analysis.closeness import shortfalls  # here, so that it too is imported in the standard environment
+
+    workspace = workspace_of(model)
+    problems = shortfalls(workspace, Stacked.of([completed(workspace.graph, feeds)[0]]), outputs, tolerance, Effort())
+    heading = f"not proved within atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
+    return "\n".join([heading, *problems]) if problems else None
 
 
 def _named(model: Model, outputs: Any) -> dict[str, np.ndarray]:

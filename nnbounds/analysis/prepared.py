@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
+
+T = TypeVar("T")
 
 _STACKED_ELEMENTS = 1 << 18
 _KNOWN_ELEMENTS = 1 << 16
@@ -70,13 +74,27 @@ class Runnable:
         return loss
 
 
+class _InEachThread(threading.local, Generic[T]):
+    def __init__(self, compute: Callable[..., T], size: int) -> None:
+        self.get = lru_cache(size)(compute)
+
+
+def _recent(compute: Callable[..., T], size: int) -> Callable[..., T]:
+    """A cache that threads share, and in which each keeps its own latest results whatever the others ask for.
+
+    An analysis that asks twice for a program must get the same one, since variables are told apart by identity.
+    """
+    cache = _InEachThread(lru_cache(size)(compute), size)
+    return lambda *key: cache.get(*key)
+
+
 class Prepared:
     """A lowered program for inputs of one shape."""
 
     def __init__(self, program: Program, structure: tuple[Structure, ...]) -> None:
         self.program = program
         self.structure = structure
-        self.stacked = lru_cache(maxsize=4)(partial(_stacked, program))
+        self.stacked = _recent(partial(_stacked, program), 4)
 
     @cached_property
     def inputs_at_once(self) -> int:
@@ -96,7 +114,7 @@ class Workspace:
         self.graph = graph
         self.extra_bits = 0
         """Beyond the expected loss, as earlier inputs have needed. It affects only speed."""
-        self._prepare = lru_cache(maxsize=64)(partial(_prepare, graph))
+        self._prepare = _recent(partial(_prepare, graph), 64)
 
     def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
         """Only the model goes to another machine."""

@@ -18,6 +18,7 @@ from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
@@ -31,7 +32,8 @@ from nnbounds.profile import profile_named
 def certify(model: Model | StrPath | onnx.ModelProto, inputs: Inputs, **options: Any) -> Certificate: ...
 @overload
 def certify(model: Model | StrPath | onnx.ModelProto, inputs: None = None, **options: Any) -> RegionCertificate: ...
-def certify(  # type: ignore[misc]  # the overloads leave the keywords to this signature
+@computing(1)  # type: ignore[misc]  # the overloads leave the keywords to this signature
+def certify(
     model: Model | StrPath | onnx.ModelProto,
     inputs: Inputs | None = None,
     *,
@@ -68,7 +70,7 @@ def certify(  # type: ignore[misc]  # the overloads leave the keywords to this s
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
-    family = profile_named(profile)
+    family, progress = profile_named(profile), contained(progress)
     arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
     effort = Effort.using(backend, jobs, max_bits, scheduler)
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}

@@ -12,8 +12,10 @@ import onnx
 
 from nnbounds.analysis.options import Effort
 from nnbounds.api.model import Model, workspace_of
+from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, load_either
+from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
@@ -30,6 +32,7 @@ AnyCertificate = Certificate | RegionCertificate
 REGION_LANGUAGES = ("gappa", "fpcore")
 
 
+@computing(1)
 def check(
     certificate: AnyCertificate | StrPath,
     checker: str | None = None,
@@ -58,10 +61,11 @@ def check(
     if isinstance(read, RegionCertificate):
         from nnbounds.proof.ranges import checking as region_checking  # Z3 is slow to import
 
-        return region_checking.check(read, sources, plan, progress)
-    return checking.check(read, sources, plan, progress)
+        return region_checking.check(read, sources, plan, contained(progress))
+    return checking.check(read, sources, plan, contained(progress))
 
 
+@computing(1)
 def obligations(
     certificate: AnyCertificate | StrPath,
     to: str = "smtlib",
@@ -75,10 +79,21 @@ def obligations(
     """Walk the proof obligations without writing them. Each has `file`, `text`, `claim`, `input` and `node`."""
     read, sources = _read(certificate, to), _sources(model, inputs, labels, tokenizer)
     if isinstance(read, RegionCertificate):
-        return _region_obligations(read, sources, to, sample)
-    return exporting.obligations(read, sources, to, sample)
+        return _each_computed(_region_obligations(read, sources, to, sample))
+    return _each_computed(exporting.obligations(read, sources, to, sample))
 
 
+def _each_computed(lazy: Iterator[Obligation]) -> Iterator[Obligation]:
+    """Between one and the next, the caller has its own floating-point environment."""
+    while True:
+        with computing(1):
+            obligation = next(lazy, None)
+        if obligation is None:
+            return
+        yield obligation
+
+
+@computing(1)
 def export(
     certificate: AnyCertificate | StrPath,
     folder: StrPath,
@@ -96,7 +111,7 @@ def export(
     if isinstance(read, RegionCertificate):
         header = {"to": to, "model_sha256": read.model.sha256}
         return exporting.write(_region_obligations(read, sources, to, sample), folder, header)
-    return exporting.export(read, sources, to, folder, sample, progress)
+    return exporting.export(read, sources, to, folder, sample, contained(progress))
 
 
 def _read(source: AnyCertificate | StrPath, to: str | None = None) -> AnyCertificate:

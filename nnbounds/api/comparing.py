@@ -19,6 +19,7 @@ from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, workspace_of
 from nnbounds.arith.native import computing
+from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
@@ -28,6 +29,7 @@ from nnbounds.profile import Profile, profile_named
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
 
 
+@computing(1)
 def compare(
     model: Model | StrPath | onnx.ModelProto,
     inputs: Inputs,
@@ -74,4 +76,4 @@ def compare(
                 raise UsageError("onnxruntime needs the model's file or its ModelProto, not a Model made from one")
             runtimes.append(Onnxruntime(stored, effort.jobs))
         task = Task(input_set, None, arithmetic, None, padding, family)
-        return comparing.compare(workspace, task, runtimes, effort, progress)
+        return comparing.compare(workspace, task, runtimes, effort, contained(progress))

@@ -19,6 +19,7 @@ from nnbounds.api.model import Model, workspace_of
 from nnbounds.api.regions import budget_seconds
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
+from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_writable
 from nnbounds.formats import FLOAT64, Arithmetic, format_named
@@ -29,6 +30,7 @@ from nnbounds.frontend.regions import Dims, Ranges, read_region
 from nnbounds.profile import PINNED
 
 
+@computing(1)
 def fix(
     model: Model | StrPath | onnx.ModelProto,
     inputs: Inputs | None,
@@ -69,7 +71,7 @@ def fix(
         raise UsageError("a tokenizer and ignoring padding go with inputs, not with a region")
     if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
-    destination, tried = Path(output), progress or (lambda trials: None)
+    destination, tried = Path(output), contained(progress) or (lambda trials: None)
     _require_apart(destination, graph, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):
         if inputs is None:

@@ -56,6 +56,7 @@ class Model:
     def output_names(self) -> tuple[str, ...]:
         return self._workspace.graph.outputs
 
+    @computing(1)
     def run(
         self,
         feeds: Feeds,
@@ -73,6 +74,7 @@ class Model:
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs)) as query:
             return query.values()
 
+    @computing(1)
     def enclose(
         self,
         feeds: Feeds,
@@ -89,6 +91,7 @@ class Model:
         with self._query(feeds, Arithmetic(), tensors, Effort.using(backend, jobs, max_bits)) as query:
             return query.enclosures(width)
 
+    @computing(1)
     def roundoff(
         self,
         feeds: Feeds,
@@ -112,6 +115,7 @@ class Model:
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
             return query.error_bounds() if family.is_pinned else profile_error_bounds(query, family)
 
+    @computing(1)
     def gradient(
         self,
         feeds: Feeds,

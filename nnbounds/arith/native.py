@@ -15,6 +15,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from nnbounds import _kernels
+from nnbounds.environment import standard_environment
 
 T = TypeVar("T")
 
@@ -36,15 +37,15 @@ def thread_count() -> int:
 def computing(threads: int) -> Iterator[None]:
     """Use `threads` threads, rounding to nearest with subnormals kept, whatever the caller had set.
 
-    NumPy's arithmetic needs that environment as much as the kernels do.
+    NumPy's arithmetic needs that environment as much as the kernels do. BLAS is held to the calling thread, since its
+    own threads keep for good the environment in which they were started. Every public call runs inside this.
     """
-    environment = _kernels.swap_environment(_kernels.STANDARD_ENVIRONMENT)
     count = _kernels.swap_thread_count(threads)
     try:
-        yield
+        with standard_environment(), np.errstate(all="warn", under="ignore"), _SERIAL_BLAS:
+            yield
     finally:
         _kernels.swap_thread_count(count)
-        _kernels.swap_environment(environment)
 
 
 def instruction_sets() -> list[str]:
@@ -75,10 +76,7 @@ def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:
-    """Run the tasks on the allowed threads. Inside a task, kernels and BLAS use one thread.
-
-    BLAS keeps its own threads spinning after a call, which would take the cores from the kernels.
-    """
+    """Run the tasks on the allowed threads. Inside a task, kernels and BLAS use one thread."""
     threads = min(thread_count(), len(tasks))
     queue = iter(tasks)
 
@@ -87,14 +85,13 @@ def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:
             for task in queue:
                 work(task)
 
-    with _SERIAL_BLAS:
-        others = [_executor(os.getpid()).submit(drain) for _ in range(threads - 1)]
-        try:
-            drain()
-        finally:
-            for other in others:
-                if not other.cancel():
-                    other.result()
+    others = [_executor(os.getpid()).submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        for other in others:
+            if not other.cancel():
+                other.result()
 
 
 @cache

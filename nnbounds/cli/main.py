@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from nnbounds import __version__
+from nnbounds.environment import standard_environment
 from nnbounds.errors import NNBoundsError
 
 COMMANDS = {
@@ -58,6 +59,7 @@ def _parsed(argv: Sequence[str]) -> argparse.Namespace:
     return parsers[chosen.command].parse_intermixed_args(argv[1:], chosen)
 
 
+@standard_environment()
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     try:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nnbounds.arith.native import computing
 from nnbounds.errors import UsageError
 
 T = TypeVar("T")
@@ -76,6 +77,7 @@ def installed_version() -> str:
         return "a source tree"
 
 
+@computing(1)
 def _run(key: str, packed: bytes, item: bytes, wanted_version: str) -> Any:
     if installed_version() != wanted_version:
         raise UsageError(f"a worker has nnbounds {installed_version()}, and this machine has {wanted_version}")

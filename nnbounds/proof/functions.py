@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from flint import arb, ctx
+from flint import arb
 
 from nnbounds.formats import Format
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.rounding import rounded_dyadic
 
 ON_BALLS: dict[str, Callable[[arb], arb]] = {
@@ -47,7 +48,7 @@ def nearest(enclose: Callable[[], arb], format: Format) -> float:
     """
     bits = format.precision + 32
     while True:
-        with ctx.workprec(bits):
+        with working_precision(bits):
             ball = enclose()
             if ball.is_finite():
                 low, high = _rounded_point(ball.lower(), format), _rounded_point(ball.upper(), format)

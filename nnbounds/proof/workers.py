@@ -29,8 +29,6 @@ _START = "import sys; sys.path[:] = sys.argv[1:]; from nnbounds.proof.workers im
 _PORTIONS = 64
 _PROGRAMS = ("program", "reference")
 """The fields of a case that are sent once, and not with each."""
-_ONE_AT_A_TIME = threading.Lock()
-"""Arb's precision belongs to the whole process."""
 
 _Portion = tuple[list[dict[str, Any]], float]
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
@@ -94,7 +92,7 @@ def _check_portion(checker: str, programs: Sequence[Any], portion: _Portion) -> 
     cases = [Case(**one | {key: programs[one[key]] for key in _PROGRAMS}) for one in fields]
     found: list[Finding] = []
     deadline = Deadline.after(seconds)
-    with _ONE_AT_A_TIME, suppress(OutOfTime):
+    with suppress(OutOfTime):
         for finding in checker_named(checker).check(cases, deadline):
             found.append(finding)
     return found

@@ -1,18 +1,15 @@
 """The pinned kernels, bit for bit against exact rational arithmetic rounded after each step."""
 
-import platform
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
-from nnbounds import _kernels
 from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
+from tests.float_modes import ENVIRONMENTS, environment
 from tests.primitive_calls import MOVEMENTS, binding_of
 
 every_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
@@ -300,21 +297,6 @@ def test_threads_instruction_sets_and_batching_change_no_bit(rng, format):
         for name, threads in zip(instruction_sets() * 3, (2, 3, 7), strict=False):
             with instruction_set(name), computing(threads):
                 assert_same_bits(run(*operands), singly)
-
-
-@contextmanager
-def environment(state):
-    previous = _kernels.swap_environment(state)
-    try:
-        yield
-    finally:
-        assert _kernels.swap_environment(previous) & ~0x3F == state  # restored, but for x86's sticky flags
-
-
-if platform.machine().lower() in ("x86_64", "amd64"):
-    ENVIRONMENTS = {"flush": 0x9FC0, "down": 0x3F80, "up": 0x5F80, "towards zero": 0x7F80}
-else:
-    ENVIRONMENTS = {"flush": 1 << 24, "down": 2 << 22, "up": 1 << 22, "towards zero": 3 << 22}
 
 
 @pytest.mark.parametrize("format", [FLOAT32, FLOAT64, BFLOAT16], ids=lambda format: format.name)

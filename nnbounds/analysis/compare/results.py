@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from nnbounds.analysis.compare.summary import conclusion, rows
 from nnbounds.certificate.claims import Status, Verdict
+from nnbounds.environment import standard_environment
 from nnbounds.profile import Profile
 from nnbounds.wording import printable
 
@@ -104,10 +105,12 @@ class Comparison:
     runtimes: tuple[ComparedRuntime, ...]
     inputs: tuple[ComparedInput, ...]
 
+    @standard_environment()
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = json.loads(json.dumps({**asdict(self), "profile": self.profile.to_json()}))
         return data
 
+    @standard_environment()
     def __str__(self) -> str:
         lines = [f"{self.finding.upper()}  {conclusion(self)}", "", *(f"{key:<12}{text}" for key, text in rows(self))]
         return "\n".join(map(printable, lines))

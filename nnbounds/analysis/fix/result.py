@@ -11,6 +11,7 @@ from nnbounds.analysis.fix.summary import as_text
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.environment import standard_environment
 
 AnyCertificate = Certificate | RegionCertificate
 
@@ -76,6 +77,7 @@ class FixResult:
     def __bool__(self) -> bool:
         return self.status == "proved"
 
+    @standard_environment()
     def __str__(self) -> str:
         return as_text(self)
 

@@ -9,6 +9,7 @@ relative error under 2^(32 − p). They aim at 2^(1 − p).
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce
@@ -46,6 +47,8 @@ _GUARD_BITS = 64
 _DISTRUSTED_BITS = 32
 _MINUS_ONE = Interval.point(-1)
 _UNIT_RANGE = Interval(Fraction(-1), Fraction(1))
+_MPMATH = threading.Lock()
+"""It keeps π and log 2 apart from their precision, and a thread could read one old and the other new."""
 
 PointRule = Callable[[Fraction, int], Real]
 """Encloses a function at one rational, working with this many bits."""
@@ -62,7 +65,8 @@ def _widened(value: Any, precision: int) -> Interval:
 def _mpmath(routine: Callable[..., Any], x: Fraction, precision: int) -> Interval:
     """The routine's function at x, a binary fraction of at most `precision` bits."""
     operand = libmp.from_man_exp(x.numerator, 1 - x.denominator.bit_length())
-    return _widened(routine(operand, precision, libmp.round_nearest), precision)
+    with _MPMATH:
+        return _widened(routine(operand, precision, libmp.round_nearest), precision)
 
 
 def _increasing(at: PointRule, x: Interval, bits: int) -> Real:
@@ -258,7 +262,8 @@ def power(x: Real, y: Real, bits: int) -> Real:
 
 def _root_of_two_over_pi(bits: int) -> Real:
     precision = bits + _GUARD_BITS
-    pi = _widened(libmp.mpf_pi(precision, libmp.round_nearest), precision)
+    with _MPMATH:
+        pi = _widened(libmp.mpf_pi(precision, libmp.round_nearest), precision)
     return sqrt(divide(Interval.point(2), pi, precision), bits)
 
 

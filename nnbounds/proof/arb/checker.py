@@ -16,6 +16,7 @@ from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.faults import Run, judged_run
 from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.replay import REPLAY
 from nnbounds.proof.subject import Case
 
@@ -47,7 +48,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
         finding = _false_about_the_run(case, run)
         if finding is None:
             for attempt, bits in enumerate(_precisions(case.program)):
-                with ctx.workprec(bits):
+                with working_precision(bits):
                     finding = _compared(case, run, _enclosed(case, rules(case.reference or case.program, bits)))
                 # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
                 open_rows = finding.tally and finding.tally.certain < finding.tally.possible and attempt < 2

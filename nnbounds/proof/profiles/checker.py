@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from flint import ctx
 
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
 from nnbounds.proof.profiles.forms import Lost
@@ -49,7 +49,7 @@ def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:
 
 
 def _finding(case: Case, found: Evidence) -> Finding:
-    with ctx.workprec(BITS):
+    with working_precision(BITS):
         problems = [
             *witness.fault_problems(case, found.run, found.later),
             *(() if found.later else witness.output_problems(case, found.run, found.real)),

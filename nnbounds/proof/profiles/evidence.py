@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
-from flint import ctx
 
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.profile import Profile
 from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.faults import Run, judged_run
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.profiles.forms import Lost
 from nnbounds.proof.profiles.members import Ends, Members
 from nnbounds.proof.profiles.witness import outside
@@ -51,7 +51,7 @@ class Gatherer:
 
     def _real(self, case: Case) -> Mapping[str, np.ndarray]:
         try:
-            with ctx.workprec(BITS):
+            with working_precision(BITS):
                 return evaluate(case.program, ENCLOSE, case.feeds, lambda *step: self._deadline.require_time())
         except Undecided:
             return {name: np.full(var.sizes, None) for name, var in case.program.outputs.items()}

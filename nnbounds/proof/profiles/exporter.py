@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from flint import arb, ctx
+from flint import arb
 
 from nnbounds.formats import is_float
 from nnbounds.proof.arb.claims import Comparison
@@ -18,6 +18,7 @@ from nnbounds.proof.arb.scalars import Real
 from nnbounds.proof.arb.tensors import integers_as_reals, reals
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.findings import Finding, Obligation
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.checker import masked_outputs, uncovered_claims, universal_claims
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
@@ -55,7 +56,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     gatherer, witnesses, counts = Gatherer(profile, Deadline()), [], []
     for case in cases:
         found = gatherer.evidence(case)
-        with ctx.workprec(BITS):
+        with working_precision(BITS):
             statements = list(_statements(case, found))
             counts.append(
                 Finding(case.index, "confirmed", tally=Comparison(case, found.run.outputs, found.real).tally())

@@ -15,7 +15,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from flint import ctx
 
 from nnbounds.formats import FLOAT32, FORMATS, is_float
 from nnbounds.ir.evaluate import evaluate
@@ -26,6 +25,7 @@ from nnbounds.profile import Profile
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.functions import LITERALS
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.profiles import curves, forms
 from nnbounds.proof.profiles.allowances import Allowances
 from nnbounds.proof.profiles.forms import Form, Lost, up
@@ -69,7 +69,7 @@ class Members:
             raise Lost(reason)
         require_ieee()
         self._symbols = 0
-        with np.errstate(all="ignore"), ctx.workprec(_BITS):
+        with np.errstate(all="ignore"), working_precision(_BITS):
             outputs = evaluate(self._program, self._rules, feeds)
             return {name: (x.lower, x.upper) if isinstance(x, Form) else (x, x) for name, x in outputs.items()}
 

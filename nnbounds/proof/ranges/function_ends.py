@@ -6,8 +6,9 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from flint import arb, ctx
+from flint import arb
 
+from nnbounds.proof.precision import working_precision
 from nnbounds.proof.ranges.terms import Unsupported
 
 Ends = tuple[Fraction, Fraction]
@@ -24,7 +25,7 @@ _LITERALS: dict[str, Callable[[], arb]] = {
 
 
 def _enclosed(compute: Callable[[], arb]) -> Ends:
-    with ctx.workprec(_BITS):
+    with working_precision(_BITS):
         ball = compute()
         if not abs(ball) < arb(2) ** 1100:
             raise Unsupported("a function may overflow or be undefined")
