@@ -99,6 +99,9 @@ class Member:
         source, target = binding.args[0].dtype, binding.var.dtype
         if not is_float(target):
             return x.astype(target)
+        if binding.params.get("clamp"):
+            size = np.clip(np.abs(x), FORMATS[target].smallest_subnormal, FORMATS[target].largest)
+            x = np.where(np.isfinite(x), np.sign(x) * size, x)
         widens = is_float(source) and FORMATS[target].holds(FORMATS[source])
         return x if widens else self.rounded(binding.var, x.astype(np.float64))
 
