@@ -12,6 +12,7 @@ from typing import Any
 
 from nnbounds.errors import UsageError
 from nnbounds.formats import Arithmetic, format_named
+from nnbounds.reading import decoded, read_bytes
 
 OPERAND_FORMATS = {"tf32": (11, 127), "float16": (11, 15), "bfloat16": (8, 127)}
 """The precision and the largest exponent of each format that a product may read its operands in."""
@@ -101,8 +102,8 @@ class Profile:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not self.name.isprintable():
             raise UsageError(f"name must be a line of text, not {self.name!r}")
-        if self.sum_depth is not None and (type(self.sum_depth) is not int or self.sum_depth < 1):
-            raise UsageError(f"sum_depth must be a whole number of at least 1, not {self.sum_depth!r}")
+        if self.sum_depth is not None and (type(self.sum_depth) is not int or not 1 <= self.sum_depth < 2**63):
+            raise UsageError(f"sum_depth must be a whole number of at least 1, and under 2^63, not {self.sum_depth!r}")
         if self.accumulate is not None:
             object.__setattr__(self, "accumulate", format_named(self.accumulate).name)
         if self.operands not in (None, *OPERAND_FORMATS):
@@ -169,17 +170,18 @@ def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
         raise UsageError(f"a profile is a name or the path of a TOML file, not {name!r}")
     if name in _BUILT_IN:
         return _BUILT_IN[str(name)]
+    path = Path(name)
+    if not os.path.exists(path):
+        raise UsageError(f"unknown profile {str(name)!r}: choose from {', '.join(_BUILT_IN)}, or a TOML file")
     try:
-        settings = tomllib.loads(Path(name).read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        raise UsageError(f"unknown profile {str(name)!r}: choose from {', '.join(_BUILT_IN)}, or a TOML file") from None
-    except (OSError, ValueError, RecursionError) as error:
+        settings = tomllib.loads(decoded(path, read_bytes(path, UsageError, may_be_empty=True), UsageError))
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"cannot read the profile {str(name)!r}: {error}") from None
     try:
         base = settings.pop("base", PORTABLE.name)
         if base not in (PORTABLE.name, GPU.name):
             raise UsageError(f"base must be 'portable' or 'gpu', not {base!r}")
-        if settings.setdefault("name", Path(name).name) in tuple(_BUILT_IN):
+        if settings.setdefault("name", path.name) in tuple(_BUILT_IN):
             raise UsageError(f"the name {settings['name']!r} is taken by a built-in profile")
         return _adjusted(_BUILT_IN[base], settings)
     except UsageError as error:

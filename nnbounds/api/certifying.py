@@ -22,9 +22,9 @@ from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import Inputs, read_inputs
+from nnbounds.frontend.input_reading import Inputs, read_inputs
 from nnbounds.frontend.labels import read_labels
-from nnbounds.frontend.regions import Dims, Ranges
+from nnbounds.frontend.region_reading import Dims, Ranges
 from nnbounds.profile import profile_named
 
 

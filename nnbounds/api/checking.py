@@ -19,7 +19,7 @@ from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_set import Inputs
+from nnbounds.frontend.input_reading import Inputs
 from nnbounds.parallel.cluster import map_on_cluster
 from nnbounds.proof import checking, exporting
 from nnbounds.proof.findings import Obligation

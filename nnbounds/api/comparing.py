@@ -23,7 +23,7 @@ from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import Inputs, read_inputs
+from nnbounds.frontend.input_reading import Inputs, read_inputs
 from nnbounds.profile import Profile, profile_named
 
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]

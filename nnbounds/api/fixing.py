@@ -25,8 +25,8 @@ from nnbounds.files import StrPath, require_writable
 from nnbounds.formats import FLOAT64, Arithmetic, format_named
 from nnbounds.frontend.flat import flattened
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_set import Inputs, read_inputs
-from nnbounds.frontend.regions import Dims, Ranges, read_region
+from nnbounds.frontend.input_reading import Inputs, read_inputs
+from nnbounds.frontend.region_reading import Dims, Ranges, read_region
 from nnbounds.profile import PINNED
 
 

@@ -15,7 +15,7 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
-from nnbounds.frontend.regions import Dims, Ranges, read_region
+from nnbounds.frontend.region_reading import Dims, Ranges, read_region
 from nnbounds.profile import PINNED, Profile
 
 BUDGET = 5.0

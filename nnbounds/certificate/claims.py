@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -94,3 +94,10 @@ class Structure:
     node: str
     shape: tuple[int, ...]
     sha256: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {"node": self.node, "shape": list(self.shape), "sha256": self.sha256}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> Structure:
+        return Structure(data["node"], tuple(data["shape"]), data["sha256"])

@@ -1,33 +1,23 @@
-"""The certificate, and its JSON form."""
+"""The certificate for a set of inputs, and its JSON form."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from importlib import resources
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
+from nnbounds.certificate.assumptions import arithmetic_from_json, arithmetic_to_json
 from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
+from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region, read_document, write_document
 from nnbounds.certificate.generalisation import Generalisation, generalisation
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.certificate.summary import as_html, as_text
 from nnbounds.errors import CertificateError, UsageError
-from nnbounds.files import StrPath, replacing
+from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
 from nnbounds.profile import Profile
-
-KIND = "nnbounds-certificate"
-VERSION = 1
-
-PINNED_ARITHMETIC = {
-    "rounding": "to nearest, ties to even, at every node; subnormals kept; no saturation",
-    "dot_products": "fused multiply-adds from +0 in index order, in the accumulator format",
-    "sums": "from +0 in row-major order, in the accumulator format",
-    "functions": "correctly rounded",
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +48,6 @@ class Certificate:
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
-        arithmetic = self.arithmetic
         return {
             "kind": KIND,
             "version": VERSION,
@@ -71,14 +60,8 @@ class Certificate:
             "padding": self.padding and asdict(self.padding),
             **({"top_k": self.top_k} if self.top_k else {}),
             "profile": self.profile,
-            "arithmetic": {
-                "format": arithmetic.format and arithmetic.format.name,
-                "accumulate": arithmetic.accumulate and arithmetic.accumulate.name,
-                "keep_float32": arithmetic.keep_float32,
-                "constants": arithmetic.constants,
-                **({"family": self.family.to_json()} if self.family else PINNED_ARITHMETIC),
-            },
-            "structure": [_plain(entry) for entry in self.structure],
+            "arithmetic": arithmetic_to_json(self.arithmetic, self.family),
+            "structure": [entry.to_json() for entry in self.structure],
             "warnings": list(self.warnings),
             "model": self.model.to_json(folder),
             **({"reference": self.reference.to_json(folder)} if self.reference else {}),
@@ -109,98 +92,47 @@ class Certificate:
 
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
-        text = dumps(self.to_json(Path(path).parent))
-        with replacing(path) as stream:
-            stream.write(text.encode())
+        write_document(self.to_json(Path(path).parent), path)
 
     @staticmethod
     def load(path: StrPath) -> Certificate:
         """Read a certificate. This checks its form, not its claims."""
-        data, folder = _read(Path(path)), Path(path).parent
-        formats, accuracy = data["arithmetic"], data.get("accuracy")
-        try:
-            arithmetic = Arithmetic.named(
-                *(formats[key] for key in ("format", "accumulate", "keep_float32", "constants"))
-            )
-            tolerance = data["tolerance"] and Tolerance(**data["tolerance"])
-            family = Profile.from_json(formats["family"]) if "family" in formats else None
-            if data["profile"] != (family.name if family else "pinned") or (family and family.name == "pinned"):
-                raise UsageError(f"its arithmetic is not that of the profile {data['profile']!r}")
-        except UsageError as error:
-            raise CertificateError(f"{path} is not a valid certificate: {error}") from None
-        return Certificate(
-            status=data["status"],
-            reason=data["reason"],
-            max_error=data["max_error"],
-            tight=data["tight"],
-            inputs=tuple(InputResult(**result) for result in data["inputs"]),
-            accuracy=accuracy and Accuracy(**accuracy | {"correct_real": tuple(accuracy["correct_real"])}),
-            tolerance=tolerance,
-            profile=data["profile"],
-            arithmetic=arithmetic,
-            structure=tuple(Structure(**entry | {"shape": tuple(entry["shape"])}) for entry in data["structure"]),
-            warnings=tuple(data["warnings"]),
-            model=ModelSubject.from_json(data["model"], folder),
-            input_set=DataSubject.from_json(data["input_set"], folder),
-            labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
-            family=family,
-            reference=ModelSubject.from_json(data["reference"], folder) if "reference" in data else None,
-            top_k=data.get("top_k"),
-            padding=data["padding"] and Padding(**data["padding"]),
-            tokenizer=FileSubject.from_json(data["tokenizer"], folder) if "tokenizer" in data else None,
-            diagnosis=Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else Diagnosis(),
-        )
+        data = read_document(path)
+        if is_for_region(data):
+            raise CertificateError(f"{path} is a certificate for a region, not for a set of inputs")
+        with decoding(path):
+            return set_from_json(data, Path(path).parent)
+
+
+def set_from_json(data: Mapping[str, Any], folder: Path) -> Certificate:
+    """`data` meets the schema, and its paths are relative to `folder`."""
+    arithmetic, family = arithmetic_from_json(data["arithmetic"], data["profile"])
+    accuracy = data.get("accuracy")
+    return Certificate(
+        status=data["status"],
+        reason=data["reason"],
+        max_error=data["max_error"],
+        tight=data["tight"],
+        inputs=tuple(InputResult(**result) for result in data["inputs"]),
+        accuracy=accuracy and Accuracy(**accuracy | {"correct_real": tuple(accuracy["correct_real"])}),
+        tolerance=data["tolerance"] and Tolerance(**data["tolerance"]),
+        profile=data["profile"],
+        arithmetic=arithmetic,
+        structure=tuple(map(Structure.from_json, data["structure"])),
+        warnings=tuple(data["warnings"]),
+        model=ModelSubject.from_json(data["model"], folder),
+        input_set=DataSubject.from_json(data["input_set"], folder),
+        labels=DataSubject.from_json(data["labels"], folder) if "labels" in data else None,
+        family=family,
+        reference=ModelSubject.from_json(data["reference"], folder) if "reference" in data else None,
+        top_k=data.get("top_k"),
+        padding=data["padding"] and Padding(**data["padding"]),
+        tokenizer=FileSubject.from_json(data["tokenizer"], folder) if "tokenizer" in data else None,
+        diagnosis=Diagnosis.from_json(data["diagnosis"]) if "diagnosis" in data else Diagnosis(),
+    )
 
 
 def _plain(record: object, without: str | None = None) -> dict[str, Any]:
     return {
         key: list(value) if isinstance(value, tuple) else value for key, value in vars(record).items() if key != without
     }
-
-
-def dumps(data: Mapping[str, Any]) -> str:
-    """Strict JSON, with a line for each key and for each entry of a list."""
-    encode = json.JSONEncoder(allow_nan=False).encode
-
-    def lines(value: Any) -> str:
-        return (
-            "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]" if isinstance(value, list) and value else encode(value)
-        )
-
-    return "{\n" + ",\n".join(f" {encode(key)}: {lines(value)}" for key, value in data.items()) + "\n}\n"
-
-
-def schema() -> dict[str, Any]:
-    return json.loads(resources.files(__package__).joinpath("certificate.schema.json").read_text("utf-8"))
-
-
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader could see the first of two equal keys, while the last was checked."""
-    if len(data := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return data
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    import jsonschema  # slow to import, and only needed here
-
-    try:
-        data = json.loads(path.read_bytes(), parse_constant=_refuse_constant, object_pairs_hook=without_repeats)
-    except OSError as error:
-        raise CertificateError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise CertificateError(f"{path} is truncated, or is not JSON: {error}") from None
-    if not isinstance(data, dict) or data.get("kind") != KIND:
-        raise CertificateError(f"{path} is not an nnbounds certificate")
-    if isinstance(data.get("version"), int) and data["version"] > VERSION:
-        raise CertificateError(
-            f"{path} has format version {data['version']}, and this nnbounds reads up to {VERSION}: upgrade it"
-        )
-    problem = next(jsonschema.Draft202012Validator(schema()).iter_errors(data), None)
-    if problem:
-        raise CertificateError(f"{path} is not a valid certificate: at {problem.json_path}, {problem.message[:200]}")
-    return data

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import html
 import io
-import json
-import math
 import zipfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnbounds.certificate import document
+from nnbounds.certificate.assumptions import arithmetic_from_json, arithmetic_to_json
 from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
-from nnbounds.certificate.document import KIND, PINNED_ARITHMETIC, VERSION, Certificate, dumps
+from nnbounds.certificate.document import Certificate, set_from_json
+from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region, read_document, write_document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
 from nnbounds.certificate.region_summary import detail, rows
 from nnbounds.certificate.subjects import ModelSubject
-from nnbounds.errors import CertificateError, UsageError
+from nnbounds.certificate.summary import laid_out
+from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import BFLOAT16, Arithmetic, is_float
 from nnbounds.profile import Profile
-from nnbounds.wording import printable
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +89,13 @@ class RegionCertificate:
         return self.family.name if self.family else "pinned"
 
     def __str__(self) -> str:
-        lines = [f"{self.status.upper()}  {detail(self)}", "", *(f"{label:<12}{text}" for label, text in rows(self))]
-        return "\n".join(map(printable, lines))
+        return laid_out(self.status, detail(self), rows(self))
 
     def _repr_html_(self) -> str:
         return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
-        formats = {key: getattr(value, "name", value) for key, value in vars(self.arithmetic).items()}
         ranges = {name: {"lower": _listed(a), "upper": _listed(b)} for name, (a, b) in self.ranges.items()}
         return {
             "kind": KIND,
@@ -107,8 +103,8 @@ class RegionCertificate:
             **{key: getattr(self, key) for key in ("status", "reason", "max_error", "enumerated", "profile")},
             "output_errors": dict(self.output_errors),
             "tolerance": self.tolerance and asdict(self.tolerance),
-            "arithmetic": formats | ({"family": self.family.to_json()} if self.family else PINNED_ARITHMETIC),
-            "structure": [asdict(entry) | {"shape": list(entry.shape)} for entry in self.structure],
+            "arithmetic": arithmetic_to_json(self.arithmetic, self.family),
+            "structure": [entry.to_json() for entry in self.structure],
             "warnings": list(self.warnings),
             "model": self.model.to_json(folder),
             "region": {"ranges": ranges, "dims": {name: list(ends) for name, ends in self.dims.items()}},
@@ -120,9 +116,7 @@ class RegionCertificate:
 
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
-        content = dumps(self.to_json(Path(path).parent)).encode()
-        with replacing(path) as stream:
-            stream.write(content)
+        write_document(self.to_json(Path(path).parent), path)
 
     @staticmethod
     def load(path: StrPath) -> RegionCertificate:
@@ -137,54 +131,22 @@ def _listed(x: np.ndarray) -> Any:
     return (x.astype(np.float64) if is_float(x.dtype) else x.astype(np.uint8) if x.dtype == bool else x).tolist()
 
 
-def schema() -> dict[str, Any]:
-    """The keys that both kinds of certificate have are described once, in the other kind's schema."""
-    own = json.loads(resources.files(__package__).joinpath("region.schema.json").read_text("utf-8"))
-    common = document.schema()
-    shared = {key: common["properties"][key] for key in own["required"] if key not in own["properties"]}
-    return own | {"properties": shared | own["properties"], "$defs": common["$defs"] | own["$defs"]}
-
-
 def load_either(path: StrPath) -> Certificate | RegionCertificate:
-    """A file that is no region certificate of this version goes to the other reader, which says what is wrong."""
-    try:
-        data = json.loads(
-            Path(path).read_bytes(),
-            parse_constant=_finite,
-            parse_float=_finite,
-            object_pairs_hook=document.without_repeats,
-        )
-    except (OSError, ValueError, RecursionError):
-        data = None
-    if not (isinstance(data, dict) and "region" in data and (data.get("kind"), data.get("version")) == (KIND, VERSION)):
-        return Certificate.load(path)
-    import jsonschema  # slow to import, and only needed here
-
-    if problem := next(jsonschema.Draft202012Validator(schema()).iter_errors(data), None):
-        raise CertificateError(f"{path} is not a valid certificate: at {problem.json_path}, {problem.message[:200]}")
-    try:
-        return _from_json(data, Path(path).parent)
-    except (UsageError, ValueError, TypeError, OverflowError) as error:
-        raise CertificateError(f"{path} is not a valid certificate: {error}") from None
+    data = read_document(path)
+    from_json = _region_from_json if is_for_region(data) else set_from_json
+    with decoding(path):
+        return from_json(data, Path(path).parent)
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(float(text)):
-        raise ValueError(f"{text} is not a finite number")
-    return float(text)
-
-
-def _from_json(data: Mapping[str, Any], folder: Path) -> RegionCertificate:
-    formats, region = data["arithmetic"], data["region"]
-    family = Profile.from_json(formats["family"]) if "family" in formats else None
-    if data["profile"] != (family.name if family else "pinned") or (family and family.name == "pinned"):
-        raise UsageError(f"its arithmetic is not that of the profile {data['profile']!r}")
+def _region_from_json(data: Mapping[str, Any], folder: Path) -> RegionCertificate:
+    arithmetic, family = arithmetic_from_json(data["arithmetic"], data["profile"])
+    region = data["region"]
     return RegionCertificate(
         **{key: data[key] for key in ("status", "reason", "max_error", "output_errors", "enumerated")},
         tolerance=data["tolerance"] and Tolerance(**data["tolerance"]),
         family=family,
-        arithmetic=Arithmetic.named(*(formats[key] for key in ("format", "accumulate", "keep_float32", "constants"))),
-        structure=tuple(Structure(x["node"], tuple(x["shape"]), x["sha256"]) for x in data["structure"]),
+        arithmetic=arithmetic,
+        structure=tuple(map(Structure.from_json, data["structure"])),
         warnings=tuple(data["warnings"]),
         model=ModelSubject.from_json(data["model"], folder),
         ranges={name: (np.array(x["lower"]), np.array(x["upper"])) for name, x in region["ranges"].items()},

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnbounds.certificate.summary import PINNED_NOTE, described, fault_rows
+from nnbounds.certificate.summary import PINNED_NOTE, claimed, described, fault_rows, headroom_rows
 from nnbounds.wording import counted
 
 if TYPE_CHECKING:
@@ -17,8 +17,7 @@ _SHOWN = 3
 
 
 def detail(certificate: RegionCertificate) -> str:
-    claim = "no NaN or overflow" + (", and every error within the tolerance" if certificate.tolerance else "")
-    return certificate.reason or f"{claim}, for every input of the region"
+    return certificate.reason or f"{claimed(certificate.tolerance)}, for every input of the region"
 
 
 def _span(least: object, most: object) -> str:
@@ -26,7 +25,9 @@ def _span(least: object, most: object) -> str:
 
 
 def _ends(lower: np.ndarray, upper: np.ndarray) -> str:
-    return ("a box within " if lower.size > 1 else "") + _span(lower.min(), upper.max()) if lower.size else "empty"
+    if not lower.size:
+        return "empty"
+    return ("a box within " if lower.size > 1 else "") + _span(lower.min(), upper.max())
 
 
 def rows(certificate: RegionCertificate) -> Iterator[tuple[str, str]]:
@@ -39,16 +40,15 @@ def rows(certificate: RegionCertificate) -> Iterator[tuple[str, str]]:
         yield "Faults", "not excluded, and no witness was found"
     for fault in certificate.diagnosis.faults:
         yield from fault_rows(fault)
-    for place, node in enumerate(certificate.diagnosis.headroom[:_SHOWN]):
-        reach = f"stays within about {node.largest:.4g} in {node.format}"
-        yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"
+    yield from headroom_rows(certificate.diagnosis.headroom, "stays within about")
     if certificate.max_error is not None:
         method = f"each of {counted(certificate.enumerated, 'input')}" if certificate.enumerated else "subdivision"
         yield "Error", f"|float - real| <= {certificate.max_error!r}, by {method}"
     if tolerance := certificate.tolerance:
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}"
-    for name, tensor in [(t.name, t) for t in certificate.tensors if t.name in certificate.output_errors][:_SHOWN]:
-        yield "Output", f"{name} lies in [{tensor.lower!r}, {tensor.upper!r}]"
+    outputs = [tensor for tensor in certificate.tensors if tensor.name in certificate.output_errors]
+    for tensor in outputs[:_SHOWN]:
+        yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]"
     yield "Arithmetic", described(certificate.arithmetic)
     yield "Profile", f"{certificate.profile}: this holds for every runtime in it" if certificate.family else PINNED_NOTE
     yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])

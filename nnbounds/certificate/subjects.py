@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import hashlib
 import os
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ import numpy as np
 from nnbounds.errors import CertificateError
 
 
-def path_to_json(path: Path | None, folder: Path | None) -> str | None:
+def _path_to_json(path: Path | None, folder: Path | None) -> str | None:
     """Relative to the certificate's folder, so that the files can move together."""
     if path is None or folder is None:
         return str(path) if path else None
@@ -28,7 +27,7 @@ def anchored(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def path_from_json(text: str | None, folder: Path) -> Path | None:
+def _path_from_json(text: str | None, folder: Path) -> Path | None:
     return None if text is None else Path(os.path.normpath(Path(os.path.realpath(folder), text)))
 
 
@@ -38,11 +37,11 @@ class FileSubject:
     sha256: str
 
     def to_json(self, folder: Path | None) -> dict[str, Any]:
-        return {"path": path_to_json(self.path, folder), "sha256": self.sha256}
+        return {"path": _path_to_json(self.path, folder), "sha256": self.sha256}
 
     @staticmethod
     def from_json(data: Mapping[str, Any], folder: Path) -> FileSubject:
-        return FileSubject(path_from_json(data["path"], folder), data["sha256"])
+        return FileSubject(_path_from_json(data["path"], folder), data["sha256"])
 
 
 @dataclass(frozen=True)
@@ -56,10 +55,8 @@ class ModelSubject:
         if self.path is None:
             return None
         size = 0
-        for path, sha256 in {
-            self.path: self.sha256,
-            **{self.path.parent / name: x for name, x in self.external_data.items()},
-        }.items():
+        external = {self.path.parent / name: sha256 for name, sha256 in self.external_data.items()}
+        for path, sha256 in ({self.path: self.sha256} | external).items():
             try:
                 if not path.is_file():
                     return None
@@ -73,14 +70,14 @@ class ModelSubject:
 
     def to_json(self, folder: Path | None) -> dict[str, Any]:
         return {
-            "path": path_to_json(self.path, folder),
+            "path": _path_to_json(self.path, folder),
             "sha256": self.sha256,
             "external_data": dict(self.external_data),
         }
 
     @staticmethod
     def from_json(data: Mapping[str, Any], folder: Path) -> ModelSubject:
-        return ModelSubject(path_from_json(data["path"], folder), data["sha256"], data["external_data"])
+        return ModelSubject(_path_from_json(data["path"], folder), data["sha256"], data["external_data"])
 
 
 @dataclass(frozen=True)
@@ -97,7 +94,7 @@ class DataSubject:
 
     def to_json(self, folder: Path | None) -> dict[str, Any]:
         data = {
-            "path": path_to_json(self.path, folder),
+            "path": _path_to_json(self.path, folder),
             "sha256": self.sha256,
             "values_sha256": self.values_sha256,
             "count": self.count,
@@ -109,11 +106,12 @@ class DataSubject:
     @staticmethod
     def from_json(data: Mapping[str, Any], folder: Path) -> DataSubject:
         runs = data.get("values")
-        if [data["path"] is None, data["sha256"] is None] != [runs is not None] * 2:
+        in_file = runs is None
+        if (data["path"] is not None) != in_file or (data["sha256"] is not None) != in_file:
             raise CertificateError("the certificate must either name a file with its hash, or hold the values itself")
         values = None if runs is None else tuple({name: _decode(x) for name, x in run.items()} for run in runs)
         return DataSubject(
-            path_from_json(data["path"], folder), data["sha256"], data["values_sha256"], data["count"], values
+            _path_from_json(data["path"], folder), data["sha256"], data["values_sha256"], data["count"], values
         )
 
 
@@ -127,8 +125,7 @@ def _encode(array: np.ndarray) -> dict[str, Any]:
 
 def _decode(data: Mapping[str, Any]) -> np.ndarray:
     try:
-        return (
-            np.frombuffer(base64.b64decode(data["base64"], validate=True), data["dtype"]).reshape(data["shape"]).copy()
-        )
-    except (binascii.Error, ValueError, TypeError) as error:
+        content = base64.b64decode(data["base64"], validate=True)
+        return np.frombuffer(content, data["dtype"]).reshape(data["shape"]).copy()
+    except (ValueError, TypeError) as error:
         raise CertificateError(f"an array in the certificate is damaged: {error}") from None

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import html
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.formats import Arithmetic
 from nnbounds.wording import counted, printable
@@ -21,15 +21,21 @@ _SHOWN_NODES = 3
 PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For other runtimes, see `compare` and `--profile portable`."
 
 
+def claimed(tolerance: Tolerance | None) -> str:
+    return "no NaN or overflow" + (", and every error within the tolerance" if tolerance else "")
+
+
 def headline(certificate: Certificate) -> str:
-    claim = "no NaN or overflow" + (", and every error within the tolerance" if certificate.tolerance else "")
-    return certificate.reason or f"{claim}, for {counted(len(certificate.inputs), 'input')}"
+    return certificate.reason or f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
+
+
+def laid_out(status: str, title: str, labelled: Iterable[tuple[str, str]]) -> str:
+    lines = [f"{status.upper()}  {title}", "", *(f"{label:<12}{value}" for label, value in labelled)]
+    return "\n".join(map(printable, lines))
 
 
 def as_text(certificate: Certificate) -> str:
-    lines = [f"{certificate.status.upper()}  {headline(certificate)}", ""]
-    lines += [f"{label:<12}{value}" for label, value in rows(certificate)]
-    return "\n".join(map(printable, lines))
+    return laid_out(certificate.status, headline(certificate), rows(certificate))
 
 
 def as_html(certificate: Certificate) -> str:
@@ -152,7 +158,7 @@ def fault_rows(fault: FaultReport) -> Iterator[tuple[str, str]]:
     yield "Advice", fault.advice
 
 
-def headroom_rows(nodes: Sequence[Headroom]) -> Iterator[tuple[str, str]]:
+def headroom_rows(nodes: Sequence[Headroom], verb: str = "reaches") -> Iterator[tuple[str, str]]:
     for place, node in enumerate(nodes[:_SHOWN_NODES]):
-        reach = f"reaches {node.largest:.4g} in {node.format}"
+        reach = f"{verb} {node.largest:.4g} in {node.format}"
         yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"

@@ -17,7 +17,7 @@ from nnbounds.cli.terminal import beside, progress_bar, require_destination, sho
 from nnbounds.files import replacing
 from nnbounds.formats import BFLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import read_inputs
+from nnbounds.frontend.input_reading import read_inputs
 from nnbounds.report.summary import PINNED_NOTE, described
 from nnbounds.report.text import counted, labelled
 

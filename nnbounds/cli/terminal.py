@@ -11,7 +11,7 @@ from typing import Any
 
 from rich.console import Console, RenderableType
 
-from nnbounds.certificate.document import dumps
+from nnbounds.certificate.encoding import dumps
 from nnbounds.errors import UsageError
 from nnbounds.files import require_writable
 

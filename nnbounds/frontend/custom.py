@@ -49,14 +49,8 @@ class Tensor:
 
 
 def _give_operators() -> None:
-    for method, op in {
-        "add": "add",
-        "sub": "sub",
-        "mul": "mul",
-        "truediv": "div",
-        "pow": "pow",
-        "matmul": "matmul",
-    }.items():
+    for method in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+        op = method.removeprefix("true")
         setattr(Tensor, f"__{method}__", lambda x, y, op=op: getattr(x._ops, op)(x, y))
         setattr(Tensor, f"__r{method}__", lambda x, y, op=op: getattr(x._ops, op)(y, x))
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.frontend.array_files import require_size
 from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.limits import require_size
 from nnbounds.ir.dims import Symbolic
 
 MASKS = ("attention_mask", "input_mask")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -19,6 +18,7 @@ from nnbounds.frontend.operators.generators import constant
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import IllTyped
+from nnbounds.reading import read_bytes
 
 
 class Names:
@@ -100,10 +100,7 @@ def _all_protos(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 def _bytes_again(graph: Graph) -> bytes:
     assert graph.path is not None
-    try:
-        data = Path(graph.path).read_bytes()
-    except OSError as error:
-        raise ModelError(f"cannot read the model {graph.path}: {error.strerror}") from None
+    data = read_bytes(graph.path, ModelError)
     if hashlib.sha256(data).hexdigest() != graph.sha256:
         raise ModelError(f"{graph.path} has changed since it was loaded")
     return data

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import stat
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
 from nnbounds.frontend.tensors import TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
+from nnbounds.reading import read_bytes
 
 _PROTOBUF_LIMIT = 2**31
 
@@ -66,20 +67,12 @@ def _hash_proto(model: onnx.ModelProto) -> str:
 
 
 def _parse(path: Path) -> tuple[onnx.ModelProto, str]:
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "not a regular file"
-            raise ModelError(f"cannot read the model {path}: it is {kind}")
-        if status.st_size >= _PROTOBUF_LIMIT:
-            raise ModelError(f"{path} is not an ONNX model: those are under 2 GB, external data aside")
-        data = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise ModelError(f"cannot read the model {path}: {getattr(error, 'strerror', error)}") from None
-    if not data:
-        raise ModelError(f"{path} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise ModelError(f"{path} is a Git LFS pointer, not the model: fetch it with `git lfs pull`")
+    if os.path.exists(path) and not os.path.isfile(path):
+        kind = "a folder" if os.path.isdir(path) else "not a regular file"
+        raise ModelError(f"cannot read the model {path}: it is {kind}")
+    if os.path.isfile(path) and os.path.getsize(path) >= _PROTOBUF_LIMIT:
+        raise ModelError(f"{path} is not an ONNX model: those are under 2 GB, external data aside")
+    data = read_bytes(path, ModelError)
     try:
         return onnx.ModelProto.FromString(data), hashlib.sha256(data).hexdigest()
     except (DecodeError, UnicodeDecodeError):

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.frontend.array_files import parse_numpy
 from nnbounds.frontend.decimals import NUMBER, Decimals
+from nnbounds.frontend.limits import LARGEST_SAVED_RANK
+from nnbounds.frontend.numpy_files import parse_numpy
 from nnbounds.frontend.saved import Record, Saved, Values
 
-_DEEPEST = 32
 _SPACE = re.compile(r"\s*")
 
 
@@ -68,7 +68,7 @@ def _documents(path: Path, text: str) -> list[Any]:
     except json.JSONDecodeError as error:
         raise InputError(f"{path}, line {error.lineno}, column {error.colno}, is not JSON: {error.msg}") from None
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply: an array has at most {_DEEPEST} axes") from None
+        raise InputError(f"{path} is nested too deeply: an array has at most {LARGEST_SAVED_RANK} axes") from None
     return documents
 
 
@@ -102,8 +102,8 @@ def _values(owner: str, value: Any) -> Values:
     level = [value]
     shape: list[int] = []
     while level and all(isinstance(item, list) for item in level):
-        if len(shape) == _DEEPEST:
-            raise InputError(f"{owner} is nested too deeply: an array has at most {_DEEPEST} axes")
+        if len(shape) == LARGEST_SAVED_RANK:
+            raise InputError(f"{owner} is nested too deeply: an array has at most {LARGEST_SAVED_RANK} axes")
         if len(set(map(len, level))) > 1:
             raise _Ragged(f"{owner} has rows of different lengths")
         shape.append(len(level[0]))

@@ -1,4 +1,4 @@
-"""The limits on a model. Each is checked before anything is allocated for it."""
+"""The limits on a model and on the arrays that go with it. Each is checked before anything is allocated for it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from nnbounds.errors import ModelError
+from nnbounds.errors import InputError, ModelError
 from nnbounds.formats import is_float
 from nnbounds.ir.dims import Shape
 from nnbounds.ir.program import Binding, Program
@@ -24,6 +24,9 @@ MOST_ELEMENTS = 2**31
 LARGEST_RANK = 30
 """Parts of NumPy stop at 32 axes, and running a program adds some."""
 
+LARGEST_SAVED_RANK = 32
+"""In a file, where a tensor may have axes for the inputs and the batch as well."""
+
 LONGEST_UNROLLED = 1024
 """Terms of a ReduceProd, or updates of a reducing scatter: each becomes a step of its own."""
 
@@ -37,6 +40,14 @@ def size_problem(shape: Shape) -> str | None:
     if math.prod(size for size in shape if isinstance(size, int) and size > 0) > MOST_ELEMENTS:
         return f"a tensor of shape {list(shape)} is over the limit of {MOST_ELEMENTS:,} elements"
     return None
+
+
+def require_size(owner: str, shape: tuple[int, ...]) -> None:
+    """For an array in a file. An axis of length 0 counts as 1, or an empty one could stand for any number of inputs."""
+    if any(size < 0 for size in shape):
+        raise InputError(f"{owner} declares a negative size in the shape {list(shape)}")
+    if len(shape) > LARGEST_SAVED_RANK or math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
+        raise InputError(f"{owner} declares the shape {list(shape)}, over the limit of 2^31 elements and 32 axes")
 
 
 def machine_memory() -> float:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 from pathlib import Path
 from typing import Literal
 
 from nnbounds.errors import InputError
-from nnbounds.frontend.array_files import NUMPY_MAGIC, decoded, parse_numpy, read_file
 from nnbounds.frontend.csv_files import parse_csv
 from nnbounds.frontend.json_files import parse_json
 from nnbounds.frontend.mapped_files import MappedFile, map_file
+from nnbounds.frontend.numpy_files import NUMPY_MAGIC, parse_numpy
 from nnbounds.frontend.saved import Saved
 from nnbounds.frontend.tensor_files import parse_tensors, read_folder
+from nnbounds.reading import decoded, read_bytes
 
 _LARGEST_TEXT = 2**26
 
@@ -26,12 +28,16 @@ def read_named_arrays(
         return read_folder(path, role)
     if (mapped := map_file(path, NUMPY_MAGIC)) is not None:
         return _from_numpy(path, mapped), mapped.sha256
-    data, sha256 = read_file(path)
+    data = read_bytes(path)
+    return _parsed(path, data, width, column), hashlib.sha256(data).hexdigest()
+
+
+def _parsed(path: Path, data: bytes, width: int | None, column: tuple[str, ...]) -> Saved:
     suffix = path.suffix.lower()
     if data.startswith(NUMPY_MAGIC) or suffix in (".npz", ".npy"):
-        return _from_numpy(path, data), sha256
+        return _from_numpy(path, data)
     if suffix == ".pb":
-        return Saved([parse_tensors({0: (path, data)})], joined=True), sha256
+        return Saved([parse_tensors({0: (path, data)})], joined=True)
     if data.startswith(b"\x80"):
         raise InputError(f"{path} looks like a pickle, which is never read: save the arrays with numpy.savez")
     if len(data) > _LARGEST_TEXT:
@@ -40,8 +46,8 @@ def read_named_arrays(
     if not text.strip():
         raise InputError(f"{path} is empty")
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and re.match(r"\s*[\[{]", text)):
-        return parse_json(path, text), sha256
-    return parse_csv(path, text, width, column), sha256
+        return parse_json(path, text)
+    return parse_csv(path, text, width, column)
 
 
 def _from_numpy(path: Path, data: bytes | MappedFile) -> Saved:

@@ -18,6 +18,7 @@ from nnbounds.frontend.operators.fused import schema_of
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
+from nnbounds.wording import counted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _PLAIN = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.STRING, AttributeProto.FLOATS, AttributeProto.INTS)
@@ -119,7 +120,7 @@ def _definition(op_type: str, opset: int) -> _Definition | None:
 def _check_arity(source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range) -> None:
     if len(names) not in allowed:
         limit = f"at least {allowed[0]}" if len(names) < allowed[0] else f"at most {allowed[-1]}"
-        raise ModelError(f"{source} has {len(names)} {kind}{'s' * (len(names) != 1)}, and takes {limit}")
+        raise ModelError(f"{source} has {counted(len(names), kind)}, and takes {limit}")
     for position, name in enumerate(names):
         formal = formals[min(position, len(formals) - 1)]
         if not name and formal.option != _OPTIONAL:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError, UsageError
-from nnbounds.frontend.array_files import decoded, read_file
 from nnbounds.frontend.feeds import quoted
 from nnbounds.frontend.filling import MASKS, essential
 from nnbounds.frontend.graph import Graph
+from nnbounds.reading import decoded, read_bytes
 
 _POSITION_TABLE = re.compile(r"(^|\.)(position_embeddings?|wpe|embed_positions)\.weight$")
 _LONGEST_PADDING = 2**20
@@ -23,9 +24,9 @@ def read_sentences(path: Path) -> tuple[dict[str, str], str]:
     """The lines that are not blank, by where they stand, and the file's SHA-256."""
     if path.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".npz", ".npy", ".pb"):
         raise InputError(f"with a tokenizer the inputs are plain lines of text, but {path} is a {path.suffix} file")
-    data, sha256 = read_file(path)
+    data = read_bytes(path)
     lines = enumerate(decoded(path, data).split("\n"), 1)
-    return {f"{path}, line {number},": line for number, line in lines if line.strip()}, sha256
+    return {f"{path}, line {number},": line for number, line in lines if line.strip()}, hashlib.sha256(data).hexdigest()
 
 
 def tokenized(
@@ -67,12 +68,12 @@ def _load(path: Path) -> tuple[Any, str]:
         from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401 (the first name is new in version 1)
     except ImportError:
         raise UsageError("text needs the package tokenizers, 1.0 or later: pip install 'nnbounds[text]'") from None
-    data, sha256 = read_file(path)
+    data = read_bytes(path)
     text = decoded(path, data)
     try:
         tokenizer = Tokenizer.from_str(text)
         tokenizer.padding = None
         tokenizer.truncation = None
-        return tokenizer.compile(), sha256
+        return tokenizer.compile(), hashlib.sha256(data).hexdigest()
     except Exception as error:  # the library has no exception class of its own
         raise InputError(f"{path} is not a tokenizer.json: {error}") from None

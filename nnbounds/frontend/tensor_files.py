@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import TensorProto
 
 from nnbounds.errors import InputError, ModelError
-from nnbounds.frontend.array_files import read_file, require_size
+from nnbounds.frontend.limits import require_size
 from nnbounds.frontend.saved import Record, Saved
 from nnbounds.frontend.tensors import TensorReader
+from nnbounds.reading import read_bytes
 
 
 def parse_tensors(files: dict[int, tuple[Path, bytes]]) -> Record:
@@ -29,7 +30,8 @@ def read_folder(folder: Path, role: str) -> tuple[Saved, str]:
     for data_set in _numbered(folder, r"test_data_set_(\d+)").values() or [folder]:
         files = {}
         for position, path in _numbered(data_set, rf"{role}_(\d+)\.pb").items():
-            data, sha256 = read_file(path)
+            data = read_bytes(path)
+            sha256 = hashlib.sha256(data).hexdigest()
             digest.update(f"{sha256}  {path.relative_to(folder).as_posix()}\n".encode())
             files[position] = path, data
         if not files:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.frontend.array_files import decoded, read_file
+from nnbounds.reading import decoded, read_bytes
 
 Term = str | list["Term"]
 
@@ -32,7 +32,7 @@ def read_vnnlib(path: Path, count: int) -> FlatBox:
     lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
     has_property = False
     try:
-        for claim in _claims(_parsed(decoded(path, read_file(path)[0]))):
+        for claim in _claims(_parsed(decoded(path, read_bytes(path)))):
             if not _mentions_input(claim):
                 has_property = True
                 continue

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from nnbounds.certificate.document import Certificate, dumps
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.encoding import dumps
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.proof.checking import Progress, uncovered

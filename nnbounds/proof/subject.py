@@ -23,7 +23,8 @@ from nnbounds.files import StrPath
 from nnbounds.formats import FORMATS, Arithmetic, is_float
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.input_set import Inputs, InputSet, read_inputs
+from nnbounds.frontend.input_reading import Inputs, read_inputs
+from nnbounds.frontend.input_set import InputSet
 from nnbounds.frontend.labels import read_labels
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program

@@ -15,7 +15,7 @@ from nnbounds.backends.ranges.run import ROW_RULES
 from nnbounds.formats import Arithmetic, is_float
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.input_set import Stacked
-from nnbounds.frontend.regions import read_region
+from nnbounds.frontend.region_reading import read_region
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES
 from nnbounds.profile import GPU, PINNED, PORTABLE, Profile

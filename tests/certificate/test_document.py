@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnbounds
-from nnbounds.certificate.document import schema
+from nnbounds.certificate.encoding import schema
 from tests import example_files
 from tests.onnx_models import Fed, single_node
 
@@ -58,7 +58,7 @@ def test_inputs_without_a_file_are_embedded_and_faults_are_strict_json(tmp_path)
         (lambda text: text.replace('"proved"', '"fine"'), "status"),
         (lambda text: text.replace('"max_error": ', '"max_error": -', 1), "max_error"),
         (lambda text: text.replace('"atol": 0.5', '"atol": NaN'), "NaN"),
-        (lambda text: text.replace('"atol": 0.5', '"atol": 1e999'), "atol"),
+        (lambda text: text.replace('"atol": 0.5', '"atol": 1e999'), "1e999 is not a finite"),
         (lambda text: text.replace('"Soft"', '"("'), "regular expression"),
     ],
 )

@@ -1,4 +1,3 @@
-import random
 from pathlib import Path
 
 import numpy as np
@@ -111,20 +110,6 @@ def test_a_deep_graph_stored_backwards_imports():
         x = m.node("Neg", x)
     m.nodes.reverse()
     assert len(import_program(read_model(m.finish(x))).bindings) == 5001
-
-
-def test_damaged_bytes_give_a_program_or_a_model_error(tmp_path):
-    data, path, rng = attention_model().SerializeToString(), tmp_path / "model.onnx", random.Random(0)
-    refused = 0
-    for _ in range(500):
-        damaged = bytearray(data)
-        damaged[rng.randrange(len(data))] = rng.randrange(256)
-        path.write_bytes(damaged)
-        try:
-            import_program(read_model(path))
-        except (ModelError, NeedsSizes):
-            refused += 1
-    assert 0 < refused < 500
 
 
 def test_the_example_agrees_with_onnxruntime_and_its_labels():

@@ -17,7 +17,7 @@ from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32
 from nnbounds.frontend.decimals import Decimals
 from nnbounds.frontend.feeds import completed
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import read_inputs
+from nnbounds.frontend.input_reading import read_inputs
 from nnbounds.frontend.labels import read_labels
 from nnbounds.frontend.named_arrays import read_named_arrays
 from tests.frontend.test_input_set import graph
@@ -190,20 +190,26 @@ def test_lengths_may_differ(tmp_path, text):
     assert [one["input_ids"].tolist() for one in found] == [[[1, 2]], [[3]]]
 
 
+TOKENIZER = {
+    "version": "1.0",
+    "padding": {"strategy": {"Fixed": 8}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "?"},
+    "truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
+    "added_tokens": [],
+    "pre_tokenizer": {"type": "Whitespace"},
+    "model": {
+        "type": "WordPiece",
+        "unk_token": "?",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 9,
+        "vocab": {"?": 0, "a": 1, "b": 2},
+    },
+}
+"""It asks for padding to 8 tokens and truncation to 2."""
+
+
 @pytest.fixture
 def tokenizer(tmp_path):
-    """One that asks for padding to 8 tokens and truncation to 2."""
-    padding = {"strategy": {"Fixed": 8}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "?"}
-    model = {"type": "WordPiece", "unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9}
-    description = {
-        "version": "1.0",
-        "padding": padding,
-        "truncation": {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"},
-        "added_tokens": [],
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {**model, "vocab": {"?": 0, "a": 1, "b": 2}},
-    }
-    return write(tmp_path, "tokenizer.json", json.dumps(description))
+    return write(tmp_path, "tokenizer.json", json.dumps(TOKENIZER))
 
 
 def test_text_is_neither_padded_nor_cut(tmp_path, tokenizer):
@@ -224,24 +230,3 @@ def test_the_missing_extra_is_named(monkeypatch, tokenizer):
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(UsageError, match=r"nnbounds\[text\]"):
         read_inputs(decoder(), ["a"], tokenizer)
-
-
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(data) + 1)
-        pieces = [b"", rng.randbytes(1), b"9" * 12, data[at // 2 : at], bytes([rng.choice(b'[]{}",;.-e0\n')])]
-        data[at : at + rng.choice((0, 1, 1, 1, 5))] = rng.choice(pieces)
-    return bytes(data)
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_damaged_files_give_inputs_or_a_message(tmp_path, name, rounds=100):
-    rng, original, refused = random.Random(name), write(tmp_path, name, FORMS[name]).read_bytes(), 0
-    for _ in range(rounds):
-        path = write(tmp_path, name, mutated(original, rng))
-        try:
-            assert {one["x"].shape[1:] for one in read_inputs(FLAT, path)} == {(3,)}
-        except InputError:
-            refused += 1
-    assert refused

@@ -5,7 +5,7 @@ import pytest
 
 from nnbounds.errors import InputError
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import read_inputs
+from nnbounds.frontend.input_reading import read_inputs
 from tests.onnx_models import ModelBuilder
 
 

@@ -6,7 +6,7 @@ import pytest
 import nnbounds
 from nnbounds.frontend import mapped_files
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import read_inputs
+from nnbounds.frontend.input_reading import read_inputs
 from tests.onnx_models import ModelBuilder
 
 X = np.random.default_rng(0).normal(size=(40, 3)).astype(np.float32)

@@ -3,7 +3,7 @@ import pytest
 
 from nnbounds.errors import NNBoundsError
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.regions import read_region
+from nnbounds.frontend.region_reading import read_region
 from tests.onnx_models import ModelBuilder
 from tests.region_models import TOKENS, attention
 

@@ -41,10 +41,10 @@ _ATTRIBUTE_TYPES = {
 
 def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSchema:
     """Positional parameters are inputs, optional if they have a default. Keywords are attributes."""
-    single, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
+    needed, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
     _, *parameters = inspect.signature(operator).parameters.values()
-    inputs = [(p.name, optional if p.default is None else single) for p in parameters if p.kind != p.KEYWORD_ONLY]
-    results = [(f"output {at}", optional if at else single) for at in range(outputs)]
+    inputs = [(p.name, optional if p.default is None else needed) for p in parameters if p.kind != p.KEYWORD_ONLY]
+    results = [(f"output {at}", optional if at else needed) for at in range(outputs)]
     attributes = [p for p in parameters if p.kind == p.KEYWORD_ONLY and p.name != "output_count"]
     return OpSchema(
         op_type,

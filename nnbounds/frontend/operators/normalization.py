@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from nnbounds.formats import FLOAT32, FLOAT64, is_float
+from nnbounds.frontend.operators.activations import single
 from nnbounds.frontend.operators.axes import merge_from, resolve_axis, swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.tensors import DTYPES, type_name
@@ -18,9 +19,8 @@ from nnbounds.ir.dims import Shape
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
 
-EPSILON = float(np.float32(1e-5))
-"""ONNX's default, which like every float attribute is a float32."""
-_MOMENTUM = float(np.float32(0.9))
+EPSILON = single(1e-5)
+_MOMENTUM = single(0.9)
 
 
 def along_axis(body: Body) -> Callable[..., Var]:

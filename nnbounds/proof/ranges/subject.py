@@ -10,7 +10,8 @@ from nnbounds.certificate.ranges import TensorRange
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.regions import Region, Sizes, read_region
+from nnbounds.frontend.region_reading import read_region
+from nnbounds.frontend.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, fixed_integers, reported_tensors
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import with_constants

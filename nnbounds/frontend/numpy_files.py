@@ -1,75 +1,26 @@
-"""Reading bytes, text and NumPy's files, within limits. Nothing is ever unpickled."""
+"""Reading NumPy's files, within limits. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
-import codecs
-import hashlib
 import io
 import math
-import stat
 import struct
 import warnings
 import zipfile
 import zlib
-from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.frontend.limits import require_size
 from nnbounds.frontend.mapped_files import MappedFile
+from nnbounds.reading import LARGEST_FILE
 
-LARGEST_FILE = 2**32
-MOST_ELEMENTS = 2**31
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")
 _HEADER_BYTES = 2**18
 _FREELY_UNPACKED = 2**28
 _LARGEST_EXPANSION = 100
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
-
-def read_file(path: Path) -> tuple[bytes, str]:
-    """The content and its SHA-256."""
-    try:
-        status = path.stat()
-        if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
-            raise InputError(f"cannot read {path}: it is a device")
-        if status.st_size > LARGEST_FILE:
-            raise InputError(f"{path} is over the limit of 4 GiB: split it")
-        data = path.read_bytes()
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if not data:
-        raise InputError(f"{path} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer: fetch the file with `git lfs pull`")
-    return data, hashlib.sha256(data).hexdigest()
-
-
-def decoded(path: Path, data: bytes, errors: str = "strict") -> str:
-    """UTF-8, or what a byte-order mark says, with every line ending as a line feed."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    try:
-        text = data.decode(encoding, errors)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}, is not UTF-8 text: save the file as UTF-8") from None
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text, nor a NumPy .npz or .npy file")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def require_size(owner: str, shape: tuple[int, ...]) -> None:
-    """An axis of length 0 counts as 1, or an empty array could stand for any number of inputs."""
-    if any(size < 0 for size in shape):
-        raise InputError(f"{owner} declares a negative size in the shape {list(shape)}")
-    if len(shape) > 32 or math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
-        raise InputError(f"{owner} declares the shape {list(shape)}, over the limit of 2^31 elements and 32 axes")
 
 
 def parse_numpy(owner: str, data: bytes | MappedFile) -> dict[str, np.ndarray] | np.ndarray:
