@@ -17,7 +17,7 @@ demo: $(VENV)/kernels.stamp
 
 test: SELECTED := not slow
 test-slow: SELECTED := slow
-test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group
+test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group $(VENV)/pyinterval.stamp
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
 
 lint: $(VENV)/kernels.stamp $(VENV)/lint.group
@@ -43,4 +43,13 @@ $(VENV)/kernels.stamp: $(VENV)/created.stamp pyproject.toml CMakeLists.txt kerne
 
 $(VENV)/%.group: $(VENV)/created.stamp pyproject.toml
 	$(INSTALL) --group $*
+	@touch $@
+
+# Only a cross-check needs it, so a failure is no error. Its directed rounding works only on x86.
+$(VENV)/pyinterval.stamp: $(VENV)/created.stamp
+ifeq ($(shell uname -m),x86_64)
+	@echo 'setuptools<70' >$(VENV)/crlibm.constraint
+	$(INSTALL) "pip>=25.3" && $(INSTALL) --build-constraint $(VENV)/crlibm.constraint "pyinterval>=1.2" \
+		|| echo "pyinterval could not be built, so its tests will be skipped. Remove $@ to try again."
+endif
 	@touch $@

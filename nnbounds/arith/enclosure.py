@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import cached_property
-from math import inf, nan
+from math import inf, isfinite, nan
+from typing import Any
 
 import numpy as np
 
 from nnbounds.arith.native import computing
 from nnbounds.arith.rational import Interval, Special
 from nnbounds.arith.reals import SPECIALS, Reals
+from nnbounds.environment import standard_environment
+from nnbounds.errors import UsageError
 
 _ENDS = {
     Special.POSITIVE_INFINITY: (inf, inf),
@@ -57,6 +60,21 @@ class Enclosure:
         both = np.array(ends, object).reshape(*self.shape, 2)
         return both[..., 0], both[..., 1]
 
+    def to_pyinterval(self) -> np.ndarray:
+        """An array of pyinterval's `interval`, from `lower` to `upper`. An undefined value gives the empty one."""
+        interval = _interval_class()
+        intervals = np.empty(self.shape, object)
+        with standard_environment():
+            for at in np.ndindex(self.shape):
+                intervals[at] = interval() if np.isnan(self.lower[at]) else interval[self.lower[at], self.upper[at]]
+        return intervals
+
+    @staticmethod
+    def from_pyinterval(intervals: Any) -> Enclosure:
+        """From one `interval`, or from an array or nested lists of them. Each gives its hull, with the same ends."""
+        pairs = _hulls(intervals, _interval_class())
+        return _BetweenFloats(pairs[..., 0], pairs[..., 1])
+
     @cached_property
     def _outward(self) -> tuple[np.ndarray, np.ndarray]:
         with computing(1):
@@ -67,3 +85,47 @@ class Enclosure:
 
     def __repr__(self) -> str:
         return f"Enclosure(shape={self.shape}, lower={self.lower}, upper={self.upper})"
+
+
+class _BetweenFloats(Enclosure):
+    """One whose ends were given. Balls would widen them, and cannot hold a half-line."""
+
+    def __init__(self, lower: np.ndarray, upper: np.ndarray) -> None:
+        self._outward = lower, upper
+        self.tight = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.lower.shape
+
+    @standard_environment()
+    def exact(self) -> tuple[np.ndarray, np.ndarray]:
+        in_full = np.vectorize(lambda end: Fraction(end) if isfinite(end) else end, otypes=[object])
+        return in_full(self.lower), in_full(self.upper)
+
+
+def _interval_class() -> Any:
+    try:
+        from interval import fpu, interval  # noqa: F401 (another package is called `interval` too, and has no `fpu`)
+    except ImportError:
+        raise UsageError(
+            "this needs the package pyinterval, whose crlibm builds only with setuptools<70: put that line in a "
+            "file, and run pip install --build-constraint FILE 'nnbounds[pyinterval]'"
+        ) from None
+    return interval
+
+
+def _hulls(given: Any, interval: Any) -> np.ndarray:
+    """The two ends are on a new last axis. An `interval` is a tuple of components in increasing order."""
+    if isinstance(given, interval):
+        return np.array((given[0].inf, given[-1].sup) if given else (nan, nan), np.float64)
+    if isinstance(given, np.ndarray) and not given.ndim:
+        return _hulls(given.item(), interval)
+    if not isinstance(given, np.ndarray | list | tuple):
+        raise UsageError(f"expected pyinterval's intervals, not {type(given).__name__}")
+    if not len(given):
+        return np.empty((*np.shape(given), 2))
+    parts = [_hulls(part, interval) for part in given]
+    if len({part.shape for part in parts}) > 1:
+        raise UsageError("the lists of intervals differ in length")
+    return np.stack(parts)
