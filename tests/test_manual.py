@@ -1,5 +1,7 @@
-"""The examples run, and so do the commands and snippets of the manual that name only files of the checkout."""
+"""The examples run, and so do the commands and snippets of the manual. Its indented blocks are only synopses."""
 
+import json
+import os
 import re
 import shlex
 import shutil
@@ -7,25 +9,52 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
+import nnbounds
+from examples.certify_minilm import fetch
 from nnbounds.cli.main import main
 from nnbounds.frontend import custom
+from tests.onnx_models import ModelBuilder
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "certificates/README.md", *sorted(ROOT.glob("docs/*.md"))]
 SCRIPTS = ["certify_and_check", "compare_runtime", "every_input", "find_fault"]
+SETTING_UP = re.compile(r"^(pip|apt-get|echo|dask|make (demo|test|lint)|python -m (tests|benchmarks))\b|//HOST:")
+"""Commands that CI runs in its own way, that take too long for it, or that need other machines."""
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    return [shlex.split(part, comments=True) for x in lines if not SETTING_UP.search(x) for part in x.split(" && ")]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 @pytest.fixture
-def checkout(tmp_path, monkeypatch):
+def user_files(tmp_path, monkeypatch):
+    """The files that the manual takes a user to have, and the variables that its snippets do."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    yield
+    m, rng = ModelBuilder(), np.random.default_rng(0)
+    hidden = m.node("MatMul", m.input("x", ["batch", 3]), rng.normal(size=(3, 2)).astype(np.float32))
+    onnx.save(m.finish(m.node("Relu", m.node("Add", hidden, [0.5, 2.0]), name="y")), "model.onnx")
+    model, inputs = nnbounds.load("model.onnx"), {"x": rng.normal(size=(2, 3)).astype(np.float32)}
+    outputs = model.run(inputs)
+    for name, arrays in (("inputs", inputs), ("before", outputs), ("after", model.run(inputs, accumulate="float64"))):
+        np.savez(name, **arrays)
+    Path("tensorrt.json").write_text(json.dumps({"y": model.run(inputs, "float16")["y"].tolist()}))
+    nnbounds.certify(model, "inputs.npz").save("model.cert.json")
+    nnbounds.certify(model, "inputs.npz", profile="portable").save("portable.cert.json")
+    yield {"nnbounds": nnbounds, "model": model, "inputs": inputs, "feeds": inputs, "outputs": outputs}
     custom.CUSTOM.clear()
 
 
@@ -38,23 +67,33 @@ def test_an_example_gets_the_answer_that_it_expects(script, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/reports.md"])
-def test_the_commands_succeed(page, checkout):
-    lines = [line for block in blocks(ROOT / page, "sh") for line in block.splitlines() if line.startswith("nnbounds ")]
-    assert lines
-    assert [main(shlex.split(line, comments=True)[1:]) for line in lines] == [0] * len(lines)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+def test_the_commands_succeed(page, user_files):
+    for program, *arguments in commands(page):
+        needed = "coqc" if "coq" in arguments else program
+        if needed != "nnbounds" and not shutil.which(needed):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{needed} is not installed")
+        if "minilm.onnx" in arguments and not os.path.exists("minilm.onnx"):
+            shutil.copy(fetch()[0], "minilm.onnx")
+        if program == "nnbounds":
+            assert main(arguments) == 0, arguments
+        else:
+            printed = subprocess.run([program, *arguments], check=True, capture_output=True, text=True).stdout
+            assert program == "make" or printed.split() == ["unsat"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_snippets_run(page, checkout):
-    names = {}
-    for block in blocks(ROOT / page, "python"):
-        exec(block, names)
-    assert 0 < names["bounds"].max() < 0.1
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name_of)
+def test_the_snippets_run(page, user_files):
+    for block in blocks(page, "python"):
+        exec(block, user_files)
+    if "result" in user_files:
+        assert user_files["result"].status == "proved"
+    if "bounds" in user_files:
+        assert 0 < user_files["bounds"].max() < 0.1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page

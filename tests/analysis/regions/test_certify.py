@@ -154,15 +154,20 @@ def test_the_command_saves_a_witness_that_replays(tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("mask", "length", "options"),
-    [((0, 1), (1, 512), {}), (1, 128, {"format": "float16", "constants": "clamp", "keep_float32": "LayerNorm"})],
-)
-def test_minilm_has_no_fault_for_any_tokens_and_z3_agrees(mask, length, options):
+def test_minilm_in_float16_has_no_fault_for_any_tokens_and_z3_agrees():
+    """For float32 and every length up to 512, tests/test_manual.py runs the commands of docs/regions.md."""
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    ranges = {"input_ids": (0, 30521), "attention_mask": mask, "token_type_ids": (0, 1)}
-    certificate = nnbounds.certify(path, ranges=ranges, dims={"sequence_length": length}, profile="portable", **options)
+    ranges = {"input_ids": (0, 30521), "attention_mask": 1, "token_type_ids": (0, 1)}
+    options = {"format": "float16", "constants": "clamp", "keep_float32": "LayerNorm"}
+    certificate = nnbounds.certify(path, ranges=ranges, dims={"sequence_length": 128}, profile="portable", **options)
     assert certificate.status == "proved"
     assert nnbounds.check(certificate, "z3")
+
+
+def test_a_product_with_no_elements_has_no_error():
+    m = ModelBuilder()
+    model = m.finish(m.node("MatMul", m.input("x", [2, 3]), m.input("y", [3, 0])))
+    certificate = nnbounds.certify(model, ranges={"x": (0, 1), "y": (0, 1)}, format="float16", budget=0)
+    assert (certificate.status, certificate.max_error) == ("proved", 0)
