@@ -15,6 +15,7 @@ from nnbounds.arith.balls.functions import FUNCTIONS
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, POSITIVE, ZERO, Balls, number, replaced
 from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
+from nnbounds.arith.native import common_shape
 from nnbounds.arith.rational import Interval, Special
 
 SPECIALS = {
@@ -124,7 +125,14 @@ _BINARY = {
 }
 
 
+def _adds_nothing(term: Reals, to: Reals) -> bool:
+    small = term.balls.size < to.balls.size and common_shape(term.shape, to.shape) == to.shape
+    return small and term.special is None and term.balls.is_zero()
+
+
 def binary(op: str, a: Reals, b: Reals, limbs: int) -> Reals:
+    if op == "add" and _adds_nothing(b, a):  # as the mask of an input with no padding does
+        return a
     balls = _BINARY[op](a.balls, b.balls, limbs)
     if a.special is None and b.special is None:
         return Reals(balls)

@@ -248,3 +248,12 @@ def test_the_ball_of_all_reals_allows_every_result(op):
         for value in (-1e3, -1.0, 0.0, 1.0, 2.5):
             chosen = [np.array([[from_float(value)]]), np.array([ANYTHING])][: len(operands)]
             assert_allows(result, RATIONAL[op](binding, *chosen[::order]), sharp=False)
+
+
+@pytest.mark.parametrize("term", [0.0, np.inf, np.nan, 2.0**-140], ids=str)
+def test_a_row_that_is_added_to_every_row_is_passed_over_only_if_it_is_zero(term):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    row = np.array([[0, term, 0]], np.float32)
+    binding = binding_of("add", [(v.dtype, v.shape) for v in (x, row)])
+    expected = RATIONAL["add"](binding, *(each_element(from_float, v.astype(np.float64)) for v in (x, row)))
+    assert_allows(REAL["add"](binding, x, row), expected, sharp=True)

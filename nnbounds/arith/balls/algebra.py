@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -83,6 +84,16 @@ def _at_most_half(bounds: Bounds) -> np.ndarray:
 
 
 def reciprocal(x: Balls, limbs: int) -> Balls:
+    """A model divides by the same few numbers in every layer, so their reciprocals are remembered."""
+    return _reciprocal_of_number(x.planes.tobytes(), x.shape, limbs) if x.size == 1 else _reciprocal(x, limbs)
+
+
+@lru_cache(maxsize=256)
+def _reciprocal_of_number(planes: bytes, shape: tuple[int, ...], limbs: int) -> Balls:
+    return _reciprocal(Balls(np.frombuffer(planes, np.float32).reshape(-1, *shape)), limbs)
+
+
+def _reciprocal(x: Balls, limbs: int) -> Balls:
     """For any y, with e = 1 − xy, 1/x = y (1 + e + e² / (1 − e)). If |e| ≤ 1/2 the last term is at most 2e²."""
     one = number(1)
     significand, exponent = _guess(x)

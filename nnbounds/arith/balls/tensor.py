@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,10 @@ class Balls:
 
     @staticmethod
     def _of_planes(*planes: Any) -> Balls:
-        return Balls(np.array(np.broadcast_arrays(*planes), np.float32))
+        result = np.empty((len(planes), *np.broadcast(*planes).shape), np.float32)
+        for index, plane in enumerate(planes):
+            result[index] = plane
+        return Balls(result)
 
     @staticmethod
     def between(lower: Sequence[Fraction], upper: Sequence[Fraction], limbs: int) -> Balls:
@@ -127,6 +130,9 @@ class Balls:
         radii = self.planes[RADIUS, ...]
         return not (radii.size and (radii.flat[0] or radii.any()))
 
+    def is_zero(self) -> bool:
+        return self.is_exact() and not self.leading_digit().any()
+
     def __getitem__(self, key: Any) -> Balls:
         return Balls(self.planes[(slice(None), *(key if isinstance(key, tuple) else (key,)))])
 
@@ -134,7 +140,8 @@ class Balls:
         return Balls(self.planes.reshape(len(self.planes), *shape))
 
     def with_rank(self, rank: int) -> Balls:
-        return self if len(self.shape) == rank else self.reshape((1,) * (rank - len(self.shape)) + self.shape)
+        missing = 1 + rank - self.planes.ndim
+        return self.reshape((1,) * missing + self.shape) if missing else self
 
     def padded(self, limbs: int) -> Balls:
         """The same balls with at least this many digits."""
@@ -213,6 +220,7 @@ def number(value: Fraction | int, limbs: int = 2) -> Balls:
     return Balls.between([Fraction(value)], [Fraction(value)], limbs)[0]
 
 
+@cache
 def all_reals() -> Balls:
     return Balls.around_zero(UNBOUNDED)
 
