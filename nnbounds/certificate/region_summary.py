@@ -48,7 +48,8 @@ def rows(certificate: RegionCertificate) -> Iterator[tuple[str, str]]:
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}"
     outputs = [tensor for tensor in certificate.tensors if tensor.name in certificate.output_errors]
     for tensor in outputs[:_SHOWN]:
-        yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]"
+        otherwise = ", or is a mask" if tensor.masked else ""
+        yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]{otherwise}"
     yield "Arithmetic", described(certificate.arithmetic)
     yield "Profile", f"{certificate.profile}: this holds for every runtime in it" if certificate.family else PINNED_NOTE
     yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])

@@ -11,8 +11,10 @@ from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import DataSubject
 from nnbounds.frontend.input_set import InputSet, Stacked
 from nnbounds.ir.primitives import ACCUMULATING
+from nnbounds.profile import Profile
 from nnbounds.proof import checking
 from nnbounds.proof.deadline import Deadline, OutOfTime
+from nnbounds.proof.faults import judged_run
 from nnbounds.proof.findings import Account, Finding, Outcome
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.subject import RegionSubject
@@ -111,39 +113,52 @@ class _Checker:
         lengths = (b.args[0].sizes[-1] for b in program.bindings if b.op in ACCUMULATING)
         if any(subject.profile.additions(length) < length - 1 for length in lengths):
             return Finding(None, "rejected", "witness", "the pinned run is not a member of the profile")
-        exceeds = False if witness.verdict == "finite" else None
-        claims = replace(self._finite(exceeds), output_errors=dict.fromkeys(subject.graph.outputs), max_error=None)
         claims = replace(
-            claims, verdict=witness.verdict, first_fault=witness.first_fault, outputs_finite=witness.outputs_finite
+            self._finite(0, witness.outputs_finite, within=False if witness.verdict == "finite" else None),
+            verdict=witness.verdict,
+            first_fault=witness.first_fault,
+            max_error=None,
+            output_errors=dict.fromkeys(subject.graph.outputs),
         )
-        return self._as_a_set("witness", inputs, claims)
+        return self._as_a_set("witness", inputs, [claims], family=None)
 
     def _enumeration(self) -> Finding:
         points = self.subject.region.points()
         if points is None or len(points) != self.certificate.enumerated or self.certificate.status != "proved":
             return Finding(None, "rejected", "enumerated", "the count of inputs, or the status, is not the region's")
-        if self.certificate.family:
-            return Finding(None, "unknown", "enumerated", "only bounds for the pinned profile can be checked")
-        return self._as_a_set("enumerated", points, self._finite(True if self.certificate.tolerance else None))
+        within = True if self.certificate.tolerance else None
+        try:
+            claims = [self._finite(index, finite, within) for index, finite in enumerate(self._outputs_finite(points))]
+        except OutOfTime:
+            return Finding(None, "unknown", "enumerated", "the time limit was reached")
+        return self._as_a_set("enumerated", points, claims, self.certificate.family)
 
-    def _finite(self, within: bool | None) -> InputResult:
+    def _outputs_finite(self, points: InputSet) -> Iterator[bool]:
+        """A set must say whether an output is a mask, and a region does not. For a profile, false claims nothing."""
+        for run in points.runs:
+            program = lowered(self.subject.graph, run.shapes, self.certificate.arithmetic)[0]
+            for feeds in InputSet((run,)):
+                self.deadline.require_time()
+                yield not self.certificate.family and judged_run(program, feeds).outputs_finite
+
+    def _finite(self, index: int, outputs_finite: bool, within: bool | None) -> InputResult:
         errors = self.certificate.max_error, self.certificate.output_errors
-        return InputResult(0, "finite", None, True, *errors, False, None, within, None)
+        return InputResult(index, "finite", None, outputs_finite, *errors, False, None, within, None)
 
-    def _as_a_set(self, claim: str, inputs: InputSet, claims: InputResult) -> Finding:
-        """The same claims for each of these inputs, in the pinned run."""
+    def _as_a_set(self, claim: str, inputs: InputSet, claims: list[InputResult], family: Profile | None) -> Finding:
         own, graph = self.certificate, self.subject.graph
         structure = (x for run in inputs.runs for x in lowered(graph, run.shapes, own.arithmetic)[1])
         values = tuple(run.arrays for run in inputs.runs)
         certificate = Certificate(
             status=own.status,
             reason=own.reason,
-            max_error=claims.max_error,
+            max_error=claims[0].max_error,
             tight=False,
-            inputs=tuple(replace(claims, index=index) for index in range(len(inputs))),
+            inputs=tuple(claims),
             accuracy=None,
             tolerance=own.tolerance,
-            profile="pinned",
+            profile=family.name if family else "pinned",
+            family=family,
             arithmetic=own.arithmetic,
             structure=tuple(dict.fromkeys(structure)),
             warnings=(),

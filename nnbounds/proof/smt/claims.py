@@ -52,7 +52,7 @@ def _claim(t: Tape, key: str, holds: str, fails: str, denial: str) -> Claim:
 
 
 def _either_way(t: Tape, key: str, claimed: bool, yes: str, no: str) -> Claim:
-    return _claim(t, key, yes if claimed else no, no if claimed else yes, f"it is {str(not claimed).lower()}")
+    return _claim(t, key, yes if claimed else no, no if claimed else yes, f"{key} is {str(not claimed).lower()}")
 
 
 def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadline) -> Iterator[Claim]:

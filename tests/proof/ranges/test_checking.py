@@ -135,15 +135,24 @@ def test_a_witness_is_replayed():
         assert nnbounds.check(replace(certificate, **forgery), "arb", model=model).status == "refuted"
 
 
-def test_an_enumerated_bound_is_checked_for_each_input():
+@pytest.mark.parametrize("profile", ["pinned", "portable"])
+def test_an_enumerated_region_may_have_masks_among_its_outputs(profile):
+    m = ModelBuilder()
+    model = m.finish(m.node("Where", m.node("Equal", m.input("kept", [2], np.int64), 0), -np.inf, 1.0))
+    certificate = nnbounds.certify(model, ranges={"kept": (0, 1)}, profile=profile)
+    assert certificate.enumerated == 4 and "or is a mask" in str(certificate)
+    assert nnbounds.check(certificate, model=model, jobs=1)
+
+
+@pytest.mark.parametrize(("profile", "factor"), [("pinned", 2), ("portable", 100)])
+def test_an_enumerated_bound_is_checked_for_each_input(profile, factor):
     m = ModelBuilder()
     model = m.finish(m.node("Div", m.node("Cast", m.input("x", [1], np.int64), to=onnx.TensorProto.FLOAT), 3.0))
-    certificate = nnbounds.certify(model, ranges={"x": (0, 5)})
+    certificate = nnbounds.certify(model, ranges={"x": (0, 5)}, profile=profile)
     assert nnbounds.check(certificate, model=model, jobs=1)
-    assert (
-        nnbounds.check(replace(certificate, max_error=certificate.max_error / 2), model=model, jobs=1).status
-        == "refuted"
-    )
+    false = certificate.max_error / factor
+    forgery = replace(certificate, max_error=false, output_errors=dict.fromkeys(certificate.output_errors, false))
+    assert nnbounds.check(forgery, model=model, jobs=1).status == "refuted"
 
 
 @pytest.mark.parametrize(
