@@ -3,7 +3,7 @@
 import traceback
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from unittest import mock
 
 import numpy as np
@@ -16,11 +16,14 @@ from nnbounds.arith.balls import functions
 from nnbounds.arith.native import instruction_set, instruction_sets
 from nnbounds.formats import Arithmetic, is_float
 from nnbounds.profile import GPU, PORTABLE
+from nnbounds.proof.smt import solver
 from tests.profile_members import ORDERS, Member
 from tests.random_programs import MOST_STEPS, VOCABULARY, program
 
 EFFORT = {"jobs": 1, "max_bits": 384}
 PROFILES = (PORTABLE, PORTABLE, GPU, replace(PORTABLE, name="shallow", sum_depth=3, flush=False))
+REMEMBERING_Z3 = lru_cache(maxsize=2048)(solver._run)
+"""Every check asks for the same lemmas, which take longer than a small program does."""
 
 
 class Trial:
@@ -200,9 +203,9 @@ SHARES = {
     onnxruntime_member: 0.4,
     region_points: 0.05,
     compare_members: 0.01,
-    profile_checker: 0.01,
-    range_checker: 0.004,
-    z3_checker: 0.004,
+    profile_checker: 0.03,
+    range_checker: 0.01,
+    z3_checker: 0.015,
     coq_checker: 0.0005,
 }
 """Of the programs that each check is tried on. The slower it is, the fewer."""
@@ -218,7 +221,7 @@ def outcomes(seed, checks, steps=range(MOST_STEPS)):
     sets, found = instruction_sets(), {}
     # Real models take exp and erf from tables, which tensors as small as these would not reach.
     tables = mock.patch.object(functions, "MIN_TABLE_SIZE", 0) if seed % 5 else nullcontext()
-    with instruction_set(sets[seed % len(sets)]), tables:
+    with instruction_set(sets[seed % len(sets)]), tables, mock.patch.object(solver, "_run", REMEMBERING_Z3):
         trial = Trial(seed, steps)
         for check in checks:
             trial.rng = np.random.default_rng([seed, 0, 3])  # so that a check repeats itself when it runs alone
