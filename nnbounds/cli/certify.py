@@ -25,7 +25,7 @@ from nnbounds.formats import format_named
 from nnbounds.parallel.journal import discard
 from nnbounds.report.region import region_summary
 from nnbounds.report.summary import side_by_side, summary, unseen_inputs
-from nnbounds.report.text import printable
+from nnbounds.wording import printable
 
 _PASSED_ON = (
     "atol",

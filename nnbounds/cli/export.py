@@ -12,7 +12,7 @@ from nnbounds.cli.check import add_certificate, certificate_options
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
 from nnbounds.proof.tools import EXPORTERS
-from nnbounds.report.text import counted, printable
+from nnbounds.wording import counted, printable
 
 
 def declare(parser: ArgumentParser) -> None:

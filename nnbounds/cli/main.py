@@ -13,6 +13,7 @@ from typing import NoReturn
 from nnbounds import __version__
 from nnbounds.environment import standard_environment
 from nnbounds.errors import NNBoundsError
+from nnbounds.wording import printable
 
 COMMANDS = {
     "inspect": "print a model's program with its shapes",
@@ -93,7 +94,5 @@ def _discard_output() -> None:
 
 
 def _fail(message: str, status: int) -> int:
-    from nnbounds.report.text import printable
-
     print(f"nnbounds: error: {printable(message)}", file=sys.stderr)
     return status

@@ -19,7 +19,8 @@ from nnbounds.formats import BFLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.input_reading import read_inputs
 from nnbounds.report.summary import PINNED_NOTE, described
-from nnbounds.report.text import counted, labelled
+from nnbounds.report.text import labelled
+from nnbounds.wording import counted
 
 
 def declare(parser: ArgumentParser) -> None:

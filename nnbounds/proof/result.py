@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import html
 from dataclasses import dataclass, field
 from typing import Any
 
 from nnbounds.certificate.claims import Status
 from nnbounds.proof.findings import Finding
-from nnbounds.wording import printable
+from nnbounds.wording import preformatted, printable
 
 HEADINGS = {"proved": "Accepted", "refuted": "Rejected", "unknown": "Unknown"}
 
@@ -45,7 +44,7 @@ class CheckResult:
         return "\n".join(map(printable, lines + [f"{label:<18}{text}" for label, text in self.rows()]))
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+        return preformatted(str(self))
 
     def rows(self) -> list[tuple[str, str]]:
         """Who checked what, with labels."""

@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from nnbounds.proof.result import HEADINGS, CheckResult
-from nnbounds.report.text import labelled, printable
+from nnbounds.report.text import labelled
+from nnbounds.wording import printable
 
 _STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnbounds.analysis.constants import ConstantLoss
-from nnbounds.report.text import counted, printable
+from nnbounds.wording import counted, printable
 
 _SHOWN_CONSTANTS = 12
 

@@ -12,7 +12,7 @@ import numpy as np
 from nnbounds.formats import is_float
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import structure
-from nnbounds.report.text import counted, printable
+from nnbounds.wording import counted, printable
 
 _SHOWN_ELEMENTS = 6
 

@@ -11,7 +11,8 @@ from rich.text import Text
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.certificate.summary import PINNED_NOTE, described, headline, rows
-from nnbounds.report.text import labelled, printable
+from nnbounds.report.text import labelled
+from nnbounds.wording import printable
 
 __all__ = ["PINNED_NOTE", "described", "side_by_side", "summary", "unseen_inputs"]
 

@@ -7,9 +7,7 @@ from collections.abc import Iterable
 from rich.table import Table
 from rich.text import Text
 
-from nnbounds.wording import counted, printable
-
-__all__ = ["counted", "labelled", "printable"]
+from nnbounds.wording import printable
 
 
 def labelled(rows: Iterable[tuple[str, str]]) -> Table:

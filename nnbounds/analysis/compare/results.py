@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +11,7 @@ from nnbounds.analysis.compare.summary import conclusion, rows
 from nnbounds.certificate.claims import Status, Verdict
 from nnbounds.environment import standard_environment
 from nnbounds.profile import Profile
-from nnbounds.wording import printable
+from nnbounds.wording import preformatted, printable
 
 Finding = Literal["round-off", "undecided", "not-round-off"]
 FINDINGS: tuple[Finding, ...] = ("round-off", "undecided", "not-round-off")
@@ -116,4 +115,4 @@ class Comparison:
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+        return preformatted(str(self))

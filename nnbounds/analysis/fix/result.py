@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.environment import standard_environment
+from nnbounds.wording import preformatted
 
 AnyCertificate = Certificate | RegionCertificate
 
@@ -82,7 +82,7 @@ class FixResult:
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        return f"<pre class='tex2jax_ignore mathjax_ignore'>{html.escape(str(self))}</pre>"
+        return preformatted(str(self))
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -65,25 +65,6 @@ def linearise(
         return _summary(Propagation(runnable, plan, profile, inputs.arrays, uncertainty or {}, reals), outputs)
 
 
-def linearise_box(
-    runnable: Runnable, centres: Stacked, radii: Mapping[str, np.ndarray], profile: Profile, effort: Effort
-) -> Linearised:
-    """Compares each member with the real meaning on the same inputs, for all those within `radii` of the centres.
-
-    Exact arithmetic is a member, so a first pass encloses every real value over the box. The second pass expands
-    around those enclosures. `real` is still the value at the centres.
-    """
-    with np.errstate(all="ignore"):
-        outputs, reals = _real_values(runnable, centres, effort)
-        plan = plan_for(runnable.program)
-        over_box = {
-            binding.var: value.floats if isinstance(value, Bounded) else value
-            for binding, value in Propagation(runnable, plan, profile, centres.arrays, radii, reals)
-        }
-        widened = Propagation(runnable, plan, profile, centres.arrays, {}, over_box)
-        return _summary(widened, outputs)
-
-
 def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[Mapping[str, Reals], dict[Var, Any]]:
     """The outputs, and what each step computes. A width only multiplies errors, so need not be small beside them."""
     values: dict[Var, Any] = {}

@@ -89,8 +89,7 @@ class Propagation:
         op, var = binding.op, binding.var
         if op == "input":
             name = binding.params["name"]
-            fed = self.reals.get(var) or Interval.around(self.feeds[name])
-            return moves.given(rounding, fed, self.uncertainty.get(name, 0.0))
+            return moves.given(rounding, Interval.around(self.feeds[name]), self.uncertainty.get(name, 0.0))
         if op == "constant":
             return moves.given(rounding, Interval.around(binding.params["value"]))
         if op in MOVEMENT:

@@ -9,7 +9,7 @@ from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.profiles import plan
 from nnbounds.analysis.profiles.derivatives import TAYLOR
-from nnbounds.analysis.profiles.linearise import linearise, linearise_box
+from nnbounds.analysis.profiles.linearise import linearise
 from nnbounds.analysis.tensors import Query
 from nnbounds.arith.native import computing
 from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT64, Arithmetic
@@ -192,20 +192,6 @@ def test_a_whole_block_is_bounded_tightly_under_uncertain_inputs():
         errors = [case.error(Member(), {"x": case.feeds["x"] + sign * radius * np.sign(slope)}) for sign in (1, -1)]
         assert (np.maximum(*errors) <= bound).all()
         assert np.maximum(*errors).flat[element] > 0.6 * bound.flat[element]
-
-
-def test_a_box_bounds_round_off_and_not_the_spread_of_values():
-    case, radius = Case(*transformer(1)), 1e-3
-    with computing(1):
-        found = linearise_box(case.prepared.stacked(1), case.stacked, {"x": np.array(radius)}, PORTABLE, Effort(jobs=1))
-    bound = found.errors[case.output][0]
-    assert (case.bound() < bound).all()
-    assert bound.max() < radius / 2
-    for seed in range(5):
-        feeds = {"x": (case.feeds["x"] + 0.99 * radius * np.sign(floats(seed, 4, 8))).astype(np.float32)}
-        result = Member(order="descending").run(case.program, feeds)[case.output]
-        assert (np.abs(result - real_outputs(case.program, feeds)[case.output]) <= bound).all()
-        assert ((found.lower[case.output][0] <= result) & (result <= found.upper[case.output][0])).all()
 
 
 def test_the_worst_order_of_a_sum_meets_its_bound():
