@@ -14,7 +14,7 @@ from nnbounds.analysis.options import Effort
 from nnbounds.analysis.pinned_run import least_headroom
 from nnbounds.analysis.prepared import Prepared, Workspace
 from nnbounds.analysis.resume import ShardJournal
-from nnbounds.analysis.shard import Shard, ShardResult
+from nnbounds.analysis.shard import Shard, ShardResult, certify_shard
 from nnbounds.analysis.task import Progress, Task, shards
 from nnbounds.analysis.work import Work
 from nnbounds.arith.native import computing
@@ -113,8 +113,18 @@ def _faults(
     for result in results:
         if result.first_fault is not None:
             first.setdefault((result.verdict, result.first_fault), result)
-    diagnosed = list(first.values())[:_DIAGNOSED_FAULTS]
-    return tuple(diagnose(workspace, task.arithmetic, task.fed(workspace, one.index), one, effort) for one in diagnosed)
+    return tuple(_fault(workspace, task, effort, one) for one in list(first.values())[:_DIAGNOSED_FAULTS])
+
+
+def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult) -> FaultReport:
+    """The fault is the pinned run's, so its effect must be too, whatever the profile."""
+    feeds = task.fed(workspace, result.index)
+    if not task.profile.is_pinned:
+        prepared = workspace.prepare(feeds.shapes, task.arithmetic)
+        (result,) = certify_shard(
+            workspace, prepared, Shard(result.index, feeds, None, task.padding), None, effort
+        ).inputs
+    return diagnose(workspace, task.arithmetic, feeds, result, effort)
 
 
 def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:

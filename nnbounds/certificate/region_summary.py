@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnbounds.certificate.summary import PINNED_NOTE, claimed, described, fault_rows, headroom_rows
+from nnbounds.certificate.summary import claimed, described, fault_rows, headroom_rows, profile_note
 from nnbounds.wording import counted
 
 if TYPE_CHECKING:
@@ -51,5 +51,5 @@ def rows(certificate: RegionCertificate) -> Iterator[tuple[str, str]]:
         otherwise = ", or is a mask" if tensor.masked else ""
         yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]{otherwise}"
     yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", f"{certificate.profile}: this holds for every runtime in it" if certificate.family else PINNED_NOTE
+    yield "Profile", profile_note(certificate.family, certificate.status)
     yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])

@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from nnbounds.certificate.claims import InputResult, Tolerance
+from nnbounds.certificate.claims import InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.formats import Arithmetic
+from nnbounds.profile import Profile
 from nnbounds.wording import counted, printable
 
 if TYPE_CHECKING:
@@ -47,10 +48,12 @@ def as_html(certificate: Certificate) -> str:
     return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
 
 
-def _profile(certificate: Certificate) -> str:
-    if certificate.family is None:
+def profile_note(family: Profile | None, status: Status) -> str:
+    if family is None:
         return PINNED_NOTE
-    return f"{certificate.profile}: the claims hold for every runtime in this profile"
+    if status == "refuted":
+        return f"{family.name}: the witness is nnbounds' own run, which is one of the runtimes in this profile"
+    return f"{family.name}: the claims hold for every runtime in this profile"
 
 
 def described(arithmetic: Arithmetic) -> str:
@@ -96,7 +99,7 @@ def rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
     if reference := certificate.reference:
         yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
     yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", _profile(certificate)
+    yield "Profile", profile_note(certificate.family, certificate.status)
     for warning in certificate.warnings[:_SHOWN]:
         yield "Note", warning
     if len(certificate.warnings) > _SHOWN:

@@ -12,13 +12,13 @@ from nnbounds.analysis.options import Effort
 from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.run import run_set
 from nnbounds.analysis.task import Task
+from nnbounds.certificate.summary import PINNED_NOTE, described
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.files import replacing
 from nnbounds.formats import BFLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.input_reading import read_inputs
-from nnbounds.report.summary import PINNED_NOTE, described
 from nnbounds.report.text import labelled
 from nnbounds.wording import counted
 

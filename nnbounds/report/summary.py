@@ -10,11 +10,9 @@ from rich.text import Text
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
-from nnbounds.certificate.summary import PINNED_NOTE, described, headline, rows
+from nnbounds.certificate.summary import headline, rows
 from nnbounds.report.text import labelled
 from nnbounds.wording import printable
-
-__all__ = ["PINNED_NOTE", "described", "side_by_side", "summary", "unseen_inputs"]
 
 _STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold yellow"}
 

@@ -18,7 +18,7 @@ from nnbounds.analysis.roundoff import rounded_up
 from nnbounds.analysis.task import Progress, Task
 from nnbounds.arith.native import computing
 from nnbounds.backends.ranges import Doubt
-from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
@@ -111,7 +111,7 @@ class _Certifier:
     def _enumerated(self, result: RegionCertificate, points: InputSet) -> RegionCertificate:
         each = self._certified(points, self.task.profile)
         if each.status == "refuted":
-            return _with_witness(result, points, each)
+            return self._refuted(result, [_first_refuting(points, each)[1]])
         if each.status == "unknown":
             return result
         bounds = {name: [x.output_errors[name] for x in each.inputs] for name in result.output_errors}
@@ -185,15 +185,20 @@ def _unbounded(result: RegionCertificate, why: str) -> RegionCertificate:
     return replace(result, reason=result.reason and note, warnings=(*result.warnings, note))
 
 
-def _with_witness(result: RegionCertificate, inputs: InputSet, each: Certificate) -> RegionCertificate:
+def _first_refuting(inputs: InputSet, each: Certificate) -> tuple[InputResult, witness.Point]:
     faulty = [x for x in each.inputs if x.verdict in ("overflow", "nan")]
     first = (faulty or [x for x in each.inputs if x.within_tolerance is False])[0]
-    feeds = next(feeds for index, feeds in enumerate(inputs) if index == first.index)
+    return first, next(feeds for index, feeds in enumerate(inputs) if index == first.index)
+
+
+def _with_witness(result: RegionCertificate, inputs: InputSet, each: Certificate) -> RegionCertificate:
+    """`each` is for the pinned run."""
+    first, feeds = _first_refuting(inputs, each)
     reports = tuple(replace(fault, input=0) for fault in each.diagnosis.faults[:1])
     return replace(
         result,
         status="refuted",
-        reason=f"{first.verdict} at {first.first_fault!r}" if faulty else "the error exceeds the tolerance",
+        reason=f"{first.verdict} at {first.first_fault!r}" if first.first_fault else "the error exceeds the tolerance",
         witness=Witness(feeds, first.verdict, first.first_fault, first.outputs_finite),
         diagnosis=replace(result.diagnosis, faults=reports),
     )

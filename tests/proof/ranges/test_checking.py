@@ -126,6 +126,26 @@ def test_a_bound_by_subdivision_is_left_unknown():
     assert (result.status, result.confirmed, result.total) == ("unknown", 1, 2)
 
 
+def absorbed_pole():
+    """1/0 overflows, and the sigmoid hides it. A long sum comes after."""
+    m = ModelBuilder()
+    x = m.node("Cast", m.input("x", [1, 1], np.int64), to=onnx.TensorProto.FLOAT)
+    return m.finish(m.node("ReduceSum", m.node("Mul", m.node("Sigmoid", m.node("Reciprocal", x)), [1.0] * 9)))
+
+
+def test_the_witness_of_an_enumerated_region_is_the_pinned_runs_under_any_profile():
+    model = absorbed_pole()
+    certificate = nnbounds.certify(model, ranges={"x": (0, 2)}, profile="portable")
+    assert certificate.witness.outputs_finite and not certificate.diagnosis.faults[0].reaches_outputs
+    assert nnbounds.check(certificate, "arb", model=model, jobs=1)
+    assert not nnbounds.certify(model, {"x": [[0]]}, profile="portable").diagnosis.faults[0].reaches_outputs
+
+
+def test_an_enumerated_region_has_no_witness_where_the_pinned_run_is_no_member():
+    certificate = nnbounds.certify(absorbed_pole(), ranges={"x": (0, 2)}, profile=replace(PORTABLE, sum_depth=4))
+    assert (certificate.status, certificate.witness) == ("unknown", None)
+
+
 def test_a_witness_is_replayed():
     model = attention(mask="infinite")
     certificate = nnbounds.certify(model, ranges=TOKENS, dims={"length": 4})
