@@ -189,7 +189,8 @@ def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:
     targets, starts, counts = np.unique(numbers.ravel()[order], return_index=True, return_counts=True)
     shape = totals.lower.shape[1:]
     lower, upper = (
-        np.broadcast_to(x, numbers.shape + shape).reshape(-1, *shape)[order] for x in (terms.lower, terms.upper)
+        np.broadcast_to(x, numbers.shape + shape).reshape(numbers.size, *shape)[order]
+        for x in (terms.lower, terms.upper)
     )
     if counts.max(initial=1) > 1:
         sizes = np.add.reduceat(np.maximum(-lower, upper), starts)
