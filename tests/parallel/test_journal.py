@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 import os
 
@@ -78,6 +79,28 @@ def test_a_line_cut_by_a_kill_or_changed_since_is_done_again(shards, whole, tmp_
     assert shards.run("--resume") == 0
     assert shards.done == [6, 8]
     assert (tmp_path / "c.json").read_text() == whole
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda record: record["correct"].pop(),
+        lambda record: record["warnings"].append(1),
+        lambda record: record["headroom"][0].update(largest=0),
+        lambda record: record["inputs"][0].update(first_fault="a node"),
+        lambda record: record["inputs"][0].update(max_error=-1),
+        lambda record: record["inputs"][1].update(index=7),
+    ],
+)
+def test_an_absurd_record_is_refused_even_if_its_hash_fits(shards, tmp_path, capsys, damage):
+    shards.run(limit=1)
+    journal = tmp_path / "c.json.resume"
+    header, _, line = journal.read_text().splitlines()
+    damage(record := json.loads(line.partition(" ")[2]))
+    text = json.dumps(record)
+    journal.write_text(f"{header}\n{hashlib.sha256(text.encode()).hexdigest()} {text}\n")
+    assert shards.run("--resume") == 2
+    assert "it is damaged" in capsys.readouterr().err
 
 
 def test_a_full_disk_is_named_and_loses_nothing(shards, whole, tmp_path, monkeypatch, capsys):
