@@ -174,7 +174,7 @@ def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
     if not os.path.exists(path):
         raise UsageError(f"unknown profile {str(name)!r}: choose from {', '.join(_BUILT_IN)}, or a TOML file")
     try:
-        settings = tomllib.loads(decoded(path, read_bytes(path, UsageError, may_be_empty=True), UsageError))
+        settings = tomllib.loads(decoded(path, read_bytes(path, UsageError), UsageError))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"cannot read the profile {str(name)!r}: {error}") from None
     try:

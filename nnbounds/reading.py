@@ -17,9 +17,7 @@ _BYTE_ORDER_MARKS = {
 }
 
 
-def read_bytes(
-    path: Path, failure: type[NNBoundsError] = InputError, *, largest: float = LARGEST_FILE, may_be_empty: bool = False
-) -> bytes:
+def read_bytes(path: Path, failure: type[NNBoundsError] = InputError, *, largest: float = LARGEST_FILE) -> bytes:
     """A pipe is read to its end. A device may have none, and is refused."""
     try:
         status = path.stat()
@@ -30,7 +28,7 @@ def read_bytes(
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         raise failure(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if not data and not may_be_empty:
+    if not data:
         raise failure(f"{path} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise failure(f"{path} is a Git LFS pointer: fetch the file with `git lfs pull`")

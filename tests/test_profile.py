@@ -38,6 +38,8 @@ def test_json_holds_a_profile_in_full(from_toml):
     [
         ("sum_dept = 3", "no setting 'sum_dept'"),
         ("sum_depth = 0", "at least 1"),
+        (f"sum_depth = {2**64}", "under 2"),
+        ("", "is empty"),
         ("sum_depth = true", "whole number"),
         ("sum_depth =", "cannot read"),
         ('base = "pinned"', "base must be"),
@@ -57,6 +59,11 @@ def test_a_bad_file_is_refused_by_name(from_toml, text, message):
     with pytest.raises(UsageError, match=message) as raised:
         from_toml(text)
     assert "mine.toml" in str(raised.value)
+
+
+def test_a_file_may_be_in_utf_16(tmp_path):
+    (tmp_path / "mine.toml").write_text("sum_depth = 32\r\n", "utf-16")
+    assert profile_named(tmp_path / "mine.toml").sum_depth == 32
 
 
 def test_an_unknown_name_lists_the_choices(tmp_path):

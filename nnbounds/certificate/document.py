@@ -14,6 +14,7 @@ from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region
 from nnbounds.certificate.generalisation import Generalisation, generalisation
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.certificate.summary import as_html, as_text
+from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
 from nnbounds.formats import Arithmetic
@@ -84,17 +85,21 @@ class Certificate:
             correct = max(0, self.accuracy.correct_real[0] - doubtful)
         return generalisation(correct, self.accuracy.total, confidence, self.model.size_in_bits())
 
+    @standard_environment()
     def __str__(self) -> str:
         return as_text(self)
 
+    @standard_environment()
     def _repr_html_(self) -> str:
         return as_html(self)
 
+    @standard_environment()
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
         write_document(self.to_json(Path(path).parent), path)
 
     @staticmethod
+    @standard_environment()
     def load(path: StrPath) -> Certificate:
         """Read a certificate. This checks its form, not its claims."""
         data = read_document(path)

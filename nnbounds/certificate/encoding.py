@@ -6,10 +6,13 @@ import json
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from importlib import resources
+from operator import getitem
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath, replacing
@@ -53,8 +56,11 @@ def read_document(path: StrPath) -> dict[str, Any]:
             f"{path} has format version {data['version']}, and this nnbounds reads up to {VERSION}: upgrade it"
         )
     with decoding(path):
-        if problem := next(_validator(is_for_region(data)).iter_errors(data), None):
-            raise ValueError(f"at {problem.json_path}, {problem.message[:200]}")
+        for problem in _validator(is_for_region(data)).iter_errors(data):
+            if not _is_integer_with_a_point(problem):
+                raise ValueError(f"at {problem.json_path}, {problem.message[:200]}")
+            *outer, key = problem.absolute_path
+            reduce(getitem, outer, data)[key] = int(problem.instance)
     return data
 
 
@@ -66,8 +72,9 @@ def is_for_region(data: Mapping[str, Any]) -> bool:
 def decoding(path: StrPath) -> Iterator[None]:
     """Names the file in what goes wrong while its JSON becomes objects."""
     try:
-        yield
-    except (UsageError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        with np.errstate(over="raise", invalid="raise"):  # a value that its array's type cannot hold
+            yield
+    except (UsageError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
         raise CertificateError(f"{path} is not a valid certificate: {error}") from None
 
 
@@ -87,11 +94,17 @@ def _packaged(name: str) -> dict[str, Any]:
 
 @cache
 def _validator(for_region: bool) -> Any:
-    """JSON Schema takes 2.0 for an integer, but it cannot serve as a size or an index."""
+    """JSON Schema takes 2.0 for an integer. This one reports it, since it cannot serve as a size or an index."""
     from jsonschema import Draft202012Validator, validators  # slow to import, and only needed here
 
     types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
     return validators.extend(Draft202012Validator, type_checker=types)(schema(for_region))
+
+
+def _is_integer_with_a_point(problem: Any) -> bool:
+    wants_integer = problem.validator == "type" and "integer" in problem.validator_value
+    value = problem.instance
+    return wants_integer and isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
 
 
 def _integer(text: str) -> int | float:

@@ -21,6 +21,7 @@ from nnbounds.certificate.ranges import RangeProof, TensorRange
 from nnbounds.certificate.region_summary import detail, rows
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.certificate.summary import laid_out
+from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import BFLOAT16, Arithmetic, is_float
@@ -88,6 +89,7 @@ class RegionCertificate:
     def profile(self) -> str:
         return self.family.name if self.family else "pinned"
 
+    @standard_environment()
     def __str__(self) -> str:
         return laid_out(self.status, detail(self), rows(self))
 
@@ -114,11 +116,13 @@ class RegionCertificate:
             "proofs": [proof.to_json() for proof in self.proofs],
         }
 
+    @standard_environment()
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
         write_document(self.to_json(Path(path).parent), path)
 
     @staticmethod
+    @standard_environment()
     def load(path: StrPath) -> RegionCertificate:
         """Read a certificate. This checks its form, not its claims."""
         certificate = load_either(path)

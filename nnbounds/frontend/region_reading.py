@@ -19,8 +19,9 @@ from nnbounds.formats import FORMATS, is_float
 from nnbounds.frontend.feeds import quoted
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
+from nnbounds.frontend.limits import size_problem
 from nnbounds.frontend.regions import Region, sized
-from nnbounds.frontend.vnnlib import read_vnnlib
+from nnbounds.frontend.vnnlib import FlatBox, read_vnnlib
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.program import BOOL
 
@@ -45,24 +46,38 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
         raise InputError(f"input {quoted(missing)} has no range: try {flags}")
     declared = {name: _declared_shape(graph, name) for name in graph.inputs}
     sizes, notes = _dims(declared, dims)
-    ranges = dict(ranges)
+    for name, shape in declared.items():
+        if problem := size_problem(sized(shape, {dim: most for dim, (_, most) in sizes.items()})):
+            raise InputError(f"input {name!r} is too large: {problem}")
     if vnnlib is not None:
         shapes = {name: _fixed_shape(name, declared[name], sizes) for name in missing}
         box = read_vnnlib(Path(vnnlib), sum(map(math.prod, shapes.values())))
-        start = 0
-        for name, shape in shapes.items():
-            ranges[name] = tuple(end[start : start + math.prod(shape)].reshape(shape) for end in (box.lower, box.upper))
-            start += math.prod(shape)
-        notes += ["what the VNN-LIB file says of the outputs is not checked"] * box.has_property
+        ranges = {**ranges, **_shared_out(box, shapes)}
+        if box.has_property:
+            notes.append("what the VNN-LIB file says of the outputs is not checked")
     ends = {name: _ends(name, ranges[name], declared_type.dtype) for name, declared_type in graph.inputs.items()}
     region = Region(ends, sizes, declared, tuple(notes))
+    _require_ends_fit(region)
+    return region
+
+
+def _shared_out(box: FlatBox, shapes: Mapping[str, tuple[int, ...]]) -> Ranges:
+    ranges, start = {}, 0
+    for name, shape in shapes.items():
+        own = slice(start, start + math.prod(shape))
+        ranges[name] = box.lower[own].reshape(shape), box.upper[own].reshape(shape)
+        start = own.stop
+    return ranges
+
+
+def _require_ends_fit(region: Region) -> None:
+    """They must broadcast to the least shapes and to the greatest."""
     for end in (0, 1):
-        shapes = region.shapes({name: both[end] for name, both in sizes.items()})
-        for name, (lower, _) in ends.items():
+        shapes = region.shapes({name: both[end] for name, both in region.dims.items()})
+        for name, (lower, _) in region.ends.items():
             fits = all(size in (1, full) for size, full in zip(lower.shape[::-1], shapes[name][::-1], strict=False))
             if not fits or lower.ndim > len(shapes[name]):
                 raise InputError(f"the range of {name!r} has shape {list(lower.shape)}, not {list(shapes[name])}")
-    return region
 
 
 def _declared_shape(graph: Graph, name: str) -> Shape:

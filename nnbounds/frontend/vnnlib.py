@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.frontend.decimals import NUMBER
 from nnbounds.reading import decoded, read_bytes
 
 Term = str | list["Term"]
 
-_INPUT = re.compile(r"X_(\d{1,12})")
+_INPUT = re.compile(r"X_(\d{1,12})", re.ASCII)
 _DEEPEST = 50
 
 
@@ -72,10 +73,10 @@ def _claims(commands: list[Term]) -> Iterator[Term]:
         match command:
             case ["assert", claim]:
                 yield from _conjuncts(claim)
-            case ["declare-const", *_]:
+            case ["declare-const" | "declare-fun" | "set-logic" | "set-info" | "check-sat" | "get-model" | "exit", *_]:
                 pass
             case _:
-                raise ValueError(f"{_shown(command)} is neither declare-const nor assert")
+                raise ValueError(f"{_shown(command)} is neither a declaration nor an assertion")
 
 
 def _conjuncts(claim: Term) -> Iterator[Term]:
@@ -93,21 +94,19 @@ def _mentions_input(term: Term) -> bool:
 def _bound(claim: Term) -> tuple[int, float, float]:
     if isinstance(claim, list) and len(claim) == 3 and claim[0] in ("<=", ">=", "="):
         relation, *sides = claim
-        for variable, number, is_upper in ((sides[0], sides[1], "<="), (sides[1], sides[0], ">=")):
+        for variable, number, at_most in ((sides[0], sides[1], "<="), (sides[1], sides[0], ">=")):
             found, value = isinstance(variable, str) and _INPUT.fullmatch(variable), _number(number)
             if found and math.isfinite(value):
-                least = -math.inf if relation == is_upper else value
-                return int(found[1]), least, value if relation in (is_upper, "=") else math.inf
+                least = -math.inf if relation == at_most else value
+                most = value if relation in (at_most, "=") else math.inf
+                return int(found[1]), least, most
     raise ValueError(f"{_shown(claim)} does not compare one input with a number by <=, >= or =")
 
 
 def _number(term: Term) -> float:
     if isinstance(term, list):
         return -_number(term[1]) if len(term) == 2 and term[0] == "-" else math.nan
-    try:
-        return float(term)
-    except ValueError:
-        return math.nan
+    return float(term) if NUMBER.fullmatch(term) else math.nan
 
 
 def _shown(term: Term) -> str:

@@ -176,6 +176,8 @@ def _located(path: Path | None, what: str) -> Path:
         raise CertificateError(f"the certificate names no file for the {what}: use --{what}")
     if not os.path.exists(path):
         raise CertificateError(f"cannot find the {what} at {path}: after a move, give the new place with --{what}")
+    if not (os.path.isfile(path) or os.path.isdir(path)):  # reading a pipe could wait for ever
+        raise CertificateError(f"{path}, the {what}, is not a regular file: give one with --{what}")
     return path
 
 
@@ -201,7 +203,7 @@ def _inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSe
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
         _tokenizer(certificate, sources.tokenizer)
-        inputs = read_inputs(graph, _embedded_feeds(named))
+        inputs = read_inputs(graph, _embedded_feeds(named, len(certificate.inputs)))
     else:
         source = _located(named.path, "inputs") if source is None else source
         tokenizer = _tokenizer(certificate, sources.tokenizer)
@@ -214,13 +216,17 @@ def _inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSe
     return inputs
 
 
-def _embedded_feeds(named: DataSubject) -> list[dict[str, np.ndarray]]:
-    feeds = []
+def _embedded_feeds(named: DataSubject, results: int) -> list[dict[str, np.ndarray]]:
+    """Empty arrays can stand for any number of inputs, so the number of results sets a limit."""
+    feeds: list[dict[str, np.ndarray]] = []
     for run in named.values or ():
         counts = {array.shape[:1] for array in run.values()} or {(named.count,)}
         if len(counts) > 1 or () in counts:
             raise CertificateError("the arrays in the certificate hold different numbers of inputs")
-        feeds += [{name: array[at, ...] for name, array in run.items()} for at in range(counts.pop()[0])]
+        (count,) = counts.pop()
+        if len(feeds) + count > results:
+            raise CertificateError(f"the certificate does not have one result for each input: it has only {results}")
+        feeds += [{name: array[at, ...] for name, array in run.items()} for at in range(count)]
     return feeds
 
 

@@ -1,6 +1,8 @@
 import hashlib
 import json
+import os
 import shutil
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import nnbounds
 from nnbounds.certificate.encoding import schema
 from tests import example_files
+from tests.float_modes import ENVIRONMENTS, environment
 from tests.onnx_models import Fed, single_node
 
 
@@ -59,6 +62,8 @@ def test_inputs_without_a_file_are_embedded_and_faults_are_strict_json(tmp_path)
         (lambda text: text.replace('"max_error": ', '"max_error": -', 1), "max_error"),
         (lambda text: text.replace('"atol": 0.5', '"atol": NaN'), "NaN"),
         (lambda text: text.replace('"atol": 0.5', '"atol": 1e999'), "1e999 is not a finite"),
+        (lambda text: text.replace('"atol": 0.5', f'"atol": {10**400}'), "not a finite"),
+        (lambda text: text.replace('"index": 0', '"index": 0.5'), r"inputs\[0\].index"),
         (lambda text: text.replace('"Soft"', '"("'), "regular expression"),
     ],
 )
@@ -66,3 +71,51 @@ def test_a_damaged_certificate_is_refused(saved, tmp_path, damage, message):
     (tmp_path / "bad.json").write_text(damage(saved[1].read_text()))
     with pytest.raises(nnbounds.CertificateError, match=message):
         nnbounds.Certificate.load(tmp_path / "bad.json")
+
+
+def test_integers_may_be_written_with_a_point(saved):
+    certificate, path = saved
+    path.with_name("points.json").write_text(json.dumps(json.loads(path.read_text(), parse_int=float)))
+    loaded = nnbounds.Certificate.load(path.with_name("points.json"))
+    assert loaded == certificate and {type(loaded.inputs[1].index), type(loaded.input_set.count)} == {int}
+
+
+def test_each_kind_names_the_other(saved, tmp_path):
+    model, _ = single_node("Neg", Fed(np.float32([1])))
+    nnbounds.certify(model, ranges={"x0": (0, 1)}, budget=0).save(tmp_path / "region.json")
+    with pytest.raises(nnbounds.CertificateError, match="is a certificate for a region"):
+        nnbounds.Certificate.load(tmp_path / "region.json")
+    with pytest.raises(nnbounds.CertificateError, match="is a certificate for a set"):
+        nnbounds.RegionCertificate.load(saved[1])
+
+
+def test_a_witness_must_fit_its_type(tmp_path):
+    model, _ = single_node("Exp", Fed(np.float32([1])))
+    data = nnbounds.certify(model, ranges={"x0": 99}).to_json()
+    data["witness"]["feeds"]["x0"]["values"] = [1e39]
+    (tmp_path / "region.json").write_text(json.dumps(data))
+    with pytest.raises(nnbounds.CertificateError, match="overflow"):
+        nnbounds.RegionCertificate.load(tmp_path / "region.json")
+
+
+def test_a_pipe_that_a_certificate_names_is_not_waited_for(saved, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    certificate = replace(saved[0], input_set=replace(saved[0].input_set, path=tmp_path / "pipe"))
+    with pytest.raises(nnbounds.CertificateError, match="not a regular file"):
+        nnbounds.check(certificate)
+
+
+def test_empty_arrays_cannot_stand_for_endless_inputs(saved):
+    endless = replace(saved[0].input_set, path=None, sha256=None, values=({"tokens": np.zeros((2**40, 0))},))
+    with pytest.raises(nnbounds.CertificateError, match="it has only 3"):
+        nnbounds.check(replace(saved[0], input_set=endless))
+
+
+@pytest.mark.parametrize("mode", ENVIRONMENTS)
+def test_numbers_are_read_and_written_alike_in_every_float_mode(saved, mode):
+    path = saved[1].with_name("again.json")
+    certificate = replace(saved[0], max_error=0.3, tolerance=replace(saved[0].tolerance, atol=0.1, rtol=5e-324))
+    with environment(ENVIRONMENTS[mode]):
+        certificate.save(path)
+        loaded, text = nnbounds.Certificate.load(path), str(certificate)
+    assert (loaded, text) == (certificate, str(certificate))

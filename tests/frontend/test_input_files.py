@@ -158,9 +158,33 @@ def test_labels_come_as_text(tmp_path, text):
     assert read_labels(write(tmp_path, "labels.txt", text)).values.tolist() == [1, 0, 2]
 
 
-def test_a_total_is_not_a_label(tmp_path):
-    with pytest.raises(InputError, match="line 4, looks like a summary"):
-        read_labels(write(tmp_path, "labels.csv", "id,label\n1,1\n2,1\nTotal,2"))
+@pytest.mark.parametrize(
+    "text",
+    [
+        'text,label\n"two\nlines, 7",1\nlabel,0\n"say ""5""",2',
+        "id,label\n,1\n,0\n,2",
+        "Our labels\n\nid\tlabel\na 1 2\t1\nb 3 4\t0\nc 5 6\t2",
+        "my labels\n1\n0\n2",
+        "label\n1,0\n0,0\n2,0",
+        "label,\n1,\n0,\n2,",
+    ],
+)
+def test_a_named_column_is_read_whatever_the_others_hold(tmp_path, text):
+    assert read_labels(write(tmp_path, "labels.csv", text)).values.tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\n1,1\n2,1\nTotal,2", "line 4, looks like a summary"),
+        ("text,label\nfine,1\nrooms 2,3,1", "line 3, has 3 cells"),
+        ("label\ncat\n1\n0", "line 2, column 1: 'cat'"),
+        ("id,label\nfirst,\nsecond,0", "line 2, column 2: an empty cell"),
+    ],
+)
+def test_what_is_no_label_is_neither_read_nor_skipped(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read_labels(write(tmp_path, "labels.csv", text))
 
 
 def decoder():

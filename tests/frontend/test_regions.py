@@ -38,6 +38,7 @@ def test_a_range_holds_the_values_of_the_type_between_its_ends(dtype, given, end
         (TOKENS, {"length": (3, 2)}, "needs a size"),
         (TOKENS, {"length": 2.5}, "needs a size"),
         (TOKENS, {"length": (1, 10**6)}, "choices of sizes"),
+        (TOKENS, {"batch": 2**20, "length": 2**20}, "too large"),
         (TOKENS | {"mask": (0.2, 0.8)}, {"length": 2}, "holds no int64"),
         (TOKENS | {"mask": (0, np.nan)}, {"length": 2}, "pair of numbers"),
         (TOKENS | {"mask": "01"}, {"length": 2}, "pair of numbers"),
@@ -59,8 +60,9 @@ def test_the_points_of_a_region_are_all_of_its_inputs_once():
 
 def test_vnnlib_bounds_each_element(tmp_path):
     text = """; a comment
-    (declare-const X_0 Real) (assert (<= X_0 2)) (assert (>= X_0 (- 1.5)))
-    (assert (or (and (<= 0.25 X_1) (>= 1e1 X_1) (<= X_1 4) (<= Y_0 Y_1))))"""
+    (set-logic QF_LRA) (declare-const X_0 Real) (declare-fun X_1 () Real)
+    (assert (<= X_0 2)) (assert (>= X_0 (- 1.5)))
+    (assert (or (and (<= 0.25 X_1) (>= 1e1 X_1) (<= X_1 4) (<= Y_0 Y_1)))) (check-sat)"""
     (tmp_path / "box").write_text(text)
     region = read_region(graph_of(np.float32), None, None, tmp_path / "box")
     assert np.array_equal(region.ends["x"], [[-1.5, 0.25], [2, 4]])
@@ -72,6 +74,7 @@ def test_vnnlib_bounds_each_element(tmp_path):
     [
         ("(assert (= X_0 1)) (assert (<= X_1 1))", "X_1 has no lower bound"),
         ("(assert (<= X_2 1))", "inputs have 2 elements"),
+        ("(assert (<= X_0 1_0))", "does not compare"),
         ("(assert (<= X_0 X_1))", "does not compare"),
         ("(assert (or (<= X_0 1) (>= X_0 2)))", "does not compare"),
         ("(assert (<= X_0 1)", "not closed"),
