@@ -1,0 +1,269 @@
+"""What the fuzzer damages. Each kind writes its files to the current folder, and gives the commands that read them."""
+
+import hashlib
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+import nnbounds
+from nnbounds.frontend.tensors import DTYPES
+from tests.frontend import node_cases
+from tests.frontend.operators.test_fused import FUSIONS
+from tests.frontend.test_bodies import BRANCHING, calling, parsed
+from tests.frontend.test_importer import attention_model
+from tests.frontend.test_input_files import FORMS, TOKENIZER, X, polygraphy, saved
+from tests.onnx_models import ModelBuilder, single_node
+from tests.region_models import attention
+from tests.thorough.fuzz import damage
+from tests.thorough.fuzz.model_damage import in_model
+
+IDS = np.array([[1, 2, 0], [2, 2, 1]])
+TOKENS = {"input_ids": IDS, "attention_mask": np.array([[1, 1, 0], [1, 1, 1]])}
+TOKEN_FORMS = {
+    "ids.npz": saved(np.savez, **TOKENS),
+    "ids.npy": saved(np.save, IDS),
+    "ids.json": '{"input_ids": [[1, 2], [2]], "attention_mask": [[1, 0], [1]]}',
+    "ids.csv": "1,2,0\n2,1\n",
+}
+LABEL_FORMS = {
+    "y.npy": saved(np.save, np.array([1, 0])),
+    "y.npz": saved(np.savez, labels=np.array([1, 0]), x=X),
+    "y.pb": numpy_helper.from_array(np.array([1, 0])).SerializeToString(),
+    "y.json": '{"labels": [1, 0]}',
+    "y.csv": "id;label\na;1\nb;0\n",
+}
+PROFILE = """base = "gpu"\nname = "mine"\nsum_depth = 32\naccumulate = "float32"\noperands = "tf32"\nflush = false
+variance = "one-pass"\n[functions]\nexp = { ulps = 2, normals = 1.5 }\ntanh = { ulps = 5.5, units = 4 }\n"""
+BOX = """; a box\n(declare-const X_0 Real)\n(assert (and (<= X_0 2) (>= X_0 (- 1.5))))\n(assert (= X_1 0.25))
+(assert (or (and (<= 1e-3 X_2) (<= X_2 4) (<= Y_0 Y_1))))\n"""
+ONE_CORE = ["--jobs", "1"]
+AT_ONCE = [*ONE_CORE, "--budget", "0"]
+
+
+def prepare():
+    """The sound files that the damaged ones go with."""
+    weights = np.float32([[1, -0.3], [0.7, 2], [1e4, 0.1]])
+    m = ModelBuilder()
+    onnx.save(m.finish(m.node("Tanh", m.node("MatMul", m.input("x", ["n", 3]), weights), name="y")), "dense.onnx")
+    m = ModelBuilder()
+    onnx.save(m.finish(m.node("Mul", m.input("x", ["n", 3]), weights[:, 0], name="y")), "scale.onnx")
+    m = ModelBuilder()
+    ids, mask = (m.input(name, ["n", "length"], np.int64) for name in TOKENS)
+    kept = m.node("Cast", m.node("Unsqueeze", mask, [2]), to=onnx.TensorProto.FLOAT)
+    onnx.save(m.finish(m.node("Mul", m.node("Gather", weights, ids), kept, name="y")), "tokens.onnx")
+    np.save("x.npy", X)
+    np.save("labels.npy", [1, 0])
+    Path("tokenizer.json").write_text(json.dumps(TOKENIZER))
+    Path("text.txt").write_text("a b b\nb\n")
+    _issued.cache_clear()
+
+
+def _damaged(forms, rng):
+    name = rng.choice(list(forms))
+    content = forms[name].encode() if isinstance(forms[name], str) else forms[name]
+    Path(f"damaged-{name}").write_bytes(damage.in_file(name, content, rng))
+    return f"damaged-{name}"
+
+
+def _shown(rng):
+    return rng.choice([[], ["--json"]])
+
+
+def inputs(rng):
+    model, forms = rng.choice([("dense.onnx", FORMS), ("dense.onnx", FORMS), ("tokens.onnx", TOKEN_FORMS)])
+    path = _damaged(forms, rng)
+    if path.endswith(".pb") and rng.random() < 0.5:
+        Path("damaged/test_data_set_0").mkdir(parents=True, exist_ok=True)
+        path = str(Path(path).replace("damaged/test_data_set_0/input_0.pb").parent.parent)
+    return [["certify", model, path, *ONE_CORE, *_shown(rng)]]
+
+
+def text(rng):
+    files = {"text.txt": "text.txt", "tokenizer.json": "tokenizer.json"}
+    name = rng.choice(list(files))
+    files[name] = _damaged({name: Path(name).read_bytes()}, rng)
+    return [["certify", "tokens.onnx", files["text.txt"], "--tokenizer", files["tokenizer.json"], *ONE_CORE]]
+
+
+def labels(rng):
+    return [["certify", "dense.onnx", "x.npy", "--labels", _damaged(LABEL_FORMS, rng), *ONE_CORE, *_shown(rng)]]
+
+
+def outputs(rng):
+    y = X * np.float32([1, 0.7, 1e4])
+    runs = [{"outputs": {"y": {"values": polygraphy(row[None]), "polygraphy_class": "LazyArray"}}} for row in y]
+    forms = {
+        "out.npz": saved(np.savez, y=y, x=X),
+        "out.npy": saved(np.save, y),
+        "out.pb": numpy_helper.from_array(y, "y").SerializeToString(),
+        "out.json": json.dumps({"y": y.tolist()}),
+        "out.csv": saved(lambda stream: np.savetxt(stream, y, "%.6g", ",")),
+        "results.json": json.dumps({"lst": [["trt", runs]], "polygraphy_class": "RunResults"}),
+    }
+    return [["compare", "scale.onnx", "x.npy", "--outputs", _damaged(forms, rng), *ONE_CORE, *_shown(rng)]]
+
+
+def profiles(rng):
+    about = rng.choice([["x.npy", *ONE_CORE], ["--range", "x=-1:1", *AT_ONCE]])
+    profile = _damaged({"profile.toml": PROFILE}, rng)
+    issue = ["certify", "dense.onnx", *about, "--profile", profile, "-o", "damaged.json"]
+    return [issue, ["export", "damaged.json", "--to", "smtlib", "-o", "exported"]]
+
+
+def vnnlib(rng):
+    return [["certify", "dense.onnx", "--vnnlib", _damaged({"box.vnnlib": BOX}, rng), *AT_ONCE, *_shown(rng)]]
+
+
+def flags(rng):
+    """`--range` and `--dim`. No argument can hold a NUL."""
+    model, given = rng.choice(
+        [
+            ("dense.onnx", ["--range=x=-1.5:2", "--dim=n=1:2"]),
+            ("tokens.onnx", ["--range=input_ids=0:2", "--range=attention_mask=1", "--dim=length=1:2"]),
+        ]
+    )
+    at = rng.randrange(len(given))
+    flag, _, value = given[at].partition("=")
+    given[at] = f"{flag}={damage.in_words(value, rng)}".replace("\0", "")
+    if flag == "--dim" and rng.random() < 0.3:
+        return [["inspect", model, given[at].replace("1:", "")]]
+    return [["certify", model, *given, *AT_ONCE, *_shown(rng)]]
+
+
+ISSUED = {
+    "set": [
+        ("scale.onnx", {"inputs": "x.npy", "labels": "labels.npy", "atol": 1e-2}),
+        ("scale.onnx", {"inputs": {"x": X * 9}, "labels": [1, 0], "format": "float16", "keep_float32": "none"}),
+        ("scale.onnx", {"inputs": "x.npy", "top_k": 2, "reference": "scale.onnx"}),
+        ("tokens.onnx", {"inputs": "text.txt", "tokenizer": "tokenizer.json", "ignore_padding": True}),
+    ],
+    "profile": [
+        ("dense.onnx", {"inputs": "x.npy", "labels": "labels.npy", "profile": "portable", "atol": 1.0}),
+        ("scale.onnx", {"inputs": {"x": X * 9}, "profile": "gpu", "format": "float16"}),
+    ],
+    "region": [
+        ("scale.onnx", {"ranges": {"x": ([-1, 0, 1], 2)}, "atol": 1.0}),
+        ("scale.onnx", {"ranges": {"x": (0, 99)}, "format": "float16", "budget": 60}),
+        ("dense.onnx", {"ranges": {"x": (-1, 1)}, "dims": {"n": (1, 2)}, "profile": "portable"}),
+        ("tokens.onnx", {"ranges": {"input_ids": (0, 2), "attention_mask": 1}, "dims": {"length": 1}}),
+    ],
+}
+
+
+@cache
+def _issued(kind, number):
+    model, options = ISSUED[kind][number]
+    nnbounds.certify(model, **({"budget": 0} if kind == "region" else {}) | options, jobs=1).save("issued.json")
+    return Path("issued.json").read_bytes()
+
+
+def _is_refused(path, kind):
+    try:
+        (nnbounds.RegionCertificate if kind == "region" else nnbounds.Certificate).load(path)
+    except Exception as error:  # the command will meet any other again
+        return isinstance(error, nnbounds.CertificateError)
+    return False
+
+
+def _certificate(kind, checkers, languages, rng):
+    """Most are damaged afresh until they meet the schema."""
+    original = {"certificate.json": _issued(kind, rng.randrange(len(ISSUED[kind])))}
+    for _ in range(rng.choice((1, 20, 20))):
+        if not _is_refused(path := _damaged(original, rng), kind):
+            break
+    check = ["check", path, *rng.choice(checkers), *ONE_CORE, *_shown(rng)]
+    return [rng.choice([check, ["export", path, "--to", rng.choice(languages), "-o", "exported"]])]
+
+
+def set_certificates(rng):
+    return _certificate("set", [["--with", "arb"]] * 5 + [["--with", "z3"]], ["smtlib", "coq"], rng)
+
+
+def profile_certificates(rng):
+    return _certificate("profile", [[]], ["smtlib"], rng)
+
+
+def region_certificates(rng):
+    return _certificate("region", [["--with", "arb"]] * 9 + [[]], ["smtlib", "smtlib", "gappa", "fpcore"], rng)
+
+
+def journals(rng):
+    """Most damaged records get a checksum that fits, or they would only be passed over."""
+    journal = Path("damaged.json.resume")
+    journal.unlink(missing_ok=True)
+    nnbounds.certify("dense.onnx", "x.npy", labels="labels.npy", resume=journal, jobs=1)
+    header, line = filter(None, journal.read_bytes().split(b"\n"))
+    if rng.random() < 0.2:
+        header = damage.in_file("header.json", header, rng)
+    else:
+        record = damage.in_file("record.json", line.partition(b" ")[2], rng)
+        line = hashlib.sha256(record).hexdigest().encode() + b" " + record
+    journal.write_bytes(header + b"\n" + (damage.in_bytes(line, rng) if rng.random() < 0.1 else line) + b"\n")
+    issue = ["certify", "dense.onnx", "x.npy", "--labels", "labels.npy", "-o", "damaged.json", "--resume", *ONE_CORE]
+    return [[*issue, *_shown(rng)]]
+
+
+@cache
+def _whole_models():
+    function = "f<a: float = 0.25>(x, low) => (y) { t = LeakyRelu<alpha: float = @a>(x) y = Clip(t, low) }"
+    graphs = [attention_model(), attention(), attention("spelled", "guarded", "spelled"), parsed(BRANCHING)]
+    graphs.append(calling("t = my.f<a = 0.5>(x) y = my.f(t)", function))
+    return graphs * 3 + [single_node(op, *operands, **attributes)[0] for op, operands, attributes in FUSIONS]
+
+
+def models(rng):
+    return _model(rng.choice(_whole_models()), rng)
+
+
+def operators(rng):
+    """ONNX's own small test of an operator, with its shapes, axes and the like stored."""
+    cases = node_cases.cases_by_operator()[rng.choice(node_cases.SUPPORTED)]
+    plain = [case for case in cases if all(isinstance(x, np.ndarray | np.generic) for x in case.data_sets[0][0])]
+    small = [case for case in plain if all(x.size < 400 and x.dtype != object for x in case.data_sets[0][0])]
+    if not small:
+        return models(rng)
+    case = rng.choice(small)
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model.opset_import[0].version = max(model.opset_import[0].version, node_cases.OLDEST_OPSET)
+    for at, (value, array) in enumerate(zip(list(model.graph.input), case.data_sets[0][0], strict=True)):
+        if (array.dtype.kind == "i" and at) or array.size == 1 or rng.random() < 0.2:
+            model.graph.input.remove(value)
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+    for output in model.graph.output:
+        output.ClearField("type")
+    return _model(model, rng)
+
+
+def _model(model, rng):
+    blindly = rng.random() < 0.1
+    model = model if blindly else in_model(model, rng)
+    data = model.SerializeToString()
+    Path("damaged.onnx").write_bytes(damage.in_bytes(data, rng) if blindly else data)
+    feeds, ranges, dims = {}, [], set()
+    for value in model.graph.input:
+        declared = value.type.tensor_type
+        dtype = DTYPES.get(declared.elem_type, np.dtype(np.float32))
+        shape = [3 if dim.dim_param or not 0 <= dim.dim_value < 400 else dim.dim_value for dim in declared.shape.dim]
+        values = np.resize([1, 0, 1] if dtype.kind in "iub" else [0.3, -1.5, 0, 2, 7], [1, *shape])
+        feeds[value.name] = values.astype(np.int8 if dtype.name == "bfloat16" else dtype)  # an npz has no bfloat16
+        ranges.append(f"--range={value.name}=0:1")
+        dims |= {f"--dim={dim.dim_param}=3" for dim in declared.shape.dim if dim.dim_param}
+    np.savez("damaged.npz", **feeds)
+    format = rng.choice([[], [], ["--format", "float16"]])
+    about = [["damaged.npz", *ONE_CORE]] * 4
+    about += [["damaged.npz", "--profile", "portable", *ONE_CORE], [*ranges, *sorted(dims), *AT_ONCE]]
+    inspect = ["inspect", "damaged.onnx", *rng.choice([[], sorted(dims)]), *format, *_shown(rng)]
+    return [inspect, ["certify", "damaged.onnx", *rng.choice(about), *format, *_shown(rng)]]
+
+
+KINDS = {
+    kind.__name__: kind
+    for kind in (
+        *(inputs, text, labels, outputs, profiles, vnnlib, flags, journals),
+        *(set_certificates, profile_certificates, region_certificates, models, operators),
+    )
+}

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.thorough.fuzz import cases
+from tests.thorough.fuzz.running import REFUSED, RESULT, outcome
+
+SLOW_TO_START = "operators"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cases.prepare()
+
+
+@pytest.mark.parametrize("kind", [kind for kind in cases.KINDS if kind != SLOW_TO_START])
+def test_damage_gives_a_result_or_a_cause(kind):
+    assert {outcome(kind, seed) for seed in range(12)} == {RESULT, REFUSED}
+
+
+def test_a_traceback_is_a_finding(monkeypatch):
+    monkeypatch.setattr("nnbounds.api.certifying.read_labels", lambda source: [][0])
+    assert "IndexError" in outcome("labels", 0)
