@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow test-all lint clean
+.PHONY: demo test test-slow test-all pytorch lint clean
 .NOTPARALLEL:
 
 demo: $(VENV)/kernels.stamp
@@ -19,6 +19,9 @@ test: SELECTED := not slow
 test-slow: SELECTED := slow
 test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group $(VENV)/pyinterval.stamp
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
+
+# Some slow tests hold PyTorch to the bounds. It is a large download, so they are skipped until this has run.
+pytorch: $(VENV)/pytorch.group
 
 lint: $(VENV)/kernels.stamp $(VENV)/lint.group
 	$(BIN)/ruff format --check .

@@ -121,9 +121,8 @@ def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult
     feeds = task.fed(workspace, result.index)
     if not task.profile.is_pinned:
         prepared = workspace.prepare(feeds.shapes, task.arithmetic)
-        (result,) = certify_shard(
-            workspace, prepared, Shard(result.index, feeds, None, task.padding), None, effort
-        ).inputs
+        alone = Shard(result.index, feeds, None, task.padding)
+        (result,) = certify_shard(workspace, prepared, alone, None, effort).inputs
     return diagnose(workspace, task.arithmetic, feeds, result, effort)
 
 
