@@ -7,6 +7,7 @@ the aarch64 wheels are unpacked in build/aarch64.
 """
 
 import difflib
+import platform
 import shlex
 import shutil
 import subprocess
@@ -65,11 +66,12 @@ def emulated_python():
 
 
 def install_wheels(python_version):
-    """The versions that are installed here."""
+    """The versions that are installed here, but for Z3, whose newest aarch64 wheel may need a newer C library."""
+    newest = int(platform.libc_ver()[1].split(".")[1])
     names = [needed.name for needed in map(Requirement, requires("nnbounds")) if not needed.marker]
-    platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, 39)]
+    platforms = [f"--platform=manylinux_2_{minor}_aarch64" for minor in range(17, newest + 1)]
     target = [f"--python-version={python_version}", *platforms, "--platform=manylinux2014_aarch64"]
-    wanted = [f"{name}=={version(name)}" for name in (*names, "pytest")]
+    wanted = [name if name == "z3-solver" else f"{name}=={version(name)}" for name in (*names, "pytest")]
     pip_install(WHEELS, "--only-binary=:all:", "--no-compile", *target, *wanted)
 
 
