@@ -43,6 +43,9 @@ class Symbolic:
     def __neg__(self) -> Dim:
         return self * -1
 
+    def __abs__(self) -> Dim:
+        return maximum(self, -self)
+
     def __sub__(self, other: Dim) -> Dim:
         return self + -other
 

@@ -1,3 +1,6 @@
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -6,6 +9,7 @@ from nnbounds.errors import ModelError
 from nnbounds.frontend.folding import LARGEST_FOLDED
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
+from nnbounds.frontend.operators.table import OPERATORS
 from nnbounds.ir.dims import NeedsSizes, symbol
 from tests.frontend.numpy_meaning import arithmetic_steps, assert_agrees, assert_refused, imported
 from tests.onnx_models import ModelBuilder, single_node
@@ -123,3 +127,24 @@ def test_a_range_of_floats_may_end_at_a_size():
     end = m.node("Cast", m.node("Size", m.input("x", ["n"])), to=TensorProto.FLOAT)
     program = import_program(read_model(m.finish(m.node("Range", 0.0, end, 2.0, name="y"))), {"x": (7,)})
     assert program.outputs["y"].shape == (4,)
+
+
+def test_the_magnitude_of_a_named_size_is_that_size():
+    m = ModelBuilder()
+    sizes = m.node("Abs", m.node("Neg", m.node("Shape", m.input("x", ["n", 2]))))
+    program = import_program(read_model(m.finish(m.node("ConstantOfShape", sizes, name="y"))))
+    assert program.outputs["y"].shape == (symbol("n"), 2)
+
+
+@pytest.mark.slow
+def test_every_operator_takes_named_sizes_or_says_why_not():
+    accepted = set()
+    for op, count, axes in product(OPERATORS, (1, 2, 3), ([0], [0, 1])):
+        for kinds in product(("sizes", "differences", "numbers"), repeat=count):
+            m = ModelBuilder(opset=23)
+            sizes = m.node("Gather", m.node("Shape", m.input("x", ["n", "k"])), axes)
+            operands = {"sizes": sizes, "differences": m.node("Sub", sizes, [3]), "numbers": axes}
+            with suppress(ModelError, NeedsSizes):
+                import_program(read_model(m.finish(m.node(op, *(operands[kind] for kind in kinds)))))
+                accepted.add(op)
+    assert {"Abs", "Div", "Expand", "ReduceMax", "Slice"} <= accepted
