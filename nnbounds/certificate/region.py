@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import io
 import zipfile
 from collections.abc import Mapping
@@ -47,6 +46,7 @@ class Witness:
         with replacing(path) as stream:
             stream.write(content.getvalue())
 
+    @standard_environment()
     def to_json(self) -> dict[str, Any]:
         feeds = {
             n: {"dtype": x.dtype.name, "shape": list(x.shape), "values": _listed(x.ravel())}
@@ -94,8 +94,9 @@ class RegionCertificate:
         return laid_out(self.status, detail(self), rows(self))
 
     def _repr_html_(self) -> str:
-        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
+        return preformatted(str(self))
 
+    @standard_environment()
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
         ranges = {name: {"lower": _listed(a), "upper": _listed(b)} for name, (a, b) in self.ranges.items()}

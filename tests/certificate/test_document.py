@@ -119,3 +119,11 @@ def test_numbers_are_read_and_written_alike_in_every_float_mode(saved, mode):
         certificate.save(path)
         loaded, text = nnbounds.Certificate.load(path), str(certificate)
     assert (loaded, text) == (certificate, str(certificate))
+
+
+def test_a_subnormal_range_is_listed_whatever_the_float_mode():
+    proto, _ = single_node("Sqrt", Fed(np.float32([1])))
+    certificate = nnbounds.certify(proto, ranges={"x0": (-1e-40, -1e-41)}, budget=0)
+    with environment(ENVIRONMENTS["flush"]):
+        found = certificate.to_json()
+    assert found == certificate.to_json()
