@@ -25,6 +25,7 @@ from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
 from nnbounds.formats import BFLOAT16, Arithmetic, is_float
 from nnbounds.profile import Profile
+from nnbounds.wording import preformatted
 
 
 @dataclass(frozen=True, eq=False)

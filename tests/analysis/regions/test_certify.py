@@ -171,3 +171,10 @@ def test_a_product_with_no_elements_has_no_error():
     model = m.finish(m.node("MatMul", m.input("x", [2, 3]), m.input("y", [3, 0])))
     certificate = nnbounds.certify(model, ranges={"x": (0, 1), "y": (0, 1)}, format="float16", budget=0)
     assert (certificate.status, certificate.max_error) == ("proved", 0)
+
+
+def test_names_stay_text_in_a_notebook():
+    m = ModelBuilder()
+    model = m.finish(m.node("Neg", m.input("<b>$x$", [1])))
+    page = nnbounds.certify(model, ranges={"<b>$x$": (0, 1)}, budget=0)._repr_html_()
+    assert "&lt;b&gt;$x$" in page and "mathjax_ignore" in page
