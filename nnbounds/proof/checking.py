@@ -13,7 +13,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
 from nnbounds.proof import workers
 from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.findings import Account, Finding, OwnBound
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.set_claims import accuracy_problems, contradictions
 from nnbounds.proof.subject import Case, Sources, Subject, open_subject
@@ -61,8 +61,6 @@ def uncovered(certificate: Certificate, tool: str | None) -> str | None:
     """Why this checker or exporter does not take this kind of certificate. The one place where kinds are told apart."""
     if certificate.family is None and (certificate.profile != "pinned" or tool == FOR_PROFILES):
         return "the certificate stores no settings for a family of runtimes"
-    if certificate.family and tool == "coq":
-        return "Coq covers only certificates for the pinned profile"
     if certificate.reference and (certificate.family or tool not in (None, "arb")):
         return "only the Arb checker covers a certificate with a reference model, and only for the pinned profile"
     if certificate.top_k and tool not in (None, "arb"):
@@ -103,7 +101,7 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
 
 def _checkers(certificate: Certificate, plan: Plan, cases: Sequence[Case]) -> list[str]:
     """Each takes the inputs that those before it left unknown."""
-    if certificate.family:
+    if certificate.family and plan.checker != "coq":
         return [FOR_PROFILES]
     if plan.checker:
         return [plan.checker]
@@ -136,6 +134,8 @@ def _judged(
         reason = f"{cause}: {len(confirmed):,} of {total:,} inputs are confirmed"
     else:
         status, reason = "proved", None
+    if status == "unknown" and (own := [finding.own for finding in findings if finding.own]):
+        reason = f"{reason}. {OwnBound.summary(own, total)}"
     account = Account.joined([*(finding.account for finding in confirmed), _ALWAYS])
     return CheckResult(
         status, reason, certificate.status, checkers, len(confirmed), total, tuple(problems), **vars(account)

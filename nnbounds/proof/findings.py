@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -43,6 +43,24 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class OwnBound:
+    """What a checker proved of one input for a family of runtimes, whatever was claimed. No member meets a fault."""
+
+    bound: float
+    argmax_stable: bool
+    lacking: str | None = None
+    """The freedoms of the profile that the checker's family does not have."""
+
+    @staticmethod
+    def summary(found: Sequence[OwnBound], total: int) -> str:
+        lacking = ", ".join(dict.fromkeys(own.lacking for own in found if own.lacking))
+        members = f"every member without {lacking}" if lacking else "every member"
+        bound, stable = max(own.bound for own in found), sum(own.argmax_stable for own in found)
+        proved = f"no fault, an error of at most {bound!r}, and the real argmax on {stable:,} of them"
+        return f"Proved of {members}, on {len(found):,} of {total:,} inputs: {proved}"
+
+
+@dataclass(frozen=True)
 class Finding:
     """A checker's answer for one input, or for a claim about the whole set.
 
@@ -58,6 +76,7 @@ class Finding:
     tally: Tally | None = None
     """Needed of a confirmed input that has labels."""
     account: Account = Account()
+    own: OwnBound | None = None
 
 
 @dataclass(frozen=True)

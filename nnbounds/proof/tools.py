@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 CHECKERS = {"z3": "smt.checker", "coq": "coq.checker", "arb": "arb.checker"}
 EXPORTERS = {"smtlib": "smt.exporter", "coq": "coq.exporter"}
 FOR_PROFILES = "affine"
-"""The one checker of certificates for a family of runtimes. The certificate chooses it, and not the user."""
+"""The checker of certificates for a family of runtimes, unless Coq is asked for. The certificate chooses it."""
 
 
 class Checker(Protocol):

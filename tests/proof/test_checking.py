@@ -166,7 +166,7 @@ def test_the_top_k_is_checked_by_arb_alone(tmp_path):
 def test_what_a_checker_does_not_cover_is_unknown(tmp_path):
     certificate = nnbounds.Certificate.load(issue(tmp_path))
     assert check(replace(certificate, reference=certificate.model), "z3").status == "unknown"
-    assert check(issue(tmp_path, profile="portable"), "coq").status == "unknown"
+    assert check(replace(certificate, top_k=2), "coq").status == "unknown"
 
 
 def test_a_sample_or_a_time_limit_leaves_the_whole_unknown():

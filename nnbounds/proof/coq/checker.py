@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import re
-import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from nnbounds.proof.coq import library
-from nnbounds.proof.coq.notation import PREAMBLE, Uncovered
+from nnbounds.proof.coq import library, members
+from nnbounds.proof.coq.notation import Uncovered
 from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.faults import judged_run
 from nnbounds.proof.findings import Account, Finding, Tally
+from nnbounds.proof.profiles import witness
 from nnbounds.proof.subject import Case
 
 _ACCOUNT = Account(
     proved=("by Coq: no fault, the bounds, the tolerance, the argmax and the counts of correct labels, as claimed",),
     trusted=(
-        "Coq's kernel and virtual machine, and its standard library's axioms for reals, floats and integers",
+        library.TRUSTED,
         "the definitions in Spec.v, and the translation of the program into them",
         "that bounds are tight",
     ),
 )
-
-_SETTINGS = """From NNBounds Require Import Checker Tactics.
-Set Printing Width 1000000.
-Set Printing Depth 1000000.
-Unset Printing Records.
-"""
 
 # The report is printed only once the kernel has accepted the theorem about it.
 _REPORT = """Definition result_{n} := check [] group_{n}.
@@ -64,18 +59,25 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
 
 
 def _findings(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
-    model = parts[0].model
-    checks = (part.definition(f"group_{n}") + _REPORT.format(n=n) for n, part in enumerate(parts))
-    pending = [entry for part in reversed(parts) for entry in reversed(part.statements)]
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, "Check.v")
-        file.write_text("\n".join([PREAMBLE + _SETTINGS, model.weights, model.program, *checks]), "utf-8")
-        with closing(library.output_of(file, compiled, deadline)) as lines:
-            for line in lines:
-                for verdicts, float_hits, real_hits in _PRINTED_REPORT.findall(line):
-                    yield _finding(pending.pop(), verdicts.split("; "), float_hits, real_hits)
-    if pending:
-        raise library.CoqFailed(f"Coq gave no report for {len(pending)} inputs")
+    """For a profile, Coq reports on a group's pinned runs, and then on all its members."""
+    model, profile = parts[0].model, parts[0].statements[0].case.family
+    texts = [members.heading(profile) if profile else "", model.weights, model.program]
+    for n, part in enumerate(parts):
+        texts += [part.definition(f"group_{n}"), _REPORT.format(n=n), members.assessment(part, n) if profile else ""]
+    pending = deque(entry for part in parts for entry in part.statements)
+    replayed: deque[tuple[Statement, Finding]] = deque()
+    with closing(library.answers(texts, compiled, deadline)) as lines:
+        for line in lines:
+            for verdicts, float_hits, real_hits in _PRINTED_REPORT.findall(line):
+                entry = pending.popleft()
+                replayed.append((entry, _finding(entry, verdicts.split("; "), float_hits, real_hits)))
+                if not profile:
+                    yield replayed.pop()[1]
+            if line.startswith("answers_"):
+                for answer in members.PRINTED_ANSWER.finditer(line):
+                    yield members.finding(*replayed.popleft(), answer)
+    if pending or replayed:
+        raise library.CoqFailed(f"Coq gave no report for {len(pending) + len(replayed)} inputs")
 
 
 def _finding(entry: Statement, verdicts: list[str], float_hits: str, real_hits: str) -> Finding:
@@ -100,6 +102,9 @@ def _finding(entry: Statement, verdicts: list[str], float_hits: str, real_hits: 
 def _unproved(case: Case, reason: str) -> Finding:
     """Coq says nothing of a run with a fault, but a replay can still show that the verdict is false."""
     run = judged_run(case.program, case.feeds)
+    if case.family:
+        problems = witness.fault_problems(case, run, witness.outside(case.program, case.family))
+        return next(problems, Finding(case.index, "unknown", "verdict", reason))
     for key in ("verdict", "first_fault"):
         found, claimed = getattr(run, key), getattr(case.claims, key)
         if found != claimed:

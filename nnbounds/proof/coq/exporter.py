@@ -3,58 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nnbounds.certificate.document import Certificate
-from nnbounds.proof.coq import library
-from nnbounds.proof.coq.notation import PREAMBLE, Uncovered, listed
+from nnbounds.proof.coq import members
+from nnbounds.proof.coq.folder import failure, file, folder
+from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement, within
 from nnbounds.proof.findings import Obligation
+from nnbounds.proof.profiles.witness import outside
 from nnbounds.proof.set_claims import contradictions
 from nnbounds.proof.subject import Case, Subject
-
-_MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
-# `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
-
-COQC ?= coqc
-LIBRARY = theory
-COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds
-
-Theorems.vo: Evaluation.vo
-Evaluation.vo: Inputs.vo
-Inputs.vo: Network.vo
-Network.vo: Weights.vo
-ifeq ($(LIBRARY),theory)
-Weights.vo: theory/{last}.vo
-endif
-{order}
-
-%.vo: %.v
-\t$(COMPILE) $<
-
-.DELETE_ON_ERROR:
-"""
 
 _CLAIMS = "fun p c => Forall (satisfies p (input c))"
 
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
-    shared = by_program(list(map(_statement, cases)))
+    """For a profile, the certificate's own numbers are stated of the pinned run, if that is a member."""
+    certificate, shared = subject.certificate, by_program(list(map(_statement, cases)))
     parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
-    models = list(dict.fromkeys(part.model for part in parts))
-    for module in library.MODULES:
-        yield Obligation(f"theory/{module}.v", library.source(module), "library")
-    yield Obligation("Weights.v", _file("", *(model.weights for model in models)), "model")
-    yield Obligation("Network.v", _file("Weights", *(model.program for model in models)), "model")
-    yield Obligation("Inputs.v", _file("Network", *_inputs(parts)), "inputs")
-    common = _common_claims(subject.certificate, cases)
-    counts = _counts(subject.certificate) if len(cases) == len(subject.cases) else {}
-    yield Obligation("Evaluation.v", _file("Inputs", *_evaluation(parts, common, counts)), "lemma")
-    theorems = _theorems(subject, len(cases), common, counts)
-    yield Obligation("Theorems.v", _file("Inputs Evaluation", *theorems), "status")
-    pairs = zip(library.MODULES[1:], library.MODULES, strict=False)
-    order = "\n".join(f"theory/{later}.vo: theory/{earlier}.vo" for later, earlier in pairs)
-    yield Obligation("Makefile", _MAKEFILE.format(last=library.MODULES[-1], order=order), "build")
-    yield Obligation("_CoqProject", "-Q . Certificate\n-Q theory NNBounds\n", "build")
+    profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
+    if not (profile and any(outside(entries[0].case.program, profile) for entries in shared)):
+        common = _common_claims(certificate, cases)
+        counts = _counts(certificate) if len(cases) == len(subject.cases) else {}
+        theorems = _theorems(subject, len(cases), common, counts)
+        files.append(file("Evaluation", "lemma", "Inputs", *_evaluation(parts, common, counts)))
+        files.append(file("PinnedRun" if profile else "Theorems", "status", "Inputs Evaluation", *theorems))
+    if profile:
+        files += members.files(profile, parts, len(subject.cases), certificate.max_error)
+    reasons = (f"The certificate contradicts itself or the model in its {x.claim}" for x in contradictions(subject))
+    files[-1] = replace(files[-1], text="\n".join([files[-1].text, *map(failure, reasons)]))
+    yield from folder(list(dict.fromkeys(part.model for part in parts)), files)
 
 
 def _statement(case: Case) -> Statement:
@@ -62,10 +41,6 @@ def _statement(case: Case) -> Statement:
         return statement(case)
     except Uncovered as error:
         raise Uncovered(f"cannot export input {case.index}: {error}") from None
-
-
-def _file(imports: str, *parts: str) -> str:
-    return "\n".join([PREAMBLE + (f"From Certificate Require Import {imports}.\n" if imports else ""), *parts])
 
 
 def _inputs(parts: Sequence[Group]) -> Iterator[str]:
@@ -146,5 +121,3 @@ def _theorems(
     yield "Proof. exact (Checker.own_claims all_checked). Qed.\n"
     for name, (claim, _) in counts.items():
         yield f"Theorem {name} : {claim}.\nProof. exact {name}_checked. Qed.\n"
-    for finding in contradictions(subject):
-        yield f'Goal False. fail "The certificate contradicts itself or the model in its {finding.claim}". Qed.\n'

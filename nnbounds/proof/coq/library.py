@@ -11,19 +11,29 @@ import subprocess
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from importlib.resources import files
 from pathlib import Path
 
 from nnbounds.errors import UsageError
+from nnbounds.proof.coq.notation import PREAMBLE
 from nnbounds.proof.deadline import Deadline
 
 MODULES = (
     *("Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),
     *("Arithmetic", "Checker", "Tactics", "Ieee"),
+    *("Family", "Outcomes", "Pinned", "Ends", "Slack", "Spans", "Cells", "Norms", "Facts", "Ranges"),
+    *("Members", "Regions", "FamilyTactics"),
 )
 """Each needs only those before it."""
 
+TRUSTED = "Coq's kernel and virtual machine, and its standard library's axioms for reals, floats and integers"
+
+_SETTINGS = """From NNBounds Require Import Checker Tactics.
+Set Printing Width 1000000.
+Set Printing Depth 1000000.
+Unset Printing Records.
+"""
 _INSTALL = "install Coq with Flocq and Interval (on Debian: apt-get install coq libcoq-flocq libcoq-interval)"
 _NEEDED = "From Flocq Require Core. From Coquelicot Require RInt. From Interval Require Float_full.\n"
 
@@ -62,6 +72,14 @@ def output_of(file: Path, library: Path, deadline: Deadline) -> Generator[str, N
         deadline.require_time()
         cause = "it was ended, perhaps for want of memory" if process.returncode < 0 else " ".join(last).strip()
         raise CoqFailed(f"Coq failed on {file.name}: {cause}")
+
+
+def answers(texts: Iterable[str], library: Path, deadline: Deadline) -> Generator[str, None, None]:
+    """As `output_of`, for a file made of these texts. Coq prints each answer on one line."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "Check.v")
+        file.write_text("\n".join([PREAMBLE + _SETTINGS, *texts]), "utf-8")
+        yield from output_of(file, library, deadline)
 
 
 def _installed(deadline: Deadline) -> bytes:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -78,12 +79,17 @@ class Listing:
             self._arranged[key] = self._moved(rows) if isinstance(x, View) else self._data(rows)
         return self._arranged[key]
 
+    @property
+    def cells(self) -> int:
+        return self._cells
+
+    def numbers(self) -> dict[Tensor, int]:
+        """The `name` of each tensor. Adding a tensor changes them."""
+        return {tensor: at for at, tensor in enumerate(chain(*self._sections()))}
+
     def texts(self, outputs: Sequence[Tensor]) -> tuple[str, str]:
         """The definitions of the weights, and that of the program."""
-        setup = [tensor for tensor in self._tensors if not tensor.varying]
-        inputs = [tensor for tensor in self._tensors if not tensor.template]
-        body = [tensor for tensor in self._tensors if tensor.varying and tensor.template]
-        number = {tensor: at for at, tensor in enumerate(setup + inputs + body)}
+        (setup, inputs, body), number = self._sections(), self.numbers()
 
         def heading(tensor: Tensor) -> str:
             return notation.comment(f"{number[tensor]}: {tensor.note}")
@@ -97,6 +103,11 @@ class Listing:
         results = listed(str(number[tensor]) for tensor in outputs)
         fields = f"setup := {lines(setup)};{fed}\n  body := {lines(body)};\n  outputs := {results}"
         return "\n".join(self._weights), f"Definition {self.name} : program := {{|\n  {fields} |}}.\n"
+
+    def _sections(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        setup = [tensor for tensor in self._tensors if not tensor.varying]
+        inputs = [tensor for tensor in self._tensors if not tensor.template]
+        return setup, inputs, [tensor for tensor in self._tensors if tensor.varying and tensor.template]
 
     def _require_room(self, count: int) -> None:
         if count > MOST_CELLS:

@@ -53,12 +53,17 @@ def double(value: float) -> str:
     return re.sub(r"\.?0*p", "p", value.hex())
 
 
-def tensor(array: np.ndarray, separator: str = "; ") -> str:
+def doubles(array: np.ndarray) -> list[list[str]]:
+    """By rows along the last axis."""
     if not is_float(array.dtype) and array.size and max(int(array.max()), -int(array.min())) > EXACT_INTEGERS:
         raise Uncovered("Coq proofs do not cover integers beyond 2^53")
     with np.errstate(invalid="ignore"):
         rows = as_rows(array.astype(np.float64)).tolist()
-    return listed((listed(map(double, row)) for row in rows), separator) + "%float"
+    return [list(map(double, row)) for row in rows]
+
+
+def tensor(array: np.ndarray, separator: str = "; ") -> str:
+    return listed(map(listed, doubles(array)), separator) + "%float"
 
 
 def comment(text: str) -> str:

@@ -24,6 +24,11 @@ class Claim:
     """The certificate's."""
     term: str
 
+    @property
+    def affirmed(self) -> bool:
+        """For a profile it is then about every member, and else about some member."""
+        return not self.term.startswith("Not")
+
 
 @dataclass(frozen=True, eq=False)
 class Statement:
@@ -54,7 +59,9 @@ def _either(term: str, holds: bool) -> str:
 
 def _claims(case: Case) -> list[Claim]:
     result = case.claims
-    claims = [Claim("outputs_finite", _either("OutputsFinite", result.outputs_finite))]
+    claims = []
+    if result.outputs_finite or not case.family:
+        claims.append(Claim("outputs_finite", _either("OutputsFinite", result.outputs_finite)))
     for place, output in enumerate(case.program.outputs):
         if (bound := result.output_errors[output]) is not None:
             claims.append(Claim("output_errors", f"OutputWithin {place} ({float(bound)!r})%float"))
@@ -104,6 +111,6 @@ def by_program(statements: Sequence[Statement]) -> list[list[Statement]]:
 def groups(statements: Sequence[Statement], name: str) -> list[Group]:
     """For statements about one program, which gets this name."""
     first = statements[0].case
-    model = translate(first.program, name, frozenset(_padded(first)))
+    model = translate(first.program, name, frozenset(_padded(first)), first.family)
     size = min(max(_GROUP_COST // max(model.cost, 1), 1), _LARGEST_GROUP)
     return [Group(model, statements[at : at + size]) for at in range(0, len(statements), size)]

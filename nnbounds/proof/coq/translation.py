@@ -7,7 +7,7 @@ proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is fals
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +17,9 @@ from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_fl
 from nnbounds.ir.evaluate import Rule, evaluate
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT
-from nnbounds.ir.program import BOOL, Binding, Program
+from nnbounds.ir.program import BOOL, Binding, Program, Var
+from nnbounds.profile import Profile
+from nnbounds.proof.coq import family
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, Uncovered, listed
 from nnbounds.proof.exact import MOVES
@@ -38,12 +40,24 @@ class Model:
     program: str
     cost: int
     """Roughly, in multiply-adds for each input."""
+    cells: int
+    network: str
+    """A `network` of Family.v."""
 
 
-def translate(program: Program, name: str, padded: frozenset[str] = frozenset()) -> Model:
-    """An output in `padded` is replaced by 0 wherever its mask is 0, in both meanings."""
+def translate(
+    program: Program,
+    name: str,
+    padded: frozenset[str] = frozenset(),
+    profile: Profile | None = None,
+    also: Sequence[Var] = (),
+) -> Model:
+    """An output in `padded` is replaced by 0 wherever its mask is 0, in both meanings. `also` are further outputs.
+
+    A profile adds steps that change neither meaning, but at which a member may flush an input or a constant.
+    """
     listing = Listing(name)
-    translation = Translation(program, listing)
+    translation = Translation(program, listing, flushing=bool(profile and profile.flush))
     rules = translation.rules()
     for binding in program.bindings:
         if binding.op not in rules:
@@ -53,13 +67,30 @@ def translate(program: Program, name: str, padded: frozenset[str] = frozenset())
         listing.note = f"input {input_name}"
         fed[input_name] = listing.input(var.sizes)
     results = []
-    for output, result in evaluate(program, rules, fed).items():
+    values: dict[Var, Operand] = {}
+    outputs = evaluate(program, rules, fed, lambda binding, operands, value: values.update({binding.var: value}))
+    for output, result in outputs.items():
         listing.note = f"output {output}"
         if output in padded:
             counted = listing.input(result.array.shape)
             result = translation.select(counted, translation.finite(result), _ZERO)
         results.append(listing.arranged(result))
-    return Model(name, *listing.texts(results), sum(map(_cost, program.bindings)))
+    listing.note = "a further output"
+    results += [listing.arranged(values[var]) for var in also]
+    network = f"(Network {name} {_biases(program, listing, values) if profile else '[]'})"
+    return Model(name, *listing.texts(results), sum(map(_cost, program.bindings)), listing.cells, network)
+
+
+def _biases(program: Program, listing: Listing, values: Mapping[Var, Operand]) -> str:
+    listing.note = "a bias"
+    pairs = [
+        (listing.arranged(values[product]), listing.arranged(values[bias]))
+        for product, own in family.biases(program).items()
+        for bias in own
+        if product in program.varying
+    ]
+    number = listing.numbers()
+    return listed(f"({number[product]}, {number[bias]})" for product, bias in pairs)
 
 
 def _cost(binding: Binding) -> int:
@@ -76,15 +107,16 @@ def _rounding(binding: Binding, kind: str = "Nearest") -> str:
 
 
 class Translation:
-    def __init__(self, program: Program, listing: Listing) -> None:
+    def __init__(self, program: Program, listing: Listing, flushing: bool = False) -> None:
         self.listing = listing
+        self.flushing = flushing
         self.faults = fault_rules(program)
 
     def rules(self) -> Mapping[str, Rule]:
         exact = {op: op.capitalize() for op in ("floor", "max", "min", "less", "equal")} | {"and": "Min", "or": "Max"}
         rules: dict[str, Callable[..., Operand]] = {
-            "input": lambda binding, fed: self.finite(fed),
-            "constant": lambda binding: Stored(binding.params["value"]),
+            "input": self._input,
+            "constant": self._constant,
             "iota": lambda binding: Stored(np.arange(binding.var.sizes[0])),
             "literal": lambda binding: self._map(f"Map0 {_rounding(binding)} {_LITERALS[binding.params['name']]}"),
             **dict.fromkeys(MOVEMENT, self._move),
@@ -115,6 +147,18 @@ class Translation:
         self.listing.note = f"{binding.source.op_type} {binding.source.node}"
         result: Operand = rule(binding, *operands)
         return result
+
+    def _input(self, binding: Binding, fed: Operand) -> View:
+        return self._map(f"Map1 {_rounding(binding)} Copy", fed) if self.flushing else self.finite(fed)
+
+    def _constant(self, binding: Binding) -> Operand:
+        stored = Stored(binding.params["value"])
+        if self.flushing and is_float(binding.var.dtype):
+            with np.errstate(invalid="ignore"):
+                sizes = np.abs(stored.array.astype(np.float64))
+            if np.any((sizes > 0) & (sizes < FORMATS[binding.var.dtype].smallest_normal)):
+                return self._map(f"Map1 {_rounding(binding, 'Stored')} (Masked Copy)", stored)
+        return stored
 
     def _map(self, head: str, *operands: Operand) -> View:
         """An expression whose result has the shape of its operands, once they are broadcast."""

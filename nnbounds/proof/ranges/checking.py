@@ -13,6 +13,7 @@ from nnbounds.frontend.input_set import InputSet, Stacked
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.profile import Profile
 from nnbounds.proof import checking
+from nnbounds.proof.coq import regions as coq_regions
 from nnbounds.proof.deadline import Deadline, OutOfTime
 from nnbounds.proof.faults import judged_run
 from nnbounds.proof.findings import Account, Finding, Outcome
@@ -84,8 +85,10 @@ class _Checker:
             yield Finding(None, "unknown", "max_error", reason)
 
     def _ranges(self) -> Finding:
+        if self.plan.checker == "coq":
+            return self._ranges_in_coq()
         if self.plan.checker not in (None, "z3"):
-            return Finding(None, "unknown", "proofs", "only z3 checks ranges")
+            return Finding(None, "unknown", "proofs", "only z3 and coq check ranges")
         self.used["z3"] = None
         total = sum(len(proof.steps) for proof in self.certificate.proofs)
         try:
@@ -103,6 +106,13 @@ class _Checker:
         except SolverFailure as error:
             return Finding(None, "unknown", "proofs", f"Z3 gave no verdict: {error}")
         return Finding(None, "confirmed", account=_RANGES)
+
+    def _ranges_in_coq(self) -> Finding:
+        self.used["coq"] = None
+        try:
+            return coq_regions.check(self.subject, self.deadline)
+        except OutOfTime:
+            return Finding(None, "unknown", "tensors", "the time limit was reached")
 
     def _witness(self, witness: Witness) -> Finding:
         certificate, subject = self.certificate, self.subject

@@ -1,4 +1,4 @@
-"""The obligations of a region certificate: its ranges for SMT solvers, and small programs for Gappa and FPBench."""
+"""The obligations of a region certificate: its ranges for SMT solvers and Coq, and programs for Gappa and FPBench."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
+from nnbounds.proof.coq import regions as coq_regions
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.findings import Obligation
 from nnbounds.proof.ranges import fpcore, gappa
@@ -19,12 +20,12 @@ _PROVED = "exit status 0"
 
 
 def obligations(certificate: RegionCertificate, sources: Sources, to: str) -> Iterator[Obligation]:
-    exporters = {"smtlib": _smtlib, "gappa": _gappa, "fpcore": _fpcore}
+    exporters = {"smtlib": _smtlib, "coq": coq_regions.obligations, "gappa": _gappa, "fpcore": _fpcore}
     if to not in exporters:
         raise UsageError(f"a certificate for a region cannot be exported to {to!r}: choose from {', '.join(exporters)}")
-    if to == "smtlib" and not certificate.proofs:
+    if to in ("smtlib", "coq") and not certificate.proofs:
         raise UsageError("the certificate has no range proof to export")
-    if to != "smtlib" and certificate.family:
+    if to in ("gappa", "fpcore") and certificate.family:
         raise UsageError(f"{to} describes one way to round, so it needs a certificate for the pinned profile")
     return exporters[to](RegionSubject.open(certificate, sources))
 

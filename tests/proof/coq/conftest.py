@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -35,3 +36,12 @@ def coq(compiled, tmp_path):
 def make_installed():
     if not shutil.which("make") and not os.environ.get("CI"):
         pytest.skip("make is not installed")
+
+
+@pytest.fixture
+def make(compiled, make_installed):
+    def run(folder, library=compiled):
+        command = ["make", "-C", folder, *([f"LIBRARY={library}"] if library else [])]
+        return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+    return run

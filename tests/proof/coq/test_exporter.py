@@ -20,15 +20,14 @@ REALS = {
 }
 """The axioms on which the standard library builds its real numbers."""
 PRIMITIVE_MODULES = {"PrimFloat", "FloatAxioms", "PrimInt63", "Uint63"}
-
-
-@pytest.fixture
-def make(compiled, make_installed):
-    def run(folder, library=compiled):
-        command = ["make", "-C", folder, *([f"LIBRARY={library}"] if library else [])]
-        return subprocess.run(command, capture_output=True, text=True, timeout=900)
-
-    return run
+LIBRARY_THEOREMS = [
+    "Checker.reports_sound",
+    "Pinned.pinned_is_member",
+    *(f"Members.{name}" for name in ("answers_sound", "bound_sound", "stable_sound", "no_member_faults")),
+    *(f"Regions.{name}" for name in ("survey_sound", "never_faults", "ranges_sound", "pinned_ranges_sound")),
+    "Regions.inhabited_boxes",
+]
+"""Those that `check` applies, and those that an export for a profile or a region does."""
 
 
 def small(name="layer"):
@@ -55,8 +54,9 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     assert built.returncode == 0, built.stderr
     assert "4,096 of 4,096 inputs" in built.stdout
 
-    everything = ", ".join([*names, "@Checker.reports_sound"])
-    audit = f"From Certificate Require Import Theorems. Definition all := ({everything}). Print Assumptions all."
+    everything = ", ".join([*names, *(f"@{name}" for name in LIBRARY_THEOREMS)])
+    imports = "From Certificate Require Import Theorems. From NNBounds Require Regions."
+    audit = f"{imports} Definition all := ({everything}). Print Assumptions all."
     (tmp_path / "Audit.v").write_text(audit)
     command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", "Audit.v"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900, check=True).stdout

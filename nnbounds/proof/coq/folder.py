@@ -1,0 +1,64 @@
+"""The files that every export has: the library, and a Makefile that compiles the rest in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from nnbounds.proof.coq import library
+from nnbounds.proof.coq.notation import PREAMBLE
+from nnbounds.proof.coq.translation import Model
+from nnbounds.proof.findings import Obligation
+
+_MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
+# `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
+
+COQC ?= coqc
+LIBRARY = theory
+COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds
+
+{own}
+ifeq ($(LIBRARY),theory)
+Weights.vo: theory/{last}.vo
+endif
+{theory}
+
+%.vo: %.v
+\t$(COMPILE) $<
+
+.DELETE_ON_ERROR:
+"""
+
+
+def file(name: str, claim: str, imports: str, *parts: str) -> Obligation:
+    """`imports` names earlier files of the export."""
+    heading = PREAMBLE + (f"From Certificate Require Import {imports}.\n" if imports else "")
+    return Obligation(f"{name}.v", "\n".join([heading, *parts]), claim)
+
+
+def failure(reason: str) -> str:
+    """A goal that stops `make`. No part of the reason may come from the model."""
+    return f'Goal False. fail "{reason}". Qed.\n'
+
+
+def folder(models: Sequence[Model], files: Sequence[Obligation]) -> Iterator[Obligation]:
+    """Each of `files` may need Network.v and those before it. The last is Theorems.v."""
+    for module in library.MODULES:
+        yield Obligation(f"theory/{module}.v", library.source(module), "library")
+    own = [
+        file("Weights", "model", "", *(model.weights for model in models)),
+        file("Network", "model", "Weights", *(model.program for model in models)),
+        *files,
+    ]
+    yield from own
+    rules = {
+        "own": _in_order([entry.file for entry in own]),
+        "theory": _in_order([f"theory/{module}.v" for module in library.MODULES]),
+    }
+    yield Obligation("Makefile", _MAKEFILE.format(last=library.MODULES[-1], **rules), "build")
+    yield Obligation("_CoqProject", "-Q . Certificate\n-Q theory NNBounds\n", "build")
+
+
+def _in_order(sources: Sequence[str]) -> str:
+    """The last comes first, so that it is the default target."""
+    return "\n".join(f"{later}o: {earlier}o" for later, earlier in pairwise(reversed(sources)))

@@ -1,0 +1,184 @@
+"""A region certificate's ranges in Coq, for `check` and for `export`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.certificate.claims import Structure
+from nnbounds.certificate.ranges import TensorRange
+from nnbounds.formats import is_float
+from nnbounds.ir.covering import reported_tensors
+from nnbounds.proof.coq import family, library, notation
+from nnbounds.proof.coq.folder import failure, file, folder
+from nnbounds.proof.coq.listing import MOST_CELLS
+from nnbounds.proof.coq.notation import Uncovered, listed
+from nnbounds.proof.coq.translation import Model, translate
+from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.findings import Account, Finding, Obligation
+from nnbounds.proof.ranges.subject import RegionSubject
+
+_ACCOUNT = Account(
+    proved=("by Coq: no input of the region meets a fault, and every tensor listed stays in its range",),
+    recomputed=("the hash of the model",),
+    trusted=(
+        library.TRUSTED,
+        "the definitions in Spec.v and Family.v, and the translation of the program, profile and region into them",
+        "the ONNX importer and its placing of roundings, and the rules for masks",
+        "the certificate's proofs, which are evidence for Z3 and not claims",
+    ),
+)
+
+# The answer is printed only once the kernel has accepted the theorem about it.
+_SURVEY = """Definition answer_{n} := Eval vm_compute in survey family region_{n}.
+Theorem surveyed_{n} : surveyed family region_{n} answer_{n}.
+Proof. apply (survey_sound family region_{n}). by_computation. Qed.
+Print answer_{n}.
+"""
+_PRINTED_ANSWER = re.compile(r"answer_\d+ = (None|Some)")
+_PRINTED_RANGE = re.compile(r"\((true|false), (?:None|Some \(Ends \(?([-+.e\d]+)\)? \(?([-+.e\d]+)\)?\))\)")
+
+_THEOREMS = """From NNBounds Require Import Family.
+From NNBounds Require Regions.
+
+(** Region.v has a region for each choice of sizes: the network, the box of inputs, and each tensor's range.
+    theory/Spec.v and theory/Family.v define the terms. No bound on the round-off is stated here.
+    {scope} *)
+
+(** No run of the family makes a NaN or overflows, on any input of the region. *)
+Theorem no_fault : forall r input, In r regions -> in_box r input -> ~ runs family (region_network r) input None.
+Proof. exact (Regions.never_faults all_surveyed). Qed.
+
+(** In every run, on every input, every tensor is in its range. *)
+Theorem in_ranges : forall r input, In r regions -> in_box r input ->
+  always (runs family (region_network r) input) (fun floats => Forall (in_its_range floats) (ranges r)).
+Proof. exact (Regions.ranges_sound all_surveyed). Qed.
+
+(** The pinned run is one of them. *)
+Theorem pinned_in_ranges : forall r input, In r regions -> in_box r input ->
+  exists floats, run pinned (code (region_network r)) input = Some floats /\\ Forall (in_its_range floats) (ranges r).
+Proof. exact (Regions.pinned_ranges_sound all_surveyed). Qed.
+
+(** No box is empty. *)
+Theorem has_inputs : forall r, In r regions -> exists input, in_box r input.
+Proof. exact (Regions.inhabited_boxes all_surveyed). Qed.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """The inputs of one choice of sizes."""
+
+    model: Model
+    tensors: list[TensorRange]
+    definition: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Statement:
+    parts: list[_Part]
+    lacking: str
+    fits_model: bool
+    """Whether the tensors and the structure listed are the model's."""
+
+
+def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
+    certificate = subject.certificate
+    claimed = {tensor.name: tensor for tensor in certificate.tensors}
+    parts: list[_Part] = []
+    structure, formats, lacking = set[Structure](), dict[str, str](), dict[str | None, None]()
+    for n, sizes in enumerate(subject.region.sizes()):
+        deadline.require_time()
+        program, own = subject.program(sizes)
+        reported = reported_tensors(program)
+        structure.update(own)
+        formats |= {name: var.dtype.name for name, var in reported.items()}
+        lacking[family.lacking(subject.profile, program)] = None
+        tensors = [claimed[name] for name in reported if name in claimed]
+        also = [reported[tensor.name] for tensor in tensors]
+        model = translate(program, f"network_{n}", profile=certificate.family, also=also)
+        box = subject.region.box(sizes)
+        choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
+        ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")
+        parts.append(_Part(model, tensors, f"Definition region_{n} := Region {model.network} {choices} {ranges}.\n"))
+        if sum(part.model.cells for part in parts) > MOST_CELLS:
+            raise Uncovered(f"the region is too large for Coq: its sizes have over {MOST_CELLS:,} values in all")
+    listed_formats = [(tensor.name, tensor.format) for tensor in certificate.tensors]
+    fits = sorted(listed_formats) == sorted(formats.items()) and structure == set(certificate.structure)
+    return _Statement(parts, ", ".join(filter(None, lacking)), fits)
+
+
+def _choices(lower: np.ndarray, upper: np.ndarray) -> str:
+    kind = "Floats" if is_float(lower.dtype) else "Integers"
+    rows = zip(notation.doubles(lower), notation.doubles(upper), strict=True)
+    return listed(listed(f"{kind} ({a}) ({b})" for a, b in zip(*row, strict=True)) for row in rows) + "%float"
+
+
+def _range(output: int, tensor: TensorRange) -> str:
+    """A decimal literal stands for the nearest double, in Coq as in the certificate."""
+    ends = " ".join(f"({float(end)!r})%float" for end in (tensor.lower, tensor.upper))
+    return f"{notation.comment(tensor.name)} Range {output} {ends} {str(tensor.masked).lower()}"
+
+
+def check(subject: RegionSubject, deadline: Deadline) -> Finding:
+    """Coq finds ranges of its own, and does not read the certificate's `proofs`. May raise `OutOfTime`."""
+    compiled = library.compiled(deadline)
+    try:
+        statement = _statement(subject, deadline)
+    except Uncovered as error:
+        return Finding(None, "unknown", "tensors", str(error))
+    if not statement.fits_model:
+        return Finding(None, "rejected", "tensors", "the tensors or the structure listed are not those of the model")
+    texts = [family.IMPORT, "From NNBounds Require Import Ends Regions.", family.definition(subject.profile)]
+    for n, part in enumerate(statement.parts):
+        texts += [part.model.weights, part.model.program, part.definition, _SURVEY.format(n=n)]
+    answers = [line for line in library.answers(texts, compiled, deadline) if _PRINTED_ANSWER.match(line)]
+    if len(answers) != len(statement.parts):
+        raise library.CoqFailed(f"Coq gave {len(answers)} answers for {len(statement.parts)} choices of sizes")
+    if reason := _unconfirmed(statement, answers):
+        return Finding(None, "unknown", "tensors", reason)
+    return Finding(None, "confirmed", account=_ACCOUNT)
+
+
+def _unconfirmed(statement: _Statement, answers: list[str]) -> str | None:
+    """Coq's own ranges need not be reached, so they reject nothing."""
+    wider: dict[str, str] = {}
+    for part, answer in zip(statement.parts, answers, strict=True):
+        if answer.split()[2] == "None":
+            return "Coq cannot rule out a fault, or met a step that it does not cover"
+        for tensor, (confirmed, lower, upper) in zip(part.tensors, _PRINTED_RANGE.findall(answer), strict=True):
+            if confirmed != "true":
+                outside = lower and not tensor.lower <= float(lower) <= float(upper) <= tensor.upper
+                wider.setdefault(tensor.name, f"the range [{float(lower)}, {float(upper)}]" if outside else "a mask")
+    scope = f" for the members without {statement.lacking}" if statement.lacking else ""
+    if wider:
+        name, own = next(iter(wider.items()))
+        return f"Coq proves no fault and all but {len(wider):,} of the ranges{scope}. For {name!r} it finds {own}"
+    return f"Coq proves no fault and the ranges, but only{scope}" if scope else None
+
+
+def obligations(subject: RegionSubject) -> Iterator[Obligation]:
+    statement = _statement(subject, Deadline())
+    names = [f"region_{n}" for n in range(len(statement.parts))]
+    definitions = [family.IMPORT, family.definition(subject.profile), *(part.definition for part in statement.parts)]
+    definitions.append(f"Definition regions : list region := {listed(names)}.\n")
+    lemmas = ["From NNBounds Require Import Family Regions FamilyTactics.\n"]
+    for n, name in enumerate(names):
+        lemmas.append(f"Lemma surveyed_{n} : all_confirmed (survey family {name}) = true.\nProof. by_survey. Qed.\n")
+    lemmas.append("Lemma all_surveyed : Forall (fun r => all_confirmed (survey family r) = true) regions.\nProof.")
+    lemmas += [
+        *(f"  apply Forall_cons; [exact surveyed_{n}|]." for n in range(len(names))),
+        "  apply Forall_nil.\nQed.",
+    ]
+    theorems = [_THEOREMS.format(scope=family.scope(statement.lacking))]
+    if not statement.fits_model:
+        theorems.append(failure("The tensors or the structure listed are not those of the model"))
+    files = [
+        file("Region", "tensors", "Network", *definitions),
+        file("Survey", "lemma", "Region", *lemmas),
+        file("Theorems", "status", "Region Survey", *theorems),
+    ]
+    return folder([part.model for part in statement.parts], files)
