@@ -34,7 +34,8 @@ def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Boun
     """A stored constant, rounded as in the pinned run. No wider format is further from it.
 
     One that rounds to minus infinity is a mask for every member. If an earlier step moved it by e, the float nearest
-    to it is still no further from the stored value than the rounded one is, plus 2e.
+    to it is still no further from the stored value than the rounded one is, plus 2e. Rounding is monotone, so
+    only a constant under the smallest normal can be flushed.
     """
     stored = x.real.middle
     carrier = np.float64 if binding.args[0].dtype == np.float64 else np.float32
@@ -42,7 +43,6 @@ def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Boun
     masked = x.mask | ((rounded == -np.inf) & ~rounding.fits(x.floats.least_size))
     bounded = np.isfinite(rounded) & ((x.error == 0) | rounding.fits(x.floats.size))
     error = np.maximum(plus(above(np.abs(rounded - stored)), x.error, x.error), rounding.flushing(x.real))
-    error = np.maximum(error, np.where(rounding.flushing(Interval.around(rounded)) > 0, np.abs(stored), 0.0))
     error = np.where(masked, 0.0, np.where(bounded, error, np.inf))
     return Bounded(x.real, error, masked=masked if masked.any() else None)
 
