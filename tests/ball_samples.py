@@ -26,6 +26,12 @@ def draw(rng, shape, limbs, width="exact", binades=(-6, 4)):
     return Balls(planes)
 
 
+def with_digits(digits, scale=0, radius=0):
+    """A row of one ball."""
+    significand, exponent = np.frexp(radius)
+    return Balls(np.float32([2 * significand, exponent - 1 if radius else NONE, scale, *digits])[:, None])
+
+
 def ends(x):
     """The lower and upper ends, as arrays of fractions."""
     both = np.array(x.intervals(), object).reshape(*x.shape, 2)

@@ -9,7 +9,9 @@ import pytest
 
 import nnbounds
 from benchmarks import flint_reference
-from nnbounds.analysis.roundoff import rounded_up
+from nnbounds.analysis.roundoff import Roundoff, rounded_up
+from nnbounds.arith.balls.tensor import Balls
+from nnbounds.arith.reals import Reals
 from nnbounds.formats import format_named
 from tests import example_files
 from tests.onnx_models import Fed, ModelBuilder, single_node
@@ -165,3 +167,20 @@ def test_rounding_up_never_goes_down():
     for bound in [0.0, 5e-324, 1e-5, *np.exp(np.random.default_rng(0).uniform(-700, 700, 300)).tolist()]:
         assert bound <= rounded_up(bound) <= bound * 1.0011
     assert rounded_up(1.7976931348623157e308) is rounded_up(math.inf) is None
+
+
+def test_a_float_inside_the_enclosure_may_have_no_error():
+    lower, upper = Roundoff(np.zeros((1, 1)), Reals(Balls.around_zero([[0]])), np.dtype(float)).interval
+    assert lower == 0 and upper >= 1
+
+
+@pytest.mark.parametrize(("computed", "real"), [(np.nan, 1), (np.inf, 1), (1, -np.inf), (np.nan, np.nan)])
+def test_there_is_no_bound_beside_a_value_that_is_not_finite(computed, real):
+    error = Roundoff(np.float64([[computed]]), Reals.exactly(np.float64([[real]])), np.dtype(float))
+    assert error.stored_bounds()[0] == [None]
+
+
+def test_a_subnormal_bound_holds_as_it_is_printed():
+    errors = np.arange(1.0, 40)[:, None] * 5e-324
+    bounds = Roundoff(errors, Reals.exactly(0 * errors), errors.dtype).stored_bounds()[0]
+    assert all(Fraction(repr(bound)) >= error for bound, error in zip(bounds, exact(errors).flat, strict=True))

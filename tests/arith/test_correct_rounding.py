@@ -10,6 +10,7 @@ from flint import arb, ctx
 
 from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.balls.functions import MIN_TABLE_SIZE
+from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
 from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS
@@ -191,3 +192,17 @@ def test_powers_beside_a_step(format):
             edge = math.log(end) / math.log(x)
             cases += [(x, y) for y in beside_a_step(format, partial(by_arb, "pow", format, x), 1.1 * edge, 0.9 * edge)]
     check("pow", format, cases)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper"),
+    [
+        (1 - Fraction(3, 2**55), 1 + Fraction(1, 2**60)),
+        (-Fraction(1, 2**1100), Fraction(1, 2**1099)),
+        (3 * 2**1022, 3 * 2**1022 + 2**971),
+    ],
+    ids=["a tie under a power of two", "both zeros", "the last binade"],
+)
+def test_a_ball_whose_ends_round_apart_is_not_settled(lower, upper):
+    ball = Balls.between([Fraction(lower)], [Fraction(upper)], 5)
+    assert not correct_rounding.nearest(ball, FLOAT64)[1]

@@ -201,3 +201,14 @@ def test_a_result_allows_the_result_for_every_choice_of_operands(name):
         result = function(*operands)
         for choice in itertools.product(*(members[x] for x in operands)):
             assert allows(result, sharp[choice]), (operands, choice)
+
+
+@pytest.mark.parametrize(("op", "x"), [("log", 1 + Fraction(1, 3 * 2**70)), ("sin", Fraction(2**70, 3))])
+def test_the_rounding_of_an_operand_counts_where_a_function_magnifies_it(op, x):
+    for step in range(1, 9):
+        operand = 1 + (x - 1) * step
+        assert meets(ENCLOSURES[op](point(operand), 16), true_value(op, operand))
+
+
+def test_an_even_power_across_zero_reaches_zero():
+    assert 0 in power(Interval(Fraction(-1), Fraction(2)), point(2), 16)

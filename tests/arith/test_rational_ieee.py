@@ -122,3 +122,8 @@ def test_a_fused_multiply_add_rounds_once():
     assert fused(-1e-300, 1e-300, 0.0) == fused(-0.0, 1.0, -0.0) == (-0.0).hex()
     assert fused(-2.0, 3.0, 6.0) == fused(-0.0, 1.0, 0.0) == (0.0).hex()
     assert fused(0.0, inf, 1.0) == "nan"
+
+
+def test_a_value_just_past_a_tie_needs_more_bits():
+    """e^u is 1 + u + u²/2 + ..., and twice the precision does not hold the third term."""
+    assert correctly_rounded("exp", FLOAT32, 2.0**-24) == 1 + 2.0**-23

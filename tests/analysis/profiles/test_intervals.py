@@ -1,13 +1,13 @@
 import operator
 from fractions import Fraction
-from itertools import permutations
 
 import numpy as np
 import pytest
+from flint import arb, ctx
 
-from nnbounds.analysis.profiles import terms, upward
-from nnbounds.analysis.profiles.adjoints import Deviation, back_substituted
-from nnbounds.analysis.profiles.intervals import Interval
+from nnbounds.analysis.profiles import upward
+from nnbounds.analysis.profiles.intervals import Interval, exp_above
+from tests.arith.test_rational_enclosures import ball
 
 exact = np.vectorize(Fraction, otypes=[object])
 
@@ -45,13 +45,49 @@ def test_intervals_hold_the_exact_results_at_their_ends(operation, width):
             assert (abs(operation(x, y) - exact(result.middle)) <= exact(result.radius)).all()
 
 
-@pytest.mark.parametrize(
-    "column", [*permutations([1.0, 2.0**-60, -1.0]), [1 + 2.0**-40, 0.0, -1.0], [2.0**-200, 0.0, 0.0]]
-)
-def test_what_float32_adjoints_lose_is_still_in_the_bound(column):
-    """One error is copied three times, then nearly cancelled. In some order of float32 terms its adjoint is 0."""
-    current = Deviation((), None, np.ones((1, 1, 1)), np.ones((1, 1, 1)))
-    for matrix in (np.ones((1, 1, 3)), np.reshape(column, (1, 3, 1))):
-        term, left_out = terms.times_matrix(current, Interval.around(matrix), (1, 1, matrix.shape[-1]))
-        current = Deviation((term,), None, left_out, upward.plus(term.spread, left_out))
-    assert abs(sum(exact(column))) <= Fraction(back_substituted(current).item()) < 1e-5
+def test_every_term_that_a_sum_absorbs_is_put_back():
+    row = np.array([1.0] + [2.0**-53] * 40)
+    rows = np.tile(row[:, None], 2).T  # NumPy adds these in a chain
+    for total in (upward.plus(*row), upward.row_sums(rows)[0, 0], upward.running_sums(rows)[0, -1]):
+        assert Fraction(float(total)) >= sum(exact(row))
+
+
+def test_a_result_that_underflows_or_has_no_value_is_not_taken_for_zero():
+    tiny = np.full((1, 1), 2.0**-600)
+    assert upward.dot(tiny, tiny) > 0 and upward.over(tiny, 1 / tiny) > 0
+    assert upward.over(1.0, -1.0) == upward.or_infinite(np.nan) == np.inf
+
+
+def ends(x):
+    return exact(x.middle) - exact(x.radius), exact(x.middle) + exact(x.radius)
+
+
+def test_the_ends_and_sizes_of_an_interval_are_rounded_outward():
+    x, more = Interval.around(sizes(0, 200) - sizes(1, 200), sizes(2, 200)), sizes(3, 200)
+    lower, upper = ends(x)
+    assert (exact(x.lower) <= lower).all() and (upper <= exact(x.upper)).all()
+    assert (exact(x.least_size) <= np.maximum(np.maximum(lower, -upper), 0)).all()
+    assert (exact(x.size) >= np.maximum(-lower, upper)).all()
+    assert (ends(x.widened(more))[1] >= upper + exact(more)).all()
+
+
+def test_an_interval_between_two_floats_holds_both():
+    near = sizes(0, 200)
+    for first, last in ((-near, sizes(1, 200)), (near, np.nextafter(near, np.inf))):
+        lower, upper = ends(Interval.between(first, last))
+        assert (lower <= exact(first)).all() and (exact(last) <= upper).all()
+
+
+@pytest.mark.parametrize("width", [0.0, 0.5])
+def test_a_reciprocal_holds_that_of_each_end(width):
+    x = Interval.around(1 + sizes(0, 50), width)
+    lower, upper = ends(x.reciprocal())
+    assert all(((lower <= 1 / end) & (1 / end <= upper)).all() for end in ends(x))
+
+
+def test_the_exponential_of_a_point_is_enclosed():
+    points = np.linspace(-3, 3, 40)
+    bounds = zip(points, *ends(Interval.around(points).increasing("exp")), exp_above(points), strict=True)
+    with ctx.workprec(200):
+        for x, lower, upper, above in bounds:
+            assert ball(lower) < arb(x).exp() < ball(min(upper, Fraction(above)))

@@ -67,3 +67,20 @@ def test_a_function_holds_the_exact_result(op):
             result = curves.function(op, a)
             for operand, linear, slack in zip(x.flat, at(result, noise).flat, result.slack.flat, strict=True):
                 assert abs(ON_BALLS[op](ball(operand)) - ball(linear)) <= slack
+
+
+def test_sizes_and_ends_allow_for_the_terms_that_float64_absorbs():
+    tiny = 2.0**-60
+    for centre, part, slack in [(1, tiny, 0), (0, 1, tiny), (tiny, 1, 0)]:
+        x = Form(np.float64([centre]), np.float64([[part]]), np.float64([slack]), np.zeros(1, bool))
+        radius = Fraction(part) + Fraction(slack)
+        assert x.radius.item() >= radius and min(x.size.item(), x.upper.item()) >= Fraction(centre) + radius
+    assert Form.around(0, 1).widened(tiny).slack > 1
+    assert Form.around(1).shifted(np.float64(tiny), np.float64(0)).slack >= tiny
+    assert forms.up(1 + tiny) > 1 and forms.up(2.0**-600 * 2.0**-600) > 0
+
+
+def test_a_ball_is_held_by_its_floats():
+    with ctx.workprec(200):
+        middle, radius = curves.as_floats(arb(1) / 3)
+    assert abs(Fraction(1, 3) - Fraction(middle)) <= radius

@@ -19,7 +19,7 @@ from nnbounds.proof.smt.reals import real_source, real_step
 from nnbounds.proof.smt.solver import proves
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
-from nnbounds.proof.smt.terms import ANYTHING, FINITE, UNDEFINED, Enclosure
+from nnbounds.proof.smt.terms import ANYTHING, FINITE, UNDEFINED, Enclosure, float_literal
 from tests.primitive_calls import binding_of
 
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "less", "equal")
@@ -171,6 +171,22 @@ def test_functions_enclose_the_value_that_arb_gives(name):
         with ctx.workprec(40_000 if name == "erf" and abs(point) > 20 else 1000):
             for end in (lo, lo + 1000):
                 assert y.lo <= IN_ARB[name](arb(end) / tape.scale) * tape.scale <= y.hi
+
+
+def test_a_series_that_stops_at_its_first_term_still_holds_that_term():
+    tape = Tape(Deadline(), 32)
+    y = functions.FUNCTIONS["log"](tape, Enclosure(FINITE, tape.scale + 6, tape.scale + 6))
+    with ctx.workprec(200):
+        assert y.lo <= (1 + arb(6) / tape.scale).log() * tape.scale <= y.hi
+
+
+@pytest.mark.parametrize("below", [1.0, 1 + 2.0**-10])
+def test_an_enclosure_across_a_tie_rounds_to_neither_neighbour(below):
+    tape = Tape(Deadline(), 32)
+    tie = int((below + 2.0**-11) * tape.scale)
+    neighbours = (float_literal(x, FLOAT16) for x in (below, below + 2.0**-10))
+    goals = [f"(rounds-to.float16 {tape.scale_term} {Enclosure(FINITE, tie - 1, tie + 1)} {y})" for y in neighbours]
+    assert each_fails(goals, tape)
 
 
 def exercise(tape):
