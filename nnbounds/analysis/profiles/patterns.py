@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.formats import FLOAT32, FORMATS, Format
+from nnbounds.formats import FORMATS, Format
 from nnbounds.ir.fault_rules import fault_rules, only_carries
 from nnbounds.ir.normalising import Shifted, Variance, patterns
 from nnbounds.ir.program import Binding, Program, Var
@@ -111,14 +111,6 @@ def _since_subtraction(program: Program, last: Binding) -> set[Var]:
     while step.op != "sub":
         step = program.definition[step.args[0]]
     return program.ancestors([last.var]) - program.ancestors([step.args[0]])
-
-
-def is_float32_throughout(program: Program, var: Var) -> bool:
-    """Whether a float32 tensor was not just widened from a half format."""
-    binding = program.definition[var]
-    while binding.var.dtype == FLOAT32.dtype and only_carries(binding) and binding.op != "concat":
-        binding = program.definition[binding.args[0]]
-    return var.dtype == FLOAT32.dtype and FORMATS[binding.var.dtype].holds(FLOAT32)
 
 
 def variance_at(program: Program, binding: Binding) -> tuple[Var, Binding, list[Format]] | None:

@@ -21,7 +21,7 @@ from nnbounds.analysis.profiles.softmax import softmax
 from nnbounds.analysis.profiles.upward import Size, plus, row_sums, times
 from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
-from nnbounds.formats import FORMATS, is_float
+from nnbounds.formats import FLOAT32, FORMATS, is_float
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Var
 from nnbounds.profile import Profile
@@ -137,16 +137,15 @@ class Propagation:
     def _product(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
         """A bias counts here if it is known by now, and its addition is the only reader. Else it counts there."""
         program = self.runnable.program
-        left, right = (
-            self.profile.operands is not None and patterns.is_float32_throughout(program, arg) for arg in binding.args
-        )
+        # An operand that was widened from a half format is no exception: a member may have skipped that rounding.
+        narrows = self.profile.operands is not None and rounding.format == FLOAT32
         biases, term = patterns.biases_of(program, binding), None
         if biases and biases[0].exclusive and biases[0].constant in self._values:
             only = biases.pop()
             term = as_term(self._values[only.constant])
             if only.addition.var.sizes != binding.var.sizes:
                 term = term.moved(lambda x: np.broadcast_to(x, only.addition.var.sizes).reshape(binding.var.sizes))
-        result, sums = reductions.matmul(rounding, real, operands[0], operands[1], term, (left, right))
+        result, sums = reductions.matmul(rounding, real, operands[0], operands[1], term, (narrows, narrows))
         for bias in biases:
             self._biases.setdefault(bias.addition, []).append((bias, sums))
         return result

@@ -194,6 +194,14 @@ def test_a_whole_block_is_bounded_tightly_under_uncertain_inputs():
         assert np.maximum(*errors).flat[element] > 0.6 * bound.flat[element]
 
 
+@pytest.mark.parametrize("operands", ["tf32", "bfloat16"])
+def test_a_half_product_may_skip_its_roundings_and_truncate_its_operands(operands):
+    """The first weight rounds up to 1 + 2^-10 in float16, but is truncated to 1, and then the sum is 0."""
+    weights = np.float32([[1 + 2.0**-10 - 2.0**-23], [-1]])
+    case = Case(*single_node("MatMul", Fed(np.float32([[1, 1]])), weights), Arithmetic(FLOAT16))
+    assert 9e-4 < case.real <= case.bound(replace(PORTABLE, operands=operands))
+
+
 def test_the_worst_order_of_a_sum_meets_its_bound():
     terms = np.array([[1.0] + [2.0**-24] * 99], np.float32)
     case = Case(*single_node("ReduceSum", Fed(terms)))
