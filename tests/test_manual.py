@@ -17,6 +17,8 @@ import nnbounds
 from examples.certify_minilm import fetch
 from nnbounds.cli.main import main
 from nnbounds.frontend import custom
+from nnbounds.proof.coq import library
+from nnbounds.proof.deadline import Deadline
 from tests.onnx_models import ModelBuilder
 
 ROOT = Path(__file__).parent.parent
@@ -31,8 +33,11 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
-    return [shlex.split(part, comments=True) for x in lines if not SETTING_UP.search(x) for part in x.split(" && ")]
+    """The words of each, and its exit status: 0, unless a comment gives another."""
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        stated = re.search(r"# exit status (\d)", line)
+        for part in () if SETTING_UP.search(line) else line.split(" && "):
+            yield shlex.split(part, comments=True), int(stated[1]) if stated else 0
 
 
 def name_of(page):
@@ -54,6 +59,7 @@ def user_files(tmp_path, monkeypatch):
     Path("tensorrt.json").write_text(json.dumps({"y": model.run(inputs, "float16")["y"].tolist()}))
     nnbounds.certify(model, "inputs.npz").save("model.cert.json")
     nnbounds.certify(model, "inputs.npz", profile="portable").save("portable.cert.json")
+    nnbounds.certify(model, ranges={"x": (-1, 1)}, budget=0).save("region.cert.json")
     yield {"nnbounds": nnbounds, "model": model, "inputs": inputs, "feeds": inputs, "outputs": outputs}
     custom.CUSTOM.clear()
 
@@ -67,19 +73,21 @@ def test_an_example_gets_the_answer_that_it_expects(script, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=name_of)
 def test_the_commands_succeed(page, user_files):
-    for program, *arguments in commands(page):
+    for (program, *arguments), status in commands(page):
         needed = "coqc" if "coq" in arguments else program
         if needed != "nnbounds" and not shutil.which(needed):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{needed} is not installed")
         if "minilm.onnx" in arguments and not os.path.exists("minilm.onnx"):
             shutil.copy(fetch()[0], "minilm.onnx")
         if program == "nnbounds":
-            assert main(arguments) == 0, arguments
+            assert main(arguments) == status, arguments
+        elif program == "make":
+            subprocess.run([program, *arguments, f"LIBRARY={library.compiled(Deadline())}"], check=True)
         else:
             printed = subprocess.run([program, *arguments], check=True, capture_output=True, text=True).stdout
-            assert program == "make" or printed.split() == ["unsat"]
+            assert printed.split() == ["unsat"]
 
 
 @pytest.mark.slow
