@@ -1,5 +1,8 @@
 #include "buffers.hpp"
 
+#include <sys/mman.h>
+
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 #include <vector>
@@ -15,6 +18,15 @@ std::size_t& capacity(void* block) { return *static_cast<std::size_t*>(block); }
 std::vector<void*>& idle = *new std::vector<void*>;
 std::size_t idle_bytes = 0;
 
+// Fresh memory costs a fault for each page. This is only advice, so a failure does not matter.
+void prefer_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    constexpr std::size_t HUGE_PAGE = std::size_t{2} << 20;
+    const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(block) % HUGE_PAGE;
+    if (bytes >= 2 * HUGE_PAGE) madvise(static_cast<char*>(block) + skipped, (bytes - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+#endif
+}
+
 }  // namespace
 
 void* acquire_buffer(std::size_t bytes) {
@@ -29,6 +41,7 @@ void* acquire_buffer(std::size_t bytes) {
     }
     void* block = nullptr;
     if (bytes + HEADER < bytes || posix_memalign(&block, HEADER, bytes + HEADER)) throw std::bad_alloc();
+    prefer_huge_pages(block, bytes);
     capacity(block) = bytes;
     return static_cast<char*>(block) + HEADER;
 }

@@ -64,7 +64,7 @@ class Pool {
     void serve() {
         for (;;) {
             // Kernels come in quick succession, and waking from sleep takes as long as a small one.
-            const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+            const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
             while (seats == 0 && std::chrono::steady_clock::now() < patience) std::this_thread::yield();
             std::unique_lock<std::mutex> guard(lock);
             wake.wait(guard, [this] { return seats > 0; });
@@ -108,7 +108,7 @@ void run_parallel(Index count, Index grain, void (*work)(const void*, Index, Ind
     if (count <= 0) return;
     grain = std::max<Index>(grain, 1);
     const Index grains = (count + grain - 1) / grain, threads = std::min<Index>(thread_count, grains);
-    Job job{work, context, count, threads == 1 ? count : grain * std::max<Index>(1, grains / (4 * threads))};
+    Job job{work, context, count, threads == 1 ? count : grain * std::max<Index>(1, grains / (16 * threads))};
     if (threads == 1 || !pool().run(job, int(threads) - 1)) job.drain();
 }
 

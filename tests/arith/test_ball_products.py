@@ -53,6 +53,7 @@ def sizes(a, b):
         ((3, 2, 33), (1, 33, 2), 7),
         ((2, 1, 3, 5), (1, 3, 5, 2), 5),
         ((20, 1, 6), (20, 6, 1), 3),
+        ((2, 1, 4, 18), (1, 2, 18, 4), 4),  # too large to multiply term by term
     ],
 )
 def test_products(rng, left, right, limbs, width):

@@ -18,6 +18,8 @@ _SLICE_BYTES = 1 << 24
 _MAX_WEIGHT_SLICES = 6
 _STRAY_COST = 400
 """What a product in ball arithmetic costs, in multiply-adds of one slice of weights."""
+_ROW_COST = 32
+"""What slicing a short row costs, in products of balls. A batch of tiny matrices is multiplied term by term."""
 
 
 def _multiply(a: Sliced, b: Sliced, out: Balls) -> None:
@@ -44,6 +46,8 @@ def matmul(a: Balls, b: Balls, limbs: int) -> Balls:
     b = Balls(b.planes.swapaxes(-1, -2))
     if b.size == depth * columns:
         return _times_matrix(a.reshape((-1, depth)), right_operand(b, limbs - 1), limbs).reshape(shape)
+    if rows * depth * columns <= _ROW_COST * (rows + columns):
+        return reduce("add", mul(a[..., :, None, :], b[..., None, :, :], limbs), limbs)[..., 0]
     a, b = (_as_batch(x, batch) for x in (a, b))
     result = Balls.uninitialised((math.prod(batch), rows, columns), limbs)
     step = max(_SLICE_BYTES // (8 * limbs * depth * (rows + columns)), 1)
