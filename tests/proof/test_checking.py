@@ -223,6 +223,13 @@ def test_the_issued_certificates_hold(name, status, checker):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["portable", "region"])
+def test_the_issued_certificates_for_a_profile_and_a_region_hold(name):
+    result = check(ISSUED / f"max_of_two.{name}.cert.json", jobs=1)
+    assert result and result.certificate_status == "proved"
+
+
+@pytest.mark.slow
 def test_arb_confirms_a_minilm_certificate():
     ids = np.array([[101, 1996, 4937, 2938, 102, 0]])
     feeds = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": ids * 0}
