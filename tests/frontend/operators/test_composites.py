@@ -30,7 +30,8 @@ def test_the_enclosure_holds_the_exact_definition(op, attributes, exact):
     with mpmath.workdps(150):
         row = [mpmath.mpf(x) for x in values]
         for x, lower, upper in zip(row, *ends, strict=True):
-            assert mpmath.mpf(lower) <= exact(x, row) <= mpmath.mpf(upper)
+            least, most = (mpmath.mpf(end.numerator) / end.denominator for end in (lower, upper))
+            assert least <= exact(x, row) <= most
             assert upper - lower <= 1e-40
 
 
