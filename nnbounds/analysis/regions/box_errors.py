@@ -54,6 +54,7 @@ class BoxErrors:
             raise NotFlat(
                 f"the model has {self.cost:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}"
             )
+        self._layers = {layer.binding: layer for layer in self.flat.layers}
         self.biases = {}
         self.summed_again: dict[Binding, list[tuple[Binding, ...]]] = {}
         """For an addition of a bias that is not a product's only reader, the steps from the product to it."""
@@ -114,10 +115,9 @@ class BoxErrors:
 
         Each is within the product's error of the exact product, and the second has been through the casts too.
         """
-        layers = {layer.binding: layer for layer in self.flat.layers}
         numbers = addition.operands[addition.binding.args.index(path[-1].var)]
         apart = np.zeros(())
-        for cast in (layers[step] for step in reversed(path) if step.op == "cast"):
+        for cast in (self._layers[step] for step in reversed(path) if step.op == "cast"):
             apart = sum_above(apart, errors[numbers])
             numbers = cast.operands[0][numbers - cast.own.start]
         return sum_above(apart, 2 * errors[numbers])
