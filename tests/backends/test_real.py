@@ -257,3 +257,10 @@ def test_a_row_that_is_added_to_every_row_is_passed_over_only_if_it_is_zero(term
     binding = binding_of("add", [(v.dtype, v.shape) for v in (x, row)])
     expected = RATIONAL["add"](binding, *(each_element(from_float, v.astype(np.float64)) for v in (x, row)))
     assert_allows(REAL["add"](binding, x, row), expected, sharp=True)
+
+
+def test_a_row_that_is_only_near_zero_is_not_passed_over():
+    x, row = np.zeros((2, 3), np.float32), Reals(Balls.around_zero(np.full((1, 3), -10)))
+    binding = binding_of("add", [(x.dtype, x.shape), (x.dtype, row.shape)])
+    lower, upper = REAL["add"](binding, x, row).balls.bounds().outward()
+    assert (lower <= -(2.0**-10)).all() and (upper >= 2.0**-10).all()
