@@ -11,7 +11,7 @@ from nnbounds.arith import floats
 from nnbounds.arith.balls import algebra, functions, products
 from nnbounds.arith.balls.tensor import Balls, number
 from nnbounds.arith.native import computing, instruction_sets
-from nnbounds.formats import FLOAT32
+from nnbounds.semantics.formats import FLOAT32
 
 ROWS, DEPTH, COLUMNS, LIMBS = 128, 384, 1536, 7
 """MiniLM's largest product, at its average precision."""

@@ -24,7 +24,7 @@ from tokenizers import CompiledTokenizer, Truncation
 import nnbounds
 from benchmarks import flint_reference
 from examples.certify_minilm import SENTENCES, feeds_for, fetch
-from nnbounds.formats import FLOAT32
+from nnbounds.semantics.formats import FLOAT32
 
 Feeds = dict[str, np.ndarray]
 

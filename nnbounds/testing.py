@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 
 from nnbounds import Model, certify, compare, load  # first, since it imports them in the standard environment
-from nnbounds.analysis.options import Effort
 from nnbounds.api.model import Feeds, workspace_of
 from nnbounds.arith.native import available_cores, computing
 from nnbounds.certificate.claims import Tolerance
+from nnbounds.engine.options import Effort
 from nnbounds.errors import InputError, UsageError
 from nnbounds.files import StrPath
-from nnbounds.frontend.feeds import completed
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.feeds import completed
+from nnbounds.inputs.input_set import Stacked
 
 __all__ = ["assert_close", "assert_finite"]
 

@@ -14,9 +14,9 @@ import nnbounds
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.balls import functions
 from nnbounds.arith.native import instruction_set, instruction_sets
-from nnbounds.formats import Arithmetic, is_float
-from nnbounds.profile import GPU, PORTABLE
 from nnbounds.proof.smt import solver
+from nnbounds.semantics.formats import Arithmetic, is_float
+from nnbounds.semantics.profiles import GPU, PORTABLE
 from tests.profile_members import ORDERS, Member
 from tests.random_programs import MOST_STEPS, VOCABULARY, program
 

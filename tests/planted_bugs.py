@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from onnx import helper, numpy_helper
 
-from nnbounds.runtimes.onnxruntime import Session
+from nnbounds.engine.runtimes.onnxruntime import Session
 
 
 def all_tensors(model, feeds):

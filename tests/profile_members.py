@@ -10,10 +10,10 @@ import numpy as np
 
 from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.profile import OPERAND_FORMATS, PORTABLE, Profile
+from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.profiles import OPERAND_FORMATS, PORTABLE, Profile
 
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "tanh", "sin", "cos")},

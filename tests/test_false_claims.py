@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import nnbounds
-from nnbounds.profile import Profile
+from nnbounds.semantics.profiles import Profile
 from tests.onnx_models import ModelBuilder
 
 

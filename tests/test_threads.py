@@ -11,9 +11,9 @@ import pytest
 from mpmath.libmp import libelefun
 
 import nnbounds
-from nnbounds.analysis import pinned_run
 from nnbounds.arith.rational import Interval
 from nnbounds.arith.rational.functions import ENCLOSURES
+from nnbounds.engine import pinned_run
 from nnbounds.proof.arb import checker
 from tests import example_files
 from tests.onnx_models import ModelBuilder

@@ -5,8 +5,8 @@ from fractions import Fraction
 
 from nnbounds.arith.rational import round_to_format
 from nnbounds.arith.rational.interval import exponent_of
-from nnbounds.formats import FLOAT16
-from nnbounds.profile import PORTABLE, FunctionError, FunctionErrors, Profile
+from nnbounds.semantics.formats import FLOAT16
+from nnbounds.semantics.profiles import PORTABLE, FunctionError, FunctionErrors, Profile
 
 U, NORMAL, LEAST = FLOAT16.unit_roundoff, FLOAT16.smallest_normal, FLOAT16.smallest_subnormal
 NUDGE = 2.0**-45

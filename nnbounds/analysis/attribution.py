@@ -10,20 +10,20 @@ from typing import Any, Literal
 import numpy as np
 
 from nnbounds.analysis.first_order import effects
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_pinned
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.refine import Judged, RealRun, refine
-from nnbounds.analysis.roundoff import Roundoff
-from nnbounds.analysis.shard import Shard
-from nnbounds.analysis.tensors import bits_for_bounds
 from nnbounds.arith.balls.algebra import sub
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Padding
-from nnbounds.formats import Arithmetic, is_float
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import Judged, RealRun, refine
+from nnbounds.engine.roundoff import Roundoff
+from nnbounds.engine.shard import Shard
+from nnbounds.engine.tensors import bits_for_bounds
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.fault_rules import only_carries
 from nnbounds.ir.program import Binding, Program
+from nnbounds.semantics.formats import Arithmetic, is_float
 
 LABEL = "first-order estimate, not a proved bound"
 

@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.analysis.diagnose import diagnose
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import least_headroom
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.resume import ShardJournal
-from nnbounds.analysis.shard import Shard, ShardResult, certify_shard
-from nnbounds.analysis.task import Progress, Task, shards
-from nnbounds.analysis.work import Work
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Accuracy, InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject, anchored
-from nnbounds.formats import Arithmetic
+from nnbounds.engine.options import Effort
+from nnbounds.engine.parallel.cluster import map_on_cluster
+from nnbounds.engine.parallel.local import map_in_threads
+from nnbounds.engine.pinned_run import least_headroom
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.resume import ShardJournal
+from nnbounds.engine.shard import Shard, ShardResult, certify_shard
+from nnbounds.engine.task import Progress, Task, shards
+from nnbounds.engine.work import Work
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_set import InputSet
-from nnbounds.frontend.labels import Labels
+from nnbounds.inputs.input_set import InputSet
+from nnbounds.inputs.labels import Labels
 from nnbounds.ir.lower import is_kept
-from nnbounds.parallel.cluster import map_on_cluster
-from nnbounds.parallel.local import map_in_threads
+from nnbounds.semantics.formats import Arithmetic
 
 _DIAGNOSED_FAULTS = 3
 _MOST_SHARD_THREADS = 8

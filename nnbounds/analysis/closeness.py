@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
-from nnbounds.analysis.refine import Judged, RealRun, refine
-from nnbounds.analysis.roundoff import Roundoff
-from nnbounds.analysis.tensors import bits_for_bounds
 from nnbounds.certificate.claims import Tolerance
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.refine import Judged, RealRun, refine
+from nnbounds.engine.roundoff import Roundoff
+from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.errors import InputError
-from nnbounds.formats import Arithmetic, is_float
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.formats import Arithmetic, is_float
 
 
 def shortfalls(

@@ -11,18 +11,18 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.analysis.constants import constant_losses
-from nnbounds.analysis.faults import Fault
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_watched
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.tensors import Query
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import FaultReport
-from nnbounds.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.engine.faults import Fault
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.tensors import Query
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
 
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6

@@ -21,11 +21,11 @@ from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.real import enclosed, real_rules
-from nnbounds.formats import FLOAT64, FORMATS, is_float
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import ACCUMULATING, FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _ROUNDING = frozenset({"cast", "literal", "add", "sub", "mul", "div", "pow", *FUNCTIONS, *ACCUMULATING})
 _SEED = "\0"

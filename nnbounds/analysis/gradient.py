@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.refine import run_real
-from nnbounds.analysis.roundoff import largest_magnitude
-from nnbounds.analysis.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.arith import reals
 from nnbounds.arith.balls.tensor import RADIUS_EXPONENT, RANGE
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.kinds import FINITE, UNKNOWN
 from nnbounds.arith.reals import Reals
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import run_real
+from nnbounds.engine.roundoff import largest_magnitude
+from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.errors import UsageError
-from nnbounds.formats import FLOAT64, Arithmetic, is_float
-from nnbounds.frontend.feeds import converted
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.feeds import converted
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.program import Program, Var
+from nnbounds.semantics.formats import FLOAT64, Arithmetic, is_float
 
 # No ONNX name that a runtime can pass holds a NUL.
 _SEED, _SHARE, _VALUE = "\0seed", "\0share", "\0value"

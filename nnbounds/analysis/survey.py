@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.analysis.faults import FaultWatch
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_pinned
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.refine import run_real
-from nnbounds.analysis.roundoff import MASKED_BELOW, Roundoff, rounded_up
-from nnbounds.analysis.tensors import bits_for_bounds
 from nnbounds.arith.floats import all_finite
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY
 from nnbounds.backends.real import enclosed
-from nnbounds.formats import FORMATS, is_float
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.engine.faults import FaultWatch
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import run_real
+from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff, rounded_up
+from nnbounds.engine.tensors import bits_for_bounds
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.semantics.formats import FORMATS, is_float
 
 
 @dataclass(frozen=True)

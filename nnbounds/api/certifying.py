@@ -9,23 +9,23 @@ from typing import Any, overload
 import onnx
 
 from nnbounds.analysis import certify as certifying
-from nnbounds.analysis.options import MAX_BITS, Effort
-from nnbounds.analysis.padding import find_padding
-from nnbounds.analysis.reference import require_same_inputs
-from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.engine.options import MAX_BITS, Effort
+from nnbounds.engine.padding import find_padding
+from nnbounds.engine.reference import require_same_inputs
+from nnbounds.engine.task import Progress, Task
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_reading import Inputs, read_inputs
-from nnbounds.frontend.labels import read_labels
-from nnbounds.frontend.region_reading import Dims, Ranges
-from nnbounds.profile import profile_named
+from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.inputs.labels import read_labels
+from nnbounds.inputs.region_reading import Dims, Ranges
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import profile_named
 
 
 @overload

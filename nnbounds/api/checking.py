@@ -10,17 +10,17 @@ from typing import Any
 
 import onnx
 
-from nnbounds.analysis.options import Effort
 from nnbounds.api.model import Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, load_either
+from nnbounds.engine.options import Effort
+from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_reading import Inputs
-from nnbounds.parallel.cluster import map_on_cluster
+from nnbounds.inputs.input_reading import Inputs
 from nnbounds.proof import checking, exporting
 from nnbounds.proof.findings import Obligation
 from nnbounds.proof.result import CheckResult

@@ -14,17 +14,17 @@ from nnbounds.analysis.compare import compare as comparing
 from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
 from nnbounds.analysis.compare.saved import SavedRuntime
-from nnbounds.analysis.options import MAX_BITS, Effort
-from nnbounds.analysis.padding import find_padding
-from nnbounds.analysis.task import Progress, Task
 from nnbounds.api.model import Constants, Model, workspace_of
 from nnbounds.arith.native import computing
+from nnbounds.engine.options import MAX_BITS, Effort
+from nnbounds.engine.padding import find_padding
+from nnbounds.engine.task import Progress, Task
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_reading import Inputs, read_inputs
-from nnbounds.profile import Profile, profile_named
+from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import Profile, profile_named
 
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
 

@@ -11,23 +11,23 @@ import onnx
 from nnbounds.analysis.fix.regions import repair_region
 from nnbounds.analysis.fix.repair import repair
 from nnbounds.analysis.fix.result import FixResult
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.padding import find_padding
 from nnbounds.analysis.regions.certify import RegionTask
-from nnbounds.analysis.task import Task
 from nnbounds.api.model import Model, workspace_of
 from nnbounds.api.regions import budget_seconds
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
+from nnbounds.engine.options import Effort
+from nnbounds.engine.padding import find_padding
+from nnbounds.engine.task import Task
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_writable
-from nnbounds.formats import FLOAT64, Arithmetic, format_named
 from nnbounds.frontend.flat import flattened
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_reading import Inputs, read_inputs
-from nnbounds.frontend.region_reading import Dims, Ranges, read_region
-from nnbounds.profile import PINNED
+from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.inputs.region_reading import Dims, Ranges, read_region
+from nnbounds.semantics.formats import FLOAT64, Arithmetic, format_named
+from nnbounds.semantics.profiles import PINNED
 
 
 @computing(1)

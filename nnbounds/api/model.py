@@ -13,21 +13,21 @@ import numpy as np
 import onnx
 
 from nnbounds.analysis.gradient import gradients
-from nnbounds.analysis.options import MAX_BITS, Effort
-from nnbounds.analysis.prepared import Workspace
-from nnbounds.analysis.profiles.tensors import profile_error_bounds
-from nnbounds.analysis.tensors import Query
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
+from nnbounds.engine.options import MAX_BITS, Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.profiles.tensors import profile_error_bounds
+from nnbounds.engine.tensors import Query
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.feeds import completed
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.feeds import completed
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
-from nnbounds.profile import profile_named
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import profile_named
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]

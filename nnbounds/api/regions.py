@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from numbers import Real
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.regions import certify as certifying
-from nnbounds.analysis.task import Progress
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.task import Progress
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.region_reading import Dims, Ranges, read_region
-from nnbounds.profile import PINNED, Profile
+from nnbounds.inputs.region_reading import Dims, Ranges, read_region
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import PINNED, Profile
 
 BUDGET = 5.0
 

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from nnbounds.analysis.attribution import attribute
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.survey import survey
-from nnbounds.analysis.task import Task
 from nnbounds.certificate.document import Certificate
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, replacing, require_writable
 from nnbounds.report.pages import html, junit, markdown, node_table

@@ -10,7 +10,7 @@ from nnbounds.arith.balls.tensor import Balls, limbs_for
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.rational import correctly_rounded
 from nnbounds.arith.reals import Reals
-from nnbounds.formats import FLOAT64, Format
+from nnbounds.semantics.formats import FLOAT64, Format
 
 _FEW = 8
 """So many elements are settled sooner one at a time than as a tensor."""

@@ -10,7 +10,7 @@ import numpy as np
 from nnbounds import _kernels
 from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.native import common_shape, empty
-from nnbounds.formats import FLOAT64, Format
+from nnbounds.semantics.formats import FLOAT64, Format
 
 NATIVE_FUNCTIONS = frozenset({"exp", "erf", "tanh", "sigmoid"})
 

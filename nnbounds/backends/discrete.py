@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.evaluate import BadOperand, Rule
 from nnbounds.ir.program import Binding
+from nnbounds.semantics.formats import is_float
 
 
 def is_discrete(binding: Binding) -> bool:

@@ -15,10 +15,10 @@ from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.rational.ieee import rounded_literal
 from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
+from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 
 def _in_format(operation: Callable[..., np.ndarray]) -> Rule:

@@ -17,9 +17,9 @@ from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
-from nnbounds.formats import is_float
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import BOOL, Binding
+from nnbounds.semantics.formats import is_float
 
 Tensor = np.ndarray | Decided
 

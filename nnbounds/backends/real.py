@@ -21,10 +21,10 @@ from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.movement import MOVES
-from nnbounds.formats import is_float
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
+from nnbounds.semantics.formats import is_float
 
 Floats = Reals | np.ndarray
 

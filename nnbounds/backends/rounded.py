@@ -17,10 +17,10 @@ from nnbounds.arith.rational import ieee, interval
 from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
-from nnbounds.formats import FLOAT64, FORMATS, Format, is_float
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
 
 
 def _format(binding: Binding) -> Format:

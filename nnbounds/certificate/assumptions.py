@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from nnbounds.formats import Arithmetic
-from nnbounds.profile import PINNED, Profile
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import PINNED, Profile
 
 _PINNED_RULES = {
     "rounding": "to nearest, ties to even, at every node; subnormals kept; no saturation",

@@ -17,8 +17,8 @@ from nnbounds.certificate.summary import as_html, as_text
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import Arithmetic
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True)

@@ -23,8 +23,8 @@ from nnbounds.certificate.summary import laid_out
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
-from nnbounds.formats import BFLOAT16, Arithmetic, is_float
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import BFLOAT16, Arithmetic, is_float
+from nnbounds.semantics.profiles import Profile
 from nnbounds.wording import preformatted
 
 

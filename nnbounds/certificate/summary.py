@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from nnbounds.certificate.claims import InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
-from nnbounds.formats import Arithmetic
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import Profile
 from nnbounds.wording import counted, printable
 
 if TYPE_CHECKING:

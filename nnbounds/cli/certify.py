@@ -20,11 +20,11 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
+from nnbounds.engine.parallel.journal import discard
 from nnbounds.errors import UsageError
-from nnbounds.formats import format_named
-from nnbounds.parallel.journal import discard
 from nnbounds.report.region import region_summary
 from nnbounds.report.summary import side_by_side, summary, unseen_inputs
+from nnbounds.semantics.formats import format_named
 from nnbounds.wording import printable
 
 _PASSED_ON = (

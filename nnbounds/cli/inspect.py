@@ -10,14 +10,14 @@ from nnbounds.arith.native import computing
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
 from nnbounds.errors import UsageError
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.feeds import quoted
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
+from nnbounds.inputs.feeds import quoted
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.lower import lower
 from nnbounds.report.constants import constant_lines
 from nnbounds.report.listing import listing, listing_json
+from nnbounds.semantics.formats import Arithmetic
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from nnbounds.analysis.options import Effort
 from nnbounds.analysis.probe.probe import probe
 from nnbounds.arith.native import computing
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.engine.options import Effort
 from nnbounds.errors import UsageError
-from nnbounds.formats import BFLOAT16, format_named
-from nnbounds.profile import profile_named
 from nnbounds.report.probe import probe_summary
+from nnbounds.semantics.formats import BFLOAT16, format_named
+from nnbounds.semantics.profiles import profile_named
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -8,18 +8,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
-from nnbounds.analysis.run import run_set
-from nnbounds.analysis.task import Task
 from nnbounds.certificate.summary import PINNED_NOTE, described
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.run import run_set
+from nnbounds.engine.task import Task
 from nnbounds.files import replacing
-from nnbounds.formats import BFLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_reading import read_inputs
+from nnbounds.inputs.input_reading import read_inputs
 from nnbounds.report.text import labelled
+from nnbounds.semantics.formats import BFLOAT16, Arithmetic
 from nnbounds.wording import counted
 
 

@@ -1,1 +1,1 @@
-"""Readers: ONNX models into the IR, and input files into arrays."""
+"""ONNX models into the IR, and back."""

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.limits import size_problem
 from nnbounds.frontend.static_values import NotStatic, both_meanings
 from nnbounds.ir import dims
@@ -20,6 +19,7 @@ from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import Dim, NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, Var
+from nnbounds.semantics.formats import is_float
 
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""

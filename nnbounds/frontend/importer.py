@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from nnbounds.errors import ModelError
-from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.limits import require_room
@@ -15,6 +14,7 @@ from nnbounds.frontend.nodes import Node
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Program, Source, Var
+from nnbounds.semantics.formats import is_float
 
 
 def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> Program:

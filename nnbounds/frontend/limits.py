@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from nnbounds.errors import InputError, ModelError
-from nnbounds.formats import is_float
 from nnbounds.ir.dims import Shape
 from nnbounds.ir.program import Binding, Program
+from nnbounds.semantics.formats import is_float
 
 MOST_NODES = 1_000_000
 """A function's nodes count once for each call, and both branches of an If count."""

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
 
-from nnbounds.formats import FLOAT16, Format, is_float
 from nnbounds.frontend.flat import Flat, Names, all_nodes, graph_of
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node
 from nnbounds.frontend.tensors import type_name
+from nnbounds.semantics.formats import FLOAT16, Format, is_float
 
 SIZE_READERS = frozenset({"Shape", "Size"})
 """They never see their operand's values, so any type will do."""

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.dims import NeedsSizes
 from nnbounds.ir.program import BOOL, Binding, Var
+from nnbounds.semantics.formats import is_float
 
 _MOST_INTEGERS = 1 << 24
 _MOST_FLOATS = 1024

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from nnbounds.formats import FLOAT64
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import FLOAT64
 
 
 def mean(b: Builder, x: Var) -> Var:

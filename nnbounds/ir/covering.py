@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.normalising import Product, Step, biases_first, patterns
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import is_float
 
 _TRANSPARENT = frozenset({"reshape", "transpose", "broadcast", "slice"})
 

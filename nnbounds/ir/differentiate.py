@@ -12,10 +12,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import INT64, Binding, Program, Source, Var
+from nnbounds.semantics.formats import is_float
 
 _EXACT_IN_EVERY_FORMAT = 256
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnbounds.formats import is_float
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import BOOL, Binding, Program, Var
+from nnbounds.semantics.formats import is_float
 
 _CHOOSING = frozenset({"select", "max", "min", "reduce_max", "argmax", "less", "equal", "is_nan"})
 

@@ -12,10 +12,10 @@ import re
 import numpy as np
 
 from nnbounds.errors import ModelError
-from nnbounds.formats import FLOAT32, FORMATS, Arithmetic, is_float
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
 
 _MOST_ELEMENTS = 2**44
 

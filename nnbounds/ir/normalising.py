@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import only_carries
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import is_float
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.semantics.formats import is_float
 
 MOVEMENT = frozenset({"reshape", "transpose", "broadcast", "slice", "concat", "gather"})
 FUNCTIONS = frozenset({"sqrt", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos"})

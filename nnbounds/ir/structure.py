@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import is_float
 
 
 def structure(program: Program) -> list[Binding]:

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from flint import arb
 
-from nnbounds.formats import Format
 from nnbounds.proof.precision import working_precision
 from nnbounds.proof.rounding import rounded_dyadic
+from nnbounds.semantics.formats import Format
 
 ON_BALLS: dict[str, Callable[[arb], arb]] = {
     "sqrt": arb.sqrt,

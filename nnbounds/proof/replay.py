@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir.evaluate import Observer, Rule, evaluate
 from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program
 from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.functions import LITERALS, nearest, rounded_function, rounded_power
 from nnbounds.proof.rounding import fused, require_ieee, rounded, rounded_dyadic
+from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 
 def replay(

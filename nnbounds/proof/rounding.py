@@ -11,7 +11,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.errors import UsageError
-from nnbounds.formats import FLOAT32, FLOAT64, Format
+from nnbounds.semantics.formats import FLOAT32, FLOAT64, Format
 
 
 def require_ieee() -> None:

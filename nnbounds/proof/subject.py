@@ -20,18 +20,18 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
-from nnbounds.formats import FORMATS, Arithmetic, is_float
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.input_reading import Inputs, read_inputs
-from nnbounds.frontend.input_set import InputSet
-from nnbounds.frontend.labels import read_labels
+from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.inputs.input_set import InputSet
+from nnbounds.inputs.labels import read_labels
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import structure, with_constants
-from nnbounds.profile import Profile
 from nnbounds.proof.replay import replay
 from nnbounds.proof.rounding import rounded
+from nnbounds.semantics.formats import FORMATS, Arithmetic, is_float
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import structure
+from nnbounds.semantics.formats import is_float
 from nnbounds.wording import counted, printable
 
 _SHOWN_ELEMENTS = 6

@@ -3,12 +3,12 @@ import pytest
 
 import nnbounds
 from nnbounds.analysis.attribution import attribute
-from nnbounds.analysis.options import Effort
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Padding
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.engine.options import Effort
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.formats import Arithmetic
 from tests.example_files import MODEL
 from tests.onnx_models import ModelBuilder
 

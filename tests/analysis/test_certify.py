@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnbounds
-from nnbounds.analysis.prepared import Prepared
+from nnbounds.engine.prepared import Prepared
 from tests import example_files
 from tests.onnx_models import ModelBuilder
 

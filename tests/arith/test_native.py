@@ -8,7 +8,7 @@ from nnbounds.arith import floats
 from nnbounds.arith.balls import algebra, products, tables
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
-from nnbounds.formats import FLOAT16, FLOAT32
+from nnbounds.semantics.formats import FLOAT16, FLOAT32
 
 LENGTHS = range(1, 66)
 """Every remainder of the widest step, which is 64 floats."""

@@ -11,8 +11,8 @@ import pytest
 from flint import arb
 
 from nnbounds.arith.rational import correctly_rounded, ieee, round_to_format
-from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
 inf, nan = math.inf, math.nan

@@ -7,8 +7,8 @@ from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
-from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.float_modes import ENVIRONMENTS, environment
 from tests.primitive_calls import MOVEMENTS, binding_of
 

@@ -12,10 +12,10 @@ from nnbounds.backends.ranges.directed import Interval
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, step_error, sum_error
 from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
-from nnbounds.formats import FLOAT16
-from nnbounds.profile import PINNED, PORTABLE
 from nnbounds.proof.functions import LITERALS, ON_BALLS
-from tests.analysis.profiles.test_intervals import exact
+from nnbounds.semantics.formats import FLOAT16
+from nnbounds.semantics.profiles import PINNED, PORTABLE
+from tests.backends.linearised.test_intervals import exact
 from tests.primitive_calls import binding_of
 from tests.worst_members import (
     FUNCTION_PROFILES,

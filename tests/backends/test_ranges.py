@@ -4,21 +4,21 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_watched
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.backends.pinned import PINNED as PINNED_RULES
 from nnbounds.backends.ranges import analyse
 from nnbounds.backends.ranges.directed import Interval
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE
 from nnbounds.backends.ranges.run import ROW_RULES
-from nnbounds.formats import Arithmetic, is_float
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import Stacked
-from nnbounds.frontend.region_reading import read_region
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.inputs.region_reading import read_region
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES
-from nnbounds.profile import GPU, PINNED, PORTABLE, Profile
+from nnbounds.semantics.formats import Arithmetic, is_float
+from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import Member
 from tests.region_models import TOKENS, attention, points_of, random_model, spelled_norm

@@ -10,13 +10,13 @@ from flint import arb, fmpq
 
 from nnbounds.arith.rational import Interval, Special
 from nnbounds.backends.rational import rational_rules
-from nnbounds.formats import FLOAT16, FLOAT64, Arithmetic
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import BOOL, INT64
+from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
 
 point = Interval.point
 exact = np.frompyfunc(Fraction, 1, 1)

@@ -17,8 +17,8 @@ from nnbounds.backends.decided import Decided
 from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.backends.scalarwise import each_element
-from nnbounds.formats import FORMATS
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
+from nnbounds.semantics.formats import FORMATS
 from tests.ball_samples import HALF, WIDTHS, assert_narrow, assert_well_formed, draw, points
 from tests.primitive_calls import MOVEMENTS, binding_of
 

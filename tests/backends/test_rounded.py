@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from nnbounds.backends.rounded import ROUNDED
-from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import PRIMITIVES
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
 inf, nan = math.inf, math.nan

@@ -16,8 +16,8 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import nnbounds
-from nnbounds.formats import is_float
 from nnbounds.frontend.operators.table import OLDEST_OPSET, OPERATORS
+from nnbounds.semantics.formats import is_float
 
 SUPPORTED = sorted([*OPERATORS, "If"])
 

@@ -9,11 +9,11 @@ import pytest
 from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
 from nnbounds.errors import ModelError
-from nnbounds.formats import Arithmetic
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
+from nnbounds.semantics.formats import Arithmetic
 from tests.onnx_models import Fed, single_node
 
 _ON_FLOATS = {

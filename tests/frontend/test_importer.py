@@ -6,12 +6,12 @@ import pytest
 from onnx import TensorProto, helper
 
 from nnbounds.errors import ModelError
-from nnbounds.formats import FLOAT16, Arithmetic
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.dims import NeedsSizes, symbol
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Source
+from nnbounds.semantics.formats import FLOAT16, Arithmetic
 from tests.frontend.numpy_meaning import assert_model_agrees, floats, run
 from tests.onnx_models import ModelBuilder
 

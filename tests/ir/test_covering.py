@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.backends.ranges import with_fixed_integers
-from nnbounds.formats import Arithmetic
+from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.graph import read_model
 from nnbounds.ir.covering import Cover
+from nnbounds.semantics.formats import Arithmetic
 from tests.onnx_models import ModelBuilder
 from tests.region_models import attention
 

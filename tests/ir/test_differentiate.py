@@ -5,18 +5,18 @@ import pytest
 
 import nnbounds
 from nnbounds.analysis.gradient import gradients
-from nnbounds.analysis.options import Effort
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rational import rational_rules
+from nnbounds.engine.options import Effort
 from nnbounds.errors import UsageError
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.differentiate import ADJOINTS, differentiate
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import PRIMITIVES
+from nnbounds.semantics.formats import Arithmetic
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 RANDOM = np.random.default_rng(0)

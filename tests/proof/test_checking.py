@@ -16,7 +16,7 @@ from examples.certify_minilm import fetch
 from nnbounds.api.checking import check, export, obligations
 from nnbounds.cli.main import main
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_reading import read_inputs
+from nnbounds.inputs.input_reading import read_inputs
 from tests.example_files import FOLDER, MODEL, some_tokens
 from tests.onnx_models import Fed, ModelBuilder, single_node
 

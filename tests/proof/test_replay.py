@@ -7,10 +7,10 @@ from nnbounds.arith.rational import ieee
 from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.rounded import ROUNDED
-from nnbounds.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.proof.replay import REPLAY
 from nnbounds.proof.rounding import fused, rounded
+from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.primitive_calls import MOVEMENTS, binding_of
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nnbounds.arith import correct_rounding
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
-from nnbounds.formats import FLOAT32
+from nnbounds.semantics.formats import FLOAT32
 from tests.rounding_reference import IN_FLOAT64, screened
 
 QUICK = ["exp", "erf", "tanh", "sigmoid", "sqrt"]

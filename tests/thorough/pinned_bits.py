@@ -11,7 +11,7 @@ import nnbounds
 from nnbounds.arith import floats
 from nnbounds.arith.native import computing
 from nnbounds.backends.pinned import PINNED
-from nnbounds.formats import FORMATS
+from nnbounds.semantics.formats import FORMATS
 from tests import example_files
 from tests.backends.test_pinned import BINARY, REDUCTIONS, UNARY, bound, held, landmarks, patterns
 

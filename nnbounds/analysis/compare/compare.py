@@ -23,9 +23,9 @@ from nnbounds.analysis.compare.results import (
 )
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.tally import Tally
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
-from nnbounds.analysis.task import Progress, Task, shards
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.task import Progress, Task, shards
 
 _MARGIN = 4
 """Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.decisions import agreement, float_argmax, stability
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.refine import Judged, RealRun, per_input_maximum, refine
-from nnbounds.analysis.roundoff import Roundoff, largest_magnitude
-from nnbounds.analysis.shard import Shard
-from nnbounds.analysis.tensors import bits_for_bounds
-from nnbounds.formats import FORMATS
+from nnbounds.engine.decisions import agreement, float_argmax, stability
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
+from nnbounds.engine.roundoff import Roundoff, largest_magnitude
+from nnbounds.engine.shard import Shard
+from nnbounds.engine.tensors import bits_for_bounds
+from nnbounds.semantics.formats import FORMATS
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,21 @@ import numpy as np
 from nnbounds.analysis.compare.observed import Observed
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
 from nnbounds.analysis.compare.spans import Span
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_watched
-from nnbounds.analysis.prepared import Prepared
-from nnbounds.analysis.profiles.fallback import profile_bounds
-from nnbounds.analysis.profiles.linearise import linearise
-from nnbounds.analysis.profiles.upward import Size, or_infinite, plus
-from nnbounds.analysis.refine import per_input_maximum
-from nnbounds.analysis.roundoff import Roundoff, largest_magnitude, rounded_up
-from nnbounds.analysis.shard import Shard
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
-from nnbounds.formats import FLOAT32, FORMATS, Format
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.backends.linearised.upward import Size, or_infinite, plus
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.prepared import Prepared
+from nnbounds.engine.profiles.fallback import profile_bounds
+from nnbounds.engine.profiles.linearise import linearise
+from nnbounds.engine.refine import per_input_maximum
+from nnbounds.engine.roundoff import Roundoff, largest_magnitude, rounded_up
+from nnbounds.engine.shard import Shard
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
+from nnbounds.semantics.profiles import Profile
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
 

@@ -10,11 +10,11 @@ from typing import Protocol
 import numpy as np
 import onnx
 
-from nnbounds.analysis.shard import Shard
-from nnbounds.formats import BFLOAT16, is_float
+from nnbounds.engine.runtimes import onnxruntime
+from nnbounds.engine.shard import Shard
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.program import Program
-from nnbounds.runtimes import onnxruntime
+from nnbounds.semantics.formats import BFLOAT16, is_float
 
 
 @dataclass(frozen=True, eq=False)

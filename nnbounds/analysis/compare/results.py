@@ -10,7 +10,7 @@ from typing import Any, Literal
 from nnbounds.analysis.compare.summary import conclusion, rows
 from nnbounds.certificate.claims import Status, Verdict
 from nnbounds.environment import standard_environment
-from nnbounds.profile import Profile
+from nnbounds.semantics.profiles import Profile
 from nnbounds.wording import preformatted, printable
 
 Finding = Literal["round-off", "undecided", "not-round-off"]

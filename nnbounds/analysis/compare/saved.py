@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from nnbounds.analysis.compare.observed import Observed, judgeable, widened
-from nnbounds.analysis.profiles.upward import plus, times
-from nnbounds.analysis.shard import Shard
+from nnbounds.backends.linearised.upward import plus, times
+from nnbounds.engine.shard import Shard
 from nnbounds.errors import InputError
-from nnbounds.formats import FLOAT64, FORMATS, is_float
-from nnbounds.frontend.decimals import Decimals
-from nnbounds.frontend.feeds import quoted
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.named_arrays import read_named_arrays
-from nnbounds.frontend.saved import Saved, by_name
+from nnbounds.inputs.decimals import Decimals
+from nnbounds.inputs.feeds import quoted
+from nnbounds.inputs.named_arrays import read_named_arrays
+from nnbounds.inputs.saved import Saved, by_name
 from nnbounds.ir.program import Program, Var
+from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _NAMES_SHOWN = 3
 

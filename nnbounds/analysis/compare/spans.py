@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nnbounds.formats import is_float
 from nnbounds.ir.program import Program, Source, Var
+from nnbounds.semantics.formats import is_float
 
 
 @dataclass(frozen=True, eq=False)

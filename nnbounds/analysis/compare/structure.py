@@ -13,7 +13,6 @@ from itertools import product
 import numpy as np
 
 from nnbounds.backends.pinned import PINNED
-from nnbounds.formats import FORMATS, Arithmetic
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.evaluate import evaluate
@@ -21,6 +20,7 @@ from nnbounds.ir.lower import lower
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import structure, with_constants
+from nnbounds.semantics.formats import FORMATS, Arithmetic
 
 _NUDGE = 64
 """In unit round-offs: several steps, each as inexact as `portable` lets a function be."""

@@ -21,7 +21,7 @@ from nnbounds.analysis.compare.results import (
 )
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.walk import walk
-from nnbounds.analysis.roundoff import rounded_up
+from nnbounds.engine.roundoff import rounded_up
 
 _MOST_REPORTS = 20
 _FUSION_ALLOWANCE = 4

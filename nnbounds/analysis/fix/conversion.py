@@ -11,7 +11,7 @@ from nnbounds.analysis.fix.network import Network
 from nnbounds.analysis.fix.result import ChangedConstant, Conversion, KeptNode, Share
 from nnbounds.analysis.fix.search import Choice
 from nnbounds.analysis.fix.substitutes import constants_of
-from nnbounds.formats import is_float
+from nnbounds.semantics.formats import is_float
 
 
 def conversion(network: Network, choice: Choice, weights: Mapping[str, np.ndarray]) -> Conversion:

@@ -18,18 +18,18 @@ from nnbounds.analysis.fix.repair import not_fixed, repair, written_if_proved
 from nnbounds.analysis.fix.result import FixResult
 from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.trials import Failure, Faulted, Trials
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.certify import RegionTask, certify_region
-from nnbounds.analysis.task import Task
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.formats import Arithmetic, Format
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.task import Task
 from nnbounds.frontend.flat import Flat
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.input_set import InputSet, Stacked
-from nnbounds.frontend.regions import Region
-from nnbounds.profile import PINNED
+from nnbounds.inputs.input_set import InputSet, Stacked
+from nnbounds.inputs.regions import Region
+from nnbounds.semantics.formats import Arithmetic, Format
+from nnbounds.semantics.profiles import PINNED
 
 _SAMPLES = 24
 _SHORT = 16

@@ -12,11 +12,11 @@ import numpy as np
 
 from nnbounds.analysis.fix.network import Network
 from nnbounds.analysis.fix.trials import Trials
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.arith import floats
-from nnbounds.formats import FORMATS, Arithmetic, Format
+from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.mixed import fill_value, is_float_in
 from nnbounds.ir.fault_rules import fault_rules, only_carries
+from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
 
 
 def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

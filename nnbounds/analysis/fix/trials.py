@@ -12,19 +12,19 @@ from functools import cache
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_pinned, run_watched
-from nnbounds.analysis.prepared import Prepared, Workspace
-from nnbounds.analysis.refine import Judged, RealRun, missing_bits, per_input_maximum, refine
-from nnbounds.analysis.roundoff import largest_magnitude
-from nnbounds.analysis.shard import Shard
-from nnbounds.analysis.task import Task, shards
-from nnbounds.analysis.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.floats import largest_size
-from nnbounds.formats import FLOAT64, Arithmetic, is_float
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned, run_watched
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import Judged, RealRun, missing_bits, per_input_maximum, refine
+from nnbounds.engine.roundoff import largest_magnitude
+from nnbounds.engine.shard import Shard
+from nnbounds.engine.task import Task, shards
+from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.frontend.graph import Graph
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import FLOAT64, Arithmetic, is_float
 
 _ELEMENTS_PER_STEP = 50_000
 _MULTIPLY_ADDS_PER_STEP = 2_000_000

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Runnable, Workspace
 from nnbounds.analysis.probe.trials import Trial, trials
-from nnbounds.analysis.profiles.linearise import linearise
-from nnbounds.analysis.profiles.upward import or_infinite, plus, times
-from nnbounds.analysis.refine import run_real
-from nnbounds.analysis.roundoff import Roundoff, rounded_up
-from nnbounds.analysis.task import Progress
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY
 from nnbounds.arith.reals import Reals
+from nnbounds.backends.linearised.upward import or_infinite, plus, times
 from nnbounds.certificate.claims import Status
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Runnable, Workspace
+from nnbounds.engine.profiles.linearise import linearise
+from nnbounds.engine.refine import run_real
+from nnbounds.engine.roundoff import Roundoff, rounded_up
+from nnbounds.engine.runtimes import onnxruntime
+from nnbounds.engine.task import Progress
 from nnbounds.errors import ModelError
-from nnbounds.formats import FORMATS, Arithmetic, Format
 from nnbounds.frontend.graph import read_model
-from nnbounds.frontend.input_set import Stacked
-from nnbounds.profile import Profile
-from nnbounds.runtimes import onnxruntime
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
+from nnbounds.semantics.profiles import Profile
 
 _BITS = 192
 

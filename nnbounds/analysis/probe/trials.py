@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from nnbounds.formats import Format
+from nnbounds.semantics.formats import Format
 
 _SWEPT = 2**16
 _LENGTHS = (3, 64, 4096)

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.profiles.patterns import biases_of
 from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
+from nnbounds.backends.linearised.patterns import biases_of
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.directed import Interval, down, sum_above, up
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
-from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.normalising import Product, Shifted, Variance, patterns
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.profiles import Profile
 
 _MOST_READS = 1 << 19
 _MOST_SLOPES = 1 << 22

@@ -9,13 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnbounds.analysis.certify import certify
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.box_errors import BoxErrors
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
-from nnbounds.analysis.roundoff import rounded_up
-from nnbounds.analysis.task import Progress, Task
 from nnbounds.arith.native import computing
 from nnbounds.backends.ranges import Doubt
 from nnbounds.certificate.claims import InputResult, Tolerance
@@ -23,13 +19,17 @@ from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import ModelSubject, anchored
-from nnbounds.formats import Arithmetic
-from nnbounds.frontend.input_set import InputSet, Stacked
-from nnbounds.frontend.regions import Region, Sizes
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.roundoff import rounded_up
+from nnbounds.engine.task import Progress, Task
+from nnbounds.inputs.input_set import InputSet, Stacked
+from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.flatten import NotFlat
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Program
-from nnbounds.profile import PINNED, Profile
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import PINNED, Profile
 
 _MOST_WORK = 1 << 33
 """In multiply-adds, for all the inputs that are certified one by one."""

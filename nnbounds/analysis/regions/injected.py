@@ -9,10 +9,10 @@ import numpy as np
 from nnbounds.analysis.regions.slopes import ONE, summed
 from nnbounds.backends.ranges.directed import Interval, down, product_above, sum_above
 from nnbounds.backends.ranges.rounding import on_grid, step_error, sum_error
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir.primitives import ACCUMULATING, FUNCTIONS
 from nnbounds.ir.program import Binding
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, Format, is_float
+from nnbounds.semantics.profiles import Profile
 
 _EXACT = frozenset({"input", "constant", "neg", "abs", "floor", "max", "min", "select", "reduce_max"})
 

@@ -6,19 +6,19 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from nnbounds.analysis.pinned_run import least_headroom
-from nnbounds.analysis.prepared import Workspace
-from nnbounds.analysis.task import Progress
 from nnbounds.backends.ranges import Range, RangeRun, analyse, with_fixed_integers
 from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.certificate.ranges import RangeProof, StepRange, TensorRange
-from nnbounds.formats import FLOAT64, FORMATS, Arithmetic, is_float
-from nnbounds.frontend.regions import Region, Sizes
+from nnbounds.engine.pinned_run import least_headroom
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.task import Progress
+from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.program import Var
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Arithmetic, is_float
+from nnbounds.semantics.profiles import Profile
 
 _SMALL_PROGRAM = 1 << 18
 """Elements. Up to here, a proof for a single size goes entry by entry at once, for its tighter ranges."""

@@ -15,7 +15,7 @@ from nnbounds.analysis.regions.box_errors import BoxErrors
 from nnbounds.backends.ranges import Range
 from nnbounds.backends.ranges.directed import Interval, down
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.formats import is_float
+from nnbounds.semantics.formats import is_float
 
 _CLOSE_ENOUGH = 1.005
 """To the largest bound at a single point, which no subdivision can get under."""

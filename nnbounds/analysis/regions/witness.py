@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from nnbounds.analysis.options import Effort
-from nnbounds.analysis.pinned_run import run_pinned, run_watched
-from nnbounds.analysis.prepared import Prepared
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned, run_watched
+from nnbounds.engine.prepared import Prepared
 from nnbounds.errors import NNBoundsError
-from nnbounds.formats import is_float
-from nnbounds.frontend.input_set import Stacked
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.program import Binding, Program
+from nnbounds.semantics.formats import is_float
 
 Box = Mapping[str, tuple[np.ndarray, np.ndarray]]
 Point = dict[str, np.ndarray]

@@ -11,7 +11,7 @@ from nnbounds import _kernels
 from nnbounds.arith import floats
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.native import empty
-from nnbounds.formats import FLOAT32
+from nnbounds.semantics.formats import FLOAT32
 
 
 @dataclass(frozen=True, eq=False)

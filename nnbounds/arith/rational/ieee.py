@@ -13,7 +13,7 @@ from functools import partial
 
 from nnbounds.arith.rational.functions import ENCLOSURES, literal, power
 from nnbounds.arith.rational.interval import Interval, Real, Special, exponent_of, from_float, power_of_two
-from nnbounds.formats import Format
+from nnbounds.semantics.formats import Format
 
 _ODD_FUNCTIONS = frozenset({"sqrt", "erf", "tanh", "sin"})
 """Those that take −0 to −0."""

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.arith import correct_rounding
-from nnbounds.formats import FLOAT64
+from nnbounds.semantics.formats import FLOAT64
 
 _LIMITS = {"exp": (0, np.inf), "sqrt": (0, np.inf), "sigmoid": (0, 1), "log": (-np.inf, np.inf)}
 

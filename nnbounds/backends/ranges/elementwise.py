@@ -13,10 +13,10 @@ from nnbounds.backends.ranges import directed
 from nnbounds.backends.ranges.directed import Interval
 from nnbounds.backends.ranges.rounding import inside, nearest, step_error, type_limits, whole
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 ElementRule = Callable[..., Interval]
 """`rule(binding, profile, *operands)`."""

@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 
 from nnbounds.backends.ranges.values import INFINITE, MINUS_INFINITY, NAN, PLUS_INFINITY, Doubt, Range, any_kind
-from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import FaultRules
 from nnbounds.ir.program import Binding
+from nnbounds.semantics.formats import is_float
 
 
 def result_kinds(binding: Binding, operands: Sequence[Range], rules: FaultRules, shifted: bool) -> np.ndarray | None:

@@ -17,10 +17,10 @@ from nnbounds.backends.ranges.directed import above, product_above, sum_above, u
 from nnbounds.backends.ranges.rounding import Error, step_error, sum_error, total
 from nnbounds.backends.ranges.sums import Envelope
 from nnbounds.backends.ranges.values import Range
-from nnbounds.formats import FORMATS, Format
 from nnbounds.ir.normalising import Normalised, Path, Step, Total
 from nnbounds.ir.program import Binding, Var
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.semantics.profiles import Profile
 
 Ranges = Mapping[Var, Range]
 

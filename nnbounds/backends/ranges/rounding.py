@@ -10,10 +10,10 @@ import numpy as np
 
 from nnbounds.backends.ranges.directed import Interval, above, product_above, sum_above
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, Doubt, Range
-from nnbounds.formats import FLOAT32, FORMATS, Format
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.profile import OPERAND_FORMATS, Profile
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
+from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from nnbounds.backends.ranges.rounding import (
     step_error,
 )
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range, rearranged
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
@@ -32,7 +31,8 @@ from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import with_constants
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 Box = Mapping[str, tuple[np.ndarray, np.ndarray]]
 """For each input, its least and greatest values: arrays that broadcast to its shape."""

@@ -9,9 +9,9 @@ import numpy as np
 from nnbounds.backends.ranges.directed import Interval, dot, sum_above, up
 from nnbounds.backends.ranges.rounding import inside, sum_error, whole
 from nnbounds.backends.ranges.values import Doubt
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.program import Binding
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)

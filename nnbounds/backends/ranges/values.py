@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.backends.ranges.directed import Interval, down, up
-from nnbounds.formats import is_float
 from nnbounds.ir.compact import Reduce, reduced
 from nnbounds.ir.program import Binding
+from nnbounds.semantics.formats import is_float
 
 MINUS_INFINITY, PLUS_INFINITY, NAN = np.uint8(1), np.uint8(2), np.uint8(4)
 INFINITE = MINUS_INFINITY | PLUS_INFINITY

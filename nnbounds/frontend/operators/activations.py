@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.ir import activations
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import is_float
 
 
 def single(value: float) -> float:

@@ -7,7 +7,6 @@ from functools import reduce
 import numpy as np
 from onnx import TensorProto
 
-from nnbounds.formats import FLOAT64, is_float
 from nnbounds.frontend.operators.axes import merge_from, part
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.padding import padded
@@ -17,6 +16,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import Dim, Shape, Symbolic
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.semantics.formats import FLOAT64, is_float
 
 _SWAP_HEADS = (0, 2, 1, 3)
 

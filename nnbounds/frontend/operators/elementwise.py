@@ -7,13 +7,13 @@ from functools import reduce
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.tensors import DTYPES, type_name
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.semantics.formats import FORMATS, is_float
 
 
 def primitive(op: str) -> Callable[..., Var]:

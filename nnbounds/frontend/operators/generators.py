@@ -8,7 +8,6 @@ from fractions import Fraction
 import numpy as np
 from onnx import TensorProto
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.tensors import type_name
 from nnbounds.ir import composites
@@ -16,6 +15,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import Dim, steps_within
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import INT64, Var
+from nnbounds.semantics.formats import is_float
 
 
 def constant(

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import part, positions_along, resolve_axis, swap_with_last
@@ -17,6 +16,7 @@ from nnbounds.ir import composites
 from nnbounds.ir.dims import NeedsSizes, Shape, may_equal
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.semantics.formats import is_float
 
 _REDUCTIONS = (b"none", b"add", b"mul", b"max", b"min", b"mean")
 

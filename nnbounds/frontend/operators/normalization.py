@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto
 
-from nnbounds.formats import FLOAT32, FLOAT64, is_float
 from nnbounds.frontend.operators.activations import single
 from nnbounds.frontend.operators.axes import merge_from, resolve_axis, swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
@@ -18,6 +17,7 @@ from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import Shape
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import FLOAT32, FLOAT64, is_float
 
 EPSILON = single(1e-5)
 _MOMENTUM = single(0.9)

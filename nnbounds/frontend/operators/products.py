@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import wraps
 from typing import Any
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.operators.axes import swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.ir import composites
@@ -13,6 +12,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import may_equal
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import is_float
 
 
 def matmul(b: Builder, x: Var, y: Var) -> Var:

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import (
@@ -20,6 +19,7 @@ from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.semantics.formats import is_float
 
 
 def _reduction(along_last: Callable[[Builder, Var], Var], changes_one_term: bool = False) -> Callable[..., Var]:

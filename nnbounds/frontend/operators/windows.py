@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnbounds.formats import is_float
 from nnbounds.frontend.operators.axes import merge_from
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.frontend.operators.reductions import least, row_maximum
@@ -15,6 +14,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import Dim, Symbolic, may_equal, steps_within
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import INT64, Var
+from nnbounds.semantics.formats import is_float
 
 Sizes = tuple[int, ...]
 

@@ -11,12 +11,12 @@ import numpy as np
 from flint import arb
 
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.formats import FLOAT64, FORMATS, is_float
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
 from nnbounds.proof.arb.tensors import integers_as_reals, reals
 from nnbounds.proof.findings import Tally
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _MASKED_BELOW = -1e30
 

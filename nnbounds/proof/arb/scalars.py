@@ -13,8 +13,8 @@ from typing import TypeAlias
 
 from flint import arb
 
-from nnbounds.formats import FLOAT64
 from nnbounds.proof.functions import AT_INFINITY, ON_BALLS, positive_power, rounded_power
+from nnbounds.semantics.formats import FLOAT64
 
 Real: TypeAlias = "arb | float | None"
 Answer: TypeAlias = bool | None

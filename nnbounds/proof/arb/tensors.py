@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
-from nnbounds.formats import is_float
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.functions import LITERALS
+from nnbounds.semantics.formats import is_float
 
 
 class Undecided(Exception):

@@ -7,8 +7,8 @@ from dataclasses import astuple
 from nnbounds.ir.fault_rules import fault_rules, only_carries
 from nnbounds.ir.normalising import Product, patterns
 from nnbounds.ir.program import Program, Var
-from nnbounds.profile import Profile
 from nnbounds.proof.coq.notation import double
+from nnbounds.semantics.profiles import Profile
 
 IMPORT = "From NNBounds Require Import Family.\n"
 

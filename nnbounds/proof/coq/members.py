@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnbounds.profile import Profile
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.folder import file
 from nnbounds.proof.coq.notation import listed
 from nnbounds.proof.coq.statements import Group, Statement
 from nnbounds.proof.findings import Account, Finding, Obligation, OwnBound
 from nnbounds.proof.profiles import witness
+from nnbounds.semantics.profiles import Profile
 
 _ACCOUNT = Account(
     proved=("by Coq: no member of the profile meets a fault, and each meets the claims",),

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from nnbounds.errors import UsageError
-from nnbounds.formats import is_float
+from nnbounds.semantics.formats import is_float
 
 EXACT_INTEGERS = 2**53
 """Every integer up to this magnitude is a double."""

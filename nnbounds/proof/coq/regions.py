@@ -10,7 +10,6 @@ import numpy as np
 
 from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.ranges import TensorRange
-from nnbounds.formats import is_float
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
@@ -20,6 +19,7 @@ from nnbounds.proof.coq.translation import Model, translate
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.findings import Account, Finding, Obligation
 from nnbounds.proof.ranges.subject import RegionSubject
+from nnbounds.semantics.formats import is_float
 
 _ACCOUNT = Account(
     proved=("by Coq: no input of the region meets a fault, and every tensor listed stays in its range",),

@@ -13,16 +13,16 @@ from functools import partial
 
 import numpy as np
 
-from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
 from nnbounds.ir.evaluate import Rule, evaluate
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT
 from nnbounds.ir.program import BOOL, Binding, Program, Var
-from nnbounds.profile import Profile
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, Uncovered, listed
 from nnbounds.proof.exact import MOVES
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 _FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
 _LITERALS = {"sqrt(2)": "Sqrt2", "sqrt(2/pi)": "Sqrt2OverPi", "0.044715": "GeluCubic"}

@@ -8,11 +8,11 @@ from functools import cache
 import numpy as np
 from flint import arb
 
-from nnbounds.formats import FLOAT64, Format
-from nnbounds.profile import OPERAND_FORMATS, Profile
 from nnbounds.proof.profiles.curves import as_floats
 from nnbounds.proof.profiles.forms import Form, Lost, up
 from nnbounds.proof.rounding import rounded
+from nnbounds.semantics.formats import FLOAT64, Format
+from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
 
 
 @cache

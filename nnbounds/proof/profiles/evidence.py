@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 import numpy as np
 
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.profile import Profile
 from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.faults import Run, judged_run
@@ -18,6 +17,7 @@ from nnbounds.proof.profiles.forms import Lost
 from nnbounds.proof.profiles.members import Ends, Members
 from nnbounds.proof.profiles.witness import outside
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.profiles import Profile
 
 BITS = 384
 """Arb's precision. A profile's claims are loose, so one precision serves."""

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flint import arb
 
-from nnbounds.formats import is_float
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.arb.scalars import Real
 from nnbounds.proof.arb.tensors import integers_as_reals, reals
@@ -30,6 +29,7 @@ from nnbounds.proof.smt import exporter as pinned
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.terms import all_of, any_of, boolean, first_maximum, rational
 from nnbounds.proof.subject import Case, Subject
+from nnbounds.semantics.formats import is_float
 
 _README = """\
 These files are for a certificate about a family of runtimes. They do NOT prove it alone.

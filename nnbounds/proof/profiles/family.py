@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nnbounds.certificate.document import Certificate
-from nnbounds.profile import GPU, PINNED, PORTABLE
 from nnbounds.proof.findings import Finding
+from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE
 
 
 def family_problems(certificate: Certificate) -> Iterator[Finding]:

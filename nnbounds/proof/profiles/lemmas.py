@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from nnbounds.formats import FORMATS, Format
 from nnbounds.proof.smt.statement import Statement, symbols
 from nnbounds.proof.smt.terms import float_literal, float_sort, widths
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.formats import FORMATS, Format
 
 AXIOMS = (
     "Taylor's theorem, with derivatives from Arb's power series",

@@ -16,12 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import FLOAT32, FORMATS, is_float
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program, Var
-from nnbounds.profile import Profile
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.functions import LITERALS
@@ -31,6 +29,8 @@ from nnbounds.proof.profiles.allowances import Allowances
 from nnbounds.proof.profiles.forms import Form, Lost, up
 from nnbounds.proof.replay import REPLAY
 from nnbounds.proof.rounding import require_ieee, rounded
+from nnbounds.semantics.formats import FLOAT32, FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 Ends = Mapping[str, tuple[np.ndarray, np.ndarray]]
 """For each output, the least and the greatest that a member may give."""

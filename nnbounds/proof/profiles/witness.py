@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Program
-from nnbounds.profile import Profile
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.faults import Run
 from nnbounds.proof.findings import Finding
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.profiles import Profile
 
 _NO_MEMBER = "the witness is the pinned run, which adds a longer chain than the profile allows"
 

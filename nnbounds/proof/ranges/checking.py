@@ -9,9 +9,8 @@ from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import DataSubject
-from nnbounds.frontend.input_set import InputSet, Stacked
+from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.ir.primitives import ACCUMULATING
-from nnbounds.profile import Profile
 from nnbounds.proof import checking
 from nnbounds.proof.coq import regions as coq_regions
 from nnbounds.proof.deadline import Deadline, OutOfTime
@@ -23,6 +22,7 @@ from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.smt.solver import SolverFailure, satisfiable
 from nnbounds.proof.subject import Sources, lowered
+from nnbounds.semantics.profiles import Profile
 
 _RANGES = Account(
     proved=(

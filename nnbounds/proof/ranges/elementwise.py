@@ -9,13 +9,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.profile import Profile
 from nnbounds.proof.ranges.function_ends import function_ends, literal_ends, power_ends
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import flush_level, limits, real, step_loss
+from nnbounds.semantics.formats import FORMATS, Format, is_float
+from nnbounds.semantics.profiles import Profile
 
 Row = Sequence[float]
 

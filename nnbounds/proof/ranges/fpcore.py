@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from nnbounds.formats import Format
 from nnbounds.proof.ranges.scalars import Scalar, Scalars
+from nnbounds.semantics.formats import Format
 
 _PRECISIONS = {"float64": "binary64", "float32": "binary32", "float16": "binary16", "bfloat16": "(float 8 16)"}
 _NAMES = {"add": "+", "sub": "-", "mul": "*", "div": "/", "neg": "-", "abs": "fabs", "max": "fmax", "min": "fmin"}

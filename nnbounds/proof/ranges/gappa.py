@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnbounds.errors import UsageError
-from nnbounds.formats import FORMATS
 from nnbounds.proof.ranges.scalars import Scalar, Scalars
+from nnbounds.semantics.formats import FORMATS
 
 _HALVINGS, _LEAST_HALVINGS = 12, 5
 """For all inputs together, and for each. Without a limit, Gappa does not stop at a claim that it cannot prove."""

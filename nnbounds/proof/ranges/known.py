@@ -8,12 +8,12 @@ from functools import reduce
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir import compact
 from nnbounds.ir.fault_rules import FaultRules
 from nnbounds.ir.program import Binding
-from nnbounds.profile import Profile
 from nnbounds.proof.ranges.terms import Unsupported, flush_level
+from nnbounds.semantics.formats import FORMATS, Format, is_float
+from nnbounds.semantics.profiles import Profile
 
 Flags = tuple[np.ndarray, np.ndarray, np.ndarray]
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from nnbounds.formats import FORMATS
 from nnbounds.ir.normalising import Normalised, Path, Total
 from nnbounds.ir.program import Binding, Var
-from nnbounds.profile import Profile
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import (
     Loss,
@@ -20,6 +18,8 @@ from nnbounds.proof.ranges.terms import (
     step_loss,
     sum_loss,
 )
+from nnbounds.semantics.formats import FORMATS
+from nnbounds.semantics.profiles import Profile
 
 
 def path_losses(path: Path, profile: Profile) -> list[Loss]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.errors import UsageError
-from nnbounds.formats import FLOAT64, FORMATS, Format, is_float
 from nnbounds.ir.flatten import ZERO, Layer, NotFlat, flatten
 from nnbounds.ir.program import Program
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
 
 _MOST_STEPS = 20_000
 

@@ -9,13 +9,11 @@ from itertools import chain, islice
 import numpy as np
 
 from nnbounds.certificate.ranges import RangeProof, StepRange
-from nnbounds.formats import FLOAT32, FORMATS, Format, is_float
 from nnbounds.ir.compact import compacted
 from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total, Variance, biases_first, patterns
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.profile import OPERAND_FORMATS, Profile
 from nnbounds.proof.ranges import known, normalised
 from nnbounds.proof.ranges.elementwise import Elementwise, distinct_rows
 from nnbounds.proof.ranges.known import Known
@@ -31,6 +29,8 @@ from nnbounds.proof.ranges.terms import (
     rules,
     step_loss,
 )
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Format, is_float
+from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
 
 _FACTS_AT_ONCE = 2000
 

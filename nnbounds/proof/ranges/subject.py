@@ -10,17 +10,17 @@ from nnbounds.certificate.ranges import TensorRange
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.graph import Graph
-from nnbounds.frontend.region_reading import read_region
-from nnbounds.frontend.regions import Region, Sizes
+from nnbounds.inputs.region_reading import read_region
+from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, fixed_integers, reported_tensors
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import with_constants
-from nnbounds.profile import PINNED, Profile
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.ranges.steps import Goal, Walk, goals
 from nnbounds.proof.ranges.terms import Unsupported, real
 from nnbounds.proof.replay import replay
 from nnbounds.proof.subject import Sources, lowered, verified_model
+from nnbounds.semantics.profiles import PINNED, Profile
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,13 +8,13 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.program import Binding
-from nnbounds.profile import Profile
 from nnbounds.proof.ranges.elementwise import integer_limits
 from nnbounds.proof.ranges.exact_products import exact_product, root_above
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss
+from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from importlib import resources
 
-from nnbounds.formats import FORMATS, Format
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import Binding
-from nnbounds.profile import Profile
+from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.semantics.profiles import Profile
 
 _BEYOND_ANY_FLOAT = 2**1100
 

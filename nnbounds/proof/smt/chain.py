@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nnbounds.formats import FORMATS
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.exact import MOVES, involves_floats
@@ -23,6 +22,7 @@ from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import ANYTHING, Enclosure, literals
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.formats import FORMATS
 
 PRECISIONS = (128, 256, 512, 1024, 2048, 4096)
 _SOURCES = frozenset({"input", "constant", "iota"})

@@ -8,7 +8,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.formats import FLOAT64, FORMATS
 from nnbounds.ir.program import Var
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.smt.faults import first_faults
@@ -30,6 +29,7 @@ from nnbounds.proof.smt.terms import (
     total,
 )
 from nnbounds.proof.subject import Case
+from nnbounds.semantics.formats import FLOAT64, FORMATS
 
 _MASKED_BELOW = -1e30
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.formats import is_float
 from nnbounds.ir.fault_rules import FaultRules, fault_rules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import all_of, any_of, literals, objects
+from nnbounds.semantics.formats import is_float
 
 _NEVER_FAULT = MOVEMENT | {"select", "constant", "is_nan"}
 

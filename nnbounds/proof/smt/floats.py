@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, Format, is_float
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import LITERALS, TO_ROUND, whole
@@ -27,6 +26,7 @@ from nnbounds.proof.smt.terms import (
     objects,
     widths,
 )
+from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 _BITS_FOR_ROUNDING = (64, 128, 256, 512, 1280, 2560, 5120)
 _KEEP_THE_SIGN_OF_ZERO = frozenset({"erf", "tanh", "sin"})

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, is_float
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.smt import witnesses
@@ -32,6 +31,7 @@ from nnbounds.proof.smt.terms import (
     real,
     total,
 )
+from nnbounds.semantics.formats import FORMATS, is_float
 
 
 def real_source(t: Tape, dtype: np.dtype, values: np.ndarray) -> np.ndarray:

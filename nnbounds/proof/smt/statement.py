@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-from nnbounds.formats import FORMATS
 from nnbounds.proof.smt.terms import float_sort, widths
+from nnbounds.semantics.formats import FORMATS
 
 
 @dataclass(frozen=True)

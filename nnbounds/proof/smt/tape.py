@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from nnbounds.formats import Format
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.statement import Statement, needed
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, Enclosure, real
+from nnbounds.semantics.formats import Format
 
 _CHARACTERS_IN_A_STATEMENT = 400_000
 _LONGEST_NUMBER = 14_000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbounds.formats import FORMATS, Format
+from nnbounds.semantics.formats import FORMATS, Format
 
 MINUS_INFINITY, FINITE, PLUS_INFINITY, UNDEFINED, ANYTHING = -1, 0, 1, 2, 3
 """The kinds, as in rules.smt2."""

@@ -9,8 +9,8 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from nnbounds.formats import Format
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, Enclosure
+from nnbounds.semantics.formats import Format
 
 _INFINITE = (MINUS_INFINITY, PLUS_INFINITY)
 _ANY, _UNDEFINED = Enclosure(ANYTHING), Enclosure(UNDEFINED)

@@ -7,10 +7,10 @@ import pytest
 import nnbounds
 from nnbounds.analysis.compare.judge import skipped_rounding
 from nnbounds.api.comparing import compare
+from nnbounds.engine.runtimes.onnxruntime import Session
 from nnbounds.errors import InputError, UsageError
-from nnbounds.formats import FLOAT16
-from nnbounds.profile import PORTABLE, Profile
-from nnbounds.runtimes.onnxruntime import Session
+from nnbounds.semantics.formats import FLOAT16
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests import planted_bugs
 from tests.example_files import MODEL, some_tokens
 from tests.frontend.test_exports import feeds_for, stored

@@ -9,9 +9,9 @@ import nnbounds
 from nnbounds.analysis.compare.judge import Judge
 from nnbounds.analysis.compare.observed import Observed
 from nnbounds.analysis.compare.saved import _misprint
-from nnbounds.frontend.decimals import Decimals
+from nnbounds.inputs.decimals import Decimals
 from nnbounds.ir.program import Var
-from nnbounds.profile import PORTABLE
+from nnbounds.semantics.profiles import PORTABLE
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 

@@ -16,7 +16,7 @@ from nnbounds.api.fixing import fix
 from nnbounds.api.model import workspace_of
 from nnbounds.errors import ModelError, UsageError
 from nnbounds.frontend import model_files
-from nnbounds.frontend.input_reading import read_inputs
+from nnbounds.inputs.input_reading import read_inputs
 from tests.example_files import MODEL, some_tokens
 from tests.onnx_models import ModelBuilder
 

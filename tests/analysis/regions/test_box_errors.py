@@ -13,11 +13,11 @@ from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import SLOPES, summed
 from nnbounds.backends.ranges.directed import Interval
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.formats import FLOAT16, FLOAT64, Arithmetic
-from nnbounds.profile import PINNED, PORTABLE, Profile
-from tests.analysis.profiles.test_intervals import exact
-from tests.analysis.profiles.test_linearise import Case
+from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
+from nnbounds.semantics.profiles import PINNED, PORTABLE, Profile
+from tests.backends.linearised.test_intervals import exact
 from tests.backends.test_range_rules import assert_within, half, point
+from tests.engine.profiles.test_linearise import Case
 from tests.onnx_models import ModelBuilder
 from tests.primitive_calls import binding_of
 from tests.worst_members import KEEPING, LANDMARKS, LEAST, NORMAL, NUDGE, U, chain, function_results, results, worst

@@ -8,12 +8,12 @@ import pytest
 
 import nnbounds
 from benchmarks.fpbench import PROBLEMS, model_of
-from nnbounds.analysis.prepared import Workspace
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.cli.main import main
-from nnbounds.formats import Arithmetic
+from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.graph import read_model
-from nnbounds.profile import PORTABLE, Profile
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import hostile_members, real_outputs
 from tests.region_models import TOKENS, attention, points_of, random_model

@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 import nnbounds
-from nnbounds.profile import Profile
+from nnbounds.semantics.profiles import Profile
 from tests.onnx_models import ModelBuilder
 
 

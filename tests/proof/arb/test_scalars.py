@@ -3,9 +3,9 @@
 import pytest
 from flint import arb
 
-from nnbounds.formats import FLOAT32
 from nnbounds.proof.arb import claims, scalars
 from nnbounds.proof.functions import nearest
+from nnbounds.semantics.formats import FLOAT32
 
 WIDE = arb(1, 0.5)
 

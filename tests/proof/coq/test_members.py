@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import nnbounds
-from nnbounds.profile import PORTABLE
 from nnbounds.proof.coq import checker
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.subject import Sources, open_subject
+from nnbounds.semantics.profiles import PORTABLE
 from tests.example_files import MODEL, some_tokens
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import hostile_members, real_outputs

@@ -12,7 +12,6 @@ import pytest
 import nnbounds
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rational import rational_rules
-from nnbounds.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.composites import softmax
 from nnbounds.ir.evaluate import evaluate
@@ -22,6 +21,7 @@ from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.listing import Listing
 from nnbounds.proof.coq.translation import Translation, translate
 from nnbounds.proof.subject import open_subject
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.example_files import MODEL, some_tokens
 from tests.primitive_calls import MOVEMENTS
 

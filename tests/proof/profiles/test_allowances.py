@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from nnbounds.formats import FLOAT16, FLOAT32
-from nnbounds.profile import PORTABLE, Profile
 from nnbounds.proof.profiles import members
 from nnbounds.proof.profiles.allowances import Allowances
 from nnbounds.proof.profiles.forms import Form, Lost
+from nnbounds.semantics.formats import FLOAT16, FLOAT32
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.worst_members import (
     FUNCTION_PROFILES,
     KEEPING,

@@ -9,11 +9,11 @@ import pytest
 
 import nnbounds
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.formats import FLOAT16
-from nnbounds.profile import GPU, PORTABLE, Profile
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.profiles import checker, lemmas
 from nnbounds.proof.smt.solver import proves, satisfiable
+from nnbounds.semantics.formats import FLOAT16
+from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

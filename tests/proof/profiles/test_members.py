@@ -5,12 +5,12 @@ import pytest
 from onnx import TensorProto
 
 import nnbounds
-from nnbounds.profile import GPU, PORTABLE, Profile
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.profiles.forms import Lost
 from nnbounds.proof.profiles.members import Members
 from nnbounds.proof.replay import replay
 from nnbounds.proof.subject import Sources, open_subject
+from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import Member, hostile_members
 

@@ -12,7 +12,6 @@ import nnbounds
 from benchmarks.fpbench import PROBLEMS, model_of
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, UsageError
-from nnbounds.profile import PORTABLE
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.ranges.exact_products import exact_product
 from nnbounds.proof.ranges.lemmas import LEMMAS
@@ -20,6 +19,7 @@ from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.smt.solver import satisfiable
 from nnbounds.proof.subject import Sources
+from nnbounds.semantics.profiles import PORTABLE
 from tests.onnx_models import ModelBuilder
 from tests.region_models import TOKENS, attention, random_model
 

@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto
 
 import nnbounds
-from nnbounds.profile import PORTABLE, Profile
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.proof.ranges.test_checking import ranges_hold, with_step
 from tests.region_models import spelled_norm, spelled_softmax

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from flint import arb, ctx
 
-from nnbounds.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, MOVEMENT, PRIMITIVES
 from nnbounds.proof.deadline import Deadline
 from nnbounds.proof.replay import REPLAY
@@ -20,6 +19,7 @@ from nnbounds.proof.smt.solver import proves
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, UNDEFINED, Enclosure, float_literal
+from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.primitive_calls import binding_of
 
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "less", "equal")

@@ -15,7 +15,7 @@ from tests.frontend import node_cases
 from tests.frontend.operators.test_fused import FUSIONS
 from tests.frontend.test_bodies import BRANCHING, calling, parsed
 from tests.frontend.test_importer import attention_model
-from tests.frontend.test_input_files import FORMS, TOKENIZER, X, polygraphy, saved
+from tests.inputs.test_input_files import FORMS, TOKENIZER, X, polygraphy, saved
 from tests.onnx_models import ModelBuilder, single_node
 from tests.region_models import attention
 from tests.thorough.fuzz import damage

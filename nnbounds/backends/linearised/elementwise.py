@@ -1,0 +1,108 @@
+"""The error of an elementwise step: Taylor's theorem, plus the step's own rounding.
+
+A run of such steps on one tensor, as in a spelled-out GELU, is expanded in that tensor's error. The signs of its
+second-order terms then cancel as they do in the function itself, and back-substitution crosses it in one step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nnbounds.backends.linearised import terms
+from nnbounds.backends.linearised.adjoints import Deviation
+from nnbounds.backends.linearised.bounded import Bounded, Expansion, assembled
+from nnbounds.backends.linearised.derivatives import TAYLOR, Taylor
+from nnbounds.backends.linearised.intervals import ONE, ZERO, Interval
+from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.linearised.upward import Size, or_infinite, plus, times
+from nnbounds.ir.primitives import FUNCTIONS
+
+_EXACT = frozenset({"neg", "abs", "max", "min", "floor"})
+
+
+def elementwise(op: str, rounding: Rounding, real: Interval, operands: Sequence[Bounded], extra: Size = 0.0) -> Bounded:
+    """`extra` is any further local error."""
+    taylor = TAYLOR[op](real, *operands)
+    second = plus(
+        0.0, *(times(h.size, operands[i].error, operands[j].error) for (i, j), h in taylor.curvatures.items())
+    )
+    first = plus(*(times(slope.size, x.error) for slope, x in zip(taylor.slopes, operands, strict=True)))
+    carried = plus(first, second)
+    own = plus(_own_error(op, rounding, real.widened(carried), operands), extra)
+    sound = taylor.defined & np.isfinite(real.middle)
+    for x in operands:
+        sound = sound & np.isfinite(x.error)
+    own = np.where(sound, own, np.inf)
+    at_most = or_infinite(plus(carried, own))
+    roots = {_root(x) for x in operands if x.deviation is not None}
+    if len(roots) == 1:
+        return _of_one_root(real, _expanded(roots.pop(), taylor, operands, own), at_most)
+    linear, local = [], plus(second, own)
+    for slope, x in zip(taylor.slopes, operands, strict=True):
+        if x.deviation is None:
+            local = plus(local, times(slope.size, x.error))
+        else:
+            term, left_out = terms.scaled(x.deviation, slope, real.middle.shape)
+            linear.append(term)
+            local = plus(local, left_out)
+    return assembled(real, linear, local, at_most=at_most)
+
+
+def _own_error(op: str, rounding: Rounding, exact: Interval, operands: Sequence[Bounded]) -> np.ndarray:
+    """`exact` holds the exact result on any member's operands."""
+    if op == "floor":
+        jumps = np.floor(operands[0].floats.upper) - np.floor(operands[0].floats.lower)
+        return np.where(operands[0].error == 0, 0.0, plus(jumps))
+    if op in _EXACT:
+        return np.zeros(())
+    if op in FUNCTIONS or op == "pow":
+        return rounding.function(op, exact)
+    if op == "div":
+        return rounding.quotient(exact, operands[0].floats, operands[1].floats)
+    error = rounding.nearest(exact)
+    if op in ("add", "sub"):
+        # If b is a float, the float nearest a + b is no further than b is. So a mask does not swamp a score's error.
+        for a, b in (operands, operands[::-1]):
+            if not b.error.all():
+                nearer = np.minimum(error, plus(a.floats.size, rounding.flushing(exact)))
+                error = np.where(rounding.holds(b.floats) & np.isfinite(error), nearer, error)
+    return error if exact.radius.all() else np.where(rounding.holds(exact), 0.0, error)
+
+
+def _root(x: Bounded) -> Deviation | None:
+    return x.expansion.root if x.expansion else x.deviation
+
+
+def _expanded(root: Deviation | None, taylor: Taylor, operands: Sequence[Bounded], own: np.ndarray) -> Expansion:
+    """Substitute d_i = A_i t + B_i t² ± w_i into Taylor's formula, with A_i t + B_i t² = S_i t in its products."""
+    assert root is not None
+    parts = [
+        x.expansion
+        or (Expansion(root, ONE, ZERO, np.zeros(())) if x.deviation else Expansion(root, ZERO, ZERO, x.error))
+        for x in operands
+    ]
+    linear, quadratic, rest = ZERO, ZERO, own
+    for slope, part in zip(taylor.slopes, parts, strict=True):
+        linear = linear + slope * part.linear
+        quadratic = quadratic + slope * part.quadratic
+        rest = plus(rest, times(slope.size, part.rest))
+    for (i, j), curvature in taylor.curvatures.items():
+        left, right = (parts[at].linear + parts[at].quadratic * Interval.around(0.0, root.bound) for at in (i, j))
+        quadratic = quadratic + curvature * (left * right)
+        crossed = plus(times(left.size, root.bound, parts[j].rest), times(parts[i].rest, operands[j].error))
+        rest = plus(rest, times(curvature.size, crossed))
+    return Expansion(root, linear, quadratic, rest)
+
+
+def _of_one_root(real: Interval, expansion: Expansion, at_most: np.ndarray) -> Bounded:
+    """t² lies in [0, bound²], so half of the second-order term is a known shift, and keeps its sign."""
+    root = expansion.root
+    term, left_out = terms.scaled(root, expansion.linear, real.middle.shape)
+    half = times(root.bound, root.bound, 0.5)
+    bend = expansion.quadratic * Interval(half, half)
+    local = plus(expansion.rest, left_out, bend.radius)
+    result = assembled(real, [term], local, shift=bend.middle, at_most=at_most)
+    return replace(result, expansion=expansion) if result.deviation else result

@@ -1,0 +1,101 @@
+"""Steps that only bring in, move or choose floats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnbounds.backends.decided import Decided, gather_undecided
+from nnbounds.backends.linearised import terms
+from nnbounds.backends.linearised.adjoints import Deviation, Term
+from nnbounds.backends.linearised.bounded import Bounded, assembled
+from nnbounds.backends.linearised.intervals import ONE, Interval
+from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.linearised.upward import Size, above, plus
+from nnbounds.backends.movement import MOVES
+from nnbounds.backends.pinned import PINNED
+from nnbounds.ir.program import Binding
+
+
+def given(rounding: Rounding, real: Interval, uncertainty: Size = 0.0) -> Bounded:
+    """A constant or an input. Minus infinity is a mask, and a subnormal may be flushed."""
+    error = plus(uncertainty, rounding.flushing(real.widened(uncertainty) if np.any(uncertainty) else real))
+    if np.isfinite(real.middle).all():
+        return Bounded(real, np.broadcast_to(error, real.middle.shape))
+    masked = real.middle == -np.inf
+    error = np.where(np.isfinite(real.middle), error, np.where(masked, 0.0, np.inf))
+    return Bounded(real, error, masked=masked if masked.any() else None)
+
+
+def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Bounded:
+    """A stored constant, rounded as in the pinned run. No wider format is further from it.
+
+    One that rounds to minus infinity is a mask for every member. If an earlier step moved it by e, the float nearest
+    to it is still no further from the stored value than the rounded one is, plus 2e. Rounding is monotone, so
+    only a constant under the smallest normal can be flushed.
+    """
+    stored = x.real.middle
+    carrier = np.float64 if binding.args[0].dtype == np.float64 else np.float32
+    rounded = PINNED["cast"](binding, stored.astype(carrier)).astype(np.float64)
+    masked = x.mask | ((rounded == -np.inf) & ~rounding.fits(x.floats.least_size))
+    bounded = np.isfinite(rounded) & ((x.error == 0) | rounding.fits(x.floats.size))
+    error = np.maximum(plus(above(np.abs(rounded - stored)), x.error, x.error), rounding.flushing(x.real))
+    error = np.where(masked, 0.0, np.where(bounded, error, np.inf))
+    return Bounded(x.real, error, masked=masked if masked.any() else None)
+
+
+def moved(binding: Binding, operands: Sequence[Bounded], indices: Decided | None = None) -> Bounded:
+    move: Callable[..., np.ndarray] = partial(MOVES[binding.op], binding)
+    if indices is not None:
+        move = partial(move, indices=indices.filled(0))
+    real = Interval(move(*(x.real.middle for x in operands)), move(*(x.real.radius for x in operands)))
+    masked = move(*(x.mask for x in operands)) if any(x.masked is not None for x in operands) else None
+    error = move(*(x.error for x in operands))
+    blind = None if indices is None else gather_undecided(binding, indices)
+    if blind is not None:
+        return Bounded(real, np.where(blind, np.inf, error), masked=None if masked is None else masked & ~blind)
+    linear = [_term(binding, move, operands, at, x.deviation) for at, x in enumerate(operands) if x.deviation]
+    if not linear:
+        return Bounded(real, error, masked=masked)
+    local = move(*(np.zeros_like(x.error) if x.deviation else x.error for x in operands))
+    return Bounded(real, error, Deviation(tuple(linear), None, local, error), masked=masked)
+
+
+def _term(
+    binding: Binding, move: Callable[..., np.ndarray], operands: Sequence[Bounded], at: int, operand: Deviation
+) -> Term:
+    if binding.op == "reshape":
+        return terms.reshaped(operand, binding.var.sizes)
+    if binding.op == "transpose":
+        return terms.transposed(operand, binding.params["perm"])
+    if binding.op == "broadcast":
+        return terms.scaled(operand, ONE, binding.var.sizes)[0]
+
+    def alone(x: np.ndarray) -> np.ndarray:
+        return move(
+            *(x if place == at else np.zeros(other.error.shape, x.dtype) for place, other in enumerate(operands))
+        )
+
+    return terms.picked(operand, alone)
+
+
+def selected(real: Interval, condition: Decided, chosen: Bounded, otherwise: Bounded) -> Bounded:
+    """Where members may differ on the condition, each has one branch's float, and the real value is one's too."""
+    shape = real.middle.shape
+    linear, local, error, masked = [], np.zeros(shape), np.zeros(shape), np.zeros(shape, bool)
+    for x, taken in ((chosen, condition.values & ~condition.mask), (otherwise, ~condition.values & ~condition.mask)):
+        error, masked = np.where(taken, x.error, error), masked | (taken & x.mask)
+        if x.deviation is None:
+            local = np.where(taken, x.error, local)
+        else:
+            linear.append(terms.scaled(x.deviation, Interval.around(taken), shape)[0])
+    if condition.undecided is not None:
+        apart = plus(
+            (chosen.real - otherwise.real).size, np.maximum(chosen.unmasked().error, otherwise.unmasked().error)
+        )
+        local = np.where(condition.undecided, apart, local)
+    result = assembled(real, linear, np.where(np.isfinite(error), local, np.inf))
+    return replace(result, masked=masked if masked.any() else None)

@@ -1,0 +1,95 @@
+"""The errors of matrix products, sums and maxima."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnbounds.backends.linearised import terms
+from nnbounds.backends.linearised.bounded import Bounded, assembled
+from nnbounds.backends.linearised.dot_products import DotProducts
+from nnbounds.backends.linearised.intervals import Interval
+from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.linearised.upward import dot, plus, row_sums, running_sums, times
+from nnbounds.semantics.profiles import OPERAND_FORMATS
+
+
+def matmul(
+    rounding: Rounding, real: Interval, a: Bounded, b: Bounded, bias: Interval | None, narrowed: tuple[bool, bool]
+) -> tuple[Bounded, DotProducts]:
+    """ã b̃ − a b = d_a b + a d_b + d_a d_b.
+
+    `bias` may be one more term of each sum. `narrowed` says which operands may be read in the profile's format.
+    """
+    shape = real.middle.shape
+    linear, local = [], dot(a.error, b.error)
+    if a.deviation is None:
+        local = plus(local, dot(a.error, b.real.size))
+    else:
+        term, left_out = terms.times_matrix(a.deviation, b.real, shape)
+        linear.append(term)
+        local = plus(local, left_out)
+    if b.deviation is None:
+        local = plus(local, dot(a.real.size, b.error))
+    else:
+        term, left_out = terms.matrix_times(a.real, b.deviation, shape)
+        linear.append(term)
+        local = plus(local, left_out)
+    left, right = a.floats.size, b.floats.size
+    narrowing = np.zeros(())
+    if any(narrowed):
+        lost_left, lost_right = (
+            _narrowing(rounding, x.floats) if narrow else np.zeros_like(x.error)
+            for x, narrow in zip((a, b), narrowed, strict=True)
+        )
+        right = plus(right, lost_right)
+        lost = dot(lost_left, right), dot(left, lost_right)
+        local, narrowing = plus(local, *lost), plus(*lost)
+        left = plus(left, lost_left)
+    result = plus(real.size, local, *(term.spread for term in linear))
+    sums = DotProducts(rounding, left.shape[-1], dot(left, right), result, narrowing)
+    sound = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-2, keepdims=True)
+    return assembled(real, linear, np.where(sound, plus(local, sums.error(bias)), np.inf)), sums
+
+
+def _narrowing(rounding: Rounding, x: Interval) -> np.ndarray:
+    """Truncation loses under one ulp, and flushing under the smallest normal."""
+    precision, max_exponent = OPERAND_FORMATS[rounding.profile.operands or ""]
+    relative, smallest = 2.0 ** (1 - precision), 2.0 ** (1 - max_exponent)
+    floor = np.minimum(x.size, smallest) if rounding.profile.flush else np.where(x.size == 0, 0, smallest * relative)
+    lost = np.maximum(times(x.size, relative), np.where(x.least_size < smallest, floor, 0.0))
+    return np.where(x.size <= (2 - relative) * 2.0**max_exponent, lost, np.inf)
+
+
+def total(rounding: Rounding, real: Interval, x: Bounded, running: bool) -> Bounded:
+    """A sum, or every running sum."""
+    add = running_sums if running else row_sums
+    carried = add(x.error)
+    own = rounding.sum(x.error.shape[-1], add(x.floats.size), plus(real.size, carried))
+    if x.deviation is None:
+        return assembled(real, [], plus(carried, own))
+    return assembled(real, [terms.accumulated(x.deviation) if running else terms.summed(x.deviation)], own)
+
+
+def contenders(x: Bounded) -> np.ndarray:
+    """The elements that may be the greatest of their row, in the reals or in some member."""
+    return np.asarray(~(x.floats.upper < x.floats.lower.max(-1, keepdims=True)))
+
+
+def row_maximum(real: Interval, x: Bounded) -> Bounded:
+    """The error lies between the least and the greatest of the contenders' errors.
+
+    A row of masks gives a mask. In any other row no member picks one, so the real meaning must not either.
+    """
+    possible, masked = contenders(x), np.asarray(x.mask.all(-1, keepdims=True))
+    errors = np.where(x.mask & ~masked, np.inf, x.error)
+    widest = np.where(possible, errors, 0.0).max(-1, keepdims=True)
+    if x.deviation is None:
+        result = assembled(real, [], widest)
+    else:
+        clear = possible.sum(-1, keepdims=True) == 1
+        winner = possible & clear
+        term = terms.picked(x.deviation, lambda y: np.where(winner, y, 0).sum(-1, keepdims=True))
+        result = assembled(real, [term], np.where(clear & np.isfinite(widest), 0.0, widest))
+    return replace(result, masked=masked if masked.any() else None)

@@ -1,0 +1,108 @@
+"""Finding each input's first fault in the pinned run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from nnbounds.arith.floats import largest_size
+from nnbounds.ir.fault_rules import FaultRules
+from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.semantics.formats import FORMATS, is_float
+
+Kind = Literal["overflow", "nan"]
+
+
+@dataclass(frozen=True, eq=False)
+class Fault:
+    kind: Kind
+    binding: Binding
+    element: tuple[int, ...]
+    """In the binding's result, without the axis that counts inputs."""
+    misused_mask: bool = False
+    """An infinite constant was used as a number."""
+
+
+class FaultWatch:
+    """Observes the evaluation of a stacked program. A finite tensor costs one pass."""
+
+    def __init__(self, rules: FaultRules, count: int) -> None:
+        self.rules = rules
+        self.first: list[Fault | None] = [None] * count
+        self.infinite_constants: list[Binding] = []
+        """The conversions that rounded a finite constant to infinity."""
+        self.largest: dict[Binding, float] = {}
+        """The largest magnitude that each computing step gives, masks aside."""
+        self._unfinite: set[Var] = set()
+        self._open = np.ones(count, bool)
+
+    def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+        reads = not self._unfinite.isdisjoint(binding.args)
+        moves = binding.op in MOVEMENT or binding.op == "select"
+        size = largest_size(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
+        if size and not moves and binding.var not in self.rules.stored:
+            self._note_size(binding, result, size)
+        if not size < np.inf:
+            self._unfinite.add(binding.var)
+        elif not reads:
+            return
+        if binding.op == "input":
+            self._record("nan", binding, np.isnan(result))
+            self._record("overflow", binding, np.isinf(result))
+        elif not moves and binding.op not in ("constant", "is_nan"):
+            self._judge(binding, operands, result)
+
+    def finish(self, program: Program, outputs: Mapping[str, np.ndarray]) -> None:
+        """A stored NaN that is only moved is a fault once it is an output."""
+        for name, var in program.outputs.items():
+            if var in self._unfinite:
+                self._record("nan", program.definition[var], np.isnan(outputs[name]))
+
+    def _note_size(self, binding: Binding, result: np.ndarray, size: float) -> None:
+        """On the way to a softmax, entries close to the format's lowest value are masks, there by design."""
+        mask_level = -0.9 * FORMATS[binding.var.dtype].largest
+        if not size < -mask_level:
+            counted = np.isfinite(result) & ((result > mask_level) | (binding.var not in self.rules.to_softmax))
+            size = float(np.abs(result[counted]).max(initial=0))
+        self.largest[binding] = size
+
+    def _judge(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+        var = binding.var
+        if var in self.rules.stored:
+            if (np.isinf(result) & np.isfinite(operands[0])).any():
+                self.infinite_constants.append(binding)
+            return
+        reads_nan = _reached(binding, [np.isnan(x) for x in operands])
+        reads_infinity = _reached(binding, [np.isinf(x) for x in operands])
+        if var not in self.rules.guarded:
+            self._record("nan", binding, np.isnan(result) | reads_nan)
+        self._record("overflow", binding, np.isinf(result) & ~reads_infinity & ~reads_nan)
+        if var not in self.rules.masking:
+            self._record("overflow", binding, np.broadcast_to(reads_infinity, result.shape), misused_mask=True)
+
+    def _record(self, kind: Kind, binding: Binding, where: np.ndarray, misused_mask: bool = False) -> None:
+        where = np.broadcast_to(where, (len(self.first), *where.shape[1:]))
+        hit = where.any(axis=tuple(range(1, where.ndim)))
+        for index in np.flatnonzero(hit if kind == "nan" else hit & self._open):
+            earlier = self.first[index]
+            # A node that misuses a mask and then makes a NaN of it has the verdict `nan`.
+            if earlier is None or (earlier.misused_mask and earlier.binding.source == binding.source):
+                element = np.unravel_index(np.argmax(where[index]), where.shape[1:])
+                self.first[index] = Fault(kind, binding, tuple(map(int, element)), misused_mask)
+        self._open &= ~hit
+
+
+def _reached(binding: Binding, marks: list[np.ndarray]) -> np.ndarray:
+    """The elements of the result that read a marked element of an operand."""
+    if binding.op == "matmul":
+        return np.asarray(marks[0].any(-1, keepdims=True) | marks[1].any(-2, keepdims=True))
+    if binding.op == "cumsum":
+        return np.logical_or.accumulate(marks[0], axis=-1)
+    if binding.op in ("sum", "reduce_max", "argmax"):
+        return np.asarray(marks[0].any(-1, keepdims=True))
+    return reduce(np.logical_or, marks)

@@ -1,0 +1,73 @@
+"""The pinned run of stacked inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.backends.pinned import PINNED
+from nnbounds.backends.rounded import ROUNDED
+from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.engine.faults import Fault, FaultWatch
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Prepared
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.evaluate import Observer, evaluate
+from nnbounds.ir.program import Binding
+from nnbounds.semantics.formats import FORMATS
+
+_HEADROOM_NODES = 10
+_WITH_KNOWN = {**PINNED, "known": lambda binding: binding.params["value"]}
+
+
+@dataclass(frozen=True, eq=False)
+class WatchedRun:
+    outputs: Mapping[str, np.ndarray]
+    faults: list[Fault | None]
+    warnings: list[str]
+    headroom: list[Headroom]
+
+
+def run_pinned(
+    prepared: Prepared, inputs: Stacked, effort: Effort, observe: Observer | None = None
+) -> dict[str, np.ndarray]:
+    """The outputs in their carrier types, with an entry on axis 0 for each input."""
+    runnable = prepared.stacked(inputs.count)
+    if effort.backend == "native" and observe is None:
+        outputs = evaluate(runnable.with_pinned_constants, _WITH_KNOWN, inputs.arrays)
+    else:
+        outputs = evaluate(
+            runnable.program, ROUNDED if effort.backend == "rational" else PINNED, inputs.arrays, observe
+        )
+    return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
+
+
+def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedRun:
+    runnable = prepared.stacked(inputs.count)
+    watch = FaultWatch(runnable.fault_rules, inputs.count)
+    outputs = run_pinned(prepared, inputs, effort, watch)
+    watch.finish(runnable.program, outputs)
+    warnings = [_rounded_to_infinity(cast) for cast in watch.infinite_constants]
+    return WatchedRun(outputs, watch.first, warnings, _headroom(watch.largest))
+
+
+def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:
+    """The few nodes with the least. The result is the same however the entries were grouped before."""
+    nodes: dict[str, Headroom] = {}
+    for entry in sorted(entries, key=lambda entry: (entry.factor, entry.node, entry.format)):
+        nodes.setdefault(entry.node, entry)
+    return list(nodes.values())[:_HEADROOM_NODES]
+
+
+def _headroom(largest: Mapping[Binding, float]) -> list[Headroom]:
+    steps = ((binding.source, FORMATS[binding.var.dtype], size) for binding, size in largest.items() if size)
+    return least_headroom(
+        Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
+        for source, format, size in steps
+    )
+
+
+def _rounded_to_infinity(cast: Binding) -> str:
+    return f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}"

@@ -1,0 +1,156 @@
+"""Turning a model into the programs that backends run, once for each shape and choice of formats."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from nnbounds.arith.constant_cache import is_constant
+from nnbounds.backends.pinned import PINNED
+from nnbounds.certificate.claims import Structure
+from nnbounds.errors import UsageError
+from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.importer import import_program
+from nnbounds.ir.evaluate import evaluate
+from nnbounds.ir.fault_rules import FaultRules, fault_rules
+from nnbounds.ir.lower import lower
+from nnbounds.ir.program import Program, Var
+from nnbounds.ir.stack import stack
+from nnbounds.ir.structure import structure, with_constants
+from nnbounds.semantics.formats import Arithmetic
+
+T = TypeVar("T")
+
+_STACKED_ELEMENTS = 1 << 18
+_KNOWN_ELEMENTS = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Runnable:
+    """A program stacked for `count` inputs, with what the analyses derive from it."""
+
+    program: Program
+    count: int
+
+    @cached_property
+    def fault_rules(self) -> FaultRules:
+        return fault_rules(self.program)
+
+    @cached_property
+    def with_pinned_constants(self) -> Program:
+        """For the native pinned run alone: what no input affects is bound to `known`, whose value is its parameter.
+
+        Large results are left out unless the weights keep them anyway, since there is a program for each shape.
+        """
+        program = self.program
+        read = {arg for var in program.varying for arg in program.definition[var].args} - program.varying
+        values = evaluate(program.returning({str(id(var)): var for var in read}), PINNED, {})
+        known = {var: x for var in read if (x := values[str(id(var))]).size <= _KNOWN_ELEMENTS or is_constant(x)}
+        return with_constants(program, known, op="known")
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether its tensors are too small to be worth weighing against the machine's memory."""
+        return all(math.prod(var.sizes) <= 4 * _STACKED_ELEMENTS for var in self.program.varying)
+
+    @cached_property
+    def expected_loss(self) -> Mapping[Var, float]:
+        """A guess at how many bits a ball's radius grows by from each variable to the outputs.
+
+        A dot product of length n adds n radii, while its value grows only as √n.
+        """
+        loss = dict.fromkeys(self.program.definition, 0.0)
+        for binding in reversed(self.program.bindings):
+            own = math.log2(max(binding.args[0].sizes[-1], 1)) / 2 if binding.op == "matmul" else 0.0
+            for arg in binding.args:
+                loss[arg] = max(loss[arg], loss[binding.var] + own)
+        return loss
+
+
+class _InEachThread(threading.local, Generic[T]):
+    def __init__(self, compute: Callable[..., T], size: int) -> None:
+        self.get = lru_cache(size)(compute)
+
+
+def _recent(compute: Callable[..., T], size: int) -> Callable[..., T]:
+    """A cache that threads share, and in which each keeps its own latest results whatever the others ask for.
+
+    An analysis that asks twice for a program must get the same one, since variables are told apart by identity.
+    """
+    cache = _InEachThread(lru_cache(size)(compute), size)
+    return lambda *key: cache.get(*key)
+
+
+class Prepared:
+    """A lowered program for inputs of one shape."""
+
+    def __init__(self, program: Program, structure: tuple[Structure, ...]) -> None:
+        self.program = program
+        self.structure = structure
+        self.stacked = _recent(partial(_stacked, program), 4)
+
+    @cached_property
+    def inputs_at_once(self) -> int:
+        """Enough to make the kernels' calls long, and few enough to keep their tensors in cache."""
+        largest = max((math.prod(var.sizes) for var in self.program.varying), default=1)
+        return max(1, min(_STACKED_ELEMENTS // max(largest, 1), 4096))
+
+
+def _stacked(program: Program, count: int) -> Runnable:
+    return Runnable(stack(program, count), count)
+
+
+class Workspace:
+    """A model, and what is worth keeping between calls on it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.extra_bits = 0
+        """Beyond the expected loss, as earlier inputs have needed. It affects only speed."""
+        self._prepare = _recent(partial(_prepare, graph), 64)
+
+    def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
+        """Only the model goes to another machine."""
+        return Workspace, (self.graph,)
+
+    def prepare(
+        self,
+        shapes: Mapping[str, tuple[int, ...]],
+        arithmetic: Arithmetic,
+        tensors: Sequence[str] | None = None,
+    ) -> Prepared:
+        """The program that computes `tensors`, or else the outputs."""
+        return self._prepare(tuple(shapes.items()), arithmetic, None if tensors is None else tuple(tensors))
+
+
+def _prepare(
+    graph: Graph,
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    arithmetic: Arithmetic,
+    tensors: tuple[str, ...] | None,
+) -> Prepared:
+    program = import_program(graph, dict(shapes))
+    for name in tensors or ():
+        if name not in program.tensors:
+            raise UsageError(f"the model has no tensor {name!r}")
+    program = program.returning(
+        program.outputs if tensors is None else {name: program.tensors[name] for name in tensors}
+    )
+    bindings = structure(program)
+    if not bindings:
+        return Prepared(lower(program, arithmetic), ())
+    as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
+    values = [np.array(value, order="C") for value in evaluate(as_stored, PINNED, {}).values()]
+    listed = tuple(
+        Structure(b.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
+        for b, value in zip(bindings, values, strict=True)
+    )
+    program = with_constants(program, {b.var: value for b, value in zip(bindings, values, strict=True)})
+    return Prepared(lower(program, arithmetic), listed)

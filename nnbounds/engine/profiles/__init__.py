@@ -1,0 +1,1 @@
+"""Running the linearised backend on inputs, to bound the error of every member of a profile."""

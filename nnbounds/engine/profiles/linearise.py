@@ -1,0 +1,123 @@
+"""The error of every member of a profile, on stacked inputs that may be uncertain."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nnbounds.arith.reals import Reals
+from nnbounds.backends.decided import Decided
+from nnbounds.backends.discrete import is_discrete
+from nnbounds.backends.linearised.bounded import Bounded
+from nnbounds.backends.linearised.intervals import Interval
+from nnbounds.backends.linearised.plan import plan_for
+from nnbounds.backends.linearised.propagate import Propagation
+from nnbounds.backends.linearised.upward import or_infinite
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Runnable
+from nnbounds.engine.refine import missing_bits, per_input_maximum, run_real
+from nnbounds.engine.roundoff import largest_magnitude
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.program import BOOL, Binding, Source, Var
+from nnbounds.semantics.formats import FLOAT32, is_float
+from nnbounds.semantics.profiles import Profile
+
+_BITS = 64
+_ENOUGH_BITS = 44
+
+
+@dataclass(frozen=True, eq=False)
+class Linearised:
+    """Arrays are keyed by output, and axis 0 counts inputs."""
+
+    real: Mapping[str, Reals]
+    errors: Mapping[str, np.ndarray]
+    """At least |float − real| in every member, or inf. Equal infinities differ by 0."""
+    lower: Mapping[str, np.ndarray]
+    upper: Mapping[str, np.ndarray]
+    """Every member's value lies between these, unless they are −inf and inf: then it may be a NaN too."""
+    lost: Sequence[Source | None]
+    """None if no member meets a fault. Otherwise the first node that may, or whose error has no finite bound."""
+    affordable: bool
+    """False if the program was too large to linearise, so that errors were only added up."""
+
+
+def linearise(
+    runnable: Runnable,
+    inputs: Stacked,
+    profile: Profile,
+    effort: Effort,
+    uncertainty: Mapping[str, np.ndarray] | None = None,
+    substitute: bool = True,
+) -> Linearised:
+    """Compares each member, on any inputs within `uncertainty` of these, with the real meaning on these.
+
+    Without `substitute`, errors are only added up: that is fast, and as tight for a single node.
+    """
+    with np.errstate(all="ignore"):
+        outputs, reals = _real_values(runnable, inputs, effort)
+        plan = plan_for(runnable.program)
+        plan = plan if substitute else replace(plan, tightened=frozenset())
+        stacked = (runnable.program, runnable.count, runnable.fault_rules)
+        return _summary(Propagation(*stacked, plan, profile, inputs.arrays, uncertainty or {}, reals), outputs)
+
+
+def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[Mapping[str, Reals], dict[Var, Any]]:
+    """The outputs, and what each step computes. A width only multiplies errors, so need not be small beside them."""
+    values: dict[Var, Any] = {}
+
+    def record(binding: Binding, operands: Sequence[Any], value: Any) -> None:
+        if binding.op in ("input", "constant") or only_carries(binding) or is_discrete(binding):
+            return
+        if is_float(binding.var.dtype):
+            value = Interval.of_reals(value) if isinstance(value, Reals) else Interval.around(value)
+            value = value.moved(lambda x: np.broadcast_to(x, binding.var.sizes))
+        values[binding.var] = value
+
+    native, bits = Effort("native", effort.jobs, effort.max_bits), _BITS
+    while True:
+        outputs = run_real(runnable, inputs, native, bits, record).outputs
+        allowed = ((x, np.log2(largest_magnitude(x, FLOAT32)[0]) - _ENOUGH_BITS) for x in outputs.values())
+        if bits >= effort.max_bits or all(missing_bits(x, exponent).max() <= 0 for x, exponent in allowed):
+            return outputs, values
+        bits *= 3
+
+
+def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
+    program, count = propagation.program, propagation.count
+    stored = propagation.fault_rules.stored
+    position = {binding: at for at, binding in enumerate(program.bindings)}
+    first = np.full(count, len(position))
+    results: dict[Var, Bounded | Decided] = {}
+    for binding, value in propagation:
+        is_output = binding.var in program.outputs.values()
+        if is_output:
+            results[binding.var] = value
+        if isinstance(value, Decided):
+            doubted = propagation.may_fault(binding)
+        elif is_output or binding.var not in stored:
+            doubted = per_input_maximum(~np.isfinite(value.unmasked().error if is_output else value.error), False)
+        else:
+            continue
+        first = np.where(doubted, np.minimum(first, position[binding]), first)
+    errors, lower, upper = {}, {}, {}
+    for name, var in program.outputs.items():
+        found = _claims(results[var])
+        errors[name], lower[name], upper[name] = (np.broadcast_to(x, (count, *var.sizes[1:])) for x in found)
+    lost = [program.bindings[at].source if at < len(position) else None for at in first.tolist()]
+    return Linearised(real, errors, lower, upper, lost, propagation.plan.affordable)
+
+
+def _claims(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The error, and the two ends."""
+    if isinstance(value, Decided):
+        whole = Interval.of_reals(Reals.of_integers(value.values))
+        value = Bounded(whole, np.where(value.mask, 1.0 if value.values.dtype == BOOL else np.inf, 0.0))
+    masked = value.mask & np.isfinite(value.error)
+    error = np.where(masked & (value.real.middle == -np.inf), 0.0, value.unmasked().error)
+    lower, upper = -or_infinite(-value.floats.lower), or_infinite(value.floats.upper)
+    return error, np.where(masked, -np.inf, lower), np.where(masked, -np.inf, upper)

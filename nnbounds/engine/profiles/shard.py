@@ -1,0 +1,148 @@
+"""Certifying some inputs of one shape for every member of a profile.
+
+Proofs come from the profile's bounds. Witnesses come from the pinned run, as far as it is a member.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nnbounds.backends.linearised.intervals import Interval
+from nnbounds.certificate.claims import InputResult, Tolerance
+from nnbounds.engine.options import Effort
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.profiles.fallback import profile_bounds
+from nnbounds.engine.profiles.linearise import Linearised
+from nnbounds.engine.refine import per_input_maximum
+from nnbounds.engine.roundoff import rounded_up
+from nnbounds.engine.shard import Shard, ShardResult, certify_shard
+from nnbounds.ir.primitives import ACCUMULATING
+from nnbounds.ir.program import Program
+from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.profiles import Profile
+
+_SLACK = 1.005
+"""Adjoints depend on the BLAS in their last digits, and so does a bound. This lets another machine prove it again."""
+
+
+def certify_profile_shard(
+    workspace: Workspace,
+    prepared: Prepared,
+    shard: Shard,
+    tolerance: Tolerance | None,
+    effort: Effort,
+    profile: Profile,
+) -> ShardResult:
+    """The count of correct labels in floats is the pinned run's. It is every member's if every argmax is stable."""
+    pinned = certify_shard(workspace, prepared, shard, tolerance, effort)
+    found = profile_bounds(prepared, shard.inputs, profile, effort)
+    bounds = found.bounds
+    with np.errstate(all="ignore"):
+        claims = _Claims.of(prepared.program, shard, bounds, tolerance)
+    departing = _nodes_from_first_long_sum(prepared.program, profile)
+    notes = [_lost_grip(bounds, at) for at in range(shard.inputs.count)]
+    results = [
+        _with_witness(claims.result(at, own.index, found.doubts[at], notes[at]), own, departing)
+        for at, own in enumerate(pinned.inputs)
+    ]
+    warnings = [note for note, result in zip(notes, results, strict=True) if note and result.verdict == "finite"]
+    return replace(pinned, inputs=results, warnings=list(dict.fromkeys([*pinned.warnings, *warnings])))
+
+
+def _lost_grip(bounds: Linearised, at: int) -> str | None:
+    where = f"the error bound loses its grip at {bounds.lost[at]}" if bounds.lost[at] else None
+    if bounds.affordable:
+        return where
+    return "the input is too large to linearise, so errors were only added up" + (f", and {where}" if where else "")
+
+
+@dataclass(frozen=True, eq=False)
+class _Claims:
+    """What holds for every member. Axis 0 counts inputs."""
+
+    tolerance: Tolerance | None
+    largest: Mapping[str, np.ndarray]
+    within: np.ndarray
+    stable: np.ndarray
+    finite: np.ndarray
+
+    @staticmethod
+    def of(program: Program, shard: Shard, bounds: Linearised, tolerance: Tolerance | None) -> _Claims:
+        everyone = np.arange(shard.inputs.count)
+        counted = {name: shard.counted(name, var.sizes, everyone) for name, var in program.outputs.items()}
+        largest, within, finite = {}, np.full(len(everyone), tolerance is not None), np.ones(len(everyone), bool)
+        for name, error in bounds.errors.items():
+            error = np.where(counted[name], error, 0.0)
+            largest[name] = per_input_maximum(error, 0)
+            finite &= ~per_input_maximum(~(np.isfinite(bounds.lower[name]) & np.isfinite(bounds.upper[name])), False)
+            if tolerance:
+                relative = Interval.around(tolerance.rtol) * Interval.around(
+                    Interval.of_reals(bounds.real[name]).least_size
+                )
+                allowed = np.fmax((Interval.around(tolerance.atol) + relative).lower, tolerance.atol)
+                within &= ~per_input_maximum(~(error <= allowed), False)
+        first = next(iter(program.outputs))
+        return _Claims(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)
+
+    def result(self, at: int, index: int, doubt: str | None, note: str | None) -> InputResult:
+        errors = {name: self._stored(float(column[at]), bool(self.within[at])) for name, column in self.largest.items()}
+        known = [error for error in errors.values() if error is not None]
+        reason = "; ".join(filter(None, (doubt, note))) or None
+        if reason is None and len(known) < len(errors):
+            reason = "members may differ on a decision, or the real value is not known"
+        if reason is None and self.tolerance and not self.within[at]:
+            reason = "the bound exceeds the tolerance, but no member is known to"
+        return InputResult(
+            index=index,
+            verdict="unknown" if doubt else "finite",
+            first_fault=None,
+            outputs_finite=bool(self.finite[at]),
+            max_error=max(known) if len(known) == len(errors) else None,
+            output_errors=errors,
+            tight=False,
+            argmax_stable=bool(self.stable[at]) or None,
+            within_tolerance=bool(self.within[at]) or None,
+            reason=reason,
+        )
+
+    def _stored(self, error: float, within: bool) -> float | None:
+        """Slack never takes a bound past an absolute tolerance that has been proved."""
+        bound = rounded_up(error * _SLACK)
+        if bound is not None and within and self.tolerance and not self.tolerance.rtol:
+            return min(bound, self.tolerance.atol)
+        return bound
+
+
+def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool) -> np.ndarray:
+    """Whether in each row one element is above all the others, in the reals and in every member."""
+    real = Interval.of_reals(bounds.real[output])
+    lower, upper = np.minimum(bounds.lower[output], real.lower), np.maximum(bounds.upper[output], real.upper)
+    if lower.ndim < 2 or not lower.shape[-1]:
+        return np.zeros(len(lower), bool)
+    clear = ((~(upper < lower.max(-1, keepdims=True))).sum(-1) == 1) & (upper < np.inf).all(-1)
+    return ~per_input_maximum(~clear & np.broadcast_to(counted, lower.shape).any(-1), False)
+
+
+def _nodes_from_first_long_sum(program: Program, profile: Profile) -> frozenset[str]:
+    """The pinned run adds in a chain, so some member agrees with it only until a sum is longer than `sum_depth`."""
+    for at, binding in enumerate(program.bindings):
+        if binding.op in ACCUMULATING and is_float(binding.var.dtype):
+            terms = binding.args[0].sizes[-1]
+            if profile.additions(terms) < terms - 1:
+                return frozenset(later.source.node for later in program.bindings[at:] if later.op != "input")
+    return frozenset()
+
+
+def _with_witness(result: InputResult, pinned: InputResult, departing: frozenset[str]) -> InputResult:
+    if pinned.first_fault is not None and pinned.first_fault not in departing:
+        result = replace(result, verdict=pinned.verdict, first_fault=pinned.first_fault)
+    if departing:
+        return result
+    if pinned.argmax_stable is False:
+        result = replace(result, argmax_stable=False)
+    if pinned.within_tolerance is False:
+        result = replace(result, within_tolerance=False, reason=result.reason if result.max_error is None else None)
+    return result

@@ -1,0 +1,143 @@
+"""Enclosing the real meaning at whatever precision the question needs.
+
+Each binding gets the bits that the answer needs, plus those that the rest of the program is expected to lose.
+That is only a guess: inputs whose enclosures come out too wide are run again with more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from nnbounds.arith import reals
+from nnbounds.arith.balls.tensor import DIGITS, RADIUS_EXPONENT, RANGE, limbs_for
+from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
+from nnbounds.arith.reals import Reals
+from nnbounds.backends.decided import Decided
+from nnbounds.backends.rational import rational_rules
+from nnbounds.backends.real import enclosed, real_rules
+from nnbounds.engine.options import Effort
+from nnbounds.engine.parallel.local import stop_if_abandoned
+from nnbounds.engine.prepared import Prepared, Runnable, Workspace
+from nnbounds.frontend.limits import require_room
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.evaluate import Observer, evaluate
+from nnbounds.ir.program import Binding, Source
+
+T = TypeVar("T")
+
+_TRIES_FOR_DECISIONS = 2
+"""No precision tells a tie from a near tie, so a narrow enclosure that leaves a question open is given up soon."""
+
+
+@dataclass(frozen=True, eq=False)
+class RealRun:
+    """Axis 0 has an entry for each input."""
+
+    outputs: Mapping[str, Reals]
+    rationals: Mapping[str, np.ndarray]
+    """The rational backend's own values."""
+    lost_at: Callable[[int], Source | None]
+    """The first node at which an input has an element that is undefined or unknown."""
+
+
+@dataclass(frozen=True, eq=False)
+class Judged(Generic[T]):
+    """Answers for some inputs, and what more precision could still do for each."""
+
+    answers: Sequence[T]
+    missing_bits: np.ndarray
+    """How much too wide the enclosure is: at most 0 if narrow enough, inf if it says nothing."""
+    undecided: np.ndarray
+
+
+def refine(
+    workspace: Workspace,
+    prepared: Prepared,
+    inputs: Stacked,
+    effort: Effort,
+    bits: int,
+    judge: Callable[[RealRun, np.ndarray], Judged[T]],
+) -> list[T]:
+    """`judge(run, which)` answers for the inputs numbered `which`. It wants about `bits` good bits."""
+    answers: dict[int, T] = {}
+    which, extra, tries = np.arange(inputs.count), workspace.extra_bits, 0
+    while True:
+        runnable = prepared.stacked(len(which))
+        judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra), which)
+        answers.update(zip(which.tolist(), judged.answers, strict=True))
+        wide = judged.missing_bits > 0
+        if not wide.any() and len(which) == inputs.count and not tries:
+            workspace.extra_bits = int(max(0, min(extra, extra + judged.missing_bits.max() + 24)))
+        again = wide | (judged.undecided & (tries < _TRIES_FOR_DECISIONS))
+        if not again.any() or bits + extra >= effort.max_bits:
+            return [answers[index] for index in range(inputs.count)]
+        total = bits + extra + max(runnable.expected_loss.values(), default=0)
+        missing = judged.missing_bits.max()
+        tries += not wide.any()
+        extra += math.ceil(max(total, 128) if missing == np.inf else max(missing + 12, extra / 2) if wide.any() else 64)
+        which = which[again]
+
+
+def run_real(
+    runnable: Runnable, inputs: Stacked, effort: Effort, bits: int, observe: Observer | None = None
+) -> RealRun:
+    """One evaluation, with `bits` at the outputs."""
+    loss = runnable.expected_loss
+    most = min(bits + int(max(loss.values(), default=0)), effort.max_bits)
+    if effort.backend == "rational":
+        rules = rational_rules(most)
+    else:
+        rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
+    if not runnable.is_small:
+        require_room(runnable.program, float_bytes=4 * (DIGITS + limbs_for(min(bits, most))))
+    lost: dict[int, Source] = {}
+
+    def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
+        stop_if_abandoned()
+        if (marks := _lost(result)) is not None:
+            hit = np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)
+            for index in np.flatnonzero(hit).tolist():
+                lost.setdefault(index, binding.source)
+        if observe:
+            observe(binding, operands, result)
+
+    values = evaluate(runnable.program, rules, inputs.arrays, watch)
+    rationals = {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.dtype == object}
+    outputs = {
+        name: _for_each_input(
+            Reals.of_rationals(x, limbs_for(most) + 1) if name in rationals else enclosed(x), inputs.count
+        )
+        for name, x in values.items()
+    }
+    return RealRun(outputs, rationals, lost.get)
+
+
+def _lost(value: Any) -> np.ndarray | None:
+    if isinstance(value, Reals) and value.special is not None:
+        return value.special >= UNDEFINED
+    return value.undecided if isinstance(value, Decided) else None
+
+
+def _for_each_input(x: Reals, count: int) -> Reals:
+    rank = len(x.shape)
+    return reals.moved(lambda a: np.broadcast_to(a, (*a.shape[: a.ndim - rank], count, *x.shape[1:])), x)
+
+
+def per_input_maximum(x: np.ndarray, initial: float) -> np.ndarray:
+    return np.max(x, axis=tuple(range(1, x.ndim)), initial=initial)
+
+
+def missing_bits(x: Reals, allowed_exponent: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
+    """For each input, by how many bits its widest counted ball exceeds the width 2^allowed_exponent.
+
+    A radius m × 2^e has m at most 2 + 2^-21, so the width is under 2^(e + 2.01).
+    """
+    exponent = x.balls.planes[RADIUS_EXPONENT].astype(np.float64)
+    exponent[(exponent > RANGE) | (x.kinds == UNKNOWN)] = np.inf
+    relevant = counted & ((x.kinds == FINITE) | (x.kinds == UNKNOWN))
+    return per_input_maximum(np.where(relevant, exponent, -np.inf), -np.inf) + 2.01 - allowed_exponent

@@ -1,0 +1,124 @@
+"""The round-off error of a tensor: the pinned run less the enclosure of the real value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, Context, Decimal
+from functools import cached_property
+
+import numpy as np
+
+from nnbounds.arith.balls.algebra import add, mul, sub
+from nnbounds.arith.balls.tensor import Balls
+from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
+from nnbounds.arith.reals import Reals
+from nnbounds.certificate.claims import Tolerance
+from nnbounds.engine.refine import missing_bits, per_input_maximum
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format
+
+MASKED_BELOW = -1e30
+"""Entries under this are taken for masks. Leaving them out of the largest magnitude only asks for more."""
+_FOUR_DIGITS = Context(prec=4, rounding=ROUND_CEILING)
+
+
+def _sizes(x: Balls) -> tuple[np.ndarray, np.ndarray]:
+    """Lower and upper bounds on |x|."""
+    lower, upper = x.bounds().outward()
+    return np.maximum(np.maximum(lower, -upper), 0), np.maximum(-lower, upper)
+
+
+def largest_magnitude(real: Reals, format: Format, counted: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """For each input, bounds on the largest finite, unmasked entry, or the smallest normal if that is more."""
+    finite = counted & (real.kinds == FINITE)
+    sizes = _sizes(real.balls)
+    masked = (sizes[0] > -MASKED_BELOW) & (real.balls.leading_digit() < 0)
+    others = per_input_maximum(finite & ~masked, False).reshape(-1, *(1,) * (masked.ndim - 1))
+    low, high = (per_input_maximum(np.where(finite & ~(masked & others), x, 0), format.smallest_normal) for x in sizes)
+    return low, high
+
+
+@dataclass(frozen=True, eq=False)
+class Roundoff:
+    """Axis 0 counts inputs. An element that is not `counted` has no error and no magnitude."""
+
+    floats: np.ndarray
+    real: Reals
+    dtype: np.dtype
+    counted: np.ndarray | bool = True
+
+    @cached_property
+    def _computed(self) -> Reals:
+        return Reals.exactly(self.floats) if self.dtype in FORMATS else Reals.of_integers(self.floats)
+
+    @cached_property
+    def _difference(self) -> Balls:
+        return sub(self._computed.balls, self.real.balls, self.real.balls.limbs + 3)
+
+    @cached_property
+    def _both_finite(self) -> np.ndarray:
+        return self.counted & (self._computed.kinds == FINITE) & (self.real.kinds == FINITE)
+
+    @cached_property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds on each |float − real|. Equal infinities differ by 0, and other values by
+        infinity from an infinity or a NaN. Nothing is claimed beside a real value that is undefined or unknown."""
+        lower, upper = _sizes(self._difference)
+        if self._both_finite.all():
+            return lower, upper
+        silent = (self.real.kinds == UNDEFINED) | (self.real.kinds == UNKNOWN)
+        apart = self._computed.kinds != self.real.kinds
+        return (
+            np.where(self._both_finite, lower, np.where(self.counted & apart & ~silent, np.inf, 0)),
+            np.where(self._both_finite, upper, np.where(self.counted & (apart | silent), np.inf, 0)),
+        )
+
+    @cached_property
+    def _magnitude(self) -> tuple[np.ndarray, np.ndarray]:
+        return largest_magnitude(self.real, self._format, self.counted)
+
+    @property
+    def _format(self) -> Format:
+        return FORMATS.get(self.dtype, FLOAT64)
+
+    @cached_property
+    def missing_bits(self) -> np.ndarray:
+        """Enclosures no wider than 2^-14 × u × the largest magnitude make every bound here tight: with the
+        slack of `stored_bounds`, a bound is then under 1.01 × the error + 2^-12 × u × that magnitude."""
+        allowed = np.frexp(self._magnitude[0])[1] - 1 - self._format.precision - 14
+        return missing_bits(self.real, allowed, self.counted)
+
+    def stored_bounds(self) -> tuple[list[float | None], np.ndarray]:
+        """Each input's largest error × 1.005 + 2^-13 × u × the largest magnitude, rounded up to four digits.
+
+        Also where the two ends of the enclosure give different digits. Elsewhere the bound is the same at
+        every precision, so that certificates do not depend on the machine or on how the work was divided.
+        """
+        ends = []
+        for error, magnitude in zip(self.interval, self._magnitude, strict=True):
+            largest = per_input_maximum(error, 0)
+            if self.dtype in FORMATS:
+                # The result is at least `largest` whatever the rounding. The next float up keeps its shortest
+                # decimal form above `largest` too, even among subnormals.
+                with np.errstate(over="ignore", under="ignore"):
+                    slack = np.minimum(magnitude, FLOAT64.largest) * (2.0**-13 * self._format.unit_roundoff)
+                    largest = np.nextafter(largest * 1.005 + slack, np.inf)
+            ends.append([rounded_up(x) for x in largest.tolist()])
+        return ends[1], np.array([low != high for low, high in zip(*ends, strict=True)], bool)
+
+    def within(self, tolerance: Tolerance) -> tuple[np.ndarray, np.ndarray]:
+        """For each input, whether every element is proved within the tolerance, and whether one is proved not."""
+        limbs = self._difference.limbs + 3
+        allowed = Balls.exactly(tolerance.atol)
+        if tolerance.rtol:
+            allowed = add(allowed, mul(Balls.exactly(tolerance.rtol), abs(self.real.balls), limbs), limbs)
+        margin = sub(allowed, abs(self._difference), limbs).bounds()
+        lower, upper = self.interval
+        holds = np.where(self._both_finite, margin.lower >= 0, upper == 0)
+        fails = np.where(self._both_finite, margin.upper < 0, lower == np.inf)
+        return ~per_input_maximum(~holds, False), per_input_maximum(fails, False)
+
+
+def rounded_up(bound: float) -> float | None:
+    """To four digits, or None if it is not finite. Rounding to float64 is monotone, so it cannot undo that."""
+    result = float(_FOUR_DIGITS.plus(Decimal(bound))) if bound < np.inf else np.inf
+    return result if result < np.inf else None

@@ -1,0 +1,77 @@
+"""Values, enclosures and error bounds of whole tensors, for one set of feeds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.arith.enclosure import Enclosure
+from nnbounds.arith.reals import Reals
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import Judged, RealRun, missing_bits, refine
+from nnbounds.engine.roundoff import Roundoff, largest_magnitude
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.program import Program
+from nnbounds.semantics.formats import FLOAT64, FORMATS
+
+RELATIVE_WIDTH_BITS = 40
+_GUARD_BITS = 16
+
+
+def bits_for_bounds(program: Program) -> int:
+    """What tight bounds need of the outputs' enclosures, with some to spare."""
+    precisions = [FORMATS[var.dtype].precision for var in program.outputs.values() if var.dtype in FORMATS]
+    return max(precisions, default=24) + 16 + _GUARD_BITS
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    workspace: Workspace
+    prepared: Prepared
+    feeds: Stacked
+    effort: Effort
+
+    def values(self) -> dict[str, np.ndarray]:
+        outputs = run_pinned(self.prepared, self.feeds, self.effort)
+        return {
+            name: np.array(outputs[name][0], var.dtype, order="C")
+            for name, var in self.prepared.program.outputs.items()
+        }
+
+    def enclosures(self, width: float | None) -> dict[str, Enclosure]:
+        """One bit is kept in hand, for rounding the ends outward."""
+
+        def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, Enclosure]]:
+            answer, missing = {}, np.array([-np.inf])
+            for name, real in run.outputs.items():
+                format = FORMATS.get(self.prepared.program.outputs[name].dtype, FLOAT64)
+                wanted = np.log2(largest_magnitude(real, format)[0]) - RELATIVE_WIDTH_BITS
+                own = missing_bits(real, (wanted if width is None else np.array([math.log2(width)])) - 1)
+                rationals = run.rationals[name][0, ...] if name in run.rationals else None
+                answer[name] = Enclosure(Reals(real.balls[0], real.kinds[0, ...]), bool(own[0] <= 0), rationals)
+                missing = np.maximum(missing, own)
+            return Judged([answer], missing, np.array([False]))
+
+        bits = RELATIVE_WIDTH_BITS if width is None else max(-math.floor(math.log2(width)), 16)
+        return refine(self.workspace, self.prepared, self.feeds, self.effort, bits + _GUARD_BITS, judge)[0]
+
+    def error_bounds(self) -> dict[str, np.ndarray]:
+        program = self.prepared.program
+        floats = run_pinned(self.prepared, self.feeds, self.effort)
+
+        def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, np.ndarray]]:
+            errors = {
+                name: Roundoff(floats[name], run.outputs[name], var.dtype) for name, var in program.outputs.items()
+            }
+            missing = np.array([max((error.missing_bits[0] for error in errors.values()), default=-np.inf)])
+            return Judged(
+                [{name: error.interval[1][0, ...] for name, error in errors.items()}],
+                missing,
+                np.array([False]),
+            )
+
+        return refine(self.workspace, self.prepared, self.feeds, self.effort, bits_for_bounds(program), judge)[0]

@@ -1,0 +1,79 @@
+"""A set of inputs to certify, each of them one set of feeds."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnbounds.inputs.mapped_files import release
+
+_PIECE_BYTES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked:
+    """Inputs of one shape. Axis 0 of each array counts them, and the other axes are what the model takes."""
+
+    count: int
+    arrays: Mapping[str, np.ndarray]
+
+    @staticmethod
+    def of(feeds: list[dict[str, np.ndarray]]) -> Stacked:
+        return Stacked(len(feeds), {name: np.stack([one[name] for one in feeds]) for name in feeds[0]})
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape[1:] for name, array in self.arrays.items()}
+
+    def take(self, which: np.ndarray) -> Stacked:
+        """A copy of some inputs."""
+        taken = Stacked(len(which), {name: array[which] for name, array in self.arrays.items()})
+        for array in self.arrays.values():
+            release(array)
+        return taken
+
+    def pieces(self) -> Iterator[Stacked]:
+        """Copies of all inputs, a few megabytes at a time."""
+        step = 1 + self.count * _PIECE_BYTES // (1 + sum(array.nbytes for array in self.arrays.values()))
+        for start in range(0, self.count, step):
+            yield self.take(np.arange(start, min(start + step, self.count)))
+
+
+@dataclass(frozen=True, eq=False)
+class InputSet:
+    runs: tuple[Stacked, ...]
+    """The inputs in order."""
+    path: Path | None = None
+    file_sha256: str | None = None
+    notes: tuple[str, ...] = ()
+    """What was assumed or filled in while reading."""
+    tokenizer: tuple[Path, str] | None = None
+    """The path and SHA-256 of the tokenizer.json that made the inputs from text."""
+
+    def __len__(self) -> int:
+        return sum(run.count for run in self.runs)
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        for run in (piece for whole in self.runs for piece in whole.pieces()):
+            for index in range(run.count):
+                yield {name: array[index, ...] for name, array in run.arrays.items()}
+
+    def values_sha256(self) -> str:
+        """For each input and each of its arrays in order of name: `[name, type, shape]` in compact JSON,
+        then the elements, little-endian and row-major."""
+        digest = hashlib.sha256()
+        for run in (piece for whole in self.runs for piece in whole.pieces()):
+            arrays = [run.arrays[name] for name in sorted(run.arrays)]
+            headers = [
+                json.dumps([name, array.dtype.name, array.shape[1:]], separators=(",", ":")).encode()
+                for name, array in zip(sorted(run.arrays), arrays, strict=True)
+            ]
+            for index in range(run.count):
+                for header, array in zip(headers, arrays, strict=True):
+                    digest.update(header + array[index, ...].tobytes())
+        return digest.hexdigest()

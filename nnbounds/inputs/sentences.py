@@ -1,0 +1,79 @@
+"""Turning lines of text into feeds, with a tokenizer.json."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nnbounds.errors import InputError, UsageError
+from nnbounds.frontend.graph import Graph
+from nnbounds.inputs.feeds import quoted
+from nnbounds.inputs.filling import MASKS, essential
+from nnbounds.reading import decoded, read_bytes
+
+_POSITION_TABLE = re.compile(r"(^|\.)(position_embeddings?|wpe|embed_positions)\.weight$")
+_LONGEST_PADDING = 2**20
+
+
+def read_sentences(path: Path) -> tuple[dict[str, str], str]:
+    """The lines that are not blank, by where they stand, and the file's SHA-256."""
+    if path.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".npz", ".npy", ".pb"):
+        raise InputError(f"with a tokenizer the inputs are plain lines of text, but {path} is a {path.suffix} file")
+    data = read_bytes(path)
+    lines = enumerate(decoded(path, data).split("\n"), 1)
+    return {f"{path}, line {number},": line for number, line in lines if line.strip()}, hashlib.sha256(data).hexdigest()
+
+
+def tokenized(
+    graph: Graph, sentences: Mapping[str, str], path: Path
+) -> tuple[list[dict[str, np.ndarray]], list[str], str]:
+    """Feeds for each sentence, notes, and the tokenizer's SHA-256. No text is ever cut."""
+    names = essential(graph)
+    if len(names) != 1 or graph.inputs[names[0]].dtype.kind not in "iu":
+        raise InputError(f"text can only feed a model that needs just token ids, but this one needs {quoted(names)}")
+    tokenizer, sha256 = _load(path)
+    shape = graph.inputs[names[0]].shape
+    fixed = shape[-1] if shape and isinstance(shape[-1], int) else None
+    tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
+    limit = fixed or min(map(len, tables), default=None)
+    mask = next((name for name in MASKS if name in graph.inputs), None)
+    feeds: list[dict[str, np.ndarray]] = []
+    notes = []
+    for where, sentence in sentences.items():
+        try:
+            ids = np.array(tokenizer.encode(sentence).ids, np.int64)
+        except Exception as error:  # the library has no exception class of its own
+            raise InputError(f"{where} cannot be tokenized: {error}") from None
+        if not len(ids):
+            raise InputError(f"{where} has no tokens")
+        if limit is not None and len(ids) > limit:
+            raise InputError(f"{where} has {len(ids)} tokens, but the model takes at most {limit}: shorten or split it")
+        if fixed is None or len(ids) == fixed:
+            feeds.append({names[0]: ids})
+            continue
+        if mask is None or fixed > _LONGEST_PADDING:
+            raise InputError(f"{where} has {len(ids)} tokens, but the model takes exactly {fixed}")
+        feeds.append({names[0]: np.pad(ids, (0, fixed - len(ids))), mask: np.arange(fixed) < len(ids)})
+        notes.append(f"the model takes exactly {fixed} tokens, so shorter texts end in masked tokens of id 0")
+    return feeds, notes, sha256
+
+
+def _load(path: Path) -> tuple[Any, str]:
+    try:
+        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401 (the first name is new in version 1)
+    except ImportError:
+        raise UsageError("text needs the package tokenizers, 1.0 or later: pip install 'nnbounds[text]'") from None
+    data = read_bytes(path)
+    text = decoded(path, data)
+    try:
+        tokenizer = Tokenizer.from_str(text)
+        tokenizer.padding = None
+        tokenizer.truncation = None
+        return tokenizer.compile(), hashlib.sha256(data).hexdigest()
+    except Exception as error:  # the library has no exception class of its own
+        raise InputError(f"{path} is not a tokenizer.json: {error}") from None

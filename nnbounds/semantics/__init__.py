@@ -1,0 +1,1 @@
+"""Formats, kernels and profiles, as data."""

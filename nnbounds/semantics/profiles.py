@@ -1,0 +1,202 @@
+"""Profiles: families of runtimes, as parameters only. A bound for a profile holds for every member."""
+
+from __future__ import annotations
+
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from nnbounds.errors import UsageError
+from nnbounds.reading import decoded, read_bytes
+from nnbounds.semantics.formats import Arithmetic, format_named
+
+OPERAND_FORMATS = {"tf32": (11, 127), "float16": (11, 15), "bfloat16": (8, 127)}
+"""The precision and the largest exponent of each format that a product may read its operands in."""
+VARIANCES = ("two-pass", "one-pass")
+
+
+@dataclass(frozen=True)
+class FunctionError:
+    """|computed − f(x)| ≤ ulps × ulp(f(x)) + units × u + normals × the smallest normal, at the x that was given.
+
+    Here u is the format's unit round-off, and ulp(y) is the spacing of the format at |y|: at most 2u × |y|, or the
+    smallest subnormal if that is more.
+    """
+
+    ulps: float = 0.5
+    units: float = 0.0
+    normals: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, least in (("ulps", 0.5), ("units", 0), ("normals", 0)):
+            value = getattr(self, name)
+            if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value <= 2**53:
+                raise UsageError(f"{name} must be a number from {least} to 2^53, not {value!r}")
+            object.__setattr__(self, name, float(value))
+
+
+@dataclass(frozen=True)
+class FunctionErrors:
+    """Functions need not be monotone or stay in range, except that `exp` and `sqrt` are never negative."""
+
+    sqrt: FunctionError = FunctionError(4)
+    pow: FunctionError = FunctionError(4)
+    """An even power is never negative."""
+    exp: FunctionError = FunctionError(4, normals=2)
+    log: FunctionError = FunctionError(8, 4)
+    erf: FunctionError = FunctionError(8, 4)
+    tanh: FunctionError = FunctionError(8, 4)
+    sigmoid: FunctionError = FunctionError(8, 4)
+    sin: FunctionError = FunctionError(8, 4)
+    cos: FunctionError = FunctionError(8, 4)
+
+    def of(self, primitive: str) -> FunctionError:
+        error: FunctionError = getattr(self, primitive)
+        return error
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The runtimes that evaluate the lowered program as written, with these freedoms. The defaults are `portable`.
+
+    A member gives each element one value, which all its readers see. Choosing afresh for each element, it:
+    - rounds the exact result of +, −, ×, ÷ or a cast to nearest, in the binding's format or a wider one, or not at all
+      (which covers fused multiply-adds). A cast to a wider format is exact, and a stored constant that rounds to
+      infinity always does so. With `constants="clamp"`, a cast first takes a constant into the format's range;
+    - adds the terms of a sum or a dot product in any tree, rounding each product and addition in the same way. A
+      bias may be one more term of a matrix product's sums. That is any tensor that does not depend on the inputs, and
+      is added to the product with only casts and reshapes between, whatever the factors and the other readers;
+    - moves, selects, compares, negates and takes maxima exactly, and computes the listed structure;
+    - treats zeros, infinities and NaN as IEEE 754 does.
+    Each field below only adds members. So the pinned run is one, unless `sum_depth` is under its longest sum.
+    """
+
+    name: str = "portable"
+    sum_depth: int | None = None
+    """No term of a sum passes through more additions than this, or than a balanced tree needs if that is more."""
+    accumulate: str | None = None
+    """The narrowest format of sums and of the insides of composites, as for `--accumulate`."""
+    operands: str | None = None
+    """A matrix product may first round or truncate to this format its float32 operands, unless they are half-format
+    values that were only widened."""
+    truncate: bool = False
+    """Sums and matrix products may round in any direction. They may also add k terms at once, truncating each to the
+    last place of the largest, which counts as k − 1 additions for each of them."""
+    flush: bool = True
+    """Any subnormal input, constant or result may be replaced by zero, which all its readers then see."""
+    reciprocal: bool = True
+    """x ÷ y may be x × (1 ÷ y), where the reciprocal is rounded, and may overflow or flush."""
+    online_softmax: bool = False
+    """A softmax may subtract a running maximum, and rescale by exp(old − new) whenever that grows.
+    It passes over scores of minus infinity. This means each exp(x − max(x)) along the last axis with no step between,
+    but for reshapes of the maximum. Softmax and LogSoftmax on any axis, and Attention, are lowered to that."""
+    variance: str = "two-pass"
+    """With "one-pass", mean((x − mean(x))²) over any axes may also be taken as mean(x²) − mean(x)². This means a
+    subtraction, a product or power, and a sum, with only casts and movement between."""
+    functions: FunctionErrors = FunctionErrors()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or not self.name.isprintable():
+            raise UsageError(f"name must be a line of text, not {self.name!r}")
+        if self.sum_depth is not None and (type(self.sum_depth) is not int or not 1 <= self.sum_depth < 2**63):
+            raise UsageError(f"sum_depth must be a whole number of at least 1, and under 2^63, not {self.sum_depth!r}")
+        if self.accumulate is not None:
+            object.__setattr__(self, "accumulate", format_named(self.accumulate).name)
+        if self.operands not in (None, *OPERAND_FORMATS):
+            raise UsageError(f"operands must be one of {', '.join(OPERAND_FORMATS)}, not {self.operands!r}")
+        if self.variance not in VARIANCES:
+            raise UsageError(f"variance must be one of {', '.join(VARIANCES)}, not {self.variance!r}")
+        for name in ("truncate", "flush", "reciprocal", "online_softmax"):
+            if not isinstance(getattr(self, name), bool):
+                raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}")
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether this stands for the one bit-exact run, and no family."""
+        return self == PINNED
+
+    def additions(self, terms: int) -> int:
+        """The most additions that one of so many terms passes through. Adding to zero is exact, and not counted."""
+        if terms <= 1:
+            return 0
+        return min(terms - 1, max(self.sum_depth or terms, math.ceil(math.log2(terms))))
+
+    def applied_to(self, arithmetic: Arithmetic) -> Arithmetic:
+        """The formats to lower a model with."""
+        if self.accumulate is None:
+            return arithmetic
+        accumulate = format_named(self.accumulate)
+        if arithmetic.accumulate not in (None, accumulate):
+            raise UsageError(
+                f"profile {self.name!r} accumulates in {self.accumulate}, but another format was asked for"
+            )
+        return replace(arithmetic, accumulate=accumulate)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name} if self.is_pinned else asdict(self)
+
+    @staticmethod
+    def from_json(data: Any) -> Profile:
+        """The inverse of `to_json`. Every field must be there."""
+        if data == PINNED.to_json():
+            return PINNED
+        profile = _adjusted(PORTABLE, data)
+        if profile.to_json() != data:
+            raise UsageError("a stored profile must give every parameter")
+        return profile
+
+
+PINNED = Profile(
+    "pinned",
+    flush=False,
+    reciprocal=False,
+    functions=FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors))),
+)
+"""The one run that docs/semantics.md fixes. Its fields describe the smallest family that holds it."""
+PORTABLE = Profile()
+GPU = Profile("gpu", operands="tf32", truncate=True, online_softmax=True)
+_BUILT_IN = {profile.name: profile for profile in (PINNED, PORTABLE, GPU)}
+
+
+def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
+    """One of "pinned", "portable", "gpu", or the path of a TOML file that adjusts its `base`."""
+    if isinstance(name, Profile):
+        return name
+    if not isinstance(name, str | os.PathLike):
+        raise UsageError(f"a profile is a name or the path of a TOML file, not {name!r}")
+    if name in _BUILT_IN:
+        return _BUILT_IN[str(name)]
+    path = Path(name)
+    if not os.path.exists(path):
+        raise UsageError(f"unknown profile {str(name)!r}: choose from {', '.join(_BUILT_IN)}, or a TOML file")
+    try:
+        settings = tomllib.loads(decoded(path, read_bytes(path, UsageError), UsageError))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read the profile {str(name)!r}: {error}") from None
+    try:
+        base = settings.pop("base", PORTABLE.name)
+        if base not in (PORTABLE.name, GPU.name):
+            raise UsageError(f"base must be 'portable' or 'gpu', not {base!r}")
+        if settings.setdefault("name", path.name) in tuple(_BUILT_IN):
+            raise UsageError(f"the name {settings['name']!r} is taken by a built-in profile")
+        return _adjusted(_BUILT_IN[base], settings)
+    except UsageError as error:
+        raise UsageError(f"in the profile {str(name)!r}, {error}") from None
+
+
+def _adjusted(base: Any, settings: Any, where: str = "a profile") -> Any:
+    """A copy of a dataclass of this file with some fields set, and likewise for the tables inside it."""
+    if not isinstance(settings, Mapping):
+        raise UsageError(f"{where} must be a table, not {settings!r}")
+    known = [field.name for field in fields(base)]
+    changes = {}
+    for key, value in settings.items():
+        if key not in known:
+            raise UsageError(f"{where} has no setting {key!r}: choose from {', '.join(known)}")
+        old = getattr(base, key)
+        changes[key] = _adjusted(old, value, key) if isinstance(old, FunctionError | FunctionErrors) else value
+    return replace(base, **changes)

@@ -1,0 +1,111 @@
+"""The error of one step is at least that of the worst member, in exact rationals."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from nnbounds.backends.linearised.dot_products import DotProducts
+from nnbounds.backends.linearised.intervals import Interval
+from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.semantics.formats import FLOAT16, FLOAT32
+from nnbounds.semantics.profiles import PORTABLE
+from tests.worst_members import (
+    FUNCTION_PROFILES,
+    KEEPING,
+    LANDMARKS,
+    NORMAL,
+    NUDGE,
+    SUMS,
+    TRUNCATING,
+    U,
+    chain,
+    function_results,
+    results,
+    sum_and_error,
+    with_functions,
+    worst,
+)
+
+point = Interval.around
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+@pytest.mark.parametrize("profile", [PORTABLE, KEEPING])
+def test_a_rounding_of_any_value_in_an_interval(profile):
+    rounding = Rounding(profile, FLOAT16)
+    for value in LANDMARKS:
+        error = worst(value, results(value, profile))
+        for x in (point(value), point(value + NORMAL, NORMAL), point(round(value), abs(value - round(value)))):
+            assert rounding.nearest(x).item() >= error
+            assert not (error and rounding.holds(x))
+            assert not (profile.flush and value < NORMAL) or rounding.flushing(x) >= value
+
+
+@pytest.mark.parametrize("profile", FUNCTION_PROFILES)
+def test_a_function_and_the_flushing_of_its_result(profile):
+    for value in LANDMARKS:
+        error = worst(value, function_results(value, "tanh", profile))
+        assert Rounding(profile, FLOAT16).function("tanh", point(value)).item() >= error
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [(1 + U, 1 / (1 + U - NUDGE)), (2**14, 2**14 + 16), (65500 / (1 + U + NUDGE) + 15, 1 / (1 + U + NUDGE)), (0, 1e-6)],
+    ids=["two ties", "a flushed reciprocal", "rounding up to an overflow", "zero times an overflow"],
+)
+def test_a_quotient_by_way_of_a_reciprocal(a, b):
+    inverses = results(1 / Fraction(b), PORTABLE)
+    found = [math.inf] if math.inf in inverses else [y for x in inverses for y in results(Fraction(a) * x, PORTABLE)]
+    bound = Rounding(PORTABLE, FLOAT16).quotient(point(a) * point(b).reciprocal(), point(a), point(b))
+    assert bound.item() >= worst(Fraction(a) / Fraction(b), found)
+
+
+@pytest.mark.parametrize("name", SUMS)
+def test_a_sum(name):
+    terms, profile, products, error = sum_and_error(name)
+    sizes = np.array(math.fsum(map(abs, terms))), np.array(abs(math.fsum(terms)))
+    assert Rounding(profile, FLOAT16).sum(len(terms), *sizes, products).item() >= error
+
+
+def with_bias(terms, bias, profile=PORTABLE):
+    sizes = np.array(math.fsum(map(abs, terms))), np.array(abs(math.fsum(terms)))
+    return DotProducts(Rounding(profile, FLOAT16), len(terms), *sizes, np.zeros(())).error(point(bias)).item()
+
+
+@pytest.mark.parametrize(("terms", "bias"), [([1 + U], U), ([U] * 20, 1), ([7], -65504), ([-16], -65504)])
+def test_a_sum_that_starts_at_its_bias(terms, bias):
+    assert with_bias(terms, bias) >= worst(
+        sum(map(Fraction, terms), Fraction(bias)), [chain([bias, *terms], PORTABLE, True)]
+    )
+
+
+def test_wider_formats_may_carry_the_lowest_float_further_than_its_terms_do():
+    """Each addition rounds up from just past a tie, in a format that has one bit fewer than the last."""
+    terms, moved = [1 + 2.0**-8, 2.0**-8, 2.0**-8], 0
+    for term, spacing in zip(terms, (2, 4, 8), strict=True):
+        moved = round((moved + term) / spacing) * spacing
+    assert with_bias(terms, -65504) >= moved - sum(terms) > 6
+    assert with_bias([-1.0], -65504, TRUNCATING) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("row", "profile", "sum_of_squares"),
+    [
+        ([1, -1] + [2.0**-12, -(2.0**-12)] * 1000, PORTABLE, 2),
+        ([1, -1], with_functions(2000), 2 * (1 + 2000 * 2.0**-23)),
+        ([2.0**-64, -(2.0**-64)], PORTABLE, 0),
+        ([2.0**64, -(2.0**64)], PORTABLE, math.inf),
+    ],
+    ids=["absorbed squares", "inexact squares", "flushed squares", "squares that overflow"],
+)
+def test_a_one_pass_variance_of_a_row_whose_mean_is_zero(row, profile, sum_of_squares):
+    squares = math.fsum(x * x for x in row)
+    bound = Rounding(profile, FLOAT32).one_pass_variance(len(row), squares)
+    assert bound.item() >= abs(sum_of_squares - squares) / len(row)
