@@ -21,7 +21,7 @@ from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.patterns import only_carries
 from nnbounds.ir.program import Binding, Program
 from nnbounds.semantics.formats import Arithmetic, is_float
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.arith import floats
-from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 

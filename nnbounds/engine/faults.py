@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from nnbounds.arith.floats import largest_size
-from nnbounds.ir.fault_rules import FaultRules
+from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float

@@ -19,8 +19,8 @@ from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.fault_rules import FaultRules, fault_rules
 from nnbounds.ir.lower import lower
+from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants

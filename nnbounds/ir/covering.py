@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Product, Step, biases_first, patterns
+from nnbounds.ir.patterns import Product, Step, biases_first, fault_rules, patterns
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float

@@ -1,6 +1,6 @@
 """Judging a replayed run: its first fault, by the rules in docs/semantics.md.
 
-Which bindings may meet a mask or a guarded NaN is read from ir/fault_rules.py, which the engine uses too.
+Which bindings may meet a mask or a guarded NaN is read from ir/patterns/, which the engine uses too.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from nnbounds.certificate.claims import Verdict
 from nnbounds.ir.evaluate import Rule
-from nnbounds.ir.fault_rules import FaultRules, fault_rules
+from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.replay import replay

@@ -12,7 +12,7 @@ import onnx
 
 from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.engine.shard import Shard
-from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Program
 from nnbounds.semantics.formats import BFLOAT16, is_float
 

@@ -11,8 +11,8 @@ from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judge
 from nnbounds.analysis.compare.observed import judgeable
 from nnbounds.analysis.compare.spans import free_of_data, span_to
 from nnbounds.analysis.compare.structure import Structures
-from nnbounds.backends.linearised.patterns import bypassed
 from nnbounds.engine.roundoff import MASKED_BELOW
+from nnbounds.ir.patterns import bypassed
 
 _MOST_MERGED_NODES = 6
 

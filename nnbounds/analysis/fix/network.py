@@ -15,8 +15,8 @@ from nnbounds.frontend.flat import Flat, all_nodes
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.mixed import SIZE_READERS, Mixed, Plan, can_take, is_float_in, mixed
 from nnbounds.frontend.nodes import Node
-from nnbounds.ir.fault_rules import only_carries
 from nnbounds.ir.lower import lower
+from nnbounds.ir.patterns import only_carries
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.structure import structure
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, Arithmetic, Format, is_float

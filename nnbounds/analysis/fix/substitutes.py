@@ -15,7 +15,7 @@ from nnbounds.analysis.fix.trials import Trials
 from nnbounds.arith import floats
 from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.mixed import fill_value, is_float_in
-from nnbounds.ir.fault_rules import fault_rules, only_carries
+from nnbounds.ir.patterns import fault_rules, only_carries
 from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
 
 

@@ -13,13 +13,11 @@ import numpy as np
 
 from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
-from nnbounds.backends.linearised.patterns import biases_of
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.directed import Interval, down, sum_above, up
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
-from nnbounds.ir.fault_rules import fault_rules
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
-from nnbounds.ir.normalising import Product, Shifted, Variance, patterns
+from nnbounds.ir.patterns import Product, Shifted, Variance, biases_of, fault_rules, patterns
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile

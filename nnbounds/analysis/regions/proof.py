@@ -15,7 +15,7 @@ from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, reported_tensors
-from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT64, FORMATS, Arithmetic, is_float
 from nnbounds.semantics.profiles import Profile

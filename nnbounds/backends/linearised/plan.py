@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnbounds.backends.linearised.patterns import softmax_at
+from nnbounds.ir.patterns import softmax_at
 from nnbounds.ir.primitives import ACCUMULATING, FUNCTIONS, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float

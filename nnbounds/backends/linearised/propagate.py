@@ -11,7 +11,7 @@ import numpy as np
 
 from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
-from nnbounds.backends.linearised import decisions, moves, patterns, reductions
+from nnbounds.backends.linearised import decisions, moves, reductions
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.dot_products import DotProducts, as_term, summed_again
 from nnbounds.backends.linearised.elementwise import elementwise
@@ -20,7 +20,7 @@ from nnbounds.backends.linearised.plan import Plan
 from nnbounds.backends.linearised.rounding import Rounding
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.backends.linearised.upward import Size, plus, row_sums, times
-from nnbounds.ir.fault_rules import FaultRules
+from nnbounds.ir.patterns import Bias, FaultRules, biases_of, variance_at, without_rule
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, is_float
@@ -40,7 +40,7 @@ class Propagation:
     reals: Mapping[Var, Any]
     """An `Interval` or a `Decided`, for each binding that computes something."""
     _values: dict[Var, Any] = field(default_factory=dict)
-    _biases: dict[Binding, list[tuple[patterns.Bias, DotProducts]]] = field(default_factory=dict)
+    _biases: dict[Binding, list[tuple[Bias, DotProducts]]] = field(default_factory=dict)
     """For each addition, the biases that its products have left to it."""
 
     def __iter__(self) -> Iterator[tuple[Binding, Bounded | Decided]]:
@@ -63,7 +63,7 @@ class Propagation:
 
     @cached_property
     def _without_rule(self) -> frozenset[Var]:
-        return patterns.without_rule(self.program, self.fault_rules.stored, self.profile)
+        return without_rule(self.program, self.fault_rules.stored, self.profile)
 
     def _finished(self, var: Var, value: Bounded) -> Bounded:
         """An adjoint for each weight would be too large, so the errors of constants are only added up."""
@@ -140,7 +140,7 @@ class Propagation:
         program = self.program
         # An operand that was widened from a half format is no exception: a member may have skipped that rounding.
         narrows = self.profile.operands is not None and rounding.format == FLOAT32
-        biases, term = patterns.biases_of(program, binding), None
+        biases, term = biases_of(program, binding), None
         if biases and biases[0].exclusive and biases[0].constant in self._values:
             only = biases.pop()
             term = as_term(self._values[only.constant])
@@ -151,7 +151,7 @@ class Propagation:
             self._biases.setdefault(bias.addition, []).append((bias, sums))
         return result
 
-    def _with_bias(self, bias: patterns.Bias, sums: DotProducts) -> Bounded:
+    def _with_bias(self, bias: Bias, sums: DotProducts) -> Bounded:
         var = bias.path[-1].var
         casts = np.zeros(var.sizes)
         for step in bias.path:
@@ -162,7 +162,7 @@ class Propagation:
 
     def _other_formula(self, binding: Binding) -> Size:
         """What a one-pass variance adds to the error of this step, in the worst of the formats that it may use."""
-        found = self.profile.variance == "one-pass" and patterns.variance_at(self.program, binding)
+        found = self.profile.variance == "one-pass" and variance_at(self.program, binding)
         if not found:
             return 0.0
         row, total, formats = found

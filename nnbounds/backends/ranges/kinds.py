@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from nnbounds.backends.ranges.values import INFINITE, MINUS_INFINITY, NAN, PLUS_INFINITY, Doubt, Range, any_kind
-from nnbounds.ir.fault_rules import FaultRules
+from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import is_float
 

@@ -17,7 +17,7 @@ from nnbounds.backends.ranges.directed import above, product_above, sum_above, u
 from nnbounds.backends.ranges.rounding import Error, step_error, sum_error, total
 from nnbounds.backends.ranges.sums import Envelope
 from nnbounds.backends.ranges.values import Range
-from nnbounds.ir.normalising import Normalised, Path, Step, Total
+from nnbounds.ir.patterns import Normalised, Path, SoftmaxSum, Step
 from nnbounds.ir.program import Binding, Var
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
@@ -51,7 +51,7 @@ def online_drift(exp: Binding, count: int, profile: Profile) -> Fraction:
     return count * (error.relative + error.absolute + 4 * Fraction(FORMATS[exp.var.dtype].unit_roundoff))
 
 
-def least_total(binding: Binding, pattern: Total, profile: Profile) -> float:
+def least_total(binding: Binding, pattern: SoftmaxSum, profile: Profile) -> float:
     """A row's largest entry gives the term exp(−d) ≥ 1 − d, for d the shift limit, and no term is negative."""
     count = binding.args[0].sizes[-1]
     loss = total([*_errors((Step(pattern.exp), *pattern.casts), profile), sum_error(binding, count, profile)])

@@ -26,8 +26,17 @@ from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range, r
 from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total, Variance, biases_first, patterns
+from nnbounds.ir.patterns import (
+    GuardedRowMax,
+    Normalised,
+    Product,
+    Shifted,
+    SoftmaxSum,
+    Variance,
+    biases_first,
+    fault_rules,
+    patterns,
+)
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import with_constants
@@ -115,7 +124,7 @@ class _Run:
             return converted_constant(binding, operands[0], self.profile)
         kinds = result_kinds(binding, operands, self.rules, self.patterns.get(binding.var) == Shifted())
         pattern = self.patterns.get(binding.var)
-        if isinstance(pattern, Sighted) and kinds is not None:
+        if isinstance(pattern, GuardedRowMax) and kinds is not None:
             masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
             kinds = kinds if masked else kinds & ~MINUS_INFINITY
         if binding.op in ROW_RULES:
@@ -200,7 +209,7 @@ class _Run:
             return self._product(binding, rows, operands[1] if self.detail else self._read(binding.args[1]))
         flat = Interval(*(end.reshape(-1, end.shape[-1]) for end in (rows.lower, rows.upper)))
         ends = sums.accumulated(binding, self.profile, sums.boxed_terms(flat, Interval.between([[1]], [[1]]), count))
-        if isinstance(pattern := self.patterns.get(binding.var), Total):
+        if isinstance(pattern := self.patterns.get(binding.var), SoftmaxSum):
             least = normalised.least_total(binding, pattern, self.profile)
             ends = inside(binding, ends.within(least, np.inf), FORMATS[binding.var.dtype], self.profile)
         return Interval(*(end.reshape(*rows.lower.shape[:-1], 1) for end in (ends.lower, ends.upper)))

@@ -21,7 +21,7 @@ from nnbounds.engine.prepared import Runnable
 from nnbounds.engine.refine import missing_bits, per_input_maximum, run_real
 from nnbounds.engine.roundoff import largest_magnitude
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.patterns import only_carries
 from nnbounds.ir.program import BOOL, Binding, Source, Var
 from nnbounds.semantics.formats import FLOAT32, is_float
 from nnbounds.semantics.profiles import Profile

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import astuple
 
-from nnbounds.ir.fault_rules import fault_rules, only_carries
-from nnbounds.ir.normalising import Product, patterns
+from nnbounds.ir.patterns import Product, fault_rules, only_carries, patterns
 from nnbounds.ir.program import Program, Var
 from nnbounds.proof.coq.notation import double
 from nnbounds.semantics.profiles import Profile

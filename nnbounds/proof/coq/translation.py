@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from nnbounds.ir.evaluate import Rule, evaluate
-from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.proof.coq import family

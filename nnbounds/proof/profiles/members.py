@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.fault_rules import fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.proof.deadline import Deadline

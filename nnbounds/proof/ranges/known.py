@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from nnbounds.ir import compact
-from nnbounds.ir.fault_rules import FaultRules
+from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding
 from nnbounds.proof.ranges.terms import Unsupported, flush_level
 from nnbounds.semantics.formats import FORMATS, Format, is_float

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from nnbounds.ir.normalising import Normalised, Path, Total
+from nnbounds.ir.patterns import Normalised, Path, SoftmaxSum
 from nnbounds.ir.program import Binding, Var
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import (
@@ -34,7 +34,7 @@ def drift(exp: Binding, count: int, profile: Profile) -> str:
     return f"(* {real(count if profile.online_softmax else 0)} (+ {loss.relative} {loss.absolute} (* 4.0 {unit})))"
 
 
-def least_total(binding: Binding, pattern: Total, profile: Profile) -> str:
+def least_total(binding: Binding, pattern: SoftmaxSum, profile: Profile) -> str:
     """Each row has a term exp(−d) ≥ 1 − d, where d is 0 but for flushing. No term is negative."""
     count, format = binding.args[0].sizes[-1], FORMATS[pattern.exp.var.dtype]
     steps = [step_loss(pattern.exp, profile), *path_losses(pattern.casts, profile), sum_loss(binding, count, profile)]

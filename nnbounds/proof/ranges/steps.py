@@ -10,8 +10,17 @@ import numpy as np
 
 from nnbounds.certificate.ranges import RangeProof, StepRange
 from nnbounds.ir.compact import compacted
-from nnbounds.ir.fault_rules import fault_rules
-from nnbounds.ir.normalising import Normalised, Product, Shifted, Sighted, Total, Variance, biases_first, patterns
+from nnbounds.ir.patterns import (
+    GuardedRowMax,
+    Normalised,
+    Product,
+    Shifted,
+    SoftmaxSum,
+    Variance,
+    biases_first,
+    fault_rules,
+    patterns,
+)
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.ranges import known, normalised
@@ -92,7 +101,9 @@ class Walk:
             raise Unsupported(f"the next range is not for its step {binding.op}")
         flags = known.flags_after(binding, operands, self.rules, self.patterns.get(var) == Shifted())
         pattern = self.patterns.get(var)
-        if isinstance(pattern, Sighted) and not (self.known[pattern.x].special or self.known[pattern.other].special):
+        if isinstance(pattern, GuardedRowMax) and not (
+            self.known[pattern.x].special or self.known[pattern.other].special
+        ):
             flags = np.zeros_like(flags[0]), *flags[1:]
         self.known[var] = claim = Known(*self._ends(binding, step), *flags)
         facts, definitions = self._facts(binding, operands, claim, step.radius)
@@ -193,7 +204,7 @@ class Walk:
         if self.coarse or binding.op == "cumsum":  # a term that is left out is 0
             x = replace(x, lower=np.minimum(x.lower, 0), upper=np.maximum(x.upper, 0))
         if binding.op != "matmul":
-            floor = normalised.least_total(binding, pattern, profile) if isinstance(pattern, Total) else None
+            floor = normalised.least_total(binding, pattern, profile) if isinstance(pattern, SoftmaxSum) else None
             if x.lower.ndim == 1:
                 x = Known.finite(x.lower[None], x.upper[None])
             return Sum(binding, profile, x, Known.finite(np.ones((1, 1)), np.ones((1, 1))), floor=floor)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.ir.fault_rules import FaultRules, fault_rules
+from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.smt.layout import operands_by_element

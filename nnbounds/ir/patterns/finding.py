@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.ir.fault_rules import only_carries
+from nnbounds.ir.patterns.fault_rules import only_carries
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 
@@ -33,7 +33,7 @@ class Shifted:
 
 
 @dataclass(frozen=True)
-class Sighted:
+class GuardedRowMax:
     """The row maxima of select(max(bias) = −∞, other, x + bias), as in ONNX's Attention.
 
     None is −∞ unless `x` or `other` has such an entry: a row that is kept has a bias that is not −∞.
@@ -44,7 +44,7 @@ class Sighted:
 
 
 @dataclass(frozen=True)
-class Total:
+class SoftmaxSum:
     """The sum of exp(x − max(x)) along a row."""
 
     exp: Binding
@@ -86,7 +86,7 @@ class Product:
     shift: Var | None = None
 
 
-Pattern = Shifted | Sighted | Total | Variance | Normalised | Product
+Pattern = Shifted | GuardedRowMax | SoftmaxSum | Variance | Normalised | Product
 
 
 def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
@@ -136,7 +136,7 @@ class _Finder:
         is_maximum = origin.op == "reduce_max" and origin.args[0] is x and origin.var.shape == largest.shape
         return Shifted() if is_maximum else None
 
-    def sighted(self, binding: Binding) -> Sighted | None:
+    def sighted(self, binding: Binding) -> GuardedRowMax | None:
         select = self._uncast(binding.args[0])[0]
         if select.op != "select":
             return None
@@ -147,14 +147,14 @@ class _Finder:
         if (largest.op, limit.op) != ("reduce_max", "constant") or not np.all(limit.params["value"] == -np.inf):
             return None
         same = self._unranked(largest.args[0]) is self._unranked(scores.args[1])
-        return Sighted(scores.args[0], select.args[1]) if same else None
+        return GuardedRowMax(scores.args[0], select.args[1]) if same else None
 
-    def total(self, binding: Binding) -> Total | Variance | None:
+    def total(self, binding: Binding) -> SoftmaxSum | Variance | None:
         term = self._carried(binding.args[0])
         if term.op in ("mul", "pow") and self._carried(term.args[0]).op == "sub":
             return Variance()
         exp, casts = self._uncast(binding.args[0])
-        return Total(exp, casts) if exp.op == "exp" and self.found.get(exp.args[0]) == Shifted() else None
+        return SoftmaxSum(exp, casts) if exp.op == "exp" and self.found.get(exp.args[0]) == Shifted() else None
 
     def divided(self, binding: Binding) -> Normalised | None:
         numerator, denominator = binding.args

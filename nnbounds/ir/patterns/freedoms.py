@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.ir.fault_rules import fault_rules, only_carries
-from nnbounds.ir.normalising import Shifted, Variance, patterns
+from nnbounds.ir.patterns.fault_rules import fault_rules, only_carries
+from nnbounds.ir.patterns.finding import Shifted, Variance, patterns
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
