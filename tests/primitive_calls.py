@@ -9,7 +9,7 @@ from nnbounds.ir.program import Binding, Source, Var
 def binding_of(op, types, **params):
     """`types` has the dtype and shape of each operand."""
     args = tuple(Var(np.dtype(dtype), tuple(shape)) for dtype, shape in types)
-    return Binding(PRIMITIVES[op](*args, **params), op, args, params, Source("test", op))
+    return Binding(PRIMITIVES[op].typing(*args, **params), op, args, params, Source("test", op))
 
 
 MOVEMENTS = [

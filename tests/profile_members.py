@@ -12,8 +12,8 @@ from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.semantics.formats import FORMATS, is_float
-from nnbounds.semantics.profiles import OPERAND_FORMATS, PORTABLE, Profile
+from nnbounds.semantics.formats import FORMATS, OPERAND_FORMATS, is_float
+from nnbounds.semantics.profiles import PORTABLE, Profile
 
 FUNCTIONS = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "tanh", "sin", "cos")},
@@ -128,7 +128,8 @@ class Member:
 
     def narrowed(self, var, x):
         narrows = self.profile.operands and not self.exact and var.dtype == np.float32
-        return truncated(x, *OPERAND_FORMATS[self.profile.operands]) if narrows else x
+        format = OPERAND_FORMATS.get(self.profile.operands)
+        return truncated(x, format.precision, format.max_exponent) if narrows else x
 
     def total(self, var, terms, steered=True):
         """Chains as long as the profile allows, joined in pairs."""

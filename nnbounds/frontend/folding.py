@@ -38,7 +38,7 @@ class FoldingBuilder(Builder):
         self._definition: dict[Var, Binding] = {}
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
-        var = PRIMITIVES[op](*args, **params)
+        var = PRIMITIVES[op].typing(*args, **params)
         _require_within_limits(var)
         value = params["value"] if op == "constant" else self._fold(var, op, args, params)
         if value is not None:

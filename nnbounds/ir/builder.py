@@ -22,7 +22,7 @@ class Builder:
         """Given to each new binding."""
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
-        return self._append(PRIMITIVES[op](*args, **params), op, args, params)
+        return self._append(PRIMITIVES[op].typing(*args, **params), op, args, params)
 
     def composite(self, body: Body, *args: Var, **params: Any) -> Var:
         """One binding that stands for `body`: its inside runs in the accumulator format."""

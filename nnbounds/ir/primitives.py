@@ -1,4 +1,4 @@
-"""The primitives, each a name and a typing rule. Their meanings are the backends' rule tables.
+"""The primitives, each a record of its typing rule and its traits. Their meanings are the backends' rule tables.
 
 Operands of elementwise primitives and of `matmul` have equal ranks, and an axis of size 1 broadcasts.
 Reductions work on the last axis and leave it with size 1. Axes in parameters are never negative.
@@ -8,19 +8,57 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
-from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.ir.variables import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
 
-MOVEMENT = frozenset({"reshape", "transpose", "broadcast", "slice", "concat", "gather"})
-FUNCTIONS = frozenset({"sqrt", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos"})
-ACCUMULATING = frozenset({"matmul", "sum", "cumsum"})
 LITERALS = frozenset({"sqrt(2)", "sqrt(2/pi)", "0.044715"})
+
+
+@dataclass(frozen=True, slots=True)
+class Primitive:
+    """Every class of primitive is a trait here. Code asks `binding.primitive` for one, and keeps no set of names."""
+
+    typing: Callable[..., Var]
+    """`typing(*operands, **params)` is the result's type. It raises `IllTyped`."""
+
+    # How the result is wired to the operands. Each primitive has exactly one of these four.
+    source: bool = False
+    """It has no operands."""
+    movement: bool = False
+    """It only rearranges the elements of its operands."""
+    elementwise: bool = False
+    """Each element comes from the operands' elements at the same position."""
+    row_wise: bool = False
+    """Each element comes from a row: the last axis of the first operand."""
+
+    exact: bool = False
+    """It never rounds a float."""
+    accumulating: bool = False
+    """It adds up the terms of a row, and rounds as it goes."""
+    library: bool = False
+    """A runtime takes it from a maths library, so a profile states its error."""
+    selecting: bool = False
+    """It chooses one of its operands' elements by a condition or by their order."""
+    comparing: bool = False
+    """It gives a boolean or an index that says how its operands compare."""
+    logical: bool = False
+    """It takes booleans and gives booleans."""
+    stepwise: bool = False
+    """Its real meaning is constant between jumps, so its slope is 0 wherever it has one."""
+    linear: bool = False
+    """Where it takes floats to floats, its real meaning is linear in them, all together."""
+    multiplying: bool = False
+    """It multiplies its first two operands, and is linear if either is held fixed."""
+    singular: bool = False
+    """Its real meaning is undefined or infinite at some finite operands."""
+    may_fault: bool = True
+    """Its result or its operands can be a fault. Otherwise it only holds, passes on or tests what is there."""
 
 
 class IllTyped(Exception):
@@ -195,31 +233,75 @@ def _argmax(x: Var) -> Var:
     return Var(INT64, _reduce_max(x).shape)
 
 
-PRIMITIVES: dict[str, Callable[..., Any]] = {
-    "input": _input,
-    "constant": _constant,
-    "literal": _literal,
-    "iota": _iota,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "broadcast": _broadcast,
-    "slice": _slice,
-    "concat": _concat,
-    "gather": _gather,
-    "select": _select,
-    "cast": _cast,
-    **dict.fromkeys(("neg", "abs"), partial(_elementwise, 1, "numbers", None)),
-    **dict.fromkeys(("floor", *sorted(FUNCTIONS)), partial(_elementwise, 1, "floats", None)),
+def _mover(typing: Callable[..., Var]) -> Primitive:
+    return Primitive(typing, movement=True, exact=True, linear=True, may_fault=False)
+
+
+def _on_elements(arity: int, kind: str, result: np.dtype | None = None, **traits: bool) -> Primitive:
+    return Primitive(partial(_elementwise, arity, kind, result), elementwise=True, **traits)
+
+
+PRIMITIVES: dict[str, Primitive] = {
+    "input": Primitive(_input, source=True, exact=True),
+    "constant": Primitive(_constant, source=True, exact=True, may_fault=False),
+    "literal": Primitive(_literal, source=True),
+    "iota": Primitive(_iota, source=True, exact=True),
+    "reshape": _mover(_reshape),
+    "transpose": _mover(_transpose),
+    "broadcast": _mover(_broadcast),
+    "slice": _mover(_slice),
+    "concat": _mover(_concat),
+    "gather": _mover(_gather),
+    "select": Primitive(_select, elementwise=True, exact=True, selecting=True, linear=True, may_fault=False),
+    "cast": Primitive(_cast, elementwise=True, linear=True),
+    "neg": _on_elements(1, "numbers", exact=True, linear=True),
+    "abs": _on_elements(1, "numbers", exact=True),
+    "floor": _on_elements(1, "floats", exact=True, stepwise=True),
+    "sqrt": _on_elements(1, "floats", library=True, singular=True),
+    "exp": _on_elements(1, "floats", library=True),
+    "log": _on_elements(1, "floats", library=True, singular=True),
+    "erf": _on_elements(1, "floats", library=True),
+    "tanh": _on_elements(1, "floats", library=True),
+    "sigmoid": _on_elements(1, "floats", library=True),
+    "sin": _on_elements(1, "floats", library=True),
+    "cos": _on_elements(1, "floats", library=True),
     # Integers wrap round, and their division truncates.
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "max", "min"), partial(_elementwise, 2, "numbers", None)),
-    "less": partial(_elementwise, 2, "numbers", BOOL),
-    "equal": partial(_elementwise, 2, "anything", BOOL),
-    "is_nan": partial(_elementwise, 1, "floats", BOOL),
-    "not": partial(_elementwise, 1, "booleans", None),
-    **dict.fromkeys(("and", "or"), partial(_elementwise, 2, "booleans", None)),
-    "matmul": _matmul,
-    "sum": _sum,
-    "cumsum": _cumsum,
-    "reduce_max": _reduce_max,
-    "argmax": _argmax,
+    "add": _on_elements(2, "numbers", linear=True),
+    "sub": _on_elements(2, "numbers", linear=True),
+    "mul": _on_elements(2, "numbers", multiplying=True),
+    "div": _on_elements(2, "numbers", singular=True),
+    "pow": _on_elements(2, "numbers", library=True, singular=True),
+    "fma": _on_elements(3, "floats", multiplying=True),  # a × b + c, rounded once
+    "max": _on_elements(2, "numbers", exact=True, selecting=True),
+    "min": _on_elements(2, "numbers", exact=True, selecting=True),
+    "less": _on_elements(2, "numbers", BOOL, exact=True, comparing=True, stepwise=True),
+    "equal": _on_elements(2, "anything", BOOL, exact=True, comparing=True, stepwise=True),
+    "is_nan": _on_elements(1, "floats", BOOL, exact=True, comparing=True, stepwise=True, may_fault=False),
+    "not": _on_elements(1, "booleans", exact=True, logical=True, stepwise=True),
+    "and": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
+    "or": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
+    "matmul": Primitive(_matmul, row_wise=True, accumulating=True, multiplying=True),
+    "sum": Primitive(_sum, row_wise=True, accumulating=True, linear=True),
+    "cumsum": Primitive(_cumsum, row_wise=True, accumulating=True, linear=True),
+    "reduce_max": Primitive(_reduce_max, row_wise=True, exact=True, selecting=True),
+    "argmax": Primitive(_argmax, row_wise=True, exact=True, comparing=True, stepwise=True),
 }
+
+
+def _composite(*operands: Var) -> Var:
+    raise IllTyped("a composite is typed by its body")
+
+
+COMPOSITE = Primitive(_composite)
+"""Stands for a composite in a program that is not yet lowered. Nothing is known of it, and it may fault."""
+
+
+def primitives_with(*traits: str) -> tuple[str, ...]:
+    """The names of the primitives that have all these traits, for a table that gives them one rule."""
+    return tuple(op for op, primitive in PRIMITIVES.items() if all(getattr(primitive, trait) for trait in traits))
+
+
+MOVEMENT = frozenset(primitives_with("movement"))
+ACCUMULATING = frozenset(primitives_with("accumulating"))
+FUNCTIONS = frozenset(primitives_with("library")) - {"pow"}
+"""The library functions of one operand."""

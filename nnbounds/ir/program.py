@@ -8,32 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
+from nnbounds.ir.primitives import COMPOSITE, PRIMITIVES, Primitive
+from nnbounds.ir.variables import BOOL, INT64, Var
 
-from nnbounds.ir.dims import Shape
-
-BOOL = np.dtype(np.bool_)
-INT64 = np.dtype(np.int64)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Var:
-    """A typed tensor. Two variables are the same only if they are the same object."""
-
-    dtype: np.dtype
-    shape: Shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """The shape of a variable that has no symbolic dimension."""
-        return tuple(map(int, self.shape))
-
-    def __repr__(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+__all__ = ["BOOL", "INT64", "Binding", "Program", "Source", "Var"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +33,16 @@ class Binding:
     args: tuple[Var, ...]
     params: Mapping[str, Any]
     source: Source
+
+    @property
+    def primitive(self) -> Primitive:
+        """The record of `op`, to ask for its traits."""
+        return COMPOSITE if "body" in self.params else PRIMITIVES[self.op]
+
+    @property
+    def terms(self) -> int:
+        """How many positions of its operands each element reads: a row's length if it is row-wise, or else 1."""
+        return self.args[0].sizes[-1] if self.primitive.row_wise else 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -14,24 +15,32 @@ from nnbounds.errors import UsageError
 
 @dataclass(frozen=True)
 class Format:
-    """An IEEE 754 binary format. Normal numbers are m × 2^e with 1 ≤ m < 2 and e in the exponent range."""
+    """A binary format with subnormals. A normal number is m × 2^e, with 1 ≤ m < 2 and e at least `min_exponent`."""
 
     name: str
     dtype: np.dtype
+    """The type of the arrays that store its values."""
     precision: int
-    max_exponent: int
+    """The bits of m, with the leading one."""
+    min_exponent: int
+    largest: float
+    """The largest finite value. Its m need not be all ones, so never derive it from `max_exponent`."""
+    overflow: Literal["infinity", "nan", "saturate"] = "infinity"
+    """What a value becomes if, with no limit on the exponent, it would round to more than `largest`."""
 
     @property
-    def min_exponent(self) -> int:
-        return 1 - self.max_exponent
+    def max_exponent(self) -> int:
+        """The e of `largest`."""
+        return math.frexp(self.largest)[1] - 1
 
     @property
     def unit_roundoff(self) -> float:
         return 2.0**-self.precision
 
     @property
-    def largest(self) -> float:
-        return (2 - 2.0 ** (1 - self.precision)) * 2.0**self.max_exponent
+    def largest_spacing(self) -> float:
+        """The last place of `largest`. Rounding to nearest overflows only from half of this above `largest`."""
+        return 2.0 ** (self.max_exponent + 1 - self.precision)
 
     @property
     def smallest_normal(self) -> float:
@@ -42,15 +51,25 @@ class Format:
         return 2.0 ** (self.min_exponent + 1 - self.precision)
 
     def holds(self, other: Format) -> bool:
-        """Whether every value of `other` is a value of this format."""
-        return self.precision >= other.precision and self.max_exponent >= other.max_exponent
+        """Whether every finite value of `other` is a value of this format."""
+        reaches = self.largest >= other.largest and self.smallest_subnormal <= other.smallest_subnormal
+        return reaches and self.precision >= other.precision
 
 
-FLOAT16 = Format("float16", np.dtype(np.float16), 11, 15)
-BFLOAT16 = Format("bfloat16", np.dtype(ml_dtypes.bfloat16), 8, 127)
-FLOAT32 = Format("float32", np.dtype(np.float32), 24, 127)
-FLOAT64 = Format("float64", np.dtype(np.float64), 53, 1023)
+def _ieee(name: str, dtype: type, precision: int, max_exponent: int) -> Format:
+    largest = (2 - 2.0 ** (1 - precision)) * 2.0**max_exponent
+    return Format(name, np.dtype(dtype), precision, 1 - max_exponent, largest)
 
+
+FLOAT16 = _ieee("float16", np.float16, 11, 15)
+BFLOAT16 = _ieee("bfloat16", ml_dtypes.bfloat16, 8, 127)
+FLOAT32 = _ieee("float32", np.float32, 24, 127)
+FLOAT64 = _ieee("float64", np.float64, 53, 1023)
+TF32 = _ieee("tf32", np.float32, 11, 127)
+"""No tensor has this format: a matrix product may read float32 operands in it."""
+
+OPERAND_FORMATS = {format.name: format for format in (TF32, FLOAT16, BFLOAT16)}
+"""The formats that a matrix product may read its operands in."""
 FORMATS = {format.dtype: format for format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)}
 _SPELLINGS = {
     FLOAT64: ("fp64", "f64", "double"),

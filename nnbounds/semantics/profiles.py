@@ -12,10 +12,8 @@ from typing import Any
 
 from nnbounds.errors import UsageError
 from nnbounds.reading import decoded, read_bytes
-from nnbounds.semantics.formats import Arithmetic, format_named
+from nnbounds.semantics.formats import OPERAND_FORMATS, Arithmetic, format_named
 
-OPERAND_FORMATS = {"tf32": (11, 127), "float16": (11, 15), "bfloat16": (8, 127)}
-"""The precision and the largest exponent of each format that a product may read its operands in."""
 VARIANCES = ("two-pass", "one-pass")
 
 

@@ -12,7 +12,7 @@ from nnbounds.backends.linearised.dot_products import DotProducts
 from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.rounding import Rounding
 from nnbounds.backends.linearised.upward import dot, plus, row_sums, running_sums, times
-from nnbounds.semantics.profiles import OPERAND_FORMATS
+from nnbounds.semantics.formats import OPERAND_FORMATS
 
 
 def matmul(
@@ -55,11 +55,11 @@ def matmul(
 
 def _narrowing(rounding: Rounding, x: Interval) -> np.ndarray:
     """Truncation loses under one ulp, and flushing under the smallest normal."""
-    precision, max_exponent = OPERAND_FORMATS[rounding.profile.operands or ""]
-    relative, smallest = 2.0 ** (1 - precision), 2.0 ** (1 - max_exponent)
+    format = OPERAND_FORMATS[rounding.profile.operands or ""]
+    relative, smallest = 2 * format.unit_roundoff, format.smallest_normal
     floor = np.minimum(x.size, smallest) if rounding.profile.flush else np.where(x.size == 0, 0, smallest * relative)
     lost = np.maximum(times(x.size, relative), np.where(x.least_size < smallest, floor, 0.0))
-    return np.where(x.size <= (2 - relative) * 2.0**max_exponent, lost, np.inf)
+    return np.where(x.size <= format.largest, lost, np.inf)
 
 
 def total(rounding: Rounding, real: Interval, x: Bounded, running: bool) -> Bounded:

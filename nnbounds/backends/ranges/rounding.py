@@ -12,8 +12,8 @@ from nnbounds.backends.ranges.directed import Interval, above, product_above, su
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, Doubt, Range
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
-from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
+from nnbounds.semantics.formats import FLOAT32, FORMATS, OPERAND_FORMATS, Format
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def operand_format(binding: Binding, profile: Profile) -> Format | None:
     """What a matrix product may first round or truncate its operands to."""
     if profile.operands is None or binding.op != "matmul" or binding.var.dtype != FLOAT32.dtype:
         return None
-    return Format(profile.operands, FLOAT32.dtype, *OPERAND_FORMATS[profile.operands])
+    return OPERAND_FORMATS[profile.operands]
 
 
 def on_grid(x: np.ndarray, format: Format, to_integer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

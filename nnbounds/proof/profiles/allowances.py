@@ -11,8 +11,8 @@ from flint import arb
 from nnbounds.proof.profiles.curves import as_floats
 from nnbounds.proof.profiles.forms import Form, Lost, up
 from nnbounds.proof.rounding import rounded
-from nnbounds.semantics.formats import FLOAT64, Format
-from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
+from nnbounds.semantics.formats import FLOAT64, OPERAND_FORMATS, Format
+from nnbounds.semantics.profiles import Profile
 
 
 @cache
@@ -83,8 +83,7 @@ class Allowances:
 
     def narrowing(self, x: Form) -> np.ndarray:
         """An operand of a matrix product goes to a neighbour in the profile's format, or is flushed."""
-        precision, max_exponent = OPERAND_FORMATS[self.profile.operands or ""]
-        narrow = Allowances(self.profile, Format("operand", self.format.dtype, precision, max_exponent))
+        narrow = Allowances(self.profile, OPERAND_FORMATS[self.profile.operands or ""])
         _require_finite(x.size <= narrow.format.largest)
         small = np.where(_reaches_under(x, narrow.format.smallest_normal) & (x.size > 0), narrow._underflow, 0.0)
         return np.maximum(up(x.size * (2 * narrow.format.unit_roundoff)), small)

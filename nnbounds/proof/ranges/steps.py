@@ -38,8 +38,8 @@ from nnbounds.proof.ranges.terms import (
     rules,
     step_loss,
 )
-from nnbounds.semantics.formats import FLOAT32, FORMATS, Format, is_float
-from nnbounds.semantics.profiles import OPERAND_FORMATS, Profile
+from nnbounds.semantics.formats import FLOAT32, FORMATS, OPERAND_FORMATS, is_float
+from nnbounds.semantics.profiles import Profile
 
 _FACTS_AT_ONCE = 2000
 
@@ -213,7 +213,7 @@ class Walk:
             return Sum(binding, profile, x, w)
         losses = [step_loss(step.binding, profile) for step in pattern.path]
         if profile.operands and binding.var.dtype == FLOAT32.dtype:
-            format = Format(profile.operands, FLOAT32.dtype, *OPERAND_FORMATS[profile.operands])
+            format = OPERAND_FORMATS[profile.operands]
             x, w = known.narrowed(x, format, profile), known.narrowed(w, format, profile)
             if max(x.sizes.max(), w.sizes.max()) > format.largest:
                 raise Unsupported(f"an operand may overflow {format.name}")
