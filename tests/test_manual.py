@@ -17,8 +17,8 @@ import nnbounds
 from examples.certify_minilm import fetch
 from nnbounds.cli.main import main
 from nnbounds.frontend import custom
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import library
-from nnbounds.proof.deadline import Deadline
 from tests.onnx_models import ModelBuilder
 
 ROOT = Path(__file__).parent.parent

@@ -22,9 +22,9 @@ from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.proof import checking, exporting
-from nnbounds.proof.findings import Obligation
+from nnbounds.proof.common.findings import Obligation
+from nnbounds.proof.common.subject import Sources, read_certificate
 from nnbounds.proof.result import CheckResult
-from nnbounds.proof.subject import Sources, read_certificate
 
 AnyModel = Model | StrPath | onnx.ModelProto
 AnyCertificate = Certificate | RegionCertificate
@@ -56,7 +56,7 @@ def check(
     """
     effort = Effort.using("native", jobs, scheduler=scheduler)
     mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
-    plan = checking.Plan(checker, sample, effort.jobs, timeout, mapper)
+    plan = checking.CheckOptions(checker, sample, effort.jobs, timeout, mapper)
     read, sources = _read(certificate), replace(_sources(model, inputs, labels, tokenizer), reference=_graph(reference))
     if isinstance(read, RegionCertificate):
         from nnbounds.proof.ranges import checking as region_checking  # Z3 is slow to import

@@ -12,11 +12,11 @@ from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
 from nnbounds.proof import workers
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Account, Finding, OwnBound
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Basis, Finding, ProvedBound
+from nnbounds.proof.common.set_claims import accuracy_problems, contradictions
+from nnbounds.proof.common.subject import Case, Sources, Subject, open_subject
 from nnbounds.proof.result import CheckResult
-from nnbounds.proof.set_claims import accuracy_problems, contradictions
-from nnbounds.proof.subject import Case, Sources, Subject, open_subject
 from nnbounds.proof.tools import FOR_PROFILES, checker_named
 
 Progress = Callable[[int, int], None]
@@ -25,7 +25,7 @@ Progress = Callable[[int, int], None]
 _ELEMENTS_FOR_A_JOB = 200_000
 """Arb computes about this many tensor elements in the time that a process takes to start."""
 
-_ALWAYS = Account(
+_ALWAYS = Basis(
     recomputed=("the hashes of the model and the data", "the claims about the set, from those about its inputs"),
     trusted=(
         "the readers of models and inputs, the ONNX importer, and its placing of roundings",
@@ -36,7 +36,7 @@ _ALWAYS = Account(
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckOptions:
     """How to check. None of it changes what a claim means."""
 
     checker: str | None = None
@@ -68,7 +68,9 @@ def uncovered(certificate: Certificate, tool: str | None) -> str | None:
     return None
 
 
-def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Progress | None = None) -> CheckResult:
+def check(
+    certificate: Certificate, sources: Sources, plan: CheckOptions, progress: Progress | None = None
+) -> CheckResult:
     deadline = Deadline.after(plan.timeout)
     if reason := uncovered(certificate, plan.checker):
         return CheckResult("unknown", reason, certificate.status, (), 0, len(certificate.inputs))
@@ -99,7 +101,7 @@ def check(certificate: Certificate, sources: Sources, plan: Plan, progress: Prog
     return _judged(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
 
 
-def _checkers(certificate: Certificate, plan: Plan, cases: Sequence[Case]) -> list[str]:
+def _checkers(certificate: Certificate, plan: CheckOptions, cases: Sequence[Case]) -> list[str]:
     """Each takes the inputs that those before it left unknown."""
     if certificate.family and plan.checker != "coq":
         return [FOR_PROFILES]
@@ -108,10 +110,10 @@ def _checkers(certificate: Certificate, plan: Plan, cases: Sequence[Case]) -> li
     return ["z3", "arb"] if not uncovered(certificate, "z3") and checker_named("z3").affordable(cases) else ["arb"]
 
 
-def _jobs(checker: str, cases: Sequence[Case], plan: Plan) -> int:
+def _jobs(checker: str, cases: Sequence[Case], plan: CheckOptions) -> int:
     if checker not in ("arb", FOR_PROFILES):
         return plan.jobs
-    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].program.varying)
+    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].float_program.varying)
     return min(plan.jobs, 1 + elements // _ELEMENTS_FOR_A_JOB)
 
 
@@ -134,9 +136,9 @@ def _judged(
         reason = f"{cause}: {len(confirmed):,} of {total:,} inputs are confirmed"
     else:
         status, reason = "proved", None
-    if status == "unknown" and (own := [finding.own for finding in findings if finding.own]):
-        reason = f"{reason}. {OwnBound.summary(own, total)}"
-    account = Account.joined([*(finding.account for finding in confirmed), _ALWAYS])
+    if status == "unknown" and (own := [finding.proved_bound for finding in findings if finding.proved_bound]):
+        reason = f"{reason}. {ProvedBound.summary(own, total)}"
+    basis = Basis.joined([*(finding.basis for finding in confirmed), _ALWAYS])
     return CheckResult(
-        status, reason, certificate.status, checkers, len(confirmed), total, tuple(problems), **vars(account)
+        status, reason, certificate.status, checkers, len(confirmed), total, tuple(problems), **vars(basis)
     )

@@ -15,8 +15,8 @@ from nnbounds.certificate.encoding import dumps
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.proof.checking import Progress, uncovered
-from nnbounds.proof.findings import Obligation
-from nnbounds.proof.subject import Sources, Subject, open_subject
+from nnbounds.proof.common.findings import Obligation
+from nnbounds.proof.common.subject import Sources, Subject, open_subject
 from nnbounds.proof.tools import exporter_named
 
 INDEX = "index.json"

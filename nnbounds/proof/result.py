@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nnbounds.certificate.claims import Status
-from nnbounds.proof.findings import Finding
+from nnbounds.proof.common.findings import Finding
 from nnbounds.wording import preformatted, printable
 
 HEADINGS = {"proved": "Accepted", "refuted": "Rejected", "unknown": "Unknown"}

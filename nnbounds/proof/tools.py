@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 from nnbounds.errors import UsageError
 
 if TYPE_CHECKING:
-    from nnbounds.proof.deadline import Deadline
-    from nnbounds.proof.findings import Finding, Obligation
-    from nnbounds.proof.subject import Case, Subject
+    from nnbounds.proof.common.deadline import Deadline
+    from nnbounds.proof.common.findings import Finding, Obligation
+    from nnbounds.proof.common.subject import Case, Subject
 
 CHECKERS = {"z3": "smt.checker", "coq": "coq.checker", "arb": "arb.checker"}
 EXPORTERS = {"smtlib": "smt.exporter", "coq": "coq.exporter"}

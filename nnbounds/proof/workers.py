@@ -20,14 +20,14 @@ from functools import partial
 from typing import Any
 
 from nnbounds.errors import NNBoundsError
-from nnbounds.proof.deadline import Deadline, OutOfTime
-from nnbounds.proof.findings import Finding
-from nnbounds.proof.subject import Case
+from nnbounds.proof.common.deadline import Deadline, OutOfTime
+from nnbounds.proof.common.findings import Finding
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.tools import checker_named
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nnbounds.proof.workers import serve; serve()"
 _PORTIONS = 64
-_PROGRAMS = ("program", "reference")
+_PROGRAMS = ("float_program", "real_program")
 """The fields of a case that are sent once, and not with each."""
 
 _Portion = tuple[list[dict[str, Any]], float]
@@ -70,7 +70,7 @@ def findings_elsewhere(
     checker: str, cases: Sequence[Case], mapper: Mapper, deadline: Deadline
 ) -> Generator[Finding, None, None]:
     """As `findings`, through a map that runs on other machines. Only the programs and the cases travel."""
-    programs = list(dict.fromkeys(one for case in cases for one in (case.program, case.reference)))
+    programs = list(dict.fromkeys(one for case in cases for one in (case.float_program, case.real_program)))
     size = -(-len(cases) // _PORTIONS)
 
     def portions() -> Iterator[_Portion]:

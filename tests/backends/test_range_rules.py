@@ -12,7 +12,7 @@ from nnbounds.backends.ranges.directed import Interval
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, step_error, sum_error
 from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
-from nnbounds.proof.functions import LITERALS, ON_BALLS
+from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.profiles import PINNED, PORTABLE
 from tests.backends.linearised.test_intervals import exact

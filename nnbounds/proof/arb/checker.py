@@ -13,17 +13,17 @@ from nnbounds.ir.evaluate import Rule, evaluate
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.faults import Run, judged_run
-from nnbounds.proof.findings import Account, Finding
-from nnbounds.proof.precision import working_precision
-from nnbounds.proof.replay import REPLAY
-from nnbounds.proof.subject import Case
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.faults import Run, judged_run
+from nnbounds.proof.common.findings import Basis, Finding
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.subject import Case
 
 _MOST_BITS = 8192
 """Twice the engine's limit."""
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     recomputed=(
         "the pinned run and its faults, bit for bit, in NumPy",
         "the real outputs, in Arb's ball arithmetic",
@@ -44,18 +44,18 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
         return _sharing(program, REPLAY if bits is None else ENCLOSE, deadline)
 
     for case in cases:
-        run = judged_run(case.program, case.feeds, rules(case.program, None))
+        run = judged_run(case.float_program, case.float_feeds, rules(case.float_program, None))
         finding = _false_about_the_run(case, run)
         if finding is None:
-            for attempt, bits in enumerate(_precisions(case.program)):
+            for attempt, bits in enumerate(_precisions(case.float_program)):
                 with working_precision(bits):
-                    finding = _compared(case, run, _enclosed(case, rules(case.reference or case.program, bits)))
+                    finding = _compared(case, run, _enclosed(case, rules(case.real_program, bits)))
                 # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
                 open_rows = finding.tally and finding.tally.certain < finding.tally.possible and attempt < 2
                 if finding.outcome != "unknown" and not open_rows:
                     break
         assert finding is not None
-        yield replace(finding, account=_ACCOUNT)
+        yield replace(finding, basis=_BASIS)
 
 
 def _sharing(program: Program, rules: Mapping[str, Rule], deadline: Deadline) -> dict[str, Rule]:
@@ -92,9 +92,9 @@ def _false_about_the_run(case: Case, run: Run) -> Finding | None:
 
 def _enclosed(case: Case, rules: Mapping[str, Rule]) -> Mapping[str, np.ndarray]:
     try:
-        return evaluate(case.reference or case.program, rules, case.reference_feeds or case.feeds)
+        return evaluate(case.real_program, rules, case.real_feeds)
     except Undecided:
-        return {name: np.full(var.sizes, None) for name, var in case.program.outputs.items()}
+        return {name: np.full(var.sizes, None) for name, var in case.float_program.outputs.items()}
 
 
 def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:

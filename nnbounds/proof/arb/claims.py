@@ -14,8 +14,8 @@ from nnbounds.certificate.claims import Tolerance
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
 from nnbounds.proof.arb.tensors import integers_as_reals, reals
-from nnbounds.proof.findings import Tally
-from nnbounds.proof.subject import Case
+from nnbounds.proof.common.findings import Tally
+from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _MASKED_BELOW = -1e30
@@ -93,7 +93,7 @@ class Comparison:
         self._outputs = {}
         self._rows: list[tuple[tuple[int, ...], np.ndarray, list[Real]]] | None = None
         """For each counted row of the first output: its place, its computed values, and its real values."""
-        for position, (name, var) in enumerate(case.program.outputs.items()):
+        for position, (name, var) in enumerate(case.float_program.outputs.items()):
             convert = reals if is_float(var.dtype) else integers_as_reals
             values, counted = convert(real[name]), case.counted(name)
             self._outputs[name] = _Output(

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from flint import arb
 
-from nnbounds.proof.functions import AT_INFINITY, ON_BALLS, positive_power, rounded_power
+from nnbounds.proof.common.functions import AT_INFINITY, ON_BALLS, positive_power, rounded_power
 from nnbounds.semantics.formats import FLOAT64
 
 Real: TypeAlias = "arb | float | None"

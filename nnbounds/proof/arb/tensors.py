@@ -17,8 +17,8 @@ from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.arb import scalars
-from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
-from nnbounds.proof.functions import LITERALS
+from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.common.functions import LITERALS
 from nnbounds.semantics.formats import is_float
 
 

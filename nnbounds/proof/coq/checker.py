@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.faults import judged_run
+from nnbounds.proof.common.findings import Basis, Finding, Tally
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import library, members
 from nnbounds.proof.coq.notation import Uncovered
 from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.faults import judged_run
-from nnbounds.proof.findings import Account, Finding, Tally
 from nnbounds.proof.profiles import witness
-from nnbounds.proof.subject import Case
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     proved=("by Coq: no fault, the bounds, the tolerance, the argmax and the counts of correct labels, as claimed",),
     trusted=(
         library.TRUSTED,
@@ -96,14 +96,14 @@ def _finding(entry: Statement, verdicts: list[str], float_hits: str, real_hits: 
     if entry.case.labels is not None and (float_hits or not entry.labelled):
         certain, possible = (int(real_hits),) * 2 if real_hits else (0, entry.labelled)
         tally = Tally(int(float_hits or 0), certain, possible, entry.labelled)
-    return Finding(index, "confirmed", tally=tally, account=_ACCOUNT)
+    return Finding(index, "confirmed", tally=tally, basis=_BASIS)
 
 
 def _unproved(case: Case, reason: str) -> Finding:
     """Coq says nothing of a run with a fault, but a replay can still show that the verdict is false."""
-    run = judged_run(case.program, case.feeds)
+    run = judged_run(case.float_program, case.float_feeds)
     if case.family:
-        problems = witness.fault_problems(case, run, witness.outside(case.program, case.family))
+        problems = witness.fault_problems(case, run, witness.outside(case.float_program, case.family))
         return next(problems, Finding(case.index, "unknown", "verdict", reason))
     for key in ("verdict", "first_fault"):
         found, claimed = getattr(run, key), getattr(case.claims, key)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nnbounds.certificate.document import Certificate
+from nnbounds.proof.common.findings import Obligation
+from nnbounds.proof.common.set_claims import contradictions
+from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.coq import members
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement, within
-from nnbounds.proof.findings import Obligation
 from nnbounds.proof.profiles.witness import outside
-from nnbounds.proof.set_claims import contradictions
-from nnbounds.proof.subject import Case, Subject
 
 _CLAIMS = "fun p c => Forall (satisfies p (input c))"
 
@@ -23,7 +23,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     certificate, shared = subject.certificate, by_program(list(map(_statement, cases)))
     parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
     profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
-    if not (profile and any(outside(entries[0].case.program, profile) for entries in shared)):
+    if not (profile and any(outside(entries[0].case.float_program, profile) for entries in shared)):
         common = _common_claims(certificate, cases)
         counts = _counts(certificate) if len(cases) == len(subject.cases) else {}
         theorems = _theorems(subject, len(cases), common, counts)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.coq import library
 from nnbounds.proof.coq.notation import PREAMBLE
 from nnbounds.proof.coq.translation import Model
-from nnbounds.proof.findings import Obligation
 
 _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
 # `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.

@@ -16,8 +16,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from nnbounds.errors import UsageError
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq.notation import PREAMBLE
-from nnbounds.proof.deadline import Deadline
 
 MODULES = (
     *("Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),

@@ -6,15 +6,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nnbounds.proof.common.findings import Basis, Finding, Obligation, ProvedBound
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.folder import file
 from nnbounds.proof.coq.notation import listed
 from nnbounds.proof.coq.statements import Group, Statement
-from nnbounds.proof.findings import Account, Finding, Obligation, OwnBound
 from nnbounds.proof.profiles import witness
 from nnbounds.semantics.profiles import Profile
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     proved=("by Coq: no member of the profile meets a fault, and each meets the claims",),
     trusted=("the definitions in Family.v, and the translation of the profile and the biases into them",),
 )
@@ -75,12 +75,12 @@ def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding
     """`pinned` judges the same claims for the pinned run, which can refute them only while it is a member."""
     case, (bound, stable, flags) = entry.case, answer.groups()
     assert case.family
-    later, lacking = witness.outside(case.program, case.family), family.lacking(case.family, case.program)
+    later, lacking = witness.outside(case.float_program, case.family), family.lacking(case.family, case.float_program)
     if pinned.outcome == "rejected" and not later:
         return replace(pinned, reason=f"{pinned.reason} of the pinned run, which is a member")
     if bound is None:
         return Finding(case.index, "unknown", "verdict", "Coq cannot rule out a fault in some member, or has no bound")
-    own = OwnBound(float(bound), stable == "true", lacking)
+    own = ProvedBound(float(bound), stable == "true", lacking)
     doubts = [(problem.claim, problem.reason) for problem in witness.unwitnessed(case, later)]
     for claim, flag in zip(entry.claims, flags.split("; ") if flags else [], strict=True):
         if claim.affirmed and flag != "true":
@@ -92,8 +92,8 @@ def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding
     if pinned.outcome != "confirmed":
         doubts.append((pinned.claim, f"in the pinned run, {pinned.reason}"))
     if doubts:
-        return Finding(case.index, "unknown", *doubts[0], own=own)
-    return replace(pinned, account=Account.joined([pinned.account, _ACCOUNT]), own=own)
+        return Finding(case.index, "unknown", *doubts[0], proved_bound=own)
+    return replace(pinned, basis=Basis.joined([pinned.basis, _BASIS]), proved_bound=own)
 
 
 def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float | None) -> list[Obligation]:
@@ -101,7 +101,7 @@ def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float |
     batches = listed((f"\n  {_batch(part, n)}" for n, part in enumerate(parts)), ";")
     definitions = family.IMPORT, family.definition(profile), f"Definition batches : list batch := {batches}.\n"
     exported = sum(len(part.statements) for part in parts)
-    lacking = dict.fromkeys(family.lacking(profile, part.statements[0].case.program) for part in parts)
+    lacking = dict.fromkeys(family.lacking(profile, part.statements[0].case.float_program) for part in parts)
     theorems = _THEOREMS.format(
         count=f"{exported:,} of the certificate's {total:,} inputs",
         scope=family.scope(", ".join(filter(None, lacking))),

@@ -11,17 +11,17 @@ import numpy as np
 from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import reported_tensors
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Basis, Finding, Obligation
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Model, translate
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Account, Finding, Obligation
 from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.semantics.formats import is_float
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     proved=("by Coq: no input of the region meets a fault, and every tensor listed stays in its range",),
     recomputed=("the hash of the model",),
     trusted=(
@@ -140,7 +140,7 @@ def check(subject: RegionSubject, deadline: Deadline) -> Finding:
         raise library.CoqFailed(f"Coq gave {len(answers)} answers for {len(statement.parts)} choices of sizes")
     if reason := _unconfirmed(statement, answers):
         return Finding(None, "unknown", "tensors", reason)
-    return Finding(None, "confirmed", account=_ACCOUNT)
+    return Finding(None, "confirmed", basis=_BASIS)
 
 
 def _unconfirmed(statement: _Statement, answers: list[str]) -> str | None:

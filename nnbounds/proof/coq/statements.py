@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.ir.program import Program
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.notation import Uncovered, as_rows, listed
 from nnbounds.proof.coq.translation import Model, translate
-from nnbounds.proof.subject import Case
 
 _GROUP_COST = 2_000_000
 """In multiply-adds: a few seconds, which sets the pace of progress reports."""
@@ -62,11 +62,11 @@ def _claims(case: Case) -> list[Claim]:
     claims = []
     if result.outputs_finite or not case.family:
         claims.append(Claim("outputs_finite", _either("OutputsFinite", result.outputs_finite)))
-    for place, output in enumerate(case.program.outputs):
+    for place, output in enumerate(case.float_program.outputs):
         if (bound := result.output_errors[output]) is not None:
             claims.append(Claim("output_errors", f"OutputWithin {place} ({float(bound)!r})%float"))
     if result.argmax_stable is not None:
-        if not next(iter(case.program.outputs.values())).rank:
+        if not next(iter(case.float_program.outputs.values())).rank:
             raise Uncovered("the first output is a scalar, so Coq has no argmax to compare")
         claims.append(Claim("argmax_stable", _either("SameArgmax", result.argmax_stable)))
     if case.tolerance and result.within_tolerance is not None:
@@ -76,11 +76,11 @@ def _claims(case: Case) -> list[Claim]:
 
 
 def _padded(case: Case) -> list[str]:
-    return [output for output in case.program.outputs if case.padding and output in case.padding.axes]
+    return [output for output in case.float_program.outputs if case.padding and output in case.padding.axes]
 
 
 def _labels(case: Case) -> list[tuple[int, int]]:
-    counted = as_rows(case.counted(next(iter(case.program.outputs))))
+    counted = as_rows(case.counted(next(iter(case.float_program.outputs))))
     if (counted.any(-1) != counted.all(-1)).any() and counted.size:
         raise Uncovered("Coq proofs do not cover padding along the last axis of the first output")
     if case.labels is None:
@@ -93,7 +93,9 @@ def statement(case: Case) -> Statement:
         raise Uncovered("Coq proofs cover only runs without a fault")
     if None in case.claims.output_errors.values():
         raise Uncovered("Coq proofs cover only inputs that have a bound")
-    arrays = [np.asarray(case.feeds[name]) for name in case.program.inputs] + list(map(case.counted, _padded(case)))
+    arrays = [np.asarray(case.float_feeds[name]) for name in case.float_program.inputs] + list(
+        map(case.counted, _padded(case))
+    )
     claims, labels = _claims(case), _labels(case)
     fields = (map(notation.tensor, arrays), (claim.term for claim in claims), map(str, labels))
     text = f"{notation.comment(str(case.index))} Case {' '.join(map(listed, fields))}"
@@ -104,13 +106,13 @@ def by_program(statements: Sequence[Statement]) -> list[list[Statement]]:
     """Inputs of one shape share a program."""
     shared: dict[Program, list[Statement]] = {}
     for entry in statements:
-        shared.setdefault(entry.case.program, []).append(entry)
+        shared.setdefault(entry.case.float_program, []).append(entry)
     return list(shared.values())
 
 
 def groups(statements: Sequence[Statement], name: str) -> list[Group]:
     """For statements about one program, which gets this name."""
     first = statements[0].case
-    model = translate(first.program, name, frozenset(_padded(first)), first.family)
+    model = translate(first.float_program, name, frozenset(_padded(first)), first.family)
     size = min(max(_GROUP_COST // max(model.cost, 1), 1), _LARGEST_GROUP)
     return [Group(model, statements[at : at + size]) for at in range(0, len(statements), size)]

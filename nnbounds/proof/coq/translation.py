@@ -17,10 +17,10 @@ from nnbounds.ir.evaluate import Rule, evaluate
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT
 from nnbounds.ir.program import BOOL, Binding, Program, Var
+from nnbounds.proof.common.exact import MOVES
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, Uncovered, listed
-from nnbounds.proof.exact import MOVES
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 

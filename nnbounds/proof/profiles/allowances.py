@@ -1,4 +1,7 @@
-"""How far a member's result may be from the exact result on its own operands. Each raises `Lost` if it may overflow."""
+"""How far a member's result may be from the exact result on its own operands.
+
+Each raises `NoAffineForm` if the result may overflow.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,9 @@ from functools import cache
 import numpy as np
 from flint import arb
 
+from nnbounds.proof.common.rounding import rounded
 from nnbounds.proof.profiles.curves import as_floats
-from nnbounds.proof.profiles.forms import Form, Lost, up
-from nnbounds.proof.rounding import rounded
+from nnbounds.proof.profiles.forms import Form, NoAffineForm, up
 from nnbounds.semantics.formats import FLOAT64, OPERAND_FORMATS, Format
 from nnbounds.semantics.profiles import Profile
 
@@ -23,7 +26,7 @@ def _compounded(unit: float, count: int) -> float:
 
 def _require_finite(fits: np.ndarray) -> None:
     if not np.all(fits):
-        raise Lost("a member may overflow")
+        raise NoAffineForm("a member may overflow")
 
 
 def _reaches_under(x: Form, limit: float) -> np.ndarray:

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnbounds.proof.arb.claims import Comparison
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Account, Finding
-from nnbounds.proof.precision import working_precision
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Basis, Finding
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
-from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
 from nnbounds.proof.profiles.members import Ends, extreme_argmaxes
 from nnbounds.proof.smt.solver import SolverFailure, proves
-from nnbounds.proof.subject import Case
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     proved=("Z3: the rules for rounding, sums, products and maxima, as lemmas for all values",),
     recomputed=(
         "that no member faults, and the range of every member's outputs, in affine arithmetic",
@@ -60,7 +60,7 @@ def _finding(case: Case, found: Evidence) -> Finding:
         if problems:
             return min(problems, key=lambda problem: problem.outcome != "rejected")
         tally = Comparison(case, found.run.outputs, found.real).tally()
-    return Finding(case.index, "confirmed", tally=tally, account=_ACCOUNT)
+    return Finding(case.index, "confirmed", tally=tally, basis=_BASIS)
 
 
 def uncovered_claims(case: Case) -> Iterator[Finding]:
@@ -89,7 +89,7 @@ def masked_outputs(case: Case, ends: Ends) -> Iterator[Finding]:
 
 def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
     """The ends need not be any member's values, so they reject nothing. A distance is greatest at one of them."""
-    if isinstance(found.ends, Lost):
+    if isinstance(found.ends, NoAffineForm):
         for claim in universal_claims(case):
             yield Finding(case.index, "unknown", claim, f"the checker has no bound of its own: {found.ends}")
         return

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from flint import arb, arb_series
 
-from nnbounds.proof.profiles.forms import Form, Lost, combined, up
+from nnbounds.proof.profiles.forms import Form, NoAffineForm, combined, up
 
 Curve = Callable[[arb_series], arb_series]
 
@@ -35,24 +35,24 @@ _VANISHING = -800.0
 def function(op: str, x: Form) -> Form:
     """A mask may reach only the exponential."""
     if op in ("sqrt", "log") and not ((x.lower > 0) | ((x.size == 0) & (op == "sqrt"))).all():
-        raise Lost(f"the operand of {op} may not be positive")
+        raise NoAffineForm(f"the operand of {op} may not be positive")
     zero = x.upper < _VANISHING if op == "exp" else (x.size == 0) & (op == "sqrt")
     return _expanded(lambda at: _CURVES[op], x, zero)
 
 
 def reciprocal(x: Form) -> Form:
     if not ((x.lower > 0) | (x.upper < 0)).all():
-        raise Lost("a divisor may be zero")
+        raise NoAffineForm("a divisor may be zero")
     return _expanded(lambda at: arb_series.inv, x, False)
 
 
 def power(x: Form, y: Form) -> Form:
     """They have one shape."""
     if y.radius.any():
-        raise Lost("members differ on an exponent, which is not covered")
+        raise NoAffineForm("members differ on an exponent, which is not covered")
     whole = y.centre == np.rint(y.centre)
     if not ((x.lower > 0) | (whole & ((y.centre >= 0) | (x.upper < 0)))).all():
-        raise Lost("a power may be undefined")
+        raise NoAffineForm("a power may be undefined")
     return _expanded(lambda at: partial(_raised, float(y.centre[at])), x, False)
 
 
@@ -73,9 +73,9 @@ def _expanded(curve_at: Callable[[tuple[int, ...]], Curve], x: Form, zero: np.nd
         try:
             here, nearby = (curve_at(at)(arb_series([start, 1], prec=3)) for start in (centre, centre + offset))
         except (ValueError, ZeroDivisionError):
-            raise Lost("an operand is too wide to expand a function over it") from None
+            raise NoAffineForm("an operand is too wide to expand a function over it") from None
         if nearby.prec < 3:
-            raise Lost("python-flint's `ctx.cap` cuts power series short")
+            raise NoAffineForm("python-flint's `ctx.cap` cuts power series short")
         slope[at] = float(here[1].mid())
         half = offset.rad() ** 2 / 2
         rest = here[0] + (here[1] - float(slope[at])) * offset + nearby[2] * (half + arb(0, half.upper()))
@@ -87,5 +87,5 @@ def as_floats(ball: arb) -> tuple[float, float]:
     """A middle and a radius that hold the ball."""
     middle = float(ball.mid())
     if not (ball.is_finite() and math.isfinite(middle)):
-        raise Lost("a function may overflow")
+        raise NoAffineForm("a function may overflow")
     return middle, math.nextafter(float((ball - middle).abs_upper()), math.inf)

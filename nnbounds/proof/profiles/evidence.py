@@ -10,13 +10,13 @@ import numpy as np
 
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.faults import Run, judged_run
-from nnbounds.proof.precision import working_precision
-from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.faults import Run, judged_run
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.subject import Case
+from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Ends, Members
 from nnbounds.proof.profiles.witness import outside
-from nnbounds.proof.subject import Case
 from nnbounds.semantics.profiles import Profile
 
 BITS = 384
@@ -31,7 +31,7 @@ class Evidence:
     """The nodes at which it is no longer a member."""
     real: Mapping[str, np.ndarray]
     """Arb's enclosures of the outputs."""
-    ends: Ends | Lost
+    ends: Ends | NoAffineForm
     """If there are ends, no member meets a fault."""
 
 
@@ -41,17 +41,19 @@ class Gatherer:
         self._members = lru_cache(maxsize=4)(partial(Members, profile=profile, deadline=deadline))
 
     def evidence(self, case: Case) -> Evidence:
-        ends: Ends | Lost
+        ends: Ends | NoAffineForm
         try:
-            ends = self._members(case.program).ends(case.feeds)
-        except Lost as lost:
+            ends = self._members(case.float_program).ends(case.float_feeds)
+        except NoAffineForm as lost:
             ends = lost
-        run = judged_run(case.program, case.feeds)
-        return Evidence(run, outside(case.program, self._profile), self._real(case), ends)
+        run = judged_run(case.float_program, case.float_feeds)
+        return Evidence(run, outside(case.float_program, self._profile), self._real(case), ends)
 
     def _real(self, case: Case) -> Mapping[str, np.ndarray]:
         try:
             with working_precision(BITS):
-                return evaluate(case.program, ENCLOSE, case.feeds, lambda *step: self._deadline.require_time())
+                return evaluate(
+                    case.float_program, ENCLOSE, case.float_feeds, lambda *step: self._deadline.require_time()
+                )
         except Undecided:
-            return {name: np.full(var.sizes, None) for name, var in case.program.outputs.items()}
+            return {name: np.full(var.sizes, None) for name, var in case.float_program.outputs.items()}

@@ -15,20 +15,20 @@ from flint import arb
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.arb.scalars import Real
 from nnbounds.proof.arb.tensors import integers_as_reals, reals
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Finding, Obligation
-from nnbounds.proof.precision import working_precision
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Finding, Obligation
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.set_claims import accuracy_problems, contradictions
+from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.checker import masked_outputs, uncovered_claims, universal_claims
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
-from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import lemmas
 from nnbounds.proof.profiles.members import Ends
-from nnbounds.proof.set_claims import accuracy_problems, contradictions
 from nnbounds.proof.smt import exporter as pinned
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.terms import all_of, any_of, boolean, first_maximum, rational
-from nnbounds.proof.subject import Case, Subject
 from nnbounds.semantics.formats import is_float
 
 _README = """\
@@ -105,7 +105,7 @@ def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
         *witness.unwitnessed(case, found.later),
         *uncovered_claims(case),
     ]
-    if isinstance(found.ends, Lost):
+    if isinstance(found.ends, NoAffineForm):
         yield from _recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
         return
     recorded = [claim for claim in made if claim in ("verdict", "outputs_finite")]
@@ -130,7 +130,7 @@ class _Ranges:
     def of(case: Case, found: Evidence, ends: Ends) -> _Ranges:
         """A variable is left free where no finite range is known, so that any claim about it fails."""
         numbers, masks, hypotheses, count = {}, set(), [], 0
-        for name, var in case.program.outputs.items():
+        for name, var in case.float_program.outputs.items():
             real = (reals if is_float(var.dtype) else integers_as_reals)(found.real[name])
             numbers[name] = np.arange(count, count + real.size).reshape(var.sizes)
             for lower, upper, value in zip(*(np.ravel(x).tolist() for x in (*ends[name], real)), strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from nnbounds.certificate.document import Certificate
-from nnbounds.proof.findings import Finding
+from nnbounds.proof.common.findings import Finding
 from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE
 
 

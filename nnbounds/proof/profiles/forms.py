@@ -22,7 +22,7 @@ _RAISED = 1 + 2.0**-28
 _TINY = 2.0**-960
 
 
-class Lost(Exception):
+class NoAffineForm(Exception):
     """No form can be given for this step. The message says why."""
 
 

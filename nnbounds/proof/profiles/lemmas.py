@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.statement import Statement, symbols
 from nnbounds.proof.smt.terms import float_literal, float_sort, widths
-from nnbounds.proof.subject import Case
 from nnbounds.semantics.formats import FORMATS, Format
 
 AXIOMS = (
@@ -95,6 +95,6 @@ def _spacing(format: Format) -> Statement:
 
 
 def lemmas(cases: Sequence[Case]) -> Iterator[Statement]:
-    dtypes = {binding.var.dtype for program in {case.program for case in cases} for binding in program.bindings}
+    dtypes = {binding.var.dtype for program in {case.float_program for case in cases} for binding in program.bindings}
     yield from _OF_REALS
     yield from (_spacing(format) for dtype, format in FORMATS.items() if dtype in dtypes)

@@ -20,15 +20,15 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program, Var
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
-from nnbounds.proof.functions import LITERALS
-from nnbounds.proof.precision import working_precision
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.common.functions import LITERALS
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.rounding import require_ieee, rounded
 from nnbounds.proof.profiles import curves, forms
 from nnbounds.proof.profiles.allowances import Allowances
-from nnbounds.proof.profiles.forms import Form, Lost, up
-from nnbounds.proof.replay import REPLAY
-from nnbounds.proof.rounding import require_ieee, rounded
+from nnbounds.proof.profiles.forms import Form, NoAffineForm, up
 from nnbounds.semantics.formats import FLOAT32, FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -64,9 +64,9 @@ class Members:
         self._symbols = 0
 
     def ends(self, feeds: Mapping[str, np.ndarray]) -> Ends:
-        """If it returns, no member meets a fault. Otherwise it raises `Lost`."""
+        """If it returns, no member meets a fault. Otherwise it raises `NoAffineForm`."""
         if reason := beyond_reach(self._program, self._profile):
-            raise Lost(reason)
+            raise NoAffineForm(reason)
         require_ieee()
         self._symbols = 0
         with np.errstate(all="ignore"), working_precision(_BITS):
@@ -80,9 +80,9 @@ class Members:
         try:
             value = self._value(binding, operands)
             if isinstance(value, Form) and not np.isfinite(value.size).all():
-                raise Lost("a value may not be finite")
-        except Lost as error:
-            raise Lost(f"at {binding.source}, {error}") from None
+                raise NoAffineForm("a value may not be finite")
+        except NoAffineForm as error:
+            raise NoAffineForm(f"at {binding.source}, {error}") from None
         if binding.var not in self._program.varying:
             self._constants[binding.var] = value
         elif isinstance(value, Form):
@@ -114,7 +114,7 @@ class Members:
             return np.zeros(var.sizes, BOOL)
         expects_masks = op in _TAKE_MASKS and var in self._faults.masking
         if not expects_masks and any(isinstance(x, Form) and x.masked.any() for x in operands):
-            raise Lost("an infinity is read")
+            raise NoAffineForm("an infinity is read")
         if not is_float(var.dtype):
             return _decision(binding, *operands)
         return self._float(binding, Allowances(self._profile, FORMATS[var.dtype]), operands)
@@ -181,7 +181,7 @@ class Members:
             if bias is var or bias in self._program.varying:
                 continue
             if not alone or addition.var.shape != var.shape:
-                raise Lost("a product that has a bias is also read elsewhere, which is not covered")
+                raise NoAffineForm("a product that has a bias is also read elsewhere, which is not covered")
             if bias not in self._constants:
                 evaluate(self._program.returning({"bias": bias}), self._rules, {})
             return np.broadcast_to(self._constants[bias].size, var.sizes).reshape(product.sizes)
@@ -215,7 +215,7 @@ def _from_integers(allowed: Allowances, whole: np.ndarray) -> Form:
 def _arithmetic(op: str, allowed: Allowances, a: Form, b: Form) -> Form:
     """Where members agree on the operands, and float64 holds the exact result, its rounding is known."""
     if op == "sub" and b.masked.any():
-        raise Lost("an infinity is subtracted")
+        raise NoAffineForm("an infinity is subtracted")
     if op == "mul":
         result = _rounded(allowed, forms.product(a, b))
     else:
@@ -246,7 +246,7 @@ def _unrounded(op: str, *operands: Form) -> Form:
             return Form.around(_agreed(np.floor(x.lower), np.floor(x.upper)))
         case "reduce_max", (x,):
             return forms.row_maximum(x)
-    raise Lost(f"{op} is not covered")
+    raise NoAffineForm(f"{op} is not covered")
 
 
 def _decision(binding: Binding, *operands: Form) -> np.ndarray:
@@ -262,7 +262,7 @@ def _decision(binding: Binding, *operands: Form) -> np.ndarray:
             return _agreed((x.lower > 0) | (x.upper < 0), (x.lower != 0) | (x.upper != 0))
         case "cast", (x,):
             return _agreed(REPLAY["cast"](binding, x.lower), REPLAY["cast"](binding, x.upper))
-    raise Lost(f"{binding.op} is not covered")
+    raise NoAffineForm(f"{binding.op} is not covered")
 
 
 def extreme_argmaxes(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -273,5 +273,5 @@ def extreme_argmaxes(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, 
 
 def _agreed(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     if not np.array_equal(one, other):
-        raise Lost("members may differ on a decision")
+        raise NoAffineForm("members may differ on a decision")
     return np.asarray(one)

@@ -10,9 +10,9 @@ import numpy as np
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Program
 from nnbounds.proof.arb.claims import Comparison
-from nnbounds.proof.faults import Run
-from nnbounds.proof.findings import Finding
-from nnbounds.proof.subject import Case
+from nnbounds.proof.common.faults import Run
+from nnbounds.proof.common.findings import Finding
+from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
 

@@ -12,19 +12,19 @@ from nnbounds.certificate.subjects import DataSubject
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.proof import checking
+from nnbounds.proof.common.deadline import Deadline, OutOfTime
+from nnbounds.proof.common.faults import judged_run
+from nnbounds.proof.common.findings import Basis, Finding, Outcome
+from nnbounds.proof.common.subject import Sources, lowered
 from nnbounds.proof.coq import regions as coq_regions
-from nnbounds.proof.deadline import Deadline, OutOfTime
-from nnbounds.proof.faults import judged_run
-from nnbounds.proof.findings import Account, Finding, Outcome
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.smt.solver import SolverFailure, satisfiable
-from nnbounds.proof.subject import Sources, lowered
 from nnbounds.semantics.profiles import Profile
 
-_RANGES = Account(
+_RANGES = Basis(
     proved=(
         f"by Z3: {len(LEMMAS)} lemmas for the range rules",
         "by Z3: each range follows from those of its operands, and no step can overflow or leave its domain",
@@ -43,7 +43,10 @@ _OUTCOMES: dict[Status, Outcome] = {"proved": "confirmed", "refuted": "rejected"
 
 
 def check(
-    certificate: RegionCertificate, sources: Sources, plan: checking.Plan, progress: checking.Progress | None = None
+    certificate: RegionCertificate,
+    sources: Sources,
+    plan: checking.CheckOptions,
+    progress: checking.Progress | None = None,
 ) -> CheckResult:
     """The result counts the parts of the claim: the ranges, the enumeration, the witness and the bound."""
     checker = _Checker(RegionSubject.open(certificate, sources), plan, progress)
@@ -55,13 +58,13 @@ def check(
     confirmed = [finding for finding in findings if finding.outcome == "confirmed"]
     problems = sorted((x for x in findings if x.outcome != "confirmed"), key=lambda x: x.outcome != "rejected")
     status: Status = "proved" if not problems else "refuted" if problems[0].outcome == "rejected" else "unknown"
-    account = vars(Account.joined(finding.account for finding in confirmed))
+    basis = vars(Basis.joined(finding.basis for finding in confirmed))
     reason, counts = problems[0].reason if problems else None, (len(confirmed), len(findings))
-    return CheckResult(status, reason, certificate.status, tuple(checker.used), *counts, tuple(problems), **account)
+    return CheckResult(status, reason, certificate.status, tuple(checker.used), *counts, tuple(problems), **basis)
 
 
 class _Checker:
-    def __init__(self, subject: RegionSubject, plan: checking.Plan, progress: checking.Progress | None) -> None:
+    def __init__(self, subject: RegionSubject, plan: checking.CheckOptions, progress: checking.Progress | None) -> None:
         self.subject, self.certificate, self.plan = subject, subject.certificate, plan
         self.progress = progress or (lambda done, total: None)
         self.deadline = Deadline.after(plan.timeout)
@@ -105,7 +108,7 @@ class _Checker:
             return Finding(None, "unknown", "proofs", "the time limit was reached")
         except SolverFailure as error:
             return Finding(None, "unknown", "proofs", f"Z3 gave no verdict: {error}")
-        return Finding(None, "confirmed", account=_RANGES)
+        return Finding(None, "confirmed", basis=_RANGES)
 
     def _ranges_in_coq(self) -> Finding:
         self.used["coq"] = None
@@ -179,7 +182,7 @@ class _Checker:
         plan = replace(self.plan, timeout=self.plan.timeout and max(self.deadline.remaining(), 1e-9))
         result = checking.check(certificate, Sources(graph), plan, self.progress)
         self.used |= dict.fromkeys(result.checkers)
-        account = Account(result.proved, result.recomputed, result.trusted)
+        basis = Basis(result.proved, result.recomputed, result.trusted)
         return Finding(
-            None, _OUTCOMES[result.status], claim, result.reason and f"{claim}: {result.reason}", account=account
+            None, _OUTCOMES[result.status], claim, result.reason and f"{claim}: {result.reason}", basis=basis
         )

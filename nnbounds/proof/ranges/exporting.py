@@ -6,15 +6,15 @@ from collections.abc import Iterator
 
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Obligation
+from nnbounds.proof.common.subject import Sources
 from nnbounds.proof.coq import regions as coq_regions
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Obligation
 from nnbounds.proof.ranges import fpcore, gappa
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.scalars import Scalars
 from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.proof.ranges.terms import Unsupported
-from nnbounds.proof.subject import Sources
 
 _PROVED = "exit status 0"
 

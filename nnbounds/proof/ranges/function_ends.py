@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from flint import arb
 
-from nnbounds.proof.precision import working_precision
+from nnbounds.proof.common.precision import working_precision
 from nnbounds.proof.ranges.terms import Unsupported
 
 Ends = tuple[Fraction, Fraction]

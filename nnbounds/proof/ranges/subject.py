@@ -15,11 +15,11 @@ from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, fixed_integers, reported_tensors
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import with_constants
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.replay import replay
+from nnbounds.proof.common.subject import Sources, lowered, verified_model
 from nnbounds.proof.ranges.steps import Goal, Walk, goals
 from nnbounds.proof.ranges.terms import Unsupported, real
-from nnbounds.proof.replay import replay
-from nnbounds.proof.subject import Sources, lowered, verified_model
 from nnbounds.semantics.profiles import PINNED, Profile
 
 

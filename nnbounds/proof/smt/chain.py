@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nnbounds.ir.program import Binding, Program, Source, Var
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.exact import MOVES, involves_floats
-from nnbounds.proof.findings import Tally
-from nnbounds.proof.replay import REPLAY
-from nnbounds.proof.rounding import require_ieee
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.exact import MOVES, involves_floats
+from nnbounds.proof.common.findings import Tally
+from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.rounding import require_ieee
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt import solver
 from nnbounds.proof.smt.claims import Claim, Outputs, float_claims
 from nnbounds.proof.smt.floats import float_step
@@ -21,7 +22,6 @@ from nnbounds.proof.smt.reals import real_source, real_step
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import ANYTHING, Enclosure, literals
-from nnbounds.proof.subject import Case
 from nnbounds.semantics.formats import FORMATS
 
 PRECISIONS = (128, 256, 512, 1024, 2048, 4096)
@@ -86,20 +86,20 @@ class Chains:
                 t.require(f"(= {count} {term})")
             tally = Tally(*counts)
         steps = (*floats.steps, *reals.steps, *t.statements("the rows that meet their labels", "accuracy"))
-        common = (self._common[case.program, None], self._common[case.program, bits])
-        lost = (b.source for b in case.program.bindings if _is_lost(reals.values[b.var]))
+        common = (self._common[case.float_program, None], self._common[case.float_program, bits])
+        lost = (b.source for b in case.float_program.bindings if _is_lost(reals.values[b.var]))
         return Chain(common, steps, settled + claims, tally, bits, next(lost, None))
 
     def _run(self, case: Case, bits: int | None) -> Run:
         """The real meaning at this precision, or with None, the pinned one."""
-        program = case.program
+        program = case.float_program
         if (program, bits) not in self._common:
             self._common[program, bits] = self._extended(Run(), case, bits, varying=False)
         return self._extended(Run(dict(self._common[program, bits].values)), case, bits, varying=True)
 
     def _extended(self, run: Run, case: Case, bits: int | None, varying: bool) -> Run:
-        for at, binding in enumerate(case.program.bindings):
-            if (binding.var in case.program.varying) == varying:
+        for at, binding in enumerate(case.float_program.bindings):
+            if (binding.var in case.float_program.varying) == varying:
                 t = Tape(self._deadline, bits or 0)
                 operands = [run.values[arg] for arg in binding.args]
                 run.values[binding.var] = (_pinned if bits is None else _real)(t, binding, operands, case)
@@ -117,7 +117,7 @@ def _given(binding: Binding, case: Case) -> np.ndarray:
     """The values that a chain starts from. Floats are widened to float64, which is exact."""
     if binding.op == "iota":
         return np.arange(binding.var.sizes[0])
-    values = np.asarray(case.feeds[binding.params["name"]] if binding.op == "input" else binding.params["value"])
+    values = np.asarray(case.float_feeds[binding.params["name"]] if binding.op == "input" else binding.params["value"])
     with np.errstate(invalid="ignore"):
         return values.astype(np.float64) if binding.var.dtype in FORMATS else values
 

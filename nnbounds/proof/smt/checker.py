@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from nnbounds.ir.evaluate import BadOperand
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Account, Finding
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Basis, Finding
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.chain import Chain, Chains, Run
 from nnbounds.proof.smt.cost import UNITS_IN_A_SECOND, cost, too_large
 from nnbounds.proof.smt.lemmas import AXIOMS, LEMMAS
 from nnbounds.proof.smt.solver import SolverFailure, proves
 from nnbounds.proof.smt.statement import Statement
-from nnbounds.proof.subject import Case
 
 _AFFORDABLE_SECONDS = 60
 
-_ACCOUNT = Account(
+_BASIS = Basis(
     proved=(
         f"Z3: {len(LEMMAS)} lemmas, which show the rules for enclosures sound for all values",
         "Z3: every step of the pinned run, in its floating-point theory",
@@ -63,12 +63,12 @@ class _Checker:
         unproved = [claim for claim in chain.claims if not proves(claim.holds, self._deadline)]
         for claim in unproved:
             if proves(claim.fails, self._deadline):
-                return Finding(case.index, "rejected", claim.holds.claim, claim.denial, account=_ACCOUNT)
+                return Finding(case.index, "rejected", claim.holds.claim, claim.denial, basis=_BASIS)
         if unproved:
             lost = f": the real value is lost at {chain.lost_at}" if chain.lost_at else ""
             reason = f"no enclosure within the precision limit decides it{lost}"
             return Finding(case.index, "unknown", unproved[0].holds.claim, reason)
-        return Finding(case.index, "confirmed", tally=chain.tally, account=_ACCOUNT)
+        return Finding(case.index, "confirmed", tally=chain.tally, basis=_BASIS)
 
     def _broken_step(self, chain: Chain) -> Statement | None:
         for run in (self._lemmas, *chain.common):

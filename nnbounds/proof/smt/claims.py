@@ -9,7 +9,8 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.ir.program import Var
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.faults import first_faults
 from nnbounds.proof.smt.layout import rows
 from nnbounds.proof.smt.reals import enclosed, real_argmax
@@ -28,7 +29,6 @@ from nnbounds.proof.smt.terms import (
     real,
     total,
 )
-from nnbounds.proof.subject import Case
 from nnbounds.semantics.formats import FLOAT64, FORMATS
 
 _MASKED_BELOW = -1e30
@@ -58,7 +58,7 @@ def _either_way(t: Tape, key: str, claimed: bool, yes: str, no: str) -> Claim:
 def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadline) -> Iterator[Claim]:
     """Those that the pinned run alone decides."""
     t, claims = Tape(deadline), case.claims
-    faults = first_faults(t, case.program, floats)
+    faults = first_faults(t, case.float_program, floats)
     verdict = any_of(formula for kind, _, formula in faults if kind == claims.verdict)
     node = any_of(formula for _, name, formula in faults if name == claims.first_fault)
     no_fault = f"(not {any_of(formula for _, _, formula in faults)})"
@@ -68,7 +68,7 @@ def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadlin
     yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {claims.first_fault!r}")
     finite = all_of(
         f"(finite.{FORMATS[var.dtype].name} {y})"
-        for var in case.program.outputs.values()
+        for var in case.float_program.outputs.values()
         if var.dtype in FORMATS
         for y in literals(floats[var], var.dtype).flat
     )
@@ -82,7 +82,7 @@ class Outputs:
         self._tape, self._case = t, case
         self._floats: dict[str, np.ndarray] = {}
         self._reals: dict[str, np.ndarray] = {}
-        for name, var in case.program.outputs.items():
+        for name, var in case.float_program.outputs.items():
             if var.dtype in FORMATS:
                 format = FORMATS[var.dtype].name
                 terms = literals(floats[var], var.dtype).flat
@@ -93,8 +93,8 @@ class Outputs:
                 enclosures = [enclosed(t, var.dtype, n) for n in reals[var].flat]
             self._floats[name] = objects(((t.named("Real", k), t.named("Real", y)) for k, y in pairs), var.sizes)
             self._reals[name] = objects(enclosures, var.sizes)
-        self._first = next(iter(case.program.outputs))
-        self._choices = floats[case.program.outputs[self._first]]
+        self._first = next(iter(case.float_program.outputs))
+        self._choices = floats[case.float_program.outputs[self._first]]
 
     def claims(self) -> Iterator[Claim]:
         t, claims, tolerance = self._tape, self._case.claims, self._case.tolerance
@@ -127,7 +127,7 @@ class Outputs:
         if bound is None:
             return any_of([beyond, undefined]), within
         scale, elements = self._tape.scale_term, self._counted(name)
-        format = FORMATS.get(self._case.program.outputs[name].dtype, FLOAT64)
+        format = FORMATS.get(self._case.float_program.outputs[name].dtype, FLOAT64)
         least, most = self._magnitudes([x for _, x in elements])
         excess = f"(* {scale} {rational(Fraction(bound) - 2 * Fraction(FLOAT64.smallest_subnormal))})"
 

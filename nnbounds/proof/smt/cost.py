@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program
-from nnbounds.proof.subject import Case
+from nnbounds.proof.common.subject import Case
 
 UNITS_IN_A_SECOND = 12_000
 MOST_FOR_ONE_INPUT = 5_000_000
@@ -36,8 +36,8 @@ def _of_program(program: Program, varying: bool) -> int:
 
 def cost(cases: Sequence[Case]) -> int:
     """Steps that no input affects count once for each shape."""
-    own = {program: _of_program(program, varying=True) for program in {case.program for case in cases}}
-    return sum(_of_program(program, varying=False) for program in own) + sum(own[case.program] for case in cases)
+    own = {program: _of_program(program, varying=True) for program in {case.float_program for case in cases}}
+    return sum(_of_program(program, varying=False) for program in own) + sum(own[case.float_program] for case in cases)
 
 
 def too_large(case: Case) -> str | None:

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from nnbounds.certificate.document import Certificate
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.ir.evaluate import BadOperand
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.findings import Obligation, Tally
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Obligation, Tally
+from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.smt.chain import Chains, Run
 from nnbounds.proof.smt.cost import too_large
 from nnbounds.proof.smt.lemmas import LEMMAS
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.terms import all_of, any_of, boolean, integer, total
-from nnbounds.proof.subject import Case, Subject
 
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
-    for case in {case.program: case for case in cases}.values():
+    for case in {case.float_program: case for case in cases}.values():
         if reason := too_large(case):
             raise UsageError(f"this model is too large to export as SMT-LIB: {reason}")
     yield from _files("lemmas", LEMMAS)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import FUNCTIONS, LITERALS
 from nnbounds.proof.smt.integers import integer_goal, limits

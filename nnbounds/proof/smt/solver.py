@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import z3
 
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.smt.statement import Statement, needed
 
 _NO_TIMEOUT = 2**32 - 1

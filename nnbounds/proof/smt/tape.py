@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.statement import Statement, needed
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, Enclosure, real

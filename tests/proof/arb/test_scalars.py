@@ -4,7 +4,7 @@ import pytest
 from flint import arb
 
 from nnbounds.proof.arb import claims, scalars
-from nnbounds.proof.functions import nearest
+from nnbounds.proof.common.functions import nearest
 from nnbounds.semantics.formats import FLOAT32
 
 WIDE = arb(1, 0.5)

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from nnbounds.errors import UsageError
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import library
-from nnbounds.proof.deadline import Deadline
 
 
 @pytest.fixture(scope="session")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from nnbounds.ir.builder import Builder
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.translation import translate
-from nnbounds.proof.deadline import Deadline
 from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE, FunctionError, FunctionErrors
 
 F32 = np.dtype(np.float32)

@@ -4,8 +4,8 @@ from importlib.resources import files
 import pytest
 
 from nnbounds.errors import UsageError
+from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.coq import library
-from nnbounds.proof.deadline import Deadline, OutOfTime
 
 
 def test_every_file_of_the_theory_is_built():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nnbounds
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.subject import Sources, open_subject
 from nnbounds.proof.coq import checker
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.subject import Sources, open_subject
 from nnbounds.semantics.profiles import PORTABLE
 from tests.example_files import MODEL, some_tokens
 from tests.onnx_models import ModelBuilder
@@ -44,10 +44,18 @@ def findings(certificate, model):
 def test_the_example_has_a_bound_that_no_hostile_member_passes(compiled):
     certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(2)}, profile="portable", jobs=1)
     for case, finding in zip(open_subject(certificate).cases, findings(certificate, MODEL), strict=True):
-        assert (finding.outcome, finding.claim, finding.own.argmax_stable) == ("unknown", "output_errors", True)
-        real = real_outputs(case.program, case.feeds)["logits"]
-        for member in hostile_members(PORTABLE, case.program, case.feeds, "logits", 1):
-            assert np.abs(member.run(case.program, case.feeds)["logits"] - real).max() <= finding.own.bound < 0.5
+        assert (finding.outcome, finding.claim, finding.proved_bound.argmax_stable) == (
+            "unknown",
+            "output_errors",
+            True,
+        )
+        real = real_outputs(case.float_program, case.float_feeds)["logits"]
+        for member in hostile_members(PORTABLE, case.float_program, case.float_feeds, "logits", 1):
+            assert (
+                np.abs(member.run(case.float_program, case.float_feeds)["logits"] - real).max()
+                <= finding.proved_bound.bound
+                < 0.5
+            )
 
 
 @pytest.mark.slow

@@ -17,10 +17,10 @@ from nnbounds.ir.composites import softmax
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
 from nnbounds.ir.program import BOOL, INT64, Binding, Source, Var
+from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.listing import Listing
 from nnbounds.proof.coq.translation import Translation, translate
-from nnbounds.proof.subject import open_subject
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.example_files import MODEL, some_tokens
 from tests.primitive_calls import MOVEMENTS
@@ -187,7 +187,7 @@ def test_a_trained_model_gives_the_bits_of_the_kernels(coq):
     runs = []
     for options in ({"format": "float32"}, {"format": "float16", "accumulate": "float16"}, {"format": "float64"}):
         certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(1, len(runs))}, jobs=1, **options)
-        runs += [(case.program, case.feeds) for case in open_subject(certificate).cases]
+        runs += [(case.float_program, case.float_feeds) for case in open_subject(certificate).cases]
     assert_same_as_the_kernels(coq, *runs)
 
 

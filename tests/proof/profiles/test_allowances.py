@@ -7,7 +7,7 @@ import pytest
 
 from nnbounds.proof.profiles import members
 from nnbounds.proof.profiles.allowances import Allowances
-from nnbounds.proof.profiles.forms import Form, Lost
+from nnbounds.proof.profiles.forms import Form, NoAffineForm
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
 from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.worst_members import (
@@ -32,7 +32,7 @@ point = Form.around
 def allowance(rule, *operands):
     try:
         return rule(*operands).item()
-    except Lost:
+    except NoAffineForm:
         return math.inf
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import nnbounds
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.profiles import checker, lemmas
 from nnbounds.proof.smt.solver import proves, satisfiable
 from nnbounds.semantics.formats import FLOAT16

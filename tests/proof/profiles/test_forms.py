@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from flint import arb, ctx, fmpq
 
-from nnbounds.proof.functions import ON_BALLS
+from nnbounds.proof.common.functions import ON_BALLS
 from nnbounds.proof.profiles import curves, forms
 from nnbounds.proof.profiles.forms import Form
 

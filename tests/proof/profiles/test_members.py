@@ -5,11 +5,11 @@ import pytest
 from onnx import TensorProto
 
 import nnbounds
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.profiles.forms import Lost
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.replay import replay
+from nnbounds.proof.common.subject import Sources, open_subject
+from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Members
-from nnbounds.proof.replay import replay
-from nnbounds.proof.subject import Sources, open_subject
 from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import Member, hostile_members
@@ -24,7 +24,7 @@ def lowered(build, x, **options):
     m = ModelBuilder(20)
     model = m.finish(m.node("Identity", build(m, m.input("x", x.shape)), name="y"))
     certificate = nnbounds.certify(model, [{"x": x}], jobs=1, **options)
-    return open_subject(certificate, Sources(model)).cases[0].program
+    return open_subject(certificate, Sources(model)).cases[0].float_program
 
 
 def ends(program, x, profile=PORTABLE):
@@ -103,7 +103,7 @@ def test_a_product_that_may_be_summed_twice_is_declined():
         product = m.node("MatMul", x, WEIGHTS)
         return m.node("Sub", m.node("Add", product, 2.0**24), product)
 
-    with pytest.raises(Lost, match="also read elsewhere"):
+    with pytest.raises(NoAffineForm, match="also read elsewhere"):
         ends(lowered(build, X), X)
 
 
@@ -130,11 +130,11 @@ DOUBTS = {
 @pytest.mark.parametrize("name", DOUBTS)
 def test_a_doubt_gives_no_range(name):
     x = np.array(DOUBTS[name][1], np.float32)
-    with pytest.raises(Lost):
+    with pytest.raises(NoAffineForm):
         ends(lowered(DOUBTS[name][0], x), x, Profile("kept", flush=False))
 
 
 @pytest.mark.parametrize("profile", [GPU, Profile("one", variance="one-pass")])
 def test_other_formulas_are_declined(profile):
-    with pytest.raises(Lost, match="not covered"):
+    with pytest.raises(NoAffineForm, match="not covered"):
         ends(lowered(lambda m, x: m.node("Softmax", STEPS["norm"](m, x)), X), X, profile)

@@ -12,13 +12,13 @@ import nnbounds
 from benchmarks.fpbench import PROBLEMS, model_of
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, UsageError
-from nnbounds.proof.deadline import Deadline
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.subject import Sources
 from nnbounds.proof.ranges.exact_products import exact_product
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.smt.solver import satisfiable
-from nnbounds.proof.subject import Sources
 from nnbounds.semantics.profiles import PORTABLE
 from tests.onnx_models import ModelBuilder
 from tests.region_models import TOKENS, attention, random_model

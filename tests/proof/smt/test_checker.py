@@ -10,13 +10,13 @@ import pytest
 
 import nnbounds
 from nnbounds.errors import UsageError
-from nnbounds.proof.deadline import Deadline, OutOfTime
-from nnbounds.proof.replay import REPLAY
+from nnbounds.proof.common.deadline import Deadline, OutOfTime
+from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.subject import Sources, open_subject
 from nnbounds.proof.smt import checker, cost, exporter, solver, statement
 from nnbounds.proof.smt.lemmas import LEMMAS
 from nnbounds.proof.smt.solver import SolverFailure, proves, satisfiable
 from nnbounds.proof.smt.statement import Statement
-from nnbounds.proof.subject import Sources, open_subject
 from tests.example_files import MODEL, some_tokens
 from tests.onnx_models import Fed, ModelBuilder, single_node
 

@@ -8,8 +8,8 @@ import pytest
 from flint import arb, ctx
 
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS, MOVEMENT, PRIMITIVES
-from nnbounds.proof.deadline import Deadline
-from nnbounds.proof.replay import REPLAY
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.smt import functions, witnesses
 from nnbounds.proof.smt.floats import float_step
 from nnbounds.proof.smt.integers import integer_goal

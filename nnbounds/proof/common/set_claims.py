@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import Certificate
-from nnbounds.proof.findings import Finding
+from nnbounds.proof.common.findings import Finding
+from nnbounds.proof.common.subject import Subject
 from nnbounds.proof.profiles.family import family_problems
-from nnbounds.proof.subject import Subject
 
 
 def implied_status(certificate: Certificate) -> Status:

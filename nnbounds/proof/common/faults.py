@@ -16,7 +16,7 @@ from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
-from nnbounds.proof.replay import replay
+from nnbounds.proof.common.replay import replay
 
 _NEVER_FAULT = MOVEMENT | {"constant", "select", "is_nan"}
 _RULES: WeakKeyDictionary[Program, FaultRules] = WeakKeyDictionary()

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from flint import arb
 
-from nnbounds.proof.precision import working_precision
-from nnbounds.proof.rounding import rounded_dyadic
+from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.rounding import rounded_dyadic
 from nnbounds.semantics.formats import Format
 
 ON_BALLS: dict[str, Callable[[arb], arb]] = {

@@ -10,7 +10,7 @@ Outcome = Literal["confirmed", "rejected", "unknown"]
 
 
 @dataclass(frozen=True)
-class Account:
+class Basis:
     """Who established what, in short phrases. Equal phrases from several inputs are shown once."""
 
     proved: tuple[str, ...] = ()
@@ -20,12 +20,12 @@ class Account:
     trusted: tuple[str, ...] = ()
 
     @staticmethod
-    def joined(accounts: Iterable[Account]) -> Account:
-        distinct = list(dict.fromkeys(accounts))
-        return Account(
-            tuple(dict.fromkeys(line for account in distinct for line in account.proved)),
-            tuple(dict.fromkeys(line for account in distinct for line in account.recomputed)),
-            tuple(dict.fromkeys(line for account in distinct for line in account.trusted)),
+    def joined(bases: Iterable[Basis]) -> Basis:
+        distinct = list(dict.fromkeys(bases))
+        return Basis(
+            tuple(dict.fromkeys(line for basis in distinct for line in basis.proved)),
+            tuple(dict.fromkeys(line for basis in distinct for line in basis.recomputed)),
+            tuple(dict.fromkeys(line for basis in distinct for line in basis.trusted)),
         )
 
 
@@ -43,7 +43,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class OwnBound:
+class ProvedBound:
     """What a checker proved of one input for a family of runtimes, whatever was claimed. No member meets a fault."""
 
     bound: float
@@ -52,7 +52,7 @@ class OwnBound:
     """The freedoms of the profile that the checker's family does not have."""
 
     @staticmethod
-    def summary(found: Sequence[OwnBound], total: int) -> str:
+    def summary(found: Sequence[ProvedBound], total: int) -> str:
         lacking = ", ".join(dict.fromkeys(own.lacking for own in found if own.lacking))
         members = f"every member without {lacking}" if lacking else "every member"
         bound, stable = max(own.bound for own in found), sum(own.argmax_stable for own in found)
@@ -75,8 +75,8 @@ class Finding:
     reason: str | None = None
     tally: Tally | None = None
     """Needed of a confirmed input that has labels."""
-    account: Account = Account()
-    own: OwnBound | None = None
+    basis: Basis = Basis()
+    proved_bound: ProvedBound | None = None
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
-from nnbounds.proof.replay import REPLAY
-from nnbounds.proof.rounding import fused, rounded
+from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.rounding import fused, rounded
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.primitive_calls import MOVEMENTS, binding_of
 

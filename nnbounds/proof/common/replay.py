@@ -14,9 +14,9 @@ import numpy as np
 from nnbounds.ir.evaluate import Observer, Rule, evaluate
 from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program
-from nnbounds.proof.exact import INTEGER, MOVES, involves_floats
-from nnbounds.proof.functions import LITERALS, nearest, rounded_function, rounded_power
-from nnbounds.proof.rounding import fused, require_ieee, rounded, rounded_dyadic
+from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.common.functions import LITERALS, nearest, rounded_function, rounded_power
+from nnbounds.proof.common.rounding import fused, require_ieee, rounded, rounded_dyadic
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 

@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
@@ -28,8 +28,8 @@ from nnbounds.inputs.labels import read_labels
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program
 from nnbounds.ir.structure import structure, with_constants
-from nnbounds.proof.replay import replay
-from nnbounds.proof.rounding import rounded
+from nnbounds.proof.common.replay import replay
+from nnbounds.proof.common.rounding import rounded
 from nnbounds.semantics.formats import FORMATS, Arithmetic, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -39,9 +39,13 @@ class Case:
     """One input, and what is claimed of it. A claim of None claims nothing, but for `first_fault`."""
 
     index: int
-    program: Program
+    float_program: Program
     """Lowered and not stacked, with structure as constants. Inputs of one shape share the same object."""
-    feeds: Mapping[str, np.ndarray]
+    real_program: Program
+    """Gives the real meaning, and has the same outputs. It is `float_program` itself unless there is a reference."""
+    float_feeds: Mapping[str, np.ndarray]
+    real_feeds: Mapping[str, np.ndarray]
+    """The values as given. `float_feeds` has them rounded to the float program's types."""
     labels: np.ndarray | None
     """A class for each row of the first output: its shape less the last axis."""
     claims: InputResult
@@ -50,10 +54,6 @@ class Case:
     padding: Padding | None
     top_k: int | None = None
     family: Profile | None = None
-    reference: Program | None = None
-    """Gives the real meaning, if another model does."""
-    reference_feeds: Mapping[str, np.ndarray] | None = None
-    """Before they were rounded to the model's types."""
     written_errors: Mapping[str, float | None] | None = None
 
     @property
@@ -63,8 +63,8 @@ class Case:
 
     def counted(self, output: str) -> np.ndarray:
         """Which elements of an output the bounds, the tolerance and the argmax cover. It has the output's shape."""
-        shape = self.program.outputs[output].sizes
-        kept = self.padding.counted(output, self.feeds[self.padding.mask], shape) if self.padding else True
+        shape = self.float_program.outputs[output].sizes
+        kept = self.padding.counted(output, self.float_feeds[self.padding.mask], shape) if self.padding else True
         return np.broadcast_to(kept, shape)
 
 
@@ -110,6 +110,8 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
     certificate, sources = read_certificate(source), sources or Sources()
     graph = verified_model(certificate.model, sources.model)
     real = verified_model(certificate.reference, sources.reference, "reference") if certificate.reference else None
+    if real and real.inputs.keys() != graph.inputs.keys():
+        raise CertificateError("the reference does not have the model's inputs")
     inputs = _inputs(certificate, real or graph, sources)
     if [result.index for result in certificate.inputs] != list(range(len(inputs))):
         raise CertificateError(
@@ -117,41 +119,33 @@ def open_subject(source: Certificate | StrPath, sources: Sources | None = None) 
         )
     if certificate.padding and certificate.padding.mask not in graph.inputs:
         raise CertificateError(f"the certificate's padding mask {certificate.padding.mask!r} is no input of the model")
-    by_shape: dict[tuple, tuple[Program, list[Structure]]] = {}
-    programs = []
+    by_shape: dict[tuple, tuple[Program, Program]] = {}
+    listed: dict[Structure, None] = {}
+    pairs = []
     for run in inputs.runs:
         key = tuple(run.shapes.items())
         if key not in by_shape:
-            by_shape[key] = lowered(graph, run.shapes, certificate.arithmetic)
-        programs += [by_shape[key][0]] * run.count
-    labels = _labels_by_input(_labels(certificate, sources.labels), programs)
+            program, entries = lowered(graph, run.shapes, certificate.arithmetic)
+            by_shape[key] = program, _reference_program(real, program, run.shapes) if real else program
+            listed |= dict.fromkeys(entries)
+        pairs += [by_shape[key]] * run.count
+    labels = _labels_by_input(_labels(certificate, sources.labels), [program for program, _ in pairs])
     cases: list[Case] = []
-    for claims, program, feeds, own in zip(certificate.inputs, programs, inputs, labels, strict=True):
+    for claims, (program, exact), feeds, own in zip(certificate.inputs, pairs, inputs, labels, strict=True):
         if claims.output_errors.keys() != program.outputs.keys():
             raise CertificateError(f"the bounds of input {claims.index} are not for the outputs of the model")
+        fed = {name: _in_type(x, graph.inputs[name].dtype) for name, x in feeds.items()} if real else feeds
         strongest = _strongest(claims, certificate)
         terms = certificate.tolerance, certificate.padding, certificate.top_k, certificate.family
-        cases.append(Case(len(cases), program, feeds, own, strongest, *terms, written_errors=claims.output_errors))
-    listed = dict.fromkeys(entry for _, entries in by_shape.values() for entry in entries)
-    return Subject(certificate, tuple(_against(real, graph, cases) if real else cases), tuple(listed))
+        cases.append(Case(len(cases), program, exact, fed, feeds, own, strongest, *terms, claims.output_errors))
+    return Subject(certificate, tuple(cases), tuple(listed))
 
 
-def _against(reference: Graph, model: Graph, cases: Sequence[Case]) -> Iterator[Case]:
-    """The cases have the reference's feeds so far. The model takes them rounded to its own float types."""
-    programs: dict[Program, Program] = {}
-    for case in cases:
-        if case.program not in programs:
-            real = lowered(reference, {name: x.shape for name, x in case.feeds.items()}, Arithmetic())[0]
-            if any(
-                name not in real.outputs or real.outputs[name].shape != var.shape
-                for name, var in case.program.outputs.items()
-            ):
-                raise CertificateError("the reference does not have the model's outputs")
-            programs[case.program] = real.returning({name: real.outputs[name] for name in case.program.outputs})
-        if case.feeds.keys() != model.inputs.keys():
-            raise CertificateError("the reference does not have the model's inputs")
-        fed = {name: _in_type(x, model.inputs[name].dtype) for name, x in case.feeds.items()}
-        yield replace(case, feeds=fed, reference=programs[case.program], reference_feeds=case.feeds)
+def _reference_program(reference: Graph, model: Program, shapes: Mapping[str, tuple[int, ...]]) -> Program:
+    real = lowered(reference, shapes, Arithmetic())[0]
+    if any(name not in real.outputs or real.outputs[name].shape != var.shape for name, var in model.outputs.items()):
+        raise CertificateError("the reference does not have the model's outputs")
+    return real.returning({name: real.outputs[name] for name in model.outputs})
 
 
 def _in_type(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
