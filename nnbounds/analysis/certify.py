@@ -29,6 +29,7 @@ from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels
 from nnbounds.ir.lower import is_kept
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import Profile
 
 _DIAGNOSED_FAULTS = 3
 _MOST_SHARD_THREADS = 8
@@ -91,7 +92,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,
         tolerance=task.tolerance,
         profile=task.profile.name,
-        family=None if task.profile.is_pinned else task.profile,
+        family=task.profile if isinstance(task.profile, Profile) else None,
         reference=_model_subject(task.reference.graph) if task.reference else None,
         arithmetic=task.arithmetic,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
@@ -119,7 +120,7 @@ def _faults(
 def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult) -> FaultReport:
     """The fault is the pinned run's, so its effect must be too, whatever the profile."""
     feeds = task.fed(workspace, result.index)
-    if not task.profile.is_pinned:
+    if isinstance(task.profile, Profile):
         prepared = workspace.prepare(feeds.shapes, task.arithmetic)
         alone = Shard(result.index, feeds, None, task.padding)
         (result,) = certify_shard(workspace, prepared, alone, None, effort).inputs

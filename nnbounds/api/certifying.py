@@ -24,8 +24,9 @@ from nnbounds.files import StrPath
 from nnbounds.inputs.input_reading import Inputs, read_inputs
 from nnbounds.inputs.labels import read_labels
 from nnbounds.inputs.region_reading import Dims, Ranges
+from nnbounds.semantics.float_side import family_of, float_side_named
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import profile_named
+from nnbounds.semantics.profiles import Profile
 
 
 @overload
@@ -70,8 +71,8 @@ def certify(
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
-    family, progress = profile_named(profile), contained(progress)
-    arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+    family, progress = float_side_named(profile), contained(progress)
+    arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
     effort = Effort.using(backend, jobs, max_bits, scheduler)
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
     tolerance = Tolerance(**limits) if limits else None
@@ -103,9 +104,9 @@ def certify(
         )
     if any(part is not None for part in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
-    if reference is not None and not family.is_pinned:
+    if reference is not None and isinstance(family, Profile):
         raise UsageError("a reference model goes only with the pinned profile")
-    if top_k is not None and not (isinstance(top_k, int) and top_k >= 1 and family.is_pinned):
+    if top_k is not None and not (isinstance(top_k, int) and top_k >= 1 and not isinstance(family, Profile)):
         raise UsageError(f"top_k must be a whole number from 1, with the pinned profile, not {top_k!r}")
     if report:
         from nnbounds.api import reporting  # its templates and derivatives are slow to import

@@ -23,8 +23,9 @@ from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.semantics.float_side import family_of, float_side_named
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import Profile, profile_named
+from nnbounds.semantics.profiles import Profile
 
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
 
@@ -58,8 +59,8 @@ def compare(
         raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
     if runtime and (format or keep_float32):
         raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
-    family = profile_named(profile)
-    arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+    family = float_side_named(profile)
+    arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
     effort = Effort.using("native", jobs, max_bits)
     workspace = workspace_of(model)
     with computing(effort.jobs):

@@ -27,7 +27,7 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs, read_inputs
 from nnbounds.inputs.region_reading import Dims, Ranges, read_region
 from nnbounds.semantics.formats import FLOAT64, Arithmetic, format_named
-from nnbounds.semantics.profiles import PINNED
+from nnbounds.semantics.kernels import PINNED
 
 
 @computing(1)

@@ -26,8 +26,9 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
+from nnbounds.semantics.float_side import family_of, float_side_named
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import profile_named
+from nnbounds.semantics.profiles import Profile
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]
@@ -110,10 +111,10 @@ class Model:
 
         It holds for every runtime in the profile: "pinned", "portable", "gpu" or a TOML file.
         """
-        family = profile_named(profile)
-        arithmetic = family.applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+        family = float_side_named(profile)
+        arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
         with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
-            return query.error_bounds() if family.is_pinned else profile_error_bounds(query, family)
+            return profile_error_bounds(query, family) if isinstance(family, Profile) else query.error_bounds()
 
     @computing(1)
     def gradient(

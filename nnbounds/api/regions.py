@@ -16,7 +16,8 @@ from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.region_reading import Dims, Ranges, read_region
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import PINNED, Profile
+from nnbounds.semantics.kernels import PINNED, Kernels
+from nnbounds.semantics.profiles import Profile
 
 BUDGET = 5.0
 
@@ -29,7 +30,7 @@ def certify_region(
     budget: float | None = None,
     *,
     arithmetic: Arithmetic,
-    profile: Profile = PINNED,
+    profile: Kernels | Profile = PINNED,
     tolerance: Tolerance | None = None,
     effort: Effort,
     progress: Progress | None = None,

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import PINNED, Profile
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import Profile
 
 _PINNED_RULES = {
     "rounding": "to nearest, ties to even, at every node; subnormals kept; no saturation",

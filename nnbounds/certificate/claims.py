@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
 from nnbounds.errors import UsageError
+from nnbounds.semantics.float_side import FloatSide, family_of, kernels_of
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED, Kernels
+from nnbounds.semantics.profiles import Profile
 
 Status = Literal["proved", "refuted", "unknown"]
 Verdict = Literal["finite", "overflow", "nan", "unknown"]
@@ -55,6 +59,46 @@ class Padding:
             return True
         kept = mask[..., mask.shape[-1] - shape[axis] :] != 0
         return kept.reshape(*mask.shape[:-2], *(size if at in (0, axis) else 1 for at, size in enumerate(shape)))
+
+
+@dataclass(frozen=True)
+class Claims:
+    """What is claimed of each input, beyond that it meets no fault. It goes whole to the engine and the checkers.
+
+    A certificate stores each field under the same name, but for the float side: that is its `profile` and `family`.
+    """
+
+    float_side: FloatSide = PINNED
+    arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    tolerance: Tolerance | None = None
+    padding: Padding | None = None
+    top_k: int | None = None
+    """Decide whether so many largest entries of each row of the first output are those of the reals."""
+
+    @property
+    def kernels(self) -> Kernels:
+        return kernels_of(self.float_side)
+
+    @property
+    def family(self) -> Profile:
+        return family_of(self.float_side)
+
+    @property
+    def profile(self) -> Profile | None:
+        """The float side, if the claims are about every member of a profile and not about one run."""
+        return self.float_side if isinstance(self.float_side, Profile) else None
+
+    def stored(self) -> dict[str, Any]:
+        """The fields of a certificate that hold these claims."""
+        named = dict(vars(self))
+        return {"profile": named.pop("float_side").name, "family": self.profile, **named}
+
+    @staticmethod
+    def stored_in(certificate: Any) -> Claims:
+        """The inverse of `stored`. A certificate for a region lacks the fields of the claims that it cannot make."""
+        names = [own.name for own in fields(Claims) if own.name != "float_side"]
+        named = {name: getattr(certificate, name) for name in names if hasattr(certificate, name)}
+        return Claims(certificate.family or PINNED, **named)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.options import Effort
 from nnbounds.errors import UsageError
 from nnbounds.report.probe import probe_summary
+from nnbounds.semantics.float_side import float_side_named
 from nnbounds.semantics.formats import BFLOAT16, format_named
-from nnbounds.semantics.profiles import profile_named
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> int:
-    profile, format = profile_named(options.profile), format_named(options.format)
+    profile, format = float_side_named(options.profile), format_named(options.format)
     if format == BFLOAT16:
         raise UsageError("bfloat16 cannot be probed: onnxruntime does not exchange it with NumPy")
     effort = Effort.using("native", options.jobs)

@@ -17,7 +17,8 @@ from nnbounds.errors import InputError, UsageError
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.labels import Labels
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import PINNED, Profile
+from nnbounds.semantics.kernels import PINNED, Kernels
+from nnbounds.semantics.profiles import Profile
 
 Progress = Callable[[int, int], None]
 """Told how many inputs are done, and how many there are."""
@@ -32,7 +33,7 @@ class Task:
     arithmetic: Arithmetic
     tolerance: Tolerance | None
     padding: Padding | None = None
-    profile: Profile = PINNED
+    profile: Kernels | Profile = PINNED
     reference: Workspace | None = None
     """The model whose real meaning errors are measured from, if it is another."""
     top_k: int | None = None

@@ -11,6 +11,7 @@ from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.profiles.shard import certify_profile_shard
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 
 
@@ -20,12 +21,12 @@ class Work:
     reference: Workspace | None
     arithmetic: Arithmetic
     tolerance: Tolerance | None
-    profile: Profile
+    profile: Kernels | Profile
     effort: Effort
 
     def __call__(self, shard: Shard) -> ShardResult:
         with computing(self.effort.jobs):
             prepared = self.workspace.prepare(shard.inputs.shapes, self.arithmetic)
-            if not self.profile.is_pinned:
+            if isinstance(self.profile, Profile):
                 return certify_profile_shard(self.workspace, prepared, shard, self.tolerance, self.effort, self.profile)
             return certify_shard(self.workspace, prepared, shard, self.tolerance, self.effort, self.reference)

@@ -16,12 +16,13 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
+from nnbounds.semantics.kernels import PINNED, Kernels
 
 _MOST_ELEMENTS = 2**44
 
 
-def lower(program: Program, arithmetic: Arithmetic) -> Program:
-    lowering = _Lowering(arithmetic)
+def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -> Program:
+    lowering = _Lowering(arithmetic, kernels)
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
@@ -38,8 +39,9 @@ def is_kept(source: Source, arithmetic: Arithmetic) -> bool:
 
 
 class _Lowering:
-    def __init__(self, arithmetic: Arithmetic) -> None:
+    def __init__(self, arithmetic: Arithmetic, kernels: Kernels) -> None:
         self.arithmetic = arithmetic
+        self.kernels = kernels
         self.builder = Builder()
         self.new: dict[Var, Var] = {}
         self.inputs: dict[Var, Source] = {}

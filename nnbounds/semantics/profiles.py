@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from nnbounds.errors import UsageError
 from nnbounds.reading import decoded, read_bytes
@@ -96,6 +96,9 @@ class Profile:
     """With "one-pass", mean((x − mean(x))²) over any axes may also be taken as mean(x²) − mean(x)². This means a
     subtraction, a product or power, and a sum, with only casts and movement between."""
     functions: FunctionErrors = FunctionErrors()
+    rounds_as_written: ClassVar[bool] = False
+    """Whether every step but a sum, functions included, is correctly rounded in its binding's format, and no bias
+    joins a sum. This is no setting: it holds only for the family of some kernels."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not self.name.isprintable():
@@ -114,8 +117,7 @@ class Profile:
 
     @property
     def is_pinned(self) -> bool:
-        """Whether this stands for the one bit-exact run, and no family."""
-        return self == PINNED
+        return self.rounds_as_written
 
     def additions(self, terms: int) -> int:
         """The most additions that one of so many terms passes through. Adding to zero is exact, and not counted."""
@@ -135,42 +137,33 @@ class Profile:
         return replace(arithmetic, accumulate=accumulate)
 
     def to_json(self) -> dict[str, Any]:
-        return {"name": self.name} if self.is_pinned else asdict(self)
+        return asdict(self)
 
     @staticmethod
     def from_json(data: Any) -> Profile:
         """The inverse of `to_json`. Every field must be there."""
-        if data == PINNED.to_json():
-            return PINNED
         profile = _adjusted(PORTABLE, data)
         if profile.to_json() != data:
             raise UsageError("a stored profile must give every parameter")
         return profile
 
 
-PINNED = Profile(
-    "pinned",
-    flush=False,
-    reciprocal=False,
-    functions=FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors))),
-)
-"""The one run that docs/semantics.md fixes. Its fields describe the smallest family that holds it."""
+@dataclass(frozen=True)
+class _AsWritten(Profile):
+    rounds_as_written: ClassVar[bool] = True
+
+
+_CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors)))
+AS_WRITTEN = _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED)
+"""The runs that differ from the lowered program only inside its sums."""
+PINNED = AS_WRITTEN
 PORTABLE = Profile()
 GPU = Profile("gpu", operands="tf32", truncate=True, online_softmax=True)
-_BUILT_IN = {profile.name: profile for profile in (PINNED, PORTABLE, GPU)}
 
 
-def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
-    """One of "pinned", "portable", "gpu", or the path of a TOML file that adjusts its `base`."""
-    if isinstance(name, Profile):
-        return name
-    if not isinstance(name, str | os.PathLike):
-        raise UsageError(f"a profile is a name or the path of a TOML file, not {name!r}")
-    if name in _BUILT_IN:
-        return _BUILT_IN[str(name)]
+def read_profile(name: str | os.PathLike[str], taken: Sequence[str]) -> Profile:
+    """A TOML file that adjusts its `base`, and gives the result a name that is not `taken`."""
     path = Path(name)
-    if not os.path.exists(path):
-        raise UsageError(f"unknown profile {str(name)!r}: choose from {', '.join(_BUILT_IN)}, or a TOML file")
     try:
         settings = tomllib.loads(decoded(path, read_bytes(path, UsageError), UsageError))
     except (ValueError, RecursionError) as error:
@@ -179,9 +172,9 @@ def profile_named(name: str | os.PathLike[str] | Profile) -> Profile:
         base = settings.pop("base", PORTABLE.name)
         if base not in (PORTABLE.name, GPU.name):
             raise UsageError(f"base must be 'portable' or 'gpu', not {base!r}")
-        if settings.setdefault("name", path.name) in tuple(_BUILT_IN):
+        if settings.setdefault("name", path.name) in taken:
             raise UsageError(f"the name {settings['name']!r} is taken by a built-in profile")
-        return _adjusted(_BUILT_IN[base], settings)
+        return _adjusted(GPU if base == GPU.name else PORTABLE, settings)
     except UsageError as error:
         raise UsageError(f"in the profile {str(name)!r}, {error}") from None
 

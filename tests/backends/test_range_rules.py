@@ -14,7 +14,8 @@ from nnbounds.backends.ranges.rounding import converted_constant, inside, neares
 from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
-from nnbounds.semantics.profiles import PINNED, PORTABLE
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import PORTABLE
 from tests.backends.linearised.test_intervals import exact
 from tests.primitive_calls import binding_of
 from tests.worst_members import (
@@ -85,7 +86,7 @@ def test_literals_and_long_integers_are_enclosed():
 
 def test_integers_that_wrap_round_are_enclosed():
     x = Range.of(point([100]))
-    assert_within(ELEMENTWISE["add"](binding_of("add", [(np.int8, (1,))] * 2), PINNED, x, x), [200 - 256])
+    assert_within(ELEMENTWISE["add"](binding_of("add", [(np.int8, (1,))] * 2), PINNED.family, x, x), [200 - 256])
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_a_function_and_the_flushing_of_its_result(profile):
 
 
 def test_the_exponential_of_a_mask_is_zero():
-    assert ELEMENTWISE["exp"](half("exp"), PINNED, Range.of(point([0]), np.array([MINUS_INFINITY]))).lower == 0
+    assert ELEMENTWISE["exp"](half("exp"), PINNED.family, Range.of(point([0]), np.array([MINUS_INFINITY]))).lower == 0
 
 
 @pytest.mark.parametrize("name", SUMS)

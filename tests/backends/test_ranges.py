@@ -18,7 +18,8 @@ from nnbounds.inputs.region_reading import read_region
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES
 from nnbounds.semantics.formats import Arithmetic, is_float
-from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE, Profile
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
 from tests.profile_members import Member
 from tests.region_models import TOKENS, attention, points_of, random_model, spelled_norm
@@ -51,7 +52,7 @@ def assert_holds(run, prepared, box, profile, count):
     assert not any(run_watched(prepared, Stacked.of(points), Effort(jobs=1)).faults)
     for feeds in points:
         evaluate(program, PINNED_RULES, feeds, observe)
-        for member in [] if profile.is_pinned else members:
+        for member in [] if profile.rounds_as_written else members:
             with np.errstate(all="ignore"):
                 evaluate(program, dict.fromkeys(PRIMITIVES, member.step), feeds, observe)
 
@@ -72,7 +73,9 @@ def test_directed_arithmetic_encloses_the_rational_result_and_keeps_exact_ends(o
     assert np.array_equal(result.lower[:100], result.upper[:100])
 
 
-@pytest.mark.parametrize(("profile", "format"), [(PINNED, "bf16"), (PORTABLE, "fp16"), (PORTABLE, None), (GPU, None)])
+@pytest.mark.parametrize(
+    ("profile", "format"), [(PINNED.family, "bf16"), (PORTABLE, "fp16"), (PORTABLE, None), (GPU, None)]
+)
 def test_no_point_of_a_random_model_leaves_its_ranges(profile, format):
     proved = 0
     for seed in range(24):
@@ -112,9 +115,9 @@ def test_a_norm_whose_squares_underflow_needs_an_epsilon_that_is_not_flushed():
     m = ModelBuilder()
     model = m.finish(spelled_norm(m, m.input("x", [1, 16]), centre=False, epsilon=1e-12))
     options = {"format": "fp16", "constants": "clamp"}
-    run, prepared, box = analysed(model, {"x": (-7e-4, 7e-4)}, PINNED, **options)
+    run, prepared, box = analysed(model, {"x": (-7e-4, 7e-4)}, PINNED.family, **options)
     assert run.radii
-    assert_holds(run, prepared, box, PINNED, 20)
+    assert_holds(run, prepared, box, PINNED.family, 20)
     assert analysed(model, {"x": (-1, 1)}, PORTABLE, **options)[0].doubt.reason == "the divisor may be 0"
 
 
@@ -155,7 +158,7 @@ def test_the_lowest_float_plus_a_score_is_finite_until_it_rounds_to_infinity(lea
 def test_a_reciprocal_may_overflow_where_the_quotient_does_not():
     m = ModelBuilder()
     model = m.finish(m.node("Div", m.input("x", [1], np.float16), np.float16(1e-5)))
-    assert analysed(model, {"x": (0, 1e-3)}, PINNED)[0].doubt is None
+    assert analysed(model, {"x": (0, 1e-3)}, PINNED.family)[0].doubt is None
     assert "overflow" in analysed(model, {"x": (0, 1e-3)}, Profile(flush=False))[0].doubt.reason
 
 

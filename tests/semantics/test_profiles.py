@@ -3,15 +3,16 @@ import json
 import pytest
 
 from nnbounds.errors import UsageError
+from nnbounds.semantics.float_side import float_side_named
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, Arithmetic
-from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE, FunctionError, Profile, profile_named
+from nnbounds.semantics.profiles import GPU, PORTABLE, FunctionError, Profile
 
 
 @pytest.fixture
 def from_toml(tmp_path):
     def read(text):
         (tmp_path / "mine.toml").write_text(text)
-        return profile_named(tmp_path / "mine.toml")
+        return float_side_named(tmp_path / "mine.toml")
 
     return read
 
@@ -27,7 +28,7 @@ def test_a_file_changes_only_what_it_names(from_toml):
 
 
 def test_json_holds_a_profile_in_full(from_toml):
-    for profile in (PINNED, PORTABLE, GPU, from_toml("flush = false\nfunctions.exp.normals = 7")):
+    for profile in (PORTABLE, GPU, from_toml("flush = false\nfunctions.exp.normals = 7")):
         assert Profile.from_json(json.loads(json.dumps(profile.to_json()))) == profile
     with pytest.raises(UsageError, match="every parameter"):
         Profile.from_json({"name": "portable"})
@@ -63,14 +64,14 @@ def test_a_bad_file_is_refused_by_name(from_toml, text, message):
 
 def test_a_file_may_be_in_utf_16(tmp_path):
     (tmp_path / "mine.toml").write_text("sum_depth = 32\r\n", "utf-16")
-    assert profile_named(tmp_path / "mine.toml").sum_depth == 32
+    assert float_side_named(tmp_path / "mine.toml").sum_depth == 32
 
 
 def test_an_unknown_name_lists_the_choices(tmp_path):
     with pytest.raises(UsageError, match="pinned, portable, gpu"):
-        profile_named("portible")
+        float_side_named("portible")
     with pytest.raises(UsageError, match="cannot read"):
-        profile_named(tmp_path)
+        float_side_named(tmp_path)
 
 
 def test_a_depth_never_forbids_every_tree():

@@ -26,6 +26,7 @@ from nnbounds.analysis.compare.tally import Tally
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, Task, shards
+from nnbounds.semantics.profiles import Profile
 
 _MARGIN = 4
 """Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""
@@ -90,7 +91,7 @@ def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], tas
         return None
     settled = all(result.finding == "round-off" for result in results)
     bound = max(tally.end_to_end for tally in tallies)
-    if settled and 2 * bound < math.inf and not task.profile.is_pinned:
+    if settled and 2 * bound < math.inf and isinstance(task.profile, Profile):
         explanation = f"no two runtimes of the profile {task.profile.name!r} differ by more on these inputs"
         return SuggestedTolerance(_up(2 * bound), "proved", explanation)
     last_place = max(distance.last_place for tally in tallies for distance in tally.distances)

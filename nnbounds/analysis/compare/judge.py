@@ -24,6 +24,7 @@ from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
+from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
@@ -77,7 +78,7 @@ class Judge:
     model: Program
     shard: Shard
     observed: Observed
-    profile: Profile
+    profile: Kernels | Profile
     effort: Effort
 
     def __call__(self, span: Span) -> Judgement:
@@ -122,7 +123,7 @@ class Judge:
         given = {**self.observed.tensors, **self.shard.inputs.arrays}
         inputs = Stacked(self.shard.inputs.count, {name: given[name] for name in span.program.inputs})
         prepared = Prepared(span.program, ())
-        if self.profile.is_pinned:
+        if isinstance(self.profile, Kernels):
             return _pinned_reach(span, prepared, inputs, self.effort)
         uncertainty = {
             name: np.asarray(self._widening(name, var, rounded=False))
@@ -142,7 +143,7 @@ class Judge:
     def _widening(self, name: str, var: Var, rounded: bool) -> Size:
         """`rounded` says that the saved value is the member's own, as an output is."""
         misprint = self.observed.misprint.get(name, 0.0)
-        if rounded or var.dtype not in FORMATS or self.profile.is_pinned:
+        if rounded or var.dtype not in FORMATS or isinstance(self.profile, Kernels):
             return misprint
         sizes = plus(np.abs(self.observed.tensors[name]), misprint)
         return plus(skipped_rounding(sizes, FORMATS[var.dtype], self.profile), misprint)

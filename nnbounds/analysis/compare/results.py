@@ -10,6 +10,7 @@ from typing import Any, Literal
 from nnbounds.analysis.compare.summary import conclusion, rows
 from nnbounds.certificate.claims import Status, Verdict
 from nnbounds.environment import standard_environment
+from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 from nnbounds.wording import preformatted, printable
 
@@ -97,7 +98,7 @@ class Comparison:
     nearer: str | None
     """The runtime whose largest error is proved smaller than that of every other."""
     atol: SuggestedTolerance | None
-    profile: Profile
+    profile: Kernels | Profile
     fragile_structure: tuple[str, ...]
     """The nodes whose integer or boolean results a runtime's rounding could change."""
     warnings: tuple[str, ...]

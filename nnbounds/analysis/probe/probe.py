@@ -22,7 +22,9 @@ from nnbounds.engine.task import Progress
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.float_side import family_of
 from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
+from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 
 _BITS = 192
@@ -46,20 +48,20 @@ class Probe:
     status: Status
     runtime: str
     format: str
-    profile: Profile
+    profile: Kernels | Profile
     probes: tuple[Probed, ...]
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "profile": self.profile.to_json(), "probes": list(map(asdict, self.probes))}
 
 
-def probe(profile: Profile, format: Format, effort: Effort, progress: Progress | None = None) -> Probe:
+def probe(profile: Kernels | Profile, format: Format, effort: Effort, progress: Progress | None = None) -> Probe:
     """`refuted` has a witness. A trial that onnxruntime has no kernel for counts neither way."""
     runtime, planned, results = onnxruntime.title(), trials(format), list[Probed]()
     for trial in planned:
         if progress:
             progress(len(results), len(planned))
-        results.append(_tried(trial, profile, effort))
+        results.append(_tried(trial, family_of(profile), effort))
     statuses = {result.status for result in results}
     status: Status = "refuted" if "refuted" in statuses else "proved" if "proved" in statuses else "unknown"
     return Probe(status, runtime, format.name, profile, tuple(results))

@@ -59,7 +59,7 @@ class BoxErrors:
         for var, pattern in patterns(program, fault_rules(program).stored).items():
             if _is_rearranged(pattern, profile):
                 raise NotFlat(f"the profile may compute {program.definition[var].source} in another way")
-            if isinstance(pattern, Product) and pattern.biases and not profile.is_pinned:
+            if isinstance(pattern, Product) and pattern.biases and not profile.rounds_as_written:
                 self.biases[var] = _largest(program, pattern.biases, profile)
                 for bias in biases_of(program, program.definition[var]):
                     if not bias.exclusive:

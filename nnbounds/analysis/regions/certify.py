@@ -28,8 +28,10 @@ from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.flatten import NotFlat
 from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Program
+from nnbounds.semantics.float_side import family_of
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import PINNED, Profile
+from nnbounds.semantics.kernels import PINNED, Kernels
+from nnbounds.semantics.profiles import Profile
 
 _MOST_WORK = 1 << 33
 """In multiply-adds, for all the inputs that are certified one by one."""
@@ -41,7 +43,7 @@ class RegionTask:
     region: Region
     arithmetic: Arithmetic
     tolerance: Tolerance | None
-    profile: Profile
+    profile: Kernels | Profile
     budget: float
     """Seconds for subdivision, and as many for the search for a witness."""
 
@@ -67,7 +69,9 @@ class _Certifier:
         self.random = np.random.default_rng(0)
 
     def certificate(self) -> RegionCertificate:
-        attempt = proof.prove(self.workspace, self.region, self.task.arithmetic, self.task.profile, self.progress)
+        attempt = proof.prove(
+            self.workspace, self.region, self.task.arithmetic, family_of(self.task.profile), self.progress
+        )
         result = self._by_ranges(attempt)
         points = self.region.points()
         if points and (len(points) == 1 or len(points) * _work(self._program(self.greatest)) <= _MOST_WORK):
@@ -92,7 +96,7 @@ class _Certifier:
             output_errors=dict.fromkeys(graph.outputs),
             enumerated=None,
             tolerance=task.tolerance,
-            family=None if task.profile.is_pinned else task.profile,
+            family=task.profile if isinstance(task.profile, Profile) else None,
             arithmetic=task.arithmetic,
             structure=tuple(attempt.structure),
             warnings=self.region.notes,
@@ -104,7 +108,7 @@ class _Certifier:
             diagnosis=Diagnosis(headroom=tuple(proof.headroom(runs))),
         )
 
-    def _certified(self, inputs: InputSet, profile: Profile) -> Certificate:
+    def _certified(self, inputs: InputSet, profile: Kernels | Profile) -> Certificate:
         task = Task(inputs, None, self.task.arithmetic, self.task.tolerance, profile=profile)
         return certify(self.workspace, task, self.effort, self.progress)
 
@@ -140,14 +144,14 @@ class _Certifier:
         for done, sizes in enumerate(choices):
             if done and time.monotonic() > deadline + self.task.budget:
                 raise NotFlat("there are too many sizes for the time budget")
-            errors = BoxErrors(self._program(sizes), self.task.profile)
+            errors = BoxErrors(self._program(sizes), family_of(self.task.profile))
             share = time.monotonic() + (deadline - time.monotonic()) / (len(choices) - done)
             bounds.append(bound_over(errors, self.region.box(sizes), self.task.tolerance, share))
         return bounds
 
     def _pinned_is_member(self) -> bool:
         lengths = [b.args[0].sizes[-1] for b in self._program(self.greatest).bindings if b.op in ACCUMULATING]
-        return all(self.task.profile.additions(length) >= length - 1 for length in lengths)
+        return all(family_of(self.task.profile).additions(length) >= length - 1 for length in lengths)
 
     def _samples(self, sizes: Sizes, least: int) -> list[witness.Point]:
         count = min(max(_MOST_WORK // _work(self._program(sizes)), least), _MOST_SAMPLES)

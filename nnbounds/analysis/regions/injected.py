@@ -30,7 +30,7 @@ def injected(
         size = summed(abs(operands[0] * operands[1] if op == "matmul" else operands[0]), 1).upper
         terms = binding.args[0].sizes[-1] + (bias is not None)
         return sum_error(binding, terms, profile).at(sum_above(size, bias or 0.0))
-    if (op in FUNCTIONS or op == "pow") and not profile.is_pinned:
+    if (op in FUNCTIONS or op == "pow") and not profile.rounds_as_written:
         return step_error(binding, profile).at(exact.largest)
     if op == "div" and profile.reciprocal:
         first = product_above(operands[0].largest, _nearest(ONE / operands[1], format, profile))
@@ -38,7 +38,7 @@ def injected(
     if op == "cast":
         return _cast(binding, profile, exact)
     error = _nearest(exact, format, profile)
-    if op in ("mul", "div") and profile.is_pinned:
+    if op in ("mul", "div") and profile.rounds_as_written:
         scales = _is_power_of_two(operands[1]) | (_is_power_of_two(operands[0]) & (op == "mul"))
         return np.where(scales, np.where(exact.least < format.smallest_normal, format.smallest_subnormal, 0), error)
     return error
@@ -58,7 +58,7 @@ def _flush(x: Interval, format: Format, profile: Profile) -> np.ndarray:
 def _cast(binding: Binding, profile: Profile, x: Interval) -> np.ndarray:
     """In the pinned run an operand is a value of its own format, so widening it is exact."""
     source, format = binding.args[0].dtype, FORMATS[binding.var.dtype]
-    if profile.is_pinned and is_float(source) and format.holds(FORMATS[source]):
+    if profile.rounds_as_written and is_float(source) and format.holds(FORMATS[source]):
         return np.zeros_like(x.lower)
     known = np.maximum(np.abs(on_grid(x.lower, format, np.rint) - x.lower), _flush(x, format, profile))
     error = np.where(x.lower == x.upper, known, _nearest(x, format, profile))

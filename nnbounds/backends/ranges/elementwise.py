@@ -58,7 +58,7 @@ def inexact(binding: Binding, profile: Profile, exact: Interval, least: Any) -> 
     error = step_error(binding, profile)
     ends = (Interval(end, end).widened(error.at(np.abs(end))) for end in (exact.lower, exact.upper))
     result = next(ends).join(next(ends)).within(least, np.inf)
-    if profile.is_pinned:  # correct rounding is monotone
+    if profile.rounds_as_written:  # correct rounding is monotone
         result = exact
     return inside(binding, result, FORMATS[binding.var.dtype], profile)
 

@@ -130,10 +130,10 @@ def converted_constant(binding: Binding, x: Range, profile: Profile) -> Range:
         return x
     lower, upper = (clamped(end, format) if "clamp" in binding.params else end for end in (x.lower, x.upper))
     pinned = Interval(on_grid(lower, format, np.rint), on_grid(upper, format, np.rint))
-    ends = pinned if profile.is_pinned else outward(Interval(lower, upper), format, profile)
+    ends = pinned if profile.rounds_as_written else outward(Interval(lower, upper), format, profile)
     if np.all(pinned.largest <= format.largest):
         return Range.of(ends, x.kinds)
     kinds = (pinned.lower < -format.largest) * MINUS_INFINITY | (pinned.upper > format.largest) * PLUS_INFINITY
-    limit = format.largest if profile.is_pinned else 2.0 ** (format.max_exponent + 1)
+    limit = format.largest if profile.rounds_as_written else 2.0 ** (format.max_exponent + 1)
     finite, ends = pinned.least <= format.largest, ends.within(-limit, limit)
     return Range.of(Interval(np.where(finite, ends.lower, 0), np.where(finite, ends.upper, 0)), x.kinds | kinds)

@@ -90,7 +90,7 @@ def bypassed(program: Program, profile: Profile) -> set[Var]:
 
     They are the insides of a product with its bias, of an online softmax and of a one-pass variance.
     """
-    if profile.is_pinned:
+    if profile.rounds_as_written:
         return set()
     rearranged = _with_other_formula(program, fault_rules(program).stored, profile)
     inner: set[Var] = set()

@@ -129,7 +129,7 @@ class Elementwise:
             return f"(and {defined} {self._rounded(real(-math.inf), real(math.inf), row)})"
         lower, upper = power_ends(*row[:4]) if op == "pow" else function_ends(op, row[0], row[1])
         exact = f"{real(min(lower, Fraction(0)) if masked else lower)} {real(upper)}"
-        if self.profile.is_pinned:
+        if self.profile.rounds_as_written:
             return f"(directed {exact} {real(row[-2])} {real(row[-1])} {limits(FORMATS[dtype], self.profile)})"
         loss = step_loss(self.binding, self.profile)
         low, high = (f"(inexact_{end} {exact} {loss.relative} {loss.absolute})" for end in ("low", "high"))

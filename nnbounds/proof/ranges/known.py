@@ -108,11 +108,11 @@ def converted(binding: Binding, x: Known, profile: Profile) -> Known:
         sizes = (np.minimum(np.maximum(np.abs(end), format.smallest_subnormal), format.largest) for end in x.arrays[:2])
         x = replace(x, lower=np.sign(x.lower) * next(sizes), upper=np.sign(x.upper) * next(sizes))
     lower, upper = in_format(x.lower, format, np.rint), in_format(x.upper, format, np.rint)
-    x = replace(x, lower=lower, upper=upper) if profile.is_pinned else narrowed(x, format, profile)
+    x = replace(x, lower=lower, upper=upper) if profile.rounds_as_written else narrowed(x, format, profile)
     minus, plus = lower < -format.largest, upper > format.largest
     if not (minus.any() or plus.any()):
         return x
-    limit = format.largest if profile.is_pinned else 2.0 ** (format.max_exponent + 1)
+    limit = format.largest if profile.rounds_as_written else 2.0 ** (format.max_exponent + 1)
     gone = (upper < -format.largest) | (lower > format.largest)
     lower, upper = (np.where(gone, 0, np.clip(end, -limit, limit)) for end in x.arrays[:2])
     return Known(lower, upper, x.minus | minus, x.plus | plus, x.nan)

@@ -20,7 +20,8 @@ from nnbounds.proof.common.replay import replay
 from nnbounds.proof.common.subject import Sources, lowered, verified_model
 from nnbounds.proof.ranges.steps import Goal, Walk, goals
 from nnbounds.proof.ranges.terms import Unsupported, real
-from nnbounds.semantics.profiles import PINNED, Profile
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class RegionSubject:
         graph = verified_model(certificate.model, sources.model)
         try:
             region = read_region(graph, certificate.ranges, certificate.dims)
-            fitting = (certificate.family or PINNED).applied_to(certificate.arithmetic) == certificate.arithmetic
+            fitting = (certificate.family or PINNED.family).applied_to(certificate.arithmetic) == certificate.arithmetic
         except (InputError, UsageError) as error:
             raise CertificateError(f"the certificate does not fit the model: {error}") from None
         if not fitting or certificate.output_errors.keys() != set(graph.outputs):
@@ -45,7 +46,7 @@ class RegionSubject:
 
     @property
     def profile(self) -> Profile:
-        return self.certificate.family or PINNED
+        return self.certificate.family or PINNED.family
 
     def program(self, sizes: Sizes) -> tuple[Program, list[Structure]]:
         """Lowered, with its fixed integers as constants."""

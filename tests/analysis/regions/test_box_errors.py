@@ -14,7 +14,8 @@ from nnbounds.analysis.regions.slopes import SLOPES, summed
 from nnbounds.backends.ranges.directed import Interval
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
-from nnbounds.semantics.profiles import PINNED, PORTABLE, Profile
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.backends.linearised.test_intervals import exact
 from tests.backends.test_range_rules import assert_within, half, point
 from tests.engine.profiles.test_linearise import Case
@@ -50,14 +51,16 @@ def test_a_rounding_or_a_conversion(profile):
 def test_what_is_given_may_be_flushed_or_clamped():
     fed = binding_of("input", [], name="x", dtype=FLOAT16.dtype, shape=(1,))
     assert injected(fed, PORTABLE, [], point(NORMAL - LEAST), None) >= NORMAL - LEAST
-    assert error_of(cast(clamp=True), PINNED, [2.0**17]) >= 2**17 - 65504
-    assert error_of(cast(clamp=True), PINNED, [LEAST / 4]) >= 0.75 * LEAST
+    assert error_of(cast(clamp=True), PINNED.family, [2.0**17]) >= 2**17 - 65504
+    assert error_of(cast(clamp=True), PINNED.family, [LEAST / 4]) >= 0.75 * LEAST
 
 
 def test_the_pinned_run_scales_exactly_only_by_a_power_of_two_and_without_underflow():
-    assert error_of(half("mul", 2), PINNED, [3 * LEAST, 0.5]) >= LEAST / 2
-    assert error_of(half("div", 2), PINNED, [1, 3]) >= worst(Fraction(1, 3), results(Fraction(1, 3), PINNED))
-    assert error_of(binding_of("mul", [(FLOAT64.dtype, (1,))] * 2), PINNED, [3 * 2.0**-1074, 0.3]) > 0
+    assert error_of(half("mul", 2), PINNED.family, [3 * LEAST, 0.5]) >= LEAST / 2
+    assert error_of(half("div", 2), PINNED.family, [1, 3]) >= worst(
+        Fraction(1, 3), results(Fraction(1, 3), PINNED.family)
+    )
+    assert error_of(binding_of("mul", [(FLOAT64.dtype, (1,))] * 2), PINNED.family, [3 * 2.0**-1074, 0.3]) > 0
 
 
 def test_a_members_function_is_not_correctly_rounded():
@@ -125,7 +128,7 @@ def lost(m, x):
 def test_a_large_error_passes_through(build, error):
     m = ModelBuilder()
     model = m.finish(build(m, m.input("x", [1])))
-    assert bound_at_ones(model, [1], PINNED, FLOAT16) >= error
+    assert bound_at_ones(model, [1], PINNED.family, FLOAT16) >= error
 
 
 def test_errors_whose_shares_each_underflow_add_up():
@@ -134,7 +137,9 @@ def test_errors_whose_shares_each_underflow_add_up():
     y = m.input("x", [1], np.float64)
     for factor in factors:
         y = m.node("Mul", y, np.float64(factor))
-    assert bound_at_ones(m.finish(y), [1], PINNED) >= abs(math.prod(exact(factors)) - Fraction(math.prod(factors)))
+    assert bound_at_ones(m.finish(y), [1], PINNED.family) >= abs(
+        math.prod(exact(factors)) - Fraction(math.prod(factors))
+    )
 
 
 @pytest.mark.parametrize("narrowed", [False, True])
