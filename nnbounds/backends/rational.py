@@ -16,7 +16,7 @@ from nnbounds.arith.rational import Interval, Real, Special, functions, interval
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.movement import MOVES
-from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
+from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import is_float
@@ -83,8 +83,8 @@ def _float_rules(bits: int) -> dict[str, Rule]:
     add, multiply = _at(bits, interval.add), _at(bits, interval.multiply)
     zero: Real = interval.ZERO
 
-    def multiply_add(a: Real, b: Real, total: Real) -> Real:
-        return add(multiply(a, b), total)
+    def dot(row: list[Real], column: list[Real]) -> Real:
+        return reduce(add, map(multiply, row, column), zero)
 
     return {
         "input": lambda binding, fed: _exact(fed),
@@ -108,7 +108,7 @@ def _float_rules(bits: int) -> dict[str, Rule]:
         "less": _predicate(interval.less),
         "equal": _predicate(interval.equal),
         "is_nan": _predicate(interval.is_undefined),
-        "matmul": lambda binding, a, b: chained_products(multiply_add, zero, a, b),
+        "matmul": lambda binding, a, b: each_product(dot, a, b),
         "sum": lambda binding, x: each_row(lambda row: reduce(add, row, zero), x),
         "cumsum": lambda binding, x: running(add, zero, x),
         "reduce_max": lambda binding, x: each_row(partial(reduce, interval.maximum), x),

@@ -16,7 +16,7 @@ import numpy as np
 from nnbounds.arith.rational import ieee, interval
 from nnbounds.backends.discrete import DISCRETE, is_discrete
 from nnbounds.backends.movement import MOVES
-from nnbounds.backends.scalarwise import chained_products, each_element, each_row, running
+from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
@@ -56,11 +56,22 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return chained_products(partial(ieee.fused_multiply_add, _format(binding)), 0.0, a, b)
+    format, order = _format(binding), binding.order
+
+    def dot(row: list[float], column: list[float]) -> float:
+        def add_product(total: float, k: int) -> float:
+            if order.fused:
+                return ieee.fused_multiply_add(format, row[k], column[k], total)
+            return ieee.add(format, total, ieee.multiply(format, row[k], column[k]))
+
+        return order.follow(len(row), 0.0, add_product, partial(ieee.add, format))
+
+    return each_product(dot, a, b)
 
 
 def _sum(binding: Binding, x: np.ndarray) -> np.ndarray:
-    return each_row(lambda row: reduce(partial(ieee.add, _format(binding)), row, 0.0), x)
+    add = partial(ieee.add, _format(binding))
+    return each_row(lambda row: binding.order.follow(len(row), 0.0, lambda total, k: add(total, row[k]), add), x)
 
 
 def _argmax(row: list[float]) -> int | None:

@@ -35,10 +35,7 @@ def running(step: Callable[[Any, Any], Any], start: Any, x: np.ndarray) -> np.nd
     return result
 
 
-def chained_products(step: Callable[[Any, Any, Any], Any], start: Any, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A matrix product by `total = step(left, right, total)` in index order, from `start`."""
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    total = np.full((*batch, a.shape[-2], b.shape[-1]), start, object)
-    for position in range(a.shape[-1]):
-        total = each_element(step, a[..., :, position, None], b[..., None, position, :], total)
-    return total
+def each_product(function: Callable[[list[Any], list[Any]], Any], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A matrix product whose entries are `function(row, column)`."""
+    rows, columns = np.broadcast_arrays(a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :])
+    return _filled(rows.shape[:-1], lambda index: function(rows[index].tolist(), columns[index].tolist()))

@@ -1,19 +1,19 @@
 """Make every rounding explicit: give each binding its format, and replace composites by their bodies.
 
 In the result each primitive rounds once, to the type of its variable; `matmul`, `sum` and `cumsum` round
-to it after every term. The real meaning is unchanged, since there a cast between floats is the identity.
+to it after every addition. The real meaning is unchanged, since there a cast between floats is the identity.
 """
 
 from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from nnbounds.errors import ModelError
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
 from nnbounds.semantics.kernels import PINNED, Kernels
@@ -22,12 +22,21 @@ _MOST_ELEMENTS = 2**44
 
 
 def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -> Program:
-    lowering = _Lowering(arithmetic, kernels)
+    lowering = _Lowering(arithmetic)
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
     tensors = {name: lowering.new[var] for name, var in program.tensors.items()}
-    return lowering.builder.finish(outputs, tensors | outputs).returning(outputs)
+    lowered = lowering.builder.finish(outputs, tensors | outputs).returning(outputs)
+    return replace(lowered, bindings=tuple(_with_order(binding, kernels) for binding in lowered.bindings))
+
+
+def _with_order(binding: Binding, kernels: Kernels) -> Binding:
+    """A float `matmul` or `sum` gets the kernels' order, unless a body gave it one of its own."""
+    if not binding.primitive.ordered or not is_float(binding.var.dtype) or "order" in binding.params:
+        return binding
+    order = kernels.matmul_order if binding.primitive.multiplying else kernels.sum_order
+    return binding if order == binding.order else replace(binding, params={"order": order})
 
 
 def is_kept(source: Source, arithmetic: Arithmetic) -> bool:
@@ -39,9 +48,8 @@ def is_kept(source: Source, arithmetic: Arithmetic) -> bool:
 
 
 class _Lowering:
-    def __init__(self, arithmetic: Arithmetic, kernels: Kernels) -> None:
+    def __init__(self, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
-        self.kernels = kernels
         self.builder = Builder()
         self.new: dict[Var, Var] = {}
         self.inputs: dict[Var, Source] = {}
@@ -65,7 +73,7 @@ class _Lowering:
         if binding.op == "input":
             self.inputs[var] = binding.source
             return b.copy(binding)
-        if binding.op == "constant" or (binding.op in MOVEMENT and self.stored.issuperset(binding.args)):
+        if binding.op == "constant" or (binding.primitive.movement and self.stored.issuperset(binding.args)):
             self.stored.add(var)
             return b.copy(binding, *(self.new[arg] for arg in binding.args))
         if binding.op == "literal":
@@ -75,7 +83,7 @@ class _Lowering:
         args = [self._read(arg, self._dtype(arg, binding.source)) for arg in binding.args]
         if binding.op == "cast":
             return b.cast(args[0], dtype)
-        if "body" not in binding.params and binding.op not in ACCUMULATING:
+        if "body" not in binding.params and not binding.primitive.accumulating:
             return b.copy(binding, *args)
         if is_float(dtype):
             accumulator = self.arithmetic.accumulator(FORMATS[dtype]).dtype

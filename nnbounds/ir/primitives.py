@@ -16,6 +16,7 @@ import numpy as np
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
 from nnbounds.ir.variables import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.order import CHAIN, Order
 
 LITERALS = frozenset({"sqrt(2)", "sqrt(2/pi)", "0.044715"})
 
@@ -41,6 +42,8 @@ class Primitive:
     """It never rounds a float."""
     accumulating: bool = False
     """It adds up the terms of a row, and rounds as it goes."""
+    ordered: bool = False
+    """It takes the parameter `order`, which says how a float run adds its terms. The real meaning ignores that."""
     library: bool = False
     """A runtime takes it from a maths library, so a profile states its error."""
     selecting: bool = False
@@ -203,7 +206,7 @@ def _cast(x: Var, *, dtype: np.dtype, clamp: bool = False) -> Var:
     return Var(dtype, x.shape)
 
 
-def _matmul(a: Var, b: Var) -> Var:
+def _matmul(a: Var, b: Var, *, order: Order = CHAIN) -> Var:
     _expect("numbers", a)
     if a.rank != b.rank or a.rank < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise IllTyped(f"cannot multiply {a} by {b}")
@@ -218,7 +221,7 @@ def _cumsum(x: Var) -> Var:
     return Var(x.dtype, x.shape)
 
 
-def _sum(x: Var) -> Var:
+def _sum(x: Var, *, order: Order = CHAIN) -> Var:
     return Var(x.dtype, (*_cumsum(x).shape[:-1], 1))
 
 
@@ -280,8 +283,8 @@ PRIMITIVES: dict[str, Primitive] = {
     "not": _on_elements(1, "booleans", exact=True, logical=True, stepwise=True),
     "and": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
     "or": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
-    "matmul": Primitive(_matmul, row_wise=True, accumulating=True, multiplying=True),
-    "sum": Primitive(_sum, row_wise=True, accumulating=True, linear=True),
+    "matmul": Primitive(_matmul, row_wise=True, accumulating=True, ordered=True, multiplying=True),
+    "sum": Primitive(_sum, row_wise=True, accumulating=True, ordered=True, linear=True),
     "cumsum": Primitive(_cumsum, row_wise=True, accumulating=True, linear=True),
     "reduce_max": Primitive(_reduce_max, row_wise=True, exact=True, selecting=True),
     "argmax": Primitive(_argmax, row_wise=True, exact=True, comparing=True, stepwise=True),

@@ -10,6 +10,7 @@ from typing import Any
 
 from nnbounds.ir.primitives import COMPOSITE, PRIMITIVES, Primitive
 from nnbounds.ir.variables import BOOL, INT64, Var
+from nnbounds.semantics.order import CHAIN, Order
 
 __all__ = ["BOOL", "INT64", "Binding", "Program", "Source", "Var"]
 
@@ -43,6 +44,11 @@ class Binding:
     def terms(self) -> int:
         """How many positions of its operands each element reads: a row's length if it is row-wise, or else 1."""
         return self.args[0].sizes[-1] if self.primitive.row_wise else 1
+
+    @property
+    def order(self) -> Order:
+        """The order in which an accumulating primitive adds floats."""
+        return self.params.get("order", CHAIN)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ NOT_YET = {"fma"}
 TABLES = [
     ("nnbounds.backends.pinned:PINNED", EVERY - NOT_YET),
     ("nnbounds.backends.rounded:ROUNDED", EVERY - NOT_YET),
-    ("nnbounds.backends.real:REAL", EVERY - NOT_YET),
+    ("nnbounds.backends.real:real_rules", EVERY - NOT_YET, (None,)),
     ("nnbounds.backends.rational:rational_rules", EVERY - NOT_YET, (64,)),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
 ]
