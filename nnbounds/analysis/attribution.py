@@ -21,7 +21,7 @@ from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.patterns import only_carries
+from nnbounds.ir.patterns import origins
 from nnbounds.ir.program import Binding, Program
 from nnbounds.semantics.formats import Arithmetic, is_float
 
@@ -113,9 +113,7 @@ def _signed_errors(workspace: Workspace, prepared: Prepared, shard: Shard, effor
 
 def _owner(program: Program, step: Binding) -> tuple[Kind, str]:
     """A conversion of a weight, moved or not, belongs to the weight. Any other step belongs to its node."""
-    origin = step
-    while only_carries(origin) and origin.op != "concat":
-        origin = program.definition[origin.args[0]]
-    if origin.op == "constant" and origin.source.op_type in ("Initializer", "Constant"):
+    origin, *others = origins(program, step.var)
+    if not others and origin.op == "constant" and origin.source.op_type in ("Initializer", "Constant"):
         return "weight", origin.source.node
     return "input" if step.source.op_type == "Input" else "node", step.source.node

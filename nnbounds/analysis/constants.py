@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.arith import floats
-from nnbounds.ir.patterns import fault_rules
+from nnbounds.ir.patterns import fault_rules, origins
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FORMATS, Format, is_float
+from nnbounds.semantics.formats import FORMATS, Format
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,10 @@ def constant_losses(program: Program) -> list[ConstantLoss]:
     for cast in program.bindings:
         if cast.op != "cast" or cast.var not in stored:
             continue
-        for constant in _constants_behind(program, cast.args[0]):
+        for constant in origins(program, cast.args[0]):
             if (constant.var, cast.var.dtype) not in losses and (loss := _loss(constant, cast)):
                 losses[constant.var, cast.var.dtype] = loss
     return sorted(losses.values(), key=lambda x: (not x.overflow, -x.vanish / x.elements, -x.subnormal / x.elements))
-
-
-def _constants_behind(program: Program, var: Var) -> list[Binding]:
-    found, pending, seen = [], [var], {var}
-    while pending:
-        binding = program.definition[pending.pop()]
-        if binding.op == "constant":
-            found.append(binding)
-        pending += [arg for arg in binding.args if is_float(arg.dtype) and arg not in seen]
-        seen.update(binding.args)
-    return found
 
 
 def _loss(constant: Binding, cast: Binding) -> ConstantLoss | None:

@@ -20,13 +20,12 @@ from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.tensors import Query
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
 
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6
-"""How far behind a fault a constant that the format has lost is still suspected."""
+"""How far behind a fault a constant that the format cannot hold is still suspected."""
 
 
 @dataclass(frozen=True)
@@ -92,12 +91,12 @@ def _real_value(lowers: np.ndarray, uppers: np.ndarray) -> _RealValue:
 
 def _operands(binding: Binding, values: list[np.ndarray], element: tuple[int, ...]) -> tuple[str, ...]:
     """What the step read for this element: single values, or the rows of a sum or product."""
-    if binding.op in MOVEMENT:  # a stored NaN on its way to an output
+    if binding.primitive.movement:  # a stored NaN on its way to an output
         return ()
     keys: list[list[int | slice]] = [
         [min(i, size - 1) for i, size in zip(element, x.shape, strict=True)] for x in values
     ]
-    if binding.op in ("matmul", "sum", "cumsum", "reduce_max", "argmax"):
+    if binding.primitive.row_wise:
         keys[0][-1] = slice(None)
     if binding.op == "matmul":
         keys[1][-2] = slice(None)
@@ -119,8 +118,8 @@ def _advice(program: Program, fault: Fault, real: _RealValue, format: Format, ar
                 "Pad on the right, or let each position attend to itself."
             )
         return "No precision helps, since exact arithmetic fails here too: guard this step, or change the input."
-    if arithmetic.constants != "clamp" and (lost := _lost_constant(program, fault)):
-        return f"{lost}: try --constants clamp."
+    if arithmetic.constants != "clamp" and (cause := _unrepresentable_constant(program, fault)):
+        return f"{cause}: try --constants clamp."
     if arithmetic.accumulate and format == arithmetic.accumulate and not format.holds(FLOAT32):
         return f"This step may run in the {format.name} accumulator: try --accumulate float32."
     too_large = real.size is not None and real.size > format.largest
@@ -143,7 +142,7 @@ def _pattern(fault: Fault, arithmetic: Arithmetic) -> str:
     return f"{arithmetic.keep_float32}|{pattern}" if arithmetic.keep_float32 else pattern
 
 
-def _lost_constant(program: Program, fault: Fault) -> str | None:
+def _unrepresentable_constant(program: Program, fault: Fault) -> str | None:
     """A constant that rounds to infinity anywhere behind the fault, or a single one near it that rounds to 0."""
     behind = program.returning({"fault": fault.binding.var})
     near = {fault.binding.var}
@@ -153,6 +152,6 @@ def _lost_constant(program: Program, fault: Fault) -> str | None:
     for loss in constant_losses(behind):
         if loss.overflow and (fault.misused_mask or fault.kind == "nan"):
             return f"Constant {loss.constant!r}, of size {loss.largest:.6g}, rounds to infinity in {loss.format}"
-        if loss.vanish == loss.elements and loss.reader in readers and fault.binding.op in ("div", "log", "pow"):
+        if loss.vanish == loss.elements and loss.reader in readers and fault.binding.primitive.singular:
             return f"Constant {loss.constant!r}, of size {loss.smallest:.6g}, rounds to 0 in {loss.format}"
     return None

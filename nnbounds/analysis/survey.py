@@ -19,7 +19,6 @@ from nnbounds.engine.refine import run_real
 from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff, rounded_up
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FORMATS, is_float
 
@@ -53,7 +52,7 @@ def survey(workspace: Workspace, prepared: Prepared, feeds: Stacked, index: int,
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
     results = _node_results(program)
     computed: dict[Var, np.ndarray] = {}
-    unfinite: set[Var] = set()
+    non_finite: set[Var] = set()
     nodes: list[NodeFigures] = []
 
     def keep(binding: Binding, operands: Sequence[np.ndarray], value: np.ndarray) -> None:
@@ -61,7 +60,7 @@ def survey(workspace: Workspace, prepared: Prepared, feeds: Stacked, index: int,
         if binding.var in results:
             computed[binding.var] = value
         if is_float(binding.var.dtype) and not all_finite(value):
-            unfinite.add(binding.var)
+            non_finite.add(binding.var)
 
     def measure(binding: Binding, operands: Sequence[Any], value: Any) -> None:
         if binding.var in results:
@@ -70,7 +69,7 @@ def survey(workspace: Workspace, prepared: Prepared, feeds: Stacked, index: int,
     watch.finish(program, run_pinned(prepared, feeds, effort, keep))
     run_real(runnable, feeds, effort, bits_for_bounds(program) + workspace.extra_bits, measure)
     fault = watch.first[0]
-    path, reaches = _fault_path(program, fault.binding, unfinite) if fault else ((), False)
+    path, reaches = _fault_path(program, fault.binding, non_finite) if fault else ((), False)
     return Survey(index, tuple(nodes), path, reaches)
 
 
@@ -81,7 +80,7 @@ def _node_results(program: Program) -> set[Var]:
     for binding in program.bindings:
         if binding.var in program.varying and is_float(binding.var.dtype):
             last[binding.source] = binding.var
-            if binding.op not in MOVEMENT:
+            if not binding.primitive.movement:
                 computing.add(binding.source)
     return {last[source] for source in computing}
 
@@ -98,13 +97,13 @@ def _figures(binding: Binding, floats: np.ndarray, value: Any) -> NodeFigures:
     )
 
 
-def _fault_path(program: Program, start: Binding, unfinite: set[Var]) -> tuple[tuple[Source, ...], bool]:
+def _fault_path(program: Program, start: Binding, non_finite: set[Var]) -> tuple[tuple[Source, ...], bool]:
     """Breadth first, so the path to an output is a shortest one. Otherwise it ends where the last values vanish."""
     outputs = set(program.outputs.values())
     before: dict[Binding, Binding | None] = {start: None}
     queue, reaches = [start], False
     for last in queue:
-        if last.var in unfinite:
+        if last.var in non_finite:
             if reaches := last.var in outputs:
                 break
             fresh = [use for use in program.uses[last.var] if use not in before]

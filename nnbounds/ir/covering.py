@@ -15,11 +15,8 @@ from typing import Any
 import numpy as np
 
 from nnbounds.ir.patterns import Product, Step, biases_first, fault_rules, patterns
-from nnbounds.ir.primitives import ACCUMULATING
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
-
-_TRANSPARENT = frozenset({"reshape", "transpose", "broadcast", "slice"})
 
 
 def fixed_integers(program: Program) -> dict[str, Var]:
@@ -79,7 +76,8 @@ class Cover:
                 return False
             if indices is not None and not np.all((-length <= indices) & (indices < length)):
                 return False
-        if (binding.op in ACCUMULATING or binding.op == "argmax") and pairs[0][0].sizes[-1] > pairs[0][1].sizes[-1]:
+        grows_with_row = binding.primitive.row_wise and not binding.primitive.selecting
+        if grows_with_row and binding.terms > twin.terms:
             return False
         own, other = small.weights_read(binding), self.large.weights_read(twin)
         same = len(own) == len(other) and all(self._same(small, x, y) for x, y in zip(own, other, strict=True))
@@ -112,7 +110,8 @@ class _Outline:
         self.patterns = patterns(program, self.rules.stored)
         self.origin: dict[Var, Binding] = {}
         for b in program.bindings:
-            self.origin[b.var] = self.origin[b.args[0]] if b.op in _TRANSPARENT and all(b.var.shape) else b
+            moves_one = b.primitive.movement and len(b.args) == 1 and all(b.var.shape)
+            self.origin[b.var] = self.origin[b.args[0]] if moves_one else b
         ordered = biases_first(program, self.patterns, self.rules.stored)
         self.steps = [b for b in ordered if self.origin[b.var] is b and b.op != "constant"]
         self.name: dict[Var, Var] = {}
@@ -129,7 +128,7 @@ class _Outline:
         operands = tuple(
             (self.named(arg), arg.dtype, arg in rules.guarded, arg in rules.stored) for arg in binding.args
         )
-        square = len(binding.args) == 2 and binding.args[0] is binding.args[1]
+        square = len(binding.args) >= 2 and binding.args[0] is binding.args[1]
         options = binding.params.get("name"), binding.params.get("clamp"), square, all(var.shape)
         faults = var in rules.masking, var in rules.guarded
         return binding.op, binding.source, var.dtype, operands, options, faults, self._plain(self.patterns.get(var))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nnbounds.ir.program import Program, Source, Var
-from nnbounds.semantics.formats import is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +46,3 @@ def span_to(program: Program, tensor: str, cuts: Collection[str]) -> Span:
         bindings.append(binding)
     inside = {name: var for name, var in program.tensors.items() if var in needed}
     return Span(tensor, Program(tuple(reversed(bindings)), {tensor: root}, inside))
-
-
-def free_of_data(program: Program) -> set[Var]:
-    """The floats made from integers and scalar constants alone, as attention masks are."""
-    data: set[Var] = set()
-    for binding in program.bindings:
-        holds_data = binding.op == "input" or (binding.op == "constant" and binding.params["value"].size > 1)
-        if is_float(binding.var.dtype) and (holds_data or not data.isdisjoint(binding.args)):
-            data.add(binding.var)
-    return {var for var in program.definition if is_float(var.dtype)} - data

@@ -17,7 +17,6 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
-from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import structure, with_constants
 from nnbounds.semantics.formats import FORMATS, Arithmetic
@@ -25,7 +24,6 @@ from nnbounds.semantics.formats import FORMATS, Arithmetic
 _NUDGE = 64
 """In unit round-offs: several steps, each as inexact as `portable` lets a function be."""
 _MOST_CHOICES = 5
-_INEXACT = FUNCTIONS | {"div", "pow"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +85,9 @@ def _choices(binding: Binding, own: Program, stored: np.ndarray) -> Iterator[_Ch
     sites = []
     for step in own.bindings:
         hit = [arg for arg in step.args if arg in inexact]
-        if hit and (step.op == "floor" or step.var.dtype not in FORMATS):
+        if hit and (step.primitive.stepwise or step.var.dtype not in FORMATS):
             sites.append(hit[0])
-        elif hit or (step.op in _INEXACT and step.var.dtype in FORMATS):
+        elif hit or ((step.primitive.library or step.op == "div") and step.var.dtype in FORMATS):
             inexact.add(step.var)
     for site in dict.fromkeys(sites):
         floats = evaluate(own.returning({"": site}), PINNED, {})[""]

@@ -146,7 +146,7 @@ class Network:
                 continue
             self._computing.add(self._node_of(lowered, binding.var))
             if binding.op == "matmul":
-                work = count * math.prod(binding.var.sizes) * binding.args[0].sizes[-1]
+                work = count * math.prod(binding.var.sizes) * binding.terms
                 self.multiply_adds[binding.source.node] += work
                 if not lowered.varying.issuperset(binding.args):
                     self.weight_multiply_adds[binding.source.node] += work

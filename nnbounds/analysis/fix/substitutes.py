@@ -15,7 +15,7 @@ from nnbounds.analysis.fix.trials import Trials
 from nnbounds.arith import floats
 from nnbounds.engine.prepared import Workspace
 from nnbounds.frontend.mixed import fill_value, is_float_in
-from nnbounds.ir.patterns import fault_rules, only_carries
+from nnbounds.ir.patterns import possible_masks
 from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
 
 
@@ -51,16 +51,13 @@ def _smaller_mask(value: np.ndarray, format: Format) -> np.ndarray | None:
 
 
 def _masks(network: Network, trials: Trials) -> set[str]:
-    """The tensors that go to a softmax as masks do, perhaps after being multiplied by 0 or 1."""
+    """The names of the tensors that may be masks, for any of the inputs' shapes."""
     found = set()
     workspace = Workspace(network.flat.graph)
     for shapes in {tuple(shard.inputs.shapes.items()) for shard in trials.shards}:
         program = workspace.prepare(dict(shapes), Arithmetic()).program
-        toward = set(fault_rules(program).to_softmax)
-        for binding in reversed(program.bindings):
-            if binding.var in toward and (only_carries(binding) or binding.op in ("mul", "select")):
-                toward.update(binding.args)
-        found |= {name for name, var in program.tensors.items() if var in toward}
+        masks = possible_masks(program)
+        found |= {name for name, var in program.tensors.items() if var in masks}
     return found
 
 

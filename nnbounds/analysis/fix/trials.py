@@ -168,6 +168,6 @@ def _work(program: Program, count: int) -> float:
     for binding in program.bindings:
         if binding.var in program.varying:
             elements = count * math.prod(binding.var.sizes)
-            terms = binding.args[0].sizes[-1] if binding.op == "matmul" else 0
+            terms = binding.terms if binding.op == "matmul" else 0
             steps += elements / _ELEMENTS_PER_STEP + elements * terms / _MULTIPLY_ADDS_PER_STEP
     return steps

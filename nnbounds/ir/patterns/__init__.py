@@ -1,38 +1,16 @@
-"""Recognisers of softmax, norms, biases and masks, from the wiring of a lowered program. They hold no arithmetic."""
+"""Recognisers of softmax, norms, biases and masks, from the wiring of a lowered program. They hold no arithmetic.
 
-from nnbounds.ir.patterns.fault_rules import FaultRules, fault_rules, only_carries
-from nnbounds.ir.patterns.finding import (
-    GuardedRowMax,
-    Normalised,
-    Path,
-    Product,
-    Shifted,
-    SoftmaxSum,
-    Step,
-    Variance,
-    biases_first,
-    patterns,
-)
-from nnbounds.ir.patterns.freedoms import Bias, biases_of, bypassed, softmax_at, variance_at, without_rule
+Some say where a profile gives a runtime a freedom (`biases_of`, `Variance`, `rearranged`): to be sound they must miss
+no case. The others give the analysis a fact (`Normalised`, `softmax_at`, `GuardedRowMax`): they must find no false one.
+"""
 
-__all__ = [
-    "Bias",
-    "FaultRules",
-    "GuardedRowMax",
-    "Normalised",
-    "Path",
-    "Product",
-    "Shifted",
-    "SoftmaxSum",
-    "Step",
-    "Variance",
-    "biases_first",
-    "biases_of",
-    "bypassed",
-    "fault_rules",
-    "only_carries",
-    "patterns",
-    "softmax_at",
-    "variance_at",
-    "without_rule",
-]
+# ruff: noqa: F401
+from nnbounds.ir.patterns.fault_rules import FaultRules, fault_rules
+from nnbounds.ir.patterns.finding import patterns
+from nnbounds.ir.patterns.freedoms import bypassed, rearranged, without_rule
+from nnbounds.ir.patterns.masks import free_of_data, possible_masks
+from nnbounds.ir.patterns.norms import Normalised
+from nnbounds.ir.patterns.products import Bias, Product, biases_first, biases_of
+from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, is_softmax_exp, softmax_at
+from nnbounds.ir.patterns.tracing import Path, Step, is_self_product, only_carries, origins, uniform_value
+from nnbounds.ir.patterns.variance import Variance, variance_at

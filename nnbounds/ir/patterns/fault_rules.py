@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.patterns.masks import masking
+from nnbounds.ir.patterns.tracing import behind, only_carries
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.semantics.formats import is_float
-
-_CHOOSING = frozenset({"select", "max", "min", "reduce_max", "argmax", "less", "equal", "is_nan"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,37 +24,12 @@ class FaultRules:
     """May give a NaN: it goes only to the graph's own test for NaN and to the select that replaces it."""
 
 
-def only_carries(binding: Binding) -> bool:
-    """Whether the binding moves floats or changes their format."""
-    return binding.op in MOVEMENT or (
-        binding.op == "cast" and is_float(binding.var.dtype) and is_float(binding.args[0].dtype)
-    )
-
-
 def fault_rules(program: Program) -> FaultRules:
     stored: set[Var] = set()
     for binding in program.bindings:
         if binding.op == "constant" or (only_carries(binding) and stored.issuperset(binding.args)):
             stored.add(binding.var)
-    return FaultRules(frozenset(stored), *_masking(program), _guarded(program))
-
-
-def _masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
-    """A softmax, spelled out or not, is an exponential that is summed."""
-    summed: set[Var] = set()
-    to_softmax: set[Var] = set()
-    masking: set[Var] = set()
-    for binding in reversed(program.bindings):
-        op, var = binding.op, binding.var
-        if op == "sum" or (var in summed and only_carries(binding)):
-            summed.update(binding.args)
-        passive = only_carries(binding) or op in _CHOOSING or (op == "cast" and var.dtype == BOOL)
-        on_the_way = (op == "exp" and var in summed) or (var in to_softmax and (passive or op in ("add", "sub")))
-        if on_the_way:
-            to_softmax.update(binding.args)
-        if passive or on_the_way:
-            masking.add(var)
-    return frozenset(masking), frozenset(to_softmax)
+    return FaultRules(frozenset(stored), *masking(program), _guarded(program))
 
 
 def _guarded(program: Program) -> frozenset[Var]:
@@ -90,6 +64,4 @@ def _replaces(program: Program, use: Binding, var: Var) -> bool:
 
 
 def _unconverted(program: Program, var: Var) -> Var:
-    while (binding := program.definition[var]).op == "cast":
-        var = binding.args[0]
-    return var
+    return behind(program, var, lambda step: step.op == "cast")[0].var

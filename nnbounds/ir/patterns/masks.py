@@ -1,0 +1,48 @@
+"""Attention masks: the tensors that put scores out of a softmax."""
+
+from __future__ import annotations
+
+from nnbounds.ir.patterns.tracing import only_carries
+from nnbounds.ir.program import BOOL, Program, Var
+from nnbounds.semantics.formats import is_float
+
+
+def masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
+    """The steps that may read an infinity, and the tensors that reach a softmax by such steps alone.
+
+    Those steps move, select or compare, or add on the way to a softmax: to an exponential that is summed.
+    """
+    summed: set[Var] = set()
+    to_softmax: set[Var] = set()
+    steps: set[Var] = set()
+    for binding in reversed(program.bindings):
+        op, var, primitive = binding.op, binding.var, binding.primitive
+        if op == "sum" or (var in summed and only_carries(binding)):
+            summed.update(binding.args)
+        compares = primitive.comparing or (op == "cast" and var.dtype == BOOL)
+        passive = only_carries(binding) or primitive.selecting or compares
+        on_the_way = (op == "exp" and var in summed) or (var in to_softmax and (passive or op in ("add", "sub")))
+        if on_the_way:
+            to_softmax.update(binding.args)
+        if passive or on_the_way:
+            steps.add(var)
+    return frozenset(steps), frozenset(to_softmax)
+
+
+def possible_masks(program: Program) -> set[Var]:
+    """The tensors that go to a softmax as masks do, perhaps after being multiplied by 0 or 1."""
+    found = set(masking(program)[1])
+    for binding in reversed(program.bindings):
+        if binding.var in found and (only_carries(binding) or binding.op in ("mul", "select")):
+            found.update(binding.args)
+    return found
+
+
+def free_of_data(program: Program) -> set[Var]:
+    """The floats made from integers and scalar constants alone, as attention masks are."""
+    data: set[Var] = set()
+    for binding in program.bindings:
+        holds_data = binding.op == "input" or (binding.op == "constant" and binding.params["value"].size > 1)
+        if is_float(binding.var.dtype) and (holds_data or not data.isdisjoint(binding.args)):
+            data.add(binding.var)
+    return {var for var in program.definition if is_float(var.dtype)} - data
