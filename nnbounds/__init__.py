@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError, InputError, ModelError, NNBoundsError, UsageError
+from nnbounds.presentable import Presentable
 
 if TYPE_CHECKING:
     from nnbounds.analysis.compare.results import Comparison
@@ -70,6 +71,13 @@ def __getattr__(name: str) -> Any:
         with standard_environment():
             return getattr(import_module(f"nnbounds.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'nnbounds' has no attribute {name!r}")
+
+
+def _summarised(result: Presentable) -> Any:
+    return import_module("nnbounds.report.results").summarise(result)
+
+
+Presentable._presentation = _summarised
 
 
 def __dir__() -> list[str]:

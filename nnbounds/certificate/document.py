@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from nnbounds.certificate.assumptions import arithmetic_from_json, arithmetic_to_json
-from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
+from nnbounds.certificate.claims import Accuracy, Claims, InputResult, Padding, Status, Structure, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region, read_document, write_document
 from nnbounds.certificate.generalisation import Generalisation, generalisation
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
-from nnbounds.certificate.summary import as_html, as_text
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
+from nnbounds.presentable import Presentable
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True)
-class Certificate:
+class Certificate(Presentable):
     status: Status
     reason: str | None
     """Why the status is not `proved`."""
@@ -46,6 +46,10 @@ class Certificate:
     reference: ModelSubject | None = field(default=None, repr=False)
     """The model that gives the real meaning, if it is another."""
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
+
+    @property
+    def claims(self) -> Claims:
+        return Claims.stored_in(self)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
@@ -84,14 +88,6 @@ class Certificate:
             doubtful = sum(result.argmax_stable is not True for result in self.inputs)
             correct = max(0, self.accuracy.correct_real[0] - doubtful)
         return generalisation(correct, self.accuracy.total, confidence, self.model.size_in_bits())
-
-    @standard_environment()
-    def __str__(self) -> str:
-        return as_text(self)
-
-    @standard_environment()
-    def _repr_html_(self) -> str:
-        return as_html(self)
 
     @standard_environment()
     def save(self, path: StrPath) -> None:

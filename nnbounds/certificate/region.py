@@ -12,20 +12,18 @@ from typing import Any
 import numpy as np
 
 from nnbounds.certificate.assumptions import arithmetic_from_json, arithmetic_to_json
-from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
+from nnbounds.certificate.claims import Claims, Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate, set_from_json
 from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region, read_document, write_document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
-from nnbounds.certificate.region_summary import detail, rows
 from nnbounds.certificate.subjects import ModelSubject
-from nnbounds.certificate.summary import laid_out
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
+from nnbounds.presentable import Presentable
 from nnbounds.semantics.formats import BFLOAT16, Arithmetic, is_float
 from nnbounds.semantics.profiles import Profile
-from nnbounds.wording import preformatted
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +60,7 @@ class Witness:
 
 
 @dataclass(frozen=True, eq=False)
-class RegionCertificate:
+class RegionCertificate(Presentable):
     status: Status
     reason: str | None
     """Why the status is not `proved`."""
@@ -87,15 +85,12 @@ class RegionCertificate:
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
 
     @property
+    def claims(self) -> Claims:
+        return Claims.stored_in(self)
+
+    @property
     def profile(self) -> str:
         return self.family.name if self.family else "pinned"
-
-    @standard_environment()
-    def __str__(self) -> str:
-        return laid_out(self.status, detail(self), rows(self))
-
-    def _repr_html_(self) -> str:
-        return preformatted(str(self))
 
     @standard_environment()
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:

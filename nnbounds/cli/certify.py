@@ -9,9 +9,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
 from nnbounds.certificate.document import Certificate
@@ -22,10 +19,10 @@ from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.engine.parallel.journal import discard
 from nnbounds.errors import UsageError
-from nnbounds.report.region import region_summary
-from nnbounds.report.summary import side_by_side, summary, unseen_inputs
+from nnbounds.report.certificate import unseen_inputs
+from nnbounds.report.results import summarise
+from nnbounds.report.terminal import Showable, side_by_side
 from nnbounds.semantics.formats import format_named
-from nnbounds.wording import printable
 
 _PASSED_ON = (
     "atol",
@@ -86,7 +83,7 @@ class _Outcome:
     certificate: Certificate | RegionCertificate
     status: str
     extra_json: dict[str, Any]
-    extra_text: list[RenderableType]
+    extra_text: list[Showable]
 
 
 def execute(options: Namespace) -> int:
@@ -112,17 +109,15 @@ def execute(options: Namespace) -> int:
     show(*_summaries({name: outcome.certificate for name, outcome in outcomes.items()}))
     for name, outcome in outcomes.items():
         for part in outcome.extra_text:
-            show(Text(f"\n{name}" if len(runs) > 1 else ""), part)
+            show("", *([name] if len(runs) > 1 else []), part)
     if written:
-        show(Text(f"\nWrote {printable(', '.join(written))}"))
+        show("", f"Wrote {', '.join(written)}")
     return EXIT_STATUS[status]
 
 
-def _summaries(certificates: Mapping[str, Certificate | RegionCertificate]) -> list[RenderableType]:
+def _summaries(certificates: Mapping[str, Certificate | RegionCertificate]) -> list[Showable]:
     sets = {name: one for name, one in certificates.items() if isinstance(one, Certificate)}
-    if sets:
-        return [side_by_side(sets) if len(sets) > 1 else summary(sets.popitem()[1])]
-    return [region_summary(one) for one in certificates.values() if isinstance(one, RegionCertificate)]
+    return [side_by_side(sets)] if len(sets) > 1 else [summarise(one) for one in certificates.values()]
 
 
 def _runs(options: Namespace) -> list[_Run]:
@@ -169,10 +164,10 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
         discard(journal)
     status: str = certificate.status
     extra_json: dict[str, Any] = {}
-    extra_text: list[RenderableType] = []
+    extra_text: list[Showable] = []
     if isinstance(certificate, RegionCertificate):
         if witness := regions.save_witness(certificate, Namespace(**vars(options) | {"output": run.output})):
-            extra_text.append(Text(f"Wrote the witness to {printable(str(witness))}"))
+            extra_text.append(f"Wrote the witness to {witness}")
     elif options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
         bounds = certificate.generalisation(options.confidence or 0.95)
         extra_json["generalisation"] = asdict(bounds) | {"assumptions": ASSUMPTIONS}
@@ -180,7 +175,6 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
             extra_text.append(unseen_inputs(bounds))
     if options.check:
         from nnbounds.api.checking import check  # the solvers are slow to import
-        from nnbounds.report.checked import check_summary
 
         with progress_bar("Checking") as progress:
             checked = check(
@@ -193,7 +187,7 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
             )
         status = _worst([status, checked.status])
         extra_json["check"] = checked.to_json()
-        extra_text.append(check_summary(checked))
+        extra_text.append(summarise(checked))
     return _Outcome(certificate, status, extra_json, extra_text)
 
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 import os
 from argparse import ArgumentParser, Namespace
 
-from rich.text import Text
-
 from nnbounds.api.checking import REGION_LANGUAGES, export
 from nnbounds.cli.check import add_certificate, certificate_options
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
 from nnbounds.proof.tools import EXPORTERS
-from nnbounds.wording import counted, printable
+from nnbounds.report.checked import export_note
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -28,9 +26,6 @@ def execute(options: Namespace) -> int:
         )
     if options.json:
         show_json(index)
-        return 0
-    files = counted(len(index["obligations"]), "file")
-    scope = f"{index['exported']:,} of {counted(index['total'], 'input')}" if "total" in index else "the region"
-    listing = printable(os.path.join(options.output, INDEX))
-    show(Text(f"Wrote {files} for {scope}, unchecked. {listing} lists them."))
+    else:
+        show(export_note(index, os.path.join(options.output, INDEX)))
     return 0

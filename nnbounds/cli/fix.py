@@ -11,7 +11,8 @@ from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json, show_lines
 from nnbounds.errors import UsageError
-from nnbounds.report.fixed import fix_summary, node_lists
+from nnbounds.report.fixed import node_lists
+from nnbounds.report.results import summarise
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -57,6 +58,6 @@ def execute(options: Namespace) -> int:
     if options.json:
         show_json(result.to_json())
     else:
-        show(fix_summary(result))
+        show(summarise(result))
         show_lines(node_lists(result))
     return EXIT_STATUS[result.status]

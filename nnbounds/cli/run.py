@@ -8,7 +8,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnbounds.certificate.summary import PINNED_NOTE, described
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.engine.options import Effort
@@ -18,9 +17,8 @@ from nnbounds.engine.task import Task
 from nnbounds.files import replacing
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_reading import read_inputs
-from nnbounds.report.text import labelled
+from nnbounds.report.run import run_rows, written_rows
 from nnbounds.semantics.formats import BFLOAT16, Arithmetic
-from nnbounds.wording import counted
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -53,19 +51,7 @@ def execute(options: Namespace) -> int:
         outputs = [{"name": name, "dtype": x.dtype.name, "shape": list(x.shape)} for name, x in arrays.items()]
         show_json({"profile": "pinned", "outputs": outputs, "faults": faults, "warnings": run.warnings})
         return 0
-    first = "the first is {verdict} at {first_fault!r}, for input {index}".format(**faults[0]) if faults else ""
-    rows = [
-        (
-            "Wrote",
-            f"{options.output}: {counted(len(arrays), 'array')} for {counted(len(run.faults), 'input')}",
-        ),
-        *(("", f"{name}: {x.dtype.name}{list(x.shape)}") for name, x in list(arrays.items())[:8]),
-        ("Faults", f"in {counted(len(faults), 'input')}; {first}" if faults else "none"),
-        ("Arithmetic", described(arithmetic)),
-        ("Profile", PINNED_NOTE),
-        *(("Note", warning) for warning in run.warnings),
-    ]
-    show(labelled(rows))
+    show([*written_rows(options.output, arrays, len(run.faults)), *run_rows(faults, arithmetic, run.warnings)])
     return 0
 
 

@@ -9,17 +9,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 
 from nnbounds.certificate.encoding import dumps
 from nnbounds.errors import UsageError
 from nnbounds.files import require_writable
+from nnbounds.report.terminal import Showable, rendered
 
 
-def show(*parts: RenderableType) -> None:
+def show(*parts: Showable) -> None:
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
     with console.capture() as captured:
-        console.print(*parts)
+        for part in parts:
+            console.print(rendered(part))
     show_lines(line.rstrip() for line in captured.get().splitlines())
 
 

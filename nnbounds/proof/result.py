@@ -6,14 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nnbounds.certificate.claims import Status
+from nnbounds.presentable import Presentable
 from nnbounds.proof.common.findings import Finding
-from nnbounds.wording import preformatted, printable
-
-HEADINGS = {"proved": "Accepted", "refuted": "Rejected", "unknown": "Unknown"}
 
 
 @dataclass(frozen=True)
-class CheckResult:
+class CheckResult(Presentable):
     """True if the certificate is accepted."""
 
     status: Status
@@ -37,24 +35,11 @@ class CheckResult:
 
     @property
     def conclusion(self) -> str:
-        return self.reason or "every claim is confirmed"
-
-    def __str__(self) -> str:
-        lines = [f"{HEADINGS[self.status]}: {self.conclusion}", ""]
-        return "\n".join(map(printable, lines + [f"{label:<18}{text}" for label, text in self.rows()]))
-
-    def _repr_html_(self) -> str:
-        return preformatted(str(self))
+        return self._presentation().headline
 
     def rows(self) -> list[tuple[str, str]]:
         """Who checked what, with labels."""
-        rows: list[tuple[str, str]] = [("Certificate says", self.certificate_status)]
-        if self.checkers:
-            rows.append(("Confirmed", f"{self.confirmed:,} of {self.total:,}, with {' and '.join(self.checkers)}"))
-        if self.confirmed and self.status != "refuted":
-            for label, lines in (("Proved", self.proved), ("Recomputed", self.recomputed), ("Trusted", self.trusted)):
-                rows += [("" if position else label, line) for position, line in enumerate(lines)]
-        return rows
+        return list(self._presentation().rows)
 
     def to_json(self) -> dict[str, Any]:
         data = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}

@@ -1,17 +1,30 @@
-"""The result of a check, for a terminal."""
+"""What `check` established and `export` wrote, in words."""
 
 from __future__ import annotations
 
-from rich.console import Group, RenderableType
-from rich.text import Text
+from collections.abc import Mapping
+from typing import Any
 
-from nnbounds.proof.result import HEADINGS, CheckResult
-from nnbounds.report.text import labelled
-from nnbounds.wording import printable
+from nnbounds.proof.result import CheckResult
+from nnbounds.report.summary import Row, Summary, under
+from nnbounds.wording import counted
 
-_STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold"}
+_VERDICTS = {"proved": "Accepted", "refuted": "Rejected", "unknown": "Unknown"}
 
 
-def check_summary(result: CheckResult) -> RenderableType:
-    word = Text(HEADINGS[result.status], _STYLES[result.status])
-    return Group(Text.assemble(word, ": ", printable(result.conclusion)), Text(), labelled(result.rows()))
+def check_summary(result: CheckResult) -> Summary:
+    rows: list[Row] = [("Certificate says", result.certificate_status)]
+    if result.checkers:
+        rows.append(("Confirmed", f"{result.confirmed:,} of {result.total:,}, with {' and '.join(result.checkers)}"))
+    if result.confirmed and result.status != "refuted":
+        rows += under("Proved", result.proved)
+        rows += under("Recomputed", result.recomputed)
+        rows += under("Trusted", result.trusted)
+    headline = result.reason or "every claim is confirmed"
+    return Summary(result.status, _VERDICTS[result.status], headline, rows, separator=": ")
+
+
+def export_note(index: Mapping[str, Any], index_path: str) -> str:
+    files = counted(len(index["obligations"]), "file")
+    scope = f"{index['exported']:,} of {counted(index['total'], 'input')}" if "total" in index else "the region"
+    return f"Wrote {files} for {scope}, unchecked. {index_path} lists them."

@@ -3,28 +3,67 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from rich.console import Group
-from rich.text import Text
-
-from nnbounds.analysis.fix.result import FixResult
-from nnbounds.analysis.fix.summary import rows, verdict
-from nnbounds.certificate.region import RegionCertificate
-from nnbounds.report.headline import headline
-from nnbounds.report.region import region_summary
-from nnbounds.report.summary import summary
-from nnbounds.report.text import labelled
+from nnbounds.analysis.fix.result import FixResult, KeptNode, Share
+from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted
 
+_SHOWN = 5
+_REASONS = {
+    "range": "whose values do not fit",
+    "fault": "to prevent a fault",
+    "error": "to meet the tolerance",
+    "structure": "left as stored, to compute indices or masks",
+    "unsupported": "left as stored, for want of the format at this opset",
+    "unused": "left as stored, in branches that no input takes",
+}
 _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
 
 
-def fix_summary(result: FixResult) -> Group:
-    first = headline(result.status, *verdict(result))
-    certificate = result.certificate
-    proof = region_summary(certificate) if isinstance(certificate, RegionCertificate) else summary(certificate)
-    return Group(first, Text(), labelled(rows(result)), Text(), proof)
+def conversion_summary(result: FixResult, certificate: Summary) -> Summary:
+    if result:
+        return Summary(result.status, "FIXED", f"wrote {result.output}", [*_rows(result)], certificate)
+    return Summary(result.status, "NOT FIXED", f"nothing was written: {result.reason}", [*_rows(result)], certificate)
+
+
+def _rows(result: FixResult) -> Iterator[Row]:
+    conversion = result.conversion
+    if not result or conversion is None:
+        yield "Search", f"{counted(result.trials, 'trial')}; below is the {'last one' if conversion else 'original'}"
+        return
+    shares = (
+        (conversion.nodes, "nodes that have floats"),
+        (conversion.weights, "weights"),
+        (conversion.multiply_adds, "multiply-adds"),
+        (conversion.weight_multiply_adds, "multiply-adds with weight matrices"),
+    )
+    converted = (f"{_percent(share)} of {share.total:,} {noun}" for share, noun in shares if share.total)
+    yield from under(f"In {result.format}", converted)
+    yield from under("Kept", [*_kept(conversion.kept)] or ["no node"])
+    changes = (f"{one.old:.6g} is now {one.new:.6g} in {one.tensor}" for one in conversion.constants[:_SHOWN])
+    yield from under("Constants", changes)
+    if len(conversion.constants) > _SHOWN:
+        yield "", f"and {len(conversion.constants) - _SHOWN} more, in the JSON"
+    yield "Search", counted(result.trials, "trial")
+    if result.max_error is None and result.certificate.max_error is not None:
+        yield "Note", "the error below leaves out the rounding of weights: a tolerance gives one that covers it"
+    if result.format == "bfloat16":
+        yield "Note", "onnxruntime's CPU provider lacks most bfloat16 kernels, so the file needs another runtime"
+
+
+def _kept(kept: Sequence[KeptNode]) -> Iterator[str]:
+    for reason, words in _REASONS.items():
+        if nodes := [entry for entry in kept if entry.reason == reason]:
+            kinds = Counter(entry.op_type for entry in nodes).most_common()
+            listed = [x.node for x in nodes] if len(nodes) <= _SHOWN else [f"{n} {op_type}" for op_type, n in kinds]
+            yield f"{counted(len(nodes), 'node')} {words}: {', '.join(listed)}"
+
+
+def _percent(share: Share) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{share.converted * 1000 // share.total / 10:g}%"
 
 
 def node_lists(result: FixResult) -> Iterator[str]:

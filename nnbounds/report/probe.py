@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from rich.console import Group
-from rich.text import Text
-
 from nnbounds.analysis.probe.probe import Probe, Probed
-from nnbounds.report.headline import headline
-from nnbounds.report.text import labelled
+from nnbounds.report.summary import Summary
 from nnbounds.wording import counted
 
 
-def probe_summary(probe: Probe) -> Group:
+def probe_summary(probe: Probe) -> Summary:
     subject = f"{probe.runtime} in {probe.format}"
     profile = f"the profile {probe.profile.name!r}"
     if probe.status == "refuted":
         failed = sum(one.status == "refuted" for one in probe.probes)
-        title = headline(probe.status, "refuted", f"{subject} leaves {profile} in {counted(failed, 'trial')}")
+        verdict, headline = "REFUTED", f"{subject} leaves {profile} in {counted(failed, 'trial')}"
     elif probe.status == "proved":
         tried = counted(sum(one.values for one in probe.probes), "value")
-        title = headline(probe.status, "not refuted", f"{subject} stays in {profile} on {tried}, and may not on others")
+        verdict, headline = "NOT REFUTED", f"{subject} stays in {profile} on {tried}, and may not on others"
     else:
-        title = headline(probe.status, "unknown", f"no trial of {subject} could be judged")
-    return Group(title, Text(), labelled((one.name, _line(one)) for one in probe.probes))
+        verdict, headline = "UNKNOWN", f"no trial of {subject} could be judged"
+    return Summary(probe.status, verdict, headline, [(one.name, _line(one)) for one in probe.probes])
 
 
 def _line(probed: Probed) -> str:

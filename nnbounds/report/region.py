@@ -1,16 +1,54 @@
-"""Region certificates on a terminal."""
+"""What a region certificate claims, in words."""
 
 from __future__ import annotations
 
-from rich.console import Group
-from rich.text import Text
+from collections.abc import Iterator
+
+import numpy as np
 
 from nnbounds.certificate.region import RegionCertificate
-from nnbounds.certificate.region_summary import detail, rows
-from nnbounds.report.headline import headline
-from nnbounds.report.text import labelled
+from nnbounds.report.certificate import claimed, described, fault_rows, headroom_rows, profile_note
+from nnbounds.report.summary import Row, Summary, under
+from nnbounds.wording import counted
+
+_SHOWN = 3
 
 
-def region_summary(certificate: RegionCertificate) -> Group:
-    first_line = headline(certificate.status, certificate.status, detail(certificate))
-    return Group(first_line, Text(), labelled(rows(certificate)))
+def region_summary(certificate: RegionCertificate) -> Summary:
+    claim = f"{claimed(certificate.tolerance)}, for every input of the region"
+    return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
+
+
+def _span(least: object, most: object) -> str:
+    return str(least) if least == most else f"{least} to {most}"
+
+
+def _ends(lower: np.ndarray, upper: np.ndarray) -> str:
+    if not lower.size:
+        return "empty"
+    return ("a box within " if lower.size > 1 else "") + _span(lower.min(), upper.max())
+
+
+def _rows(certificate: RegionCertificate) -> Iterator[Row]:
+    parts = [f"{name}: {_ends(*ends)}" for name, ends in certificate.ranges.items()]
+    parts += [f"size of {name}: {_span(*ends)}" for name, ends in certificate.dims.items()]
+    yield from under("Region", parts)
+    if certificate.proofs:
+        yield "Faults", f"none, by the ranges of {counted(len(certificate.tensors), 'tensor')}"
+    elif certificate.status == "unknown":
+        yield "Faults", "not excluded, and no witness was found"
+    for fault in certificate.diagnosis.faults:
+        yield from fault_rows(fault)
+    yield from headroom_rows(certificate.diagnosis.headroom, "stays within about")
+    if certificate.max_error is not None:
+        method = f"each of {counted(certificate.enumerated, 'input')}" if certificate.enumerated else "subdivision"
+        yield "Error", f"|float - real| <= {certificate.max_error!r}, by {method}"
+    if tolerance := certificate.tolerance:
+        yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}"
+    outputs = [tensor for tensor in certificate.tensors if tensor.name in certificate.output_errors]
+    for tensor in outputs[:_SHOWN]:
+        otherwise = ", or is a mask" if tensor.masked else ""
+        yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]{otherwise}"
+    yield "Arithmetic", described(certificate.arithmetic)
+    yield "Profile", profile_note(certificate.family, certificate.status)
+    yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])

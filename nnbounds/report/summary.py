@@ -1,64 +1,53 @@
-"""Certificates on a terminal."""
+"""A result in words: a headline and labelled rows. Terminals, notebooks, pages and `str` all show this."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import html
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from rich.console import Group
-from rich.table import Table
-from rich.text import Text
-
-from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
-from nnbounds.certificate.summary import headline, rows
-from nnbounds.report.text import labelled
+from nnbounds.certificate.claims import Status
 from nnbounds.wording import printable
 
-_STYLES = {"proved": "bold green", "refuted": "bold red", "unknown": "bold yellow"}
+Row = tuple[str, str]
+"""A label and its text. An empty label continues the row above."""
 
 
-def _status(certificate: Certificate) -> Text:
-    return Text(certificate.status.upper(), _STYLES[certificate.status])
+@dataclass(frozen=True)
+class Summary:
+    """Its text may hold names from a model, so whatever shows it must escape it."""
+
+    status: Status
+    verdict: str
+    """The status in the result's own terms, such as "FIXED"."""
+    headline: str
+    rows: Sequence[Row]
+    below: Summary | None = None
+    """That of a result which this one holds."""
+    separator: str = "  "
+
+    def as_text(self) -> str:
+        width = max((len(label) for label, _ in self.rows), default=0) + 2
+        lines = [f"{self.verdict}{self.separator}{self.headline}", ""]
+        lines += [f"{label:<{width}}{text}" for label, text in self.rows]
+        own = "\n".join(map(printable, lines))
+        return f"{own}\n\n{self.below.as_text()}" if self.below else own
+
+    def as_html(self) -> str:
+        """The classes keep MathJax from reading a name with dollar signs as a formula."""
+        lines = (
+            f"<tr>{_cell('th', label)}{_cell('td', text)}</tr>"
+            for label, text in [(self.verdict, self.headline), *self.rows]
+        )
+        own = f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
+        return f"<div>{own}{self.below.as_html()}</div>" if self.below else own
 
 
-def summary(certificate: Certificate) -> Group:
-    first_line = Text.assemble(_status(certificate), "  ", printable(headline(certificate)))
-    return Group(first_line, Text(), labelled(rows(certificate)))
+def _cell(tag: str, text: str) -> str:
+    return f'<{tag} style="text-align: left; white-space: pre-wrap">{html.escape(printable(text))}</{tag}>'
 
 
-def side_by_side(certificates: Mapping[str, Certificate]) -> Group:
-    """A column for each format."""
-    table = Table(box=None, pad_edge=False)
-    table.add_column(style="dim", no_wrap=True)
-    for name in certificates:
-        table.add_column(name, overflow="fold")
-    table.add_row("Status", *map(_status, certificates.values()))
-    columns = [_column(certificate) for certificate in certificates.values()]
-    for label in columns[0]:
-        table.add_row(label, *(Text(printable(column[label])) for column in columns))
-    profile = dict(rows(next(iter(certificates.values()))))["Profile"]
-    return Group(table, Text(), labelled([("Profile", profile)]))
-
-
-def _column(certificate: Certificate) -> dict[str, str]:
-    results, headroom = certificate.inputs, certificate.diagnosis.headroom
-    faulty = [result for result in results if result.first_fault is not None]
-    column = {
-        "Inputs with a fault": f"{len(faulty):,} of {len(results):,}",
-        "First fault": f"{faulty[0].verdict} at {faulty[0].first_fault}" if faulty else "-",
-        "Least headroom": f"{headroom[0].factor:.3g} times" if headroom else "-",
-        "Error at most": "no bound" if certificate.max_error is None else repr(certificate.max_error),
-        "Argmax as in the reals": f"{sum(result.argmax_stable is True for result in results):,} of {len(results):,}",
-    }
-    if accuracy := certificate.accuracy:
-        column["Accuracy"] = f"{accuracy.correct:,} of {accuracy.total:,}"
-    return column
-
-
-def unseen_inputs(bounds: Generalisation) -> Table:
-    lines = [("Confidence", f"{bounds.confidence:g}, for the accuracy on unseen inputs (Hoeffding)")]
-    lines.append(("Held out", f"at least {bounds.held_out:.2%}, if {ASSUMPTIONS['held_out']}"))
-    if bounds.training is not None:
-        size = f"for a model of {bounds.model_bits:,} bits"
-        lines.append(("Training", f"at least {bounds.training:.2%} {size}, if {ASSUMPTIONS['training']}"))
-    return labelled(lines)
+def under(label: str, texts: Iterable[str]) -> Iterator[Row]:
+    """Rows that share one label."""
+    for place, text in enumerate(texts):
+        yield "" if place else label, text

@@ -7,12 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from nnbounds.analysis.compare.summary import conclusion, rows
 from nnbounds.certificate.claims import Status, Verdict
 from nnbounds.environment import standard_environment
+from nnbounds.presentable import Presentable
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
-from nnbounds.wording import preformatted, printable
 
 Finding = Literal["round-off", "undecided", "not-round-off"]
 FINDINGS: tuple[Finding, ...] = ("round-off", "undecided", "not-round-off")
@@ -89,7 +88,7 @@ class SuggestedTolerance:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Presentable):
     """With several runtimes, `finding`, `max_error` and each of `inputs` are the worst among them."""
 
     status: Status
@@ -109,11 +108,3 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         data: dict[str, Any] = json.loads(json.dumps({**asdict(self), "profile": self.profile.to_json()}))
         return data
-
-    @standard_environment()
-    def __str__(self) -> str:
-        lines = [f"{self.finding.upper()}  {conclusion(self)}", "", *(f"{key:<12}{text}" for key, text in rows(self))]
-        return "\n".join(map(printable, lines))
-
-    def _repr_html_(self) -> str:
-        return preformatted(str(self))

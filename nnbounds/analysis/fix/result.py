@@ -6,12 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from nnbounds.analysis.fix.summary import as_text
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
-from nnbounds.environment import standard_environment
-from nnbounds.wording import preformatted
+from nnbounds.presentable import Presentable
 
 AnyCertificate = Certificate | RegionCertificate
 
@@ -55,7 +53,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class FixResult:
+class FixResult(Presentable):
     """True if the model was written."""
 
     status: Status
@@ -76,13 +74,6 @@ class FixResult:
 
     def __bool__(self) -> bool:
         return self.status == "proved"
-
-    @standard_environment()
-    def __str__(self) -> str:
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        return preformatted(str(self))
 
     def to_json(self) -> dict[str, Any]:
         return {

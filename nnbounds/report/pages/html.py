@@ -8,7 +8,7 @@ from importlib import resources
 
 import jinja2
 
-from nnbounds.certificate.summary import headline, rows
+from nnbounds.report.certificate import certificate_summary
 from nnbounds.report.pages import charts
 from nnbounds.report.pages.content import Content
 from nnbounds.wording import printable
@@ -32,11 +32,11 @@ def render(content: Content) -> str:
         [r.index, r.verdict, faults[r.first_fault], r.max_error, r.within_tolerance, r.argmax_stable]
         for r in certificate.inputs
     ]
-    script = _resource("table.js")
+    script, summary = _resource("table.js"), certificate_summary(certificate)
     return environment.from_string(_resource("page.html")).render(
         content=content,
-        headline=headline(certificate),
-        rows=list(rows(certificate)),
+        headline=summary.headline,
+        rows=summary.rows,
         frame=charts,
         modules=[(name or "(top level)", "", part) for name, part in parts.modules.items()] if parts else [],
         contributors=[(c.name, c.op_type if c.kind == "node" else c.kind, c.error) for c in parts.contributions]

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from nnbounds.certificate.summary import headline, rows
+from nnbounds.report.certificate import certificate_summary
 from nnbounds.report.pages.content import Content
 from nnbounds.wording import printable
 
@@ -28,7 +28,8 @@ def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> Iterator[
 def _lines(content: Content) -> Iterator[str]:
     certificate, survey = content.certificate, content.survey
     yield f"# nnbounds: {certificate.status}\n"
-    facts = [("Model", content.title), ("Result", headline(certificate)), *rows(certificate)]
+    summary = certificate_summary(certificate)
+    facts = [("Model", content.title), ("Result", summary.headline), *summary.rows]
     yield from _table(("", ""), ((label, _code(value)) for label, value in facts))
     if content.attribution:
         yield f"## Where the error of input {survey.input} comes from\n\nA first-order estimate, not a bound.\n"

@@ -1,20 +1,18 @@
-"""What a certificate claims, in words: a headline and labelled rows, for a terminal, a notebook or a page."""
+"""What a certificate for a set of inputs claims, in words."""
 
 from __future__ import annotations
 
-import html
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.claims import InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
+from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.profiles import Profile
-from nnbounds.wording import counted, printable
-
-if TYPE_CHECKING:
-    from nnbounds.certificate.document import Certificate
+from nnbounds.wording import counted
 
 _SHOWN = 5
 _SHOWN_NODES = 3
@@ -26,26 +24,9 @@ def claimed(tolerance: Tolerance | None) -> str:
     return "no NaN or overflow" + (", and every error within the tolerance" if tolerance else "")
 
 
-def headline(certificate: Certificate) -> str:
-    return certificate.reason or f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
-
-
-def laid_out(status: str, title: str, labelled: Iterable[tuple[str, str]]) -> str:
-    lines = [f"{status.upper()}  {title}", "", *(f"{label:<12}{value}" for label, value in labelled)]
-    return "\n".join(map(printable, lines))
-
-
-def as_text(certificate: Certificate) -> str:
-    return laid_out(certificate.status, headline(certificate), rows(certificate))
-
-
-def as_html(certificate: Certificate) -> str:
-    cell = 'style="text-align: left"'
-    table = [(certificate.status.upper(), headline(certificate)), *rows(certificate)]
-    lines = (
-        f"<tr><th {cell}>{label}</th><td {cell}>{html.escape(printable(value))}</td></tr>" for label, value in table
-    )
-    return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(lines)}</table>'
+def certificate_summary(certificate: Certificate) -> Summary:
+    claim = f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
+    return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
 
 
 def profile_note(family: Profile | None, status: Status) -> str:
@@ -72,7 +53,7 @@ def _some(results: Sequence[InputResult]) -> str:
     return f"input {listed}" if len(results) == 1 else f"{len(results):,} inputs ({listed})"
 
 
-def rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
+def _rows(certificate: Certificate) -> Iterator[Row]:
     results = certificate.inputs
     yield from _faults(results)
     for fault in certificate.diagnosis.faults[:1]:
@@ -106,7 +87,7 @@ def rows(certificate: Certificate) -> Iterator[tuple[str, str]]:
         yield "", f"and {len(certificate.warnings) - _SHOWN} more notes, in the JSON"
 
 
-def _faults(results: Sequence[InputResult]) -> Iterator[tuple[str, str]]:
+def _faults(results: Sequence[InputResult]) -> Iterator[Row]:
     faults = Counter((result.verdict, result.first_fault) for result in results if result.first_fault is not None)
     doubtful = [result for result in results if result.verdict == "unknown"]
     if doubtful:
@@ -122,7 +103,7 @@ def _faults(results: Sequence[InputResult]) -> Iterator[tuple[str, str]]:
         yield "", f"and at {counted(len(faults) - _SHOWN, 'more node')}"
 
 
-def _errors(certificate: Certificate) -> Iterator[tuple[str, str]]:
+def _errors(certificate: Certificate) -> Iterator[Row]:
     bounded = [result for result in certificate.inputs if result.max_error is not None]
     unbounded = [result for result in certificate.inputs if result.max_error is None]
     if bounded:
@@ -144,7 +125,7 @@ def _split(answers: Sequence[bool | None], results: Sequence[InputResult], yes: 
     return "; ".join(f"{words} {_some(group)}" for words, group in groups.items() if group)
 
 
-def fault_rows(fault: FaultReport) -> Iterator[tuple[str, str]]:
+def fault_rows(fault: FaultReport) -> Iterator[Row]:
     module = f", in module {fault.module}" if fault.module else ""
     yield "Node", f"{fault.node} ({fault.op_type}){module}"
     step = f"{fault.step}({'; '.join(fault.operands)})" if fault.operands else "the value given"
@@ -161,7 +142,32 @@ def fault_rows(fault: FaultReport) -> Iterator[tuple[str, str]]:
     yield "Advice", fault.advice
 
 
-def headroom_rows(nodes: Sequence[Headroom], verb: str = "reaches") -> Iterator[tuple[str, str]]:
+def headroom_rows(nodes: Sequence[Headroom], verb: str = "reaches") -> Iterator[Row]:
     for place, node in enumerate(nodes[:_SHOWN_NODES]):
         reach = f"{verb} {node.largest:.4g} in {node.format}"
         yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"
+
+
+def key_figures(certificate: Certificate) -> dict[str, str]:
+    """To set beside those of other formats."""
+    results, headroom = certificate.inputs, certificate.diagnosis.headroom
+    faulty = [result for result in results if result.first_fault is not None]
+    column = {
+        "Inputs with a fault": f"{len(faulty):,} of {len(results):,}",
+        "First fault": f"{faulty[0].verdict} at {faulty[0].first_fault}" if faulty else "-",
+        "Least headroom": f"{headroom[0].factor:.3g} times" if headroom else "-",
+        "Error at most": "no bound" if certificate.max_error is None else repr(certificate.max_error),
+        "Argmax as in the reals": f"{sum(result.argmax_stable is True for result in results):,} of {len(results):,}",
+    }
+    if accuracy := certificate.accuracy:
+        column["Accuracy"] = f"{accuracy.correct:,} of {accuracy.total:,}"
+    return column
+
+
+def unseen_inputs(bounds: Generalisation) -> list[Row]:
+    lines = [("Confidence", f"{bounds.confidence:g}, for the accuracy on unseen inputs (Hoeffding)")]
+    lines.append(("Held out", f"at least {bounds.held_out:.2%}, if {ASSUMPTIONS['held_out']}"))
+    if bounds.training is not None:
+        size = f"for a model of {bounds.model_bits:,} bits"
+        lines.append(("Training", f"at least {bounds.training:.2%} {size}, if {ASSUMPTIONS['training']}"))
+    return lines

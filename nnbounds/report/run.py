@@ -1,0 +1,33 @@
+"""What `run` wrote, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnbounds.report.certificate import PINNED_NOTE, described
+from nnbounds.report.summary import Row
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.wording import counted
+
+_SHOWN_ARRAYS = 8
+
+
+def written_rows(path: str, arrays: Mapping[str, np.ndarray], inputs: int) -> Iterator[Row]:
+    yield "Wrote", f"{path}: {counted(len(arrays), 'array')} for {counted(inputs, 'input')}"
+    for name, x in list(arrays.items())[:_SHOWN_ARRAYS]:
+        yield "", f"{name}: {x.dtype.name}{list(x.shape)}"
+
+
+def run_rows(faults: Sequence[Mapping[str, Any]], arithmetic: Arithmetic, warnings: Sequence[str]) -> Iterator[Row]:
+    """`faults` are as the JSON lists them."""
+    if faults:
+        first = "{verdict} at {first_fault!r}, for input {index}".format(**faults[0])
+        yield "Faults", f"in {counted(len(faults), 'input')}; the first is {first}"
+    else:
+        yield "Faults", "none"
+    yield "Arithmetic", described(arithmetic)
+    yield "Profile", PINNED_NOTE
+    yield from (("Note", warning) for warning in warnings)
