@@ -17,6 +17,7 @@ TABLES = [
     ("nnbounds.backends.real:real_rules", EVERY - NOT_YET, (None,)),
     ("nnbounds.backends.rational:rational_rules", EVERY - NOT_YET, (64,)),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
+    ("nnbounds.proof.coq.rules:RULES", EVERY - NOT_YET),
 ]
 
 

@@ -14,7 +14,7 @@ from nnbounds.proof.common.findings import Basis, Finding, Tally
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import library, members
 from nnbounds.proof.coq.notation import Uncovered
-from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement
+from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations
 from nnbounds.proof.profiles import witness
 
 _BASIS = Basis(
@@ -49,7 +49,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
             statements.append(statement(case))
         except Uncovered as error:
             yield _unproved(case, str(error))
-    for shared in by_program(statements):
+    for shared in by_real_program(statements):
         try:
             parts = groups(shared, "network")
         except Uncovered as error:
@@ -60,8 +60,8 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
 
 def _findings(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
     """For a profile, Coq reports on a group's pinned runs, and then on all its members."""
-    model, profile = parts[0].model, parts[0].statements[0].case.family
-    texts = [members.heading(profile) if profile else "", model.weights, model.program]
+    profile = parts[0].statements[0].case.family
+    texts = [members.heading(profile) if profile else "", *(x.weights + x.program for x in translations(parts))]
     for n, part in enumerate(parts):
         texts += [part.definition(f"group_{n}"), _REPORT.format(n=n), members.assessment(part, n) if profile else ""]
     pending = deque(entry for part in parts for entry in part.statements)

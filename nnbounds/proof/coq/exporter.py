@@ -12,7 +12,7 @@ from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.coq import members
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.notation import Uncovered, listed
-from nnbounds.proof.coq.statements import Group, Statement, by_program, groups, statement, within
+from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations, within
 from nnbounds.proof.profiles.witness import outside
 
 _CLAIMS = "fun p c => Forall (satisfies p (input c))"
@@ -20,7 +20,7 @@ _CLAIMS = "fun p c => Forall (satisfies p (input c))"
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
     """For a profile, the certificate's own numbers are stated of the pinned run, if that is a member."""
-    certificate, shared = subject.certificate, by_program(list(map(_statement, cases)))
+    certificate, shared = subject.certificate, by_real_program(list(map(_statement, cases)))
     parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
     profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
     if not (profile and any(outside(entries[0].case.float_program, profile) for entries in shared)):
@@ -33,7 +33,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
         files += members.files(profile, parts, len(subject.cases), certificate.max_error)
     reasons = (f"The certificate contradicts itself or the model in its {x.claim}" for x in contradictions(subject))
     files[-1] = replace(files[-1], text="\n".join([files[-1].text, *map(failure, reasons)]))
-    yield from folder(list(dict.fromkeys(part.model for part in parts)), files)
+    yield from folder(translations(parts), files)
 
 
 def _statement(case: Case) -> Statement:
@@ -74,15 +74,18 @@ def _counts(certificate: Certificate) -> dict[str, tuple[str, str]]:
     counts = {
         "label_count": (f"labelled inputs = Some {accuracy.total}", "by_counting."),
         "float_accuracy": (
-            f"correct pinned inputs = Some {accuracy.correct}",
+            f"correct pinned float_side inputs = Some {accuracy.correct}",
             f"{by('float_accuracy_sound')}. by_counting.",
         ),
     }
     least, most = accuracy.correct_real
     if least == most:
-        counts["real_accuracy"] = (f"correct real inputs = Some {least}", f"{by('real_accuracy_sound')}. by_counting.")
+        counts["real_accuracy"] = (
+            f"correct real real_side inputs = Some {least}",
+            f"{by('real_accuracy_sound')}. by_counting.",
+        )
     elif all(result.argmax_stable is not None for result in certificate.inputs):
-        claim = f"exists n, correct real inputs = Some n /\\ {least} <= n <= {most}"
+        claim = f"exists n, correct real real_side inputs = Some n /\\ {least} <= n <= {most}"
         counts["real_accuracy"] = (claim, f"{by('real_range_sound')}. by_counting.")
     return counts
 
@@ -108,9 +111,9 @@ def _theorems(
 ) -> Iterator[str]:
     yield "From NNBounds Require Checker.\n"
     yield f"(** [inputs] has {exported:,} of the certificate's {len(subject.cases):,} inputs."
-    yield "    theory/Spec.v defines the terms. *)\n"
+    yield "    Each [p] is a float program and a real program. theory/Spec.v defines the terms. *)\n"
     yield "(** No step of the float run makes a NaN or overflows. *)"
-    yield "Theorem no_fault : every inputs (fun p c => run pinned p (input c) <> None)."
+    yield "Theorem no_fault : every inputs (fun p c => run pinned (float_side p) (input c) <> None)."
     yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
     yield "(** [Within atol rtol] says |float - real| <= atol + rtol |real|, for every element of every output. *)"
     for place, (name, claim) in enumerate(common.items()):

@@ -13,12 +13,12 @@ IMPORT = "From NNBounds Require Import Family.\n"
 
 
 def definition(profile: Profile) -> str:
-    """The family of the pinned profile has every order of a sum, but rounds as the pinned run does."""
-    freedoms = {"wider": not profile.is_pinned, "flush": profile.flush, "reciprocal": profile.reciprocal}
+    """The family of the pinned kernels has every order of a sum, but rounds as the pinned run does."""
+    freedoms = {"wider": not profile.rounds_as_written, "flush": profile.flush, "reciprocal": profile.reciprocal}
     lines = ["Definition family : profile := {|"]
     lines += [f"  {name} := {str(has).lower()};" for name, has in freedoms.items()]
     lines.append("  allowed op := match op with")
-    for name, error in ({} if profile.is_pinned else vars(profile.functions)).items():
+    for name, error in ({} if profile.rounds_as_written else vars(profile.functions)).items():
         lines.append(f"    | {name.capitalize()} => Some (Allowance {' '.join(map(double, astuple(error)))})%float")
     return "\n".join([*lines, "    | _ => None", "    end |}.\n"])
 
@@ -31,7 +31,7 @@ def biases(program: Program) -> dict[Var, tuple[Var, ...]]:
 
 def lacking(profile: Profile, program: Program) -> str | None:
     """What members of the profile may do to this program, and those of Family.v may not."""
-    if profile.is_pinned:
+    if profile.rounds_as_written:
         return None
     biased = biases(program)
     freedoms = {

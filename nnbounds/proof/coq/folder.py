@@ -8,7 +8,7 @@ from itertools import pairwise
 from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.coq import library
 from nnbounds.proof.coq.notation import PREAMBLE
-from nnbounds.proof.coq.translation import Model
+from nnbounds.proof.coq.translation import Translation
 
 _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
 # `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
@@ -41,7 +41,7 @@ def failure(reason: str) -> str:
     return f'Goal False. fail "{reason}". Qed.\n'
 
 
-def folder(models: Sequence[Model], files: Sequence[Obligation]) -> Iterator[Obligation]:
+def folder(models: Sequence[Translation], files: Sequence[Obligation]) -> Iterator[Obligation]:
     """Each of `files` may need Network.v and those before it. The last is Theorems.v."""
     for module in library.MODULES:
         yield Obligation(f"theory/{module}.v", library.source(module), "library")

@@ -34,6 +34,8 @@ class View:
 
 
 Operand = Stored | View
+WeightNames = dict[tuple, str]
+"""The name of each definition of weights, by its contents."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +54,9 @@ class Tensor:
 
 
 class Listing:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, written: WeightNames) -> None:
         self.name = name
+        self._written = written
         self.note = ""
         """Where the next tensors come from."""
         self._tensors: list[Tensor] = []
@@ -76,7 +79,7 @@ class Listing:
         rows = as_rows(x.array)
         key = (type(x), rows.dtype, rows.shape, rows.tobytes())
         if key not in self._arranged:
-            self._arranged[key] = self._moved(rows) if isinstance(x, View) else self._data(rows)
+            self._arranged[key] = self._moved(rows) if isinstance(x, View) else self._data(rows, key)
         return self._arranged[key]
 
     @property
@@ -121,12 +124,13 @@ class Listing:
         self._cells += height * width
         return self._tensors[-1]
 
-    def _data(self, rows: np.ndarray) -> Tensor:
-        name = f"{self.name}_weights_{len(self._weights)}"
-        tensor = self._append(f"Data {name}", (), rows.shape)
-        values = notation.tensor(rows, ";\n   ")
-        self._weights.append(f"{notation.comment(self.note)}\nDefinition {name} : tensor double :=\n  {values}.\n")
-        return tensor
+    def _data(self, rows: np.ndarray, key: tuple) -> Tensor:
+        self._require_room(self._cells + rows.size)
+        if key not in self._written:
+            name = self._written[key] = f"{self.name}_weights_{len(self._weights)}"
+            values = notation.tensor(rows, ";\n   ")
+            self._weights.append(f"{notation.comment(self.note)}\nDefinition {name} : tensor double :=\n  {values}.\n")
+        return self._append(f"Data {self._written[key]}", (), rows.shape)
 
     def _moved(self, cells: np.ndarray) -> Tensor:
         starts = np.array([tensor.first_cell for tensor in self._tensors], np.int64)

@@ -59,7 +59,7 @@ Proof. exact (Pinned.pinned_is_member family). Qed.
 
 
 def _batch(part: Group, n: int) -> str:
-    return f"Batch {part.model.network} (cases group_{n})"
+    return f"Batch {part.float.network(part.real)} (cases group_{n})"
 
 
 def heading(profile: Profile) -> str:
@@ -81,18 +81,18 @@ def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding
     if bound is None:
         return Finding(case.index, "unknown", "verdict", "Coq cannot rule out a fault in some member, or has no bound")
     own = ProvedBound(float(bound), stable == "true", lacking)
-    doubts = [(problem.claim, problem.reason) for problem in witness.unwitnessed(case, later)]
+    undecided = [(problem.claim, problem.reason) for problem in witness.unwitnessed(case, later)]
     for claim, flag in zip(entry.claims, flags.split("; ") if flags else [], strict=True):
         if claim.affirmed and flag != "true":
-            doubts.append((claim.key, f"Coq's bound of {own.bound!r} is too loose for the claim in {claim.key}"))
+            undecided.append((claim.key, f"Coq's bound of {own.bound!r} is too loose for the claim in {claim.key}"))
     if lacking:
-        doubts.append(("profile", "Coq's family is smaller than the profile"))
+        undecided.append(("profile", "Coq's family is smaller than the profile"))
     if case.claims.tight:
-        doubts.append(("tight", "tight is not covered for a profile"))
+        undecided.append(("tight", "tight is not covered for a profile"))
     if pinned.outcome != "confirmed":
-        doubts.append((pinned.claim, f"in the pinned run, {pinned.reason}"))
-    if doubts:
-        return Finding(case.index, "unknown", *doubts[0], proved_bound=own)
+        undecided.append((pinned.claim, f"in the pinned run, {pinned.reason}"))
+    if undecided:
+        return Finding(case.index, "unknown", *undecided[0], proved_bound=own)
     return replace(pinned, basis=Basis.joined([pinned.basis, _BASIS]), proved_bound=own)
 
 

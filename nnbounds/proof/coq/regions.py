@@ -17,7 +17,7 @@ from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS
 from nnbounds.proof.coq.notation import Uncovered, listed
-from nnbounds.proof.coq.translation import Model, translate
+from nnbounds.proof.coq.translation import Translation, translate
 from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.semantics.formats import is_float
 
@@ -72,7 +72,7 @@ Proof. exact (Regions.inhabited_boxes all_surveyed). Qed.
 class _Part:
     """The inputs of one choice of sizes."""
 
-    model: Model
+    model: Translation
     tensors: list[TensorRange]
     definition: str
 
@@ -103,7 +103,8 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
         box = subject.region.box(sizes)
         choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
         ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")
-        parts.append(_Part(model, tensors, f"Definition region_{n} := Region {model.network} {choices} {ranges}.\n"))
+        definition = f"Definition region_{n} := Region {model.network(model)} {choices} {ranges}.\n"
+        parts.append(_Part(model, tensors, definition))
         if sum(part.model.cells for part in parts) > MOST_CELLS:
             raise Uncovered(f"the region is too large for Coq: its sizes have over {MOST_CELLS:,} values in all")
     listed_formats = [(tensor.name, tensor.format) for tensor in certificate.tensors]

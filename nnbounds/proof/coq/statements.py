@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from nnbounds.ir.program import Program
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import notation
+from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, as_rows, listed
-from nnbounds.proof.coq.translation import Model, translate
+from nnbounds.proof.coq.translation import Signature, Translation, translate
 
 _GROUP_COST = 2_000_000
 """In multiply-adds: a few seconds, which sets the pace of progress reports."""
@@ -33,6 +35,7 @@ class Claim:
 @dataclass(frozen=True, eq=False)
 class Statement:
     case: Case
+    signature: Signature
     claims: tuple[Claim, ...]
     labelled: int
     text: str
@@ -40,12 +43,13 @@ class Statement:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    model: Model
+    float: Translation
+    real: Translation
     statements: Sequence[Statement]
 
     def definition(self, name: str) -> str:
         cases = listed((f"\n  {statement.text}" for statement in self.statements), ";")
-        return f"Definition {name} : group := Group {self.model.name} {cases}.\n"
+        return f"Definition {name} : group := Group {self.float.against(self.real)} {cases}.\n"
 
 
 def within(atol: float, rtol: float) -> str:
@@ -75,8 +79,13 @@ def _claims(case: Case) -> list[Claim]:
     return claims
 
 
-def _padded(case: Case) -> list[str]:
-    return [output for output in case.float_program.outputs if case.padding and output in case.padding.axes]
+def _signature(case: Case) -> Signature:
+    """The theorem is about the values as given, so that it covers their rounding by the float side."""
+    names = {**case.real_program.inputs, **case.float_program.inputs}
+    feeds = {name: np.asarray(case.real_feeds[name]) for name in names}
+    outputs = tuple(case.float_program.outputs)
+    padded = tuple(output for output in outputs if case.padding and output in case.padding.axes)
+    return Signature(tuple((name, x.dtype, x.shape) for name, x in feeds.items()), outputs, padded)
 
 
 def _labels(case: Case) -> list[tuple[int, int]]:
@@ -93,26 +102,40 @@ def statement(case: Case) -> Statement:
         raise Uncovered("Coq proofs cover only runs without a fault")
     if None in case.claims.output_errors.values():
         raise Uncovered("Coq proofs cover only inputs that have a bound")
-    arrays = [np.asarray(case.float_feeds[name]) for name in case.float_program.inputs] + list(
-        map(case.counted, _padded(case))
-    )
+    signature = _signature(case)
+    arrays = [np.asarray(case.real_feeds[name]) for name, _, _ in signature.inputs]
+    arrays += map(case.counted, signature.padded)
     claims, labels = _claims(case), _labels(case)
     fields = (map(notation.tensor, arrays), (claim.term for claim in claims), map(str, labels))
     text = f"{notation.comment(str(case.index))} Case {' '.join(map(listed, fields))}"
-    return Statement(case, tuple(claims), len(labels), text)
+    return Statement(case, signature, tuple(claims), len(labels), text)
 
 
-def by_program(statements: Sequence[Statement]) -> list[list[Statement]]:
-    """Inputs of one shape share a program."""
-    shared: dict[Program, list[Statement]] = {}
+def by_real_program(statements: Sequence[Statement]) -> list[list[Statement]]:
+    """Inputs of one shape share a real program. Their float programs may differ, as recorded outputs do."""
+    shared: dict[tuple[Program, Signature], list[Statement]] = {}
     for entry in statements:
-        shared.setdefault(entry.case.float_program, []).append(entry)
+        shared.setdefault((entry.case.real_program, entry.signature), []).append(entry)
     return list(shared.values())
 
 
 def groups(statements: Sequence[Statement], name: str) -> list[Group]:
-    """For statements about one program, which gets this name."""
-    first = statements[0].case
-    model = translate(first.float_program, name, frozenset(_padded(first)), first.family)
-    size = min(max(_GROUP_COST // max(model.cost, 1), 1), _LARGEST_GROUP)
-    return [Group(model, statements[at : at + size]) for at in range(0, len(statements), size)]
+    """For one list from `by_real_program`, in its order. A program that is on both sides is written once."""
+    first, signature = statements[0].case, statements[0].signature
+    written, found = WeightNames(), list[Group]()
+    real_profile = first.family if first.float_program is first.real_program else None
+    real = translate(first.real_program, name, signature, real_profile, written=written)
+    translated = {first.real_program: real}
+    for program, run in groupby(statements, lambda entry: entry.case.float_program):
+        if program not in translated:
+            own = f"{name}_float_{len(translated) - 1}"
+            translated[program] = translate(program, own, signature, first.family, written=written)
+        entries, cost = list(run), max(translated[program].cost, real.cost, 1)
+        size = min(max(_GROUP_COST // cost, 1), _LARGEST_GROUP)
+        found += [Group(translated[program], real, entries[at : at + size]) for at in range(0, len(entries), size)]
+    return found
+
+
+def translations(parts: Sequence[Group]) -> list[Translation]:
+    """Each once, and after those whose weights it may name."""
+    return list(dict.fromkeys(side for part in parts for side in (part.real, part.float)))

@@ -45,7 +45,7 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     nnbounds.export(certificate, tmp_path, "coq")
     theorems = (tmp_path / "Theorems.v").read_text()
     assert f"Within {certificate.max_error!r}%float" in theorems
-    assert f"correct pinned inputs = Some {certificate.accuracy.correct}." in theorems
+    assert f"correct pinned float_side inputs = Some {certificate.accuracy.correct}." in theorems
     names = re.findall(r"Theorem (\w+)", theorems)
     assert {"no_fault", "error_bound", "same_argmax", "each_claim", "float_accuracy", "real_accuracy"} <= set(names)
     for module in MODULES[:-1]:

@@ -10,7 +10,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.translation import translate
-from nnbounds.semantics.profiles import GPU, PINNED, PORTABLE, FunctionError, FunctionErrors
+from nnbounds.semantics.profiles import AS_WRITTEN, GPU, PORTABLE, FunctionError, FunctionErrors
 
 F32 = np.dtype(np.float32)
 STRICT = replace(PORTABLE, flush=False, reciprocal=False, functions=FunctionErrors(exp=FunctionError(1)))
@@ -44,7 +44,7 @@ STEPS = {
 }
 PROFILES = {
     "portable": PORTABLE,
-    "pinned": PINNED,
+    "pinned": AS_WRITTEN,
     "strict": STRICT,
     "reciprocal": replace(STRICT, reciprocal=True),
 }
@@ -57,9 +57,9 @@ def reach(compiled):
     keys = [(step, profile) for step in STEPS for profile in PROFILES]
     for n, (step, name) in enumerate(keys):
         (values, body), profile = STEPS[step], PROFILES[name]
-        model = translate(program(len(values), body), "network", profile=None if profile.is_pinned else profile)
+        model = translate(program(len(values), body), "network", profile=None if profile.rounds_as_written else profile)
         box = notation.listed(f"Floats ({x}) ({x})" for x in map(notation.double, map(float, values)))
-        region = f"Region {model.network} [[{box}]]%float [Range 0 0 0 false]"
+        region = f"Region {model.network(model)} [[{box}]]%float [Range 0 0 0 false]"
         texts += [f"Module M{n}.", family.definition(profile), model.weights, model.program]
         texts += [f"Eval vm_compute in survey family ({region}).", f"End M{n}."]
     lines = [line for line in library.answers(texts, compiled, Deadline()) if line.lstrip().startswith("=")]
@@ -102,7 +102,7 @@ def test_the_freedoms_that_coq_lacks_are_named():
     constants = program(2, lambda b, x: b.bind("mul", b.bind("sum", x), biased(b, constant(b, [[1, 2]]))))
     assert family.lacking(PORTABLE, once) is None
     assert family.lacking(replace(PORTABLE, sum_depth=2), once) is None
-    assert family.lacking(PINNED, twice) is None
+    assert family.lacking(AS_WRITTEN, twice) is None
     assert family.lacking(PORTABLE, twice) == "a bias inside a product that has another reader"
     assert family.lacking(PORTABLE, constants) == "a bias inside a product of constants"
     assert family.lacking(GPU, once) == "narrower operands, truncated sums, an online softmax"

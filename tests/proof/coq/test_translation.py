@@ -15,12 +15,11 @@ from nnbounds.backends.rational import rational_rules
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.composites import softmax
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
-from nnbounds.ir.program import BOOL, INT64, Binding, Source, Var
+from nnbounds.ir.primitives import FUNCTIONS, LITERALS
+from nnbounds.ir.program import BOOL, INT64
 from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import notation
-from nnbounds.proof.coq.listing import Listing
-from nnbounds.proof.coq.translation import Translation, translate
+from nnbounds.proof.coq.translation import translate
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from tests.example_files import MODEL, some_tokens
 from tests.primitive_calls import MOVEMENTS
@@ -227,14 +226,3 @@ def test_the_real_meaning_of_each_function_is_the_engines(coq):
         centre = Fraction(high) + Fraction(low)
         assert exact.lower - Fraction(radius) <= centre <= exact.upper + Fraction(radius)
         assert radius <= 1e-20 * max(1, abs(high))
-
-
-def test_every_primitive_has_a_rule():
-    assert Translation(Builder().finish({}), Listing("p")).rules().keys() == PRIMITIVES.keys()
-
-
-def test_an_unknown_operator_is_refused_by_name():
-    b, var = Builder(), Var(FLOAT32.dtype, ())
-    b.bindings.append(Binding(var, "gamma", (), {}, Source("it", "Gamma")))
-    with pytest.raises(nnbounds.UsageError, match="operator 'gamma', at node 'it'"):
-        translate(b.finish({"y": var}), "p")

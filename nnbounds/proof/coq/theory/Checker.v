@@ -119,11 +119,12 @@ Definition correct_in (M : arithmetic value) (p : program) (c : case) : option N
 Definition is_true (verdict : option bool) := match verdict with Some true => true | _ => false end.
 Definition is_false (verdict : option bool) := match verdict with Some false => true | _ => false end.
 
-Definition truthful (wanted : list claim) (p : program) (c : case) (r : report) : Prop :=
+Definition truthful (wanted : list claim) (p : sides) (c : case) (r : report) : Prop :=
   (forallb is_true (verdicts r) = true -> Forall (satisfies p (input c)) wanted) /\
   (forall k claim, nth_error wanted k = Some claim -> nth_error (verdicts r) k = Some (Some false) ->
                    satisfies p (input c) (Not claim)) /\
-  refines eq (float_hits r) (correct_in pinned p c) /\ refines eq (real_hits r) (correct_in real p c).
+  refines eq (float_hits r) (correct_in pinned (float_side p) c) /\
+  refines eq (real_hits r) (correct_in real (real_side p) c).
 
 Lemma no_report_truthful wanted p c : truthful wanted p c no_report.
 Proof. repeat split; [easy|]. now intros [|[|k]]. Qed.
@@ -143,12 +144,12 @@ Proof.
 Qed.
 
 Lemma report_at_truthful lv wanted p c floats :
-  run replayed p (input c) = Some floats ->
-  truthful wanted p c (report_at lv wanted c floats (run (enclosed lv) p (input c))).
+  run replayed (float_side p) (input c) = Some floats ->
+  truthful wanted p c (report_at lv wanted c floats (run (enclosed lv) (real_side p) (input c))).
 Proof.
-  intros F. destruct (run (enclosed lv) p (input c)) as [exacts|] eqn:E; [|apply no_report_truthful].
-  generalize (refines_run _ _ _ replayed_approximates p (input c)) (refines_run _ _ _ (enclosed_approximates lv)
-    p (input c)).
+  intros F. destruct (run (enclosed lv) (real_side p) (input c)) as [exacts|] eqn:E; [|apply no_report_truthful].
+  generalize (refines_run _ _ _ replayed_approximates (float_side p) (input c))
+             (refines_run _ _ _ (enclosed_approximates lv) (real_side p) (input c)).
   rewrite F, E. intros (x & X & A) (y & Y & B). pose proof (fun c => judge_judges lv _ _ _ _ c A B) as J.
   split; [|split; [|split]]; cbn [report_at verdicts float_hits real_hits].
   - rewrite forallb_forall, Forall_forall. intros All claim In%(in_map (judge lv floats exacts))%All.
@@ -166,14 +167,15 @@ Definition settled (c : case) (r : report) : bool :=
 
 (** [common] claims are made of every input. The constants of the fast runs are computed once. *)
 Definition check_group (common : list claim) (g : group) : list report :=
-  let float_run := run replayed (model g) in
-  let fast_run := run (enclosed Fast) (model g) in
+  let float_run := run replayed (float_side (model g)) in
+  let real_program := real_side (model g) in
+  let fast_run := run (enclosed Fast) real_program in
   map (fun c =>
     match float_run (input c) with
     | None => no_report
     | Some floats =>
         let wanted := common ++ claims c in
-        let at_bits n := report_at (Bits n) wanted c floats (run (enclosed (Bits n)) (model g) (input c)) in
+        let at_bits n := report_at (Bits n) wanted c floats (run (enclosed (Bits n)) real_program (input c)) in
         let r := report_at Fast wanted c floats (fast_run (input c)) in
         if settled c r then r else let r := at_bits 192%positive in if settled c r then r else at_bits 512%positive
     end) (cases g).
@@ -182,7 +184,7 @@ Theorem check_group_sound common g :
   Forall2 (fun r c => truthful (common ++ claims c) (model g) c r) (check_group common g) (cases g).
 Proof.
   unfold check_group. cbv zeta. induction (cases g) as [|c cs]; constructor; [|assumption].
-  destruct (run replayed (model g) (input c)) eqn:E; [|apply no_report_truthful].
+  destruct (run replayed (float_side (model g)) (input c)) eqn:E; [|apply no_report_truthful].
   destruct settled; [|destruct settled]; now apply report_at_truthful.
 Qed.
 
@@ -226,27 +228,27 @@ Proof.
   intros a b E. apply refines_some. induction E; simpl; congruence.
 Qed.
 
-Lemma tally_sound common count M (results : list (checked common)) n :
-  (forall wanted p c r, truthful wanted p c r -> refines eq (count r) (correct_in M p c)) ->
-  tally count results = Some n -> correct M (map subject results) = Some n.
+Lemma tally_sound common count M side (results : list (checked common)) n :
+  (forall wanted p c r, truthful wanted p c r -> refines eq (count r) (correct_in M (side p) c)) ->
+  tally count results = Some n -> correct M side (map subject results) = Some n.
 Proof.
-  intros H E. assert (K : refines eq (tally count results) (correct M (map subject results))).
+  intros H E. assert (K : refines eq (tally count results) (correct M side (map subject results))).
   { apply (total_refines (fun result g => g = subject result)); [clear; induction results; now constructor|].
     intros [g rs ->] ? ->. eapply total_refines; [apply check_group_sound|]. intros r c. apply H. }
   rewrite E in K. now destruct K as (? & -> & ->).
 Qed.
 
 Theorem float_accuracy_sound common (results : list (checked common)) n :
-  tally float_hits results = Some n -> correct pinned (map subject results) = Some n.
+  tally float_hits results = Some n -> correct pinned float_side (map subject results) = Some n.
 Proof. apply tally_sound. now intros ? ? ? ? (_ & _ & H & _). Qed.
 
 Theorem real_accuracy_sound common (results : list (checked common)) n :
-  tally real_hits results = Some n -> correct real (map subject results) = Some n.
+  tally real_hits results = Some n -> correct real real_side (map subject results) = Some n.
 Proof. apply tally_sound. now intros ? ? ? ? (_ & _ & _ & H). Qed.
 
 Theorem real_range_sound common (results : list (checked common)) least most :
   option_map (fun n => (least <=? n)%N && (n <=? most)%N) (tally real_hits results) = Some true ->
-  exists n, correct real (map subject results) = Some n /\ (least <= n <= most)%N.
+  exists n, correct real real_side (map subject results) = Some n /\ (least <= n <= most)%N.
 Proof.
   destruct tally as [n|] eqn:E; [|easy]. intros [= [L%N.leb_le M%N.leb_le]%andb_prop].
   exists n. now apply real_accuracy_sound in E.
@@ -268,5 +270,6 @@ Section Corollaries.
 End Corollaries.
 
 Corollary runs_without_fault {set claim} :
-  every set (fun p c => satisfies p (input c) claim) -> every set (fun p c => run pinned p (input c) <> None).
+  every set (fun p c => satisfies p (input c) claim) ->
+  every set (fun p c => run pinned (float_side p) (input c) <> None).
 Proof. intros H g c G C. now destruct (H g c G C) as (x & y & -> & _). Qed.

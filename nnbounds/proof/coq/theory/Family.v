@@ -45,7 +45,8 @@ Record profile := {
   allowed : operator -> option allowance }.
 
 (** A pair of [biases] names a [Dots], and a tensor that is added to it later. *)
-Record network := Network { code : program; biases : list (name * name) }.
+Record network := Network { programs : sides; biases : list (name * name) }.
+Definition code (n : network) : program := float_side (programs n).
 
 Definition roundoff (f : format) : R := bpow radix2 (- precision f).
 Definition least_normal (f : format) : R := bpow radix2 (emin f + precision f - 1).
@@ -147,6 +148,9 @@ Section Members.
     | Map1 r op x => x <~ only (item env x) ;; each (each (fun a => results r op [a])) x
     | Map2 r op x y =>
         x <~ only (item env x) ;; y <~ only (item env y) ;; each2 (each2 (fun a b => results r op [a; b])) x y
+    | Map3 r op x y z =>
+        x <~ only (item env x) ;; y <~ only (item env y) ;; z <~ only (item env z) ;; yz <~ only (zipped y z) ;;
+        each2 (each2 (fun a bc => results r op [a; fst bc; snd bc])) x yz
     | Fold (Nearest f) Add start x =>
         if is_zero start then x <~ only (item env x) ;; each (fun row => each (row_sums f) [row]) x else as_pinned
     | Scan (Nearest f) Add start x =>
@@ -178,7 +182,7 @@ Section Members.
 
   (** The real run gives outputs, no member meets a fault, and the claim is true of every member. *)
   Definition all_satisfy (n : network) (input : list (tensor double)) (c : claim) : Prop :=
-    exists exacts, run real (code n) input = Some exacts /\
+    exists exacts, run real (real_side (programs n)) input = Some exacts /\
       always (runs n input) (fun floats => true_of floats exacts c).
 End Members.
 

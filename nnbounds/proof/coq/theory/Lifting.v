@@ -68,6 +68,11 @@ Section Lists.
   Qed.
 End Lists.
 
+Lemma refines_zipped {A B} (R : A -> B -> Prop) xs ys xs' ys' :
+  Forall2 (Forall2 R) xs ys -> Forall2 (Forall2 R) xs' ys' ->
+  refines (Forall2 (Forall2 (fun a b => R (fst a) (fst b) /\ R (snd a) (snd b)))) (zipped xs xs') (zipped ys ys').
+Proof. intros. unfold zipped. do 2 (eapply refines_traverse2; [eassumption..|intros]). now apply refines_some. Qed.
+
 Record approximates {A B} (R : A -> B -> Prop) (M : arithmetic A) (S : arithmetic B) : Prop := {
   load_refines : forall x, refines R (load M x) (load S x);
   compute_refines : forall r op xs ys, Forall2 R xs ys -> refines R (compute M r op xs) (compute S r op ys);
@@ -109,9 +114,9 @@ Section Programs.
     - bind Compute. apply refines_some. auto.
     - do 2 each. auto.
     - do 2 each2. auto.
-    - apply refines_bind with (R := Forall2 (Forall2 (fun a b => R (fst a) (fst b) /\ R (snd a) (snd b)))).
-      + do 2 each2. now apply refines_some.
-      + intros. do 2 each2. unfold choose. bind Integer. subst. apply refines_some. cbv beta in *. now destruct Z.eqb.
+    - bind (refines_zipped R). do 2 each2. cbv beta in *. apply Compute. now repeat constructor.
+    - bind (refines_zipped R). do 2 each2. unfold choose. bind Integer. subst. apply refines_some.
+      cbv beta in *. now destruct Z.eqb.
     - eapply refines_bind; [apply refines_traverse_same, Item|].
       intros xs ys K%related_concat. apply refines_traverse_same. intros [r|cells]; cbn [selected].
       + now apply refines_item.

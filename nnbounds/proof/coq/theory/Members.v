@@ -160,7 +160,7 @@ Definition justified (P : profile) (n : network) (c : case) (a : assessment) : P
 
 Definition assess_batch (P : profile) (b : batch) : list (option assessment) :=
   let members := enclose_runs P false (batch_network b) in
-  let real_run := run (enclosed Fast) (code (batch_network b)) in
+  let real_run := run (enclosed Fast) (real_side (programs (batch_network b))) in
   map (fun c =>
     loaded <- traverse (traverse (traverse load_cell)) (input c) ;; cs <- members loaded ;;
     exacts <- real_run (input c) ;;

@@ -143,11 +143,12 @@ Proof. intros [F <-]%zero_back. now apply value_of_finite. Qed.
 
 Lemma member_step_has P pairs env e : member_step P pairs env e (step pinned env e).
 Proof.
-  destruct e as [|r op|r op x|r op x y| | | |[|f| |] [] start x|[|f| |] [] start x|[|f| |] x y width rows];
+  destruct e as [|r op|r op x|r op x y|r op x y z| | | |[|f| |] [] start x|[|f| |] [] start x|[|f| |] x y width rows];
     try reflexivity; unfold member_step; cbv zeta.
   - apply then_has; [apply results_has|easy].
   - apply then_has; [easy|intros]. do 2 (apply each_has; intros). apply results_has.
   - do 2 (apply then_has; [easy|intros]). do 2 (apply each2_has; intros). apply results_has.
+  - do 4 (apply then_has; [easy|intros]). do 2 (apply each2_has; intros). apply results_has.
   - destruct PrimFloat.eqb eqn:Z; [|easy]. cbn [step]. rewrite (load_zero _ Z).
     apply then_has; [easy|intros]. apply each_has. intros row. apply (each_has _ _ [row] (row_sums_has P f)).
   - destruct PrimFloat.eqb eqn:Z; [|easy]. cbn [step]. rewrite (load_zero _ Z).

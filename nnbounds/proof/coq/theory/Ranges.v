@@ -153,9 +153,12 @@ Section Running.
     | Map1 r op x => x <- item env x ;; traverse (traverse (fun a => result_cell P r op [a])) x
     | Map2 r op x y =>
         x <- item env x ;; y <- item env y ;; traverse2 (traverse2 (fun a b => result_cell P r op [a; b])) x y
+    | Map3 r op x y z =>
+        x <- item env x ;; y <- item env y ;; z <- item env z ;; yz <- zipped y z ;;
+        traverse2 (traverse2 (fun a bc => result_cell P r op [a; fst bc; snd bc])) x yz
     | Select c x y =>
-        c <- item env c ;; x <- item env x ;; y <- item env y ;;
-        branches <- traverse2 (traverse2 (fun a b => Some (a, b))) x y ;; traverse2 (traverse2 choose_cell) c branches
+        c <- item env c ;; x <- item env x ;; y <- item env y ;; branches <- zipped x y ;;
+        traverse2 (traverse2 choose_cell) c branches
     | Lookup table indices =>
         table <- item env table ;; indices <- item env indices ;; traverse (lookup_cells table) (concat indices)
     | Fold (Nearest f) Add start x =>
@@ -194,15 +197,16 @@ Section Running.
   Proof.
     intros Tracks. pose proof (proj1 Tracks) as H. pose proof (fun i => refines_item _ _ _ i H) as Item.
     pose proof (bounds_only _ _ _ (refines_step _ _ _ (cells_approximate P) _ _ e H)) as Alike.
-    destruct e as [|r op|r op x|r op x y| | | |[|f| |] [] start x|[|f| |] [] start x|[|f| |] x y width rows];
+    destruct e as [|r op|r op x|r op x y|r op x y z| | | |[|f| |] [] start x|[|f| |] [] start x|[|f| |] x y width rows];
       try exact Alike; clear Alike; unfold cell_step, member_step; cbv zeta.
     - eapply bounds_bind; [now apply result_cell_bounds|]. intros. apply always_only. auto.
     - fetch. do 2 each. auto using result_cell_bounds.
     - do 2 fetch. do 2 (eapply bounds_each2; [eassumption..|intros]). auto using result_cell_bounds.
-    - apply bounds_only. cbn [step]. repeat bind Item.
-      apply refines_bind with (R := Forall2 (Forall2 (fun a b => covers (fst a) (fst b) /\ covers (snd a) (snd b))));
-        intros; do 2 (eapply refines_traverse2; [eassumption..|intros]);
-          [now apply refines_some|now apply choose_cell_refines].
+    - do 3 fetch. eapply bounds_bind; [now apply bounds_only, (refines_zipped covers)|intros].
+      do 2 (eapply bounds_each2; [eassumption..|intros]). cbv beta in *.
+      apply result_cell_bounds. now repeat constructor.
+    - apply bounds_only. cbn [step]. repeat bind Item. bind (refines_zipped covers).
+      do 2 (eapply refines_traverse2; [eassumption..|intros]). now apply choose_cell_refines.
     - apply bounds_only. cbn [step]. repeat bind Item.
       eapply refines_traverse; [apply related_concat; eassumption|]. intros. now apply lookup_cells_refines.
     - change PrimFloat.zero with 0%float. destruct PrimFloat.eqb; [|easy]. fetch. do 2 each. now apply sum_cell_bounds.
@@ -238,7 +242,7 @@ Section Running.
     end.
 
   Lemma chosen_branches cs xs ys branches t :
-    traverse2 (traverse2 (fun a b => Some (a, b))) xs ys = Some branches ->
+    zipped xs ys = Some branches ->
     traverse2 (traverse2 (choose pinned)) cs branches = Some t ->
     Forall3 (Forall3 (fun u v w => w = u \/ w = v)) xs ys t.
   Proof.
@@ -271,7 +275,7 @@ Section Running.
     Forall (true_fact (row_in (env ++ later)) (nth i t [])) (row_facts_of s e i).
   Proof.
     intros Tracks H I. pose proof (fun x t => operand_at_spec s env later x t i Tracks) as Operand.
-    destruct e as [| |r op x|r op x y|c x y|[|x []] rows| |[|f| |] [] start x| |];
+    destruct e as [| |r op x|r op x y| |c x y|[|x []] rows| |[|f| |] [] start x| |];
       try match goal with |- context [Masked ?op] => destruct op end;
       try apply Forall_nil; unfold member_step in H; cbv zeta in H; cbn [row_facts_of].
     - apply then_some in H as (xs & X%Operand & H%each_some). apply (map1_facts_true _ _ _ _ _ _ _ _ X), each_some.
@@ -280,7 +284,7 @@ Section Running.
       apply (map2_facts_true _ _ _ _ _ _ _ _ _ _ X Y), each2_some. now apply (related3_nth _ _ _ _ _ _ _ _ H).
     - unfold only in H. cbn [step] in H. destruct (item env c); [|easy].
       destruct (item env x) eqn:X; [|easy]. destruct (item env y) eqn:Y; [|easy].
-      destruct traverse2 eqn:Pairs in H; [|easy].
+      destruct zipped eqn:Pairs in H; [|easy].
       pose proof (related3_nth _ [] [] [] _ _ _ i (chosen_branches _ _ _ _ _ Pairs H) (Forall3_nil _)) as K.
       apply Forall_app. split; (eapply kept_envelopes_true; [now eauto..|]); [easy|].
       clear - K. induction K; constructor; tauto.

@@ -43,6 +43,7 @@ Inductive expression :=
 | Map0 (r : rounding) (op : operator)
 | Map1 (r : rounding) (op : operator) (x : name)
 | Map2 (r : rounding) (op : operator) (x y : name)
+| Map3 (r : rounding) (op : operator) (x y z : name)
 | Select (condition x y : name)
 | Move (sources : list name) (rows : list selection) (** From the sources' rows, end to end. *)
 | Lookup (table indices : name) (** A row for each index. A negative one counts from the end. *)
@@ -71,6 +72,9 @@ Fixpoint traverse2 {A B C} (f : A -> B -> option C) (xs : list A) (ys : list B) 
   | x :: xs, y :: ys => z <- f x y ;; zs <- traverse2 f xs ys ;; Some (z :: zs)
   | _, _ => None
   end.
+
+Definition zipped {A} : tensor A -> tensor A -> option (tensor (A * A)) :=
+  traverse2 (traverse2 (fun a b => Some (a, b))).
 
 Definition item {A} (xs : list A) (i : N) : option A := nth_error xs (N.to_nat i).
 
@@ -122,9 +126,11 @@ Section Evaluation.
     | Map1 r op x => x <- item env x ;; traverse (traverse (fun a => compute M r op [a])) x
     | Map2 r op x y =>
         x <- item env x ;; y <- item env y ;; traverse2 (traverse2 (fun a b => compute M r op [a; b])) x y
+    | Map3 r op x y z =>
+        x <- item env x ;; y <- item env y ;; z <- item env z ;; yz <- zipped y z ;;
+        traverse2 (traverse2 (fun a bc => compute M r op [a; fst bc; snd bc])) x yz
     | Select c x y =>
-        c <- item env c ;; x <- item env x ;; y <- item env y ;;
-        branches <- traverse2 (traverse2 (fun a b => Some (a, b))) x y ;;
+        c <- item env c ;; x <- item env x ;; y <- item env y ;; branches <- zipped x y ;;
         traverse2 (traverse2 choose) c branches
     | Move sources rows => xs <- traverse (item env) sources ;; traverse (selected (concat xs)) rows
     | Lookup table indices =>
@@ -316,16 +322,19 @@ Fixpoint true_of (floats exacts : list (tensor value)) (c : claim) : Prop :=
   | Not c => ~ true_of floats exacts c
   end.
 
+(** A claim compares the pinned meaning of one program with the real meaning of another, or of the same one. *)
+Record sides := Sides { float_side : program; real_side : program }.
+
 (** Both runs give outputs, so neither meets a fault, and the claim is true of them. *)
-Definition satisfies (p : program) (input : list (tensor double)) (c : claim) : Prop :=
-  exists floats exacts,
-    run pinned p input = Some floats /\ run real p input = Some exacts /\ true_of floats exacts c.
+Definition satisfies (p : sides) (input : list (tensor double)) (c : claim) : Prop :=
+  exists floats exacts, run pinned (float_side p) input = Some floats /\ run real (real_side p) input = Some exacts /\
+                        true_of floats exacts c.
 
 (** A label is a row of the first output and its class. *)
 Record case := Case { input : list (tensor double); claims : list claim; labels : list (N * N) }.
-Record group := Group { model : program; cases : list case }.
+Record group := Group { model : sides; cases : list case }.
 
-Definition every (set : list group) (P : program -> case -> Prop) : Prop :=
+Definition every (set : list group) (P : sides -> case -> Prop) : Prop :=
   forall g c, In g set -> In c (cases g) -> P (model g) c.
 
 Definition matches (labels : list (N * N)) (ks : list N) : N :=
@@ -336,9 +345,10 @@ Definition total {A} (count : A -> option N) (xs : list A) : option N :=
   counts <- traverse count xs ;; Some (fold_right N.add 0%N counts).
 
 (** How many labels of the set are the argmax of their row, and how many labels there are. *)
-Definition correct (M : arithmetic value) : list group -> option N :=
+Definition correct (M : arithmetic value) (side : sides -> program) : list group -> option N :=
   total (fun g => total (fun c =>
-    results <- run M (model g) (input c) ;; ks <- classes M results ;; Some (matches (labels c) ks)) (cases g)).
+    results <- run M (side (model g)) (input c) ;; ks <- classes M results ;;
+    Some (matches (labels c) ks)) (cases g)).
 
 Definition labelled : list group -> option N :=
   total (fun g => total (fun c => Some (N.of_nat (length (labels c)))) (cases g)).

@@ -1,0 +1,190 @@
+"""Each primitive in the syntax of theory/Spec.v. This file is trusted, and tests compare its results bit for bit.
+
+Integers and booleans become reals. An integer that would wrap round or saturate fails `Fits`, so no theorem is
+proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is false of whatever is computed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnbounds.ir.patterns import fault_rules
+from nnbounds.ir.primitives import primitives_with
+from nnbounds.ir.program import BOOL, Binding, Program
+from nnbounds.proof.common.exact import MOVES
+from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
+from nnbounds.proof.coq.notation import EXACT_INTEGERS, listed
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
+
+_FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
+_LITERALS = {"sqrt(2)": "Sqrt2", "sqrt(2/pi)": "Sqrt2OverPi", "0.044715": "GeluCubic"}
+_ZERO = Stored(np.zeros(()))
+
+
+@dataclass(frozen=True, eq=False)
+class Fed:
+    """An input of the theorem, and the type that its values were given in."""
+
+    view: View
+    dtype: np.dtype
+
+
+def _rounding(binding: Binding, kind: str = "Nearest") -> str:
+    dtype = binding.var.dtype
+    return f"({kind} {_FORMAT_NAMES[FORMATS[dtype]]})" if is_float(dtype) else "Exact"
+
+
+class Translator:
+    """`flushing` adds steps that change neither meaning, but at which a member may flush an input or a constant."""
+
+    def __init__(self, program: Program, listing: Listing, flushing: bool) -> None:
+        self.listing = listing
+        self.flushing = flushing
+        self.faults = fault_rules(program)
+
+    def apply(self, binding: Binding, *operands: Operand | Fed) -> Operand:
+        self.listing.note = f"{binding.source.op_type} {binding.source.node}"
+        return RULES[binding.op](self, binding, *operands)
+
+    def unpadded(self, x: Operand, counted: View) -> View:
+        """0 wherever `counted` is 0. An infinity is a fault, counted or not."""
+        return self._map("Select", counted, self._map("Map1 Exact Copy", x), _ZERO)
+
+    def _input(self, binding: Binding, fed: Fed) -> View:
+        """An infinity is a fault. Values that were given in another type are rounded."""
+        rounding = _rounding(binding) if self.flushing or fed.dtype != binding.var.dtype else "Exact"
+        return self._map(f"Map1 {rounding} Copy", fed.view)
+
+    def _constant(self, binding: Binding) -> Operand:
+        stored = Stored(binding.params["value"])
+        if self.flushing and is_float(binding.var.dtype):
+            with np.errstate(invalid="ignore"):
+                sizes = np.abs(stored.array.astype(np.float64))
+            if np.any((sizes > 0) & (sizes < FORMATS[binding.var.dtype].smallest_normal)):
+                return self._map(f"Map1 {_rounding(binding, 'Stored')} (Masked Copy)", stored)
+        return stored
+
+    def _map(self, head: str, *operands: Operand) -> View:
+        """An expression whose result has the shape of its operands, once they are broadcast."""
+        shape = np.broadcast_shapes(*(x.array.shape for x in operands))
+        spread = (View(np.broadcast_to(self.listing.viewed(x).array, shape)) for x in operands)
+        return self.listing.add(head + " {}" * len(operands), list(map(self.listing.arranged, spread)), shape)
+
+    def _fold(self, arguments: str, x: Operand) -> View:
+        return self.listing.add(f"Fold {arguments} {{}}", [self.listing.arranged(x)], (*x.array.shape[:-1], 1))
+
+    def _operator(self, binding: Binding, name: str) -> str:
+        return f"(Masked {name})" if binding.var in self.faults.masking else name
+
+    def _exact(self, binding: Binding, *operands: Operand) -> View:
+        return self._map(f"Map{len(operands)} Exact {self._operator(binding, binding.op.capitalize())}", *operands)
+
+    def _rounded(self, binding: Binding, *operands: Operand) -> Operand:
+        operator = self._operator(binding, binding.op.capitalize())
+        return self._fitted(binding, self._map(f"Map{len(operands)} {_rounding(binding)} {operator}", *operands))
+
+    def _truncating(self, binding: Binding, x: Operand, y: Operand) -> Operand:
+        """For integers, the exact result may have a fraction, which is dropped."""
+        if is_float(binding.var.dtype):
+            return self._rounded(binding, x, y)
+        return self._fitted(binding, self._map("Map1 Exact Trunc", self._exact(binding, x, y)))
+
+    def _fitted(self, binding: Binding, x: Operand) -> Operand:
+        if is_float(binding.var.dtype):
+            return x
+        limits = np.iinfo(binding.var.dtype)
+        return self._map(f"Map1 Exact (Fits ({max(limits.min, -EXACT_INTEGERS)}) {min(limits.max, EXACT_INTEGERS)})", x)
+
+    def _is_nan(self, binding: Binding, x: Operand) -> Stored:
+        return Stored(np.isnan(x.array) if isinstance(x, Stored) else np.zeros(x.array.shape, BOOL))
+
+    def _is_zero(self, x: Operand) -> View:
+        return self._map("Map2 Exact (Masked Equal)", x, _ZERO)
+
+    def _cast(self, binding: Binding, x: Operand) -> Operand:
+        if binding.var.dtype == BOOL:
+            return self._is_zero(self._is_zero(x))
+        if not is_float(binding.var.dtype):
+            return self._fitted(binding, self._map("Map1 Exact Trunc", x) if is_float(binding.args[0].dtype) else x)
+        kind = (
+            "Clamped" if binding.params.get("clamp") else "Stored" if binding.var in self.faults.stored else "Nearest"
+        )
+        return self._map(f"Map1 {_rounding(binding, kind)} {self._operator(binding, 'Copy')}", x)
+
+    def _move(self, binding: Binding, *parts: Operand) -> Operand:
+        if all(isinstance(part, Stored) for part in parts):
+            return Stored(MOVES[binding.op](binding, *(part.array for part in parts)))
+        return View(MOVES[binding.op](binding, *(self.listing.viewed(part).array for part in parts)))
+
+    def _gather(self, binding: Binding, x: Operand, indices: Operand) -> Operand:
+        """With computed indices, each batch entry looks up rows of a table that has a row for each index."""
+        if isinstance(indices, Stored):
+            return type(x)(MOVES["gather"](binding, x.array, indices.array))
+        batch = binding.params["batch"]
+        axis = binding.params["axis"] - batch
+        result = np.empty(binding.var.sizes, np.int64)
+        shared, own = result.shape[:batch], indices.array.shape[batch:]
+        tables = np.broadcast_to(x.array, shared + x.array.shape[batch:])
+        places = np.broadcast_to(indices.array, shared + own)
+        for entry in np.ndindex(shared):
+            table = np.moveaxis(tables[entry], axis, 0)
+            rows = table.reshape(len(table), math.prod(table.shape[1:]))
+            operands = [self.listing.arranged(type(x)(rows)), self.listing.arranged(View(places[(*entry, ...)]))]
+            found = self.listing.add("Lookup {} {}", operands, (math.prod(own), rows.shape[1]))
+            cells = found.array.reshape(own + table.shape[1:])
+            result[entry] = np.moveaxis(cells, range(len(own)), range(axis, axis + len(own)))
+        return View(result)
+
+    def _matmul(self, binding: Binding, a: Operand, b: Operand) -> Operand:
+        columns = type(b)(np.swapaxes(b.array, -1, -2))
+        width, left, right = b.array.shape[-1], a.array.shape[:-1], (*b.array.shape[:-2], 1)
+        rows, starts = np.broadcast_arrays(
+            np.arange(math.prod(left)).reshape(left), width * np.arange(math.prod(right)).reshape(right)
+        )
+        pairs = listed(map(str, zip(rows.ravel().tolist(), starts.ravel().tolist(), strict=True)))
+        operands = [self.listing.arranged(a), self.listing.arranged(columns)]
+        products = self.listing.add(f"Dots {_rounding(binding)} {{}} {{}} {width} {pairs}", operands, binding.var.sizes)
+        return self._fitted(binding, products)
+
+    def _greatest(self, x: Operand) -> View:
+        return self._fold("Exact (Masked Max) neg_infinity", x)
+
+    def _argmax(self, binding: Binding, x: Operand) -> View:
+        """The last index whose element exceeds all before it."""
+        shape = x.array.shape
+        running = self._map("Scan Exact (Masked Max) neg_infinity", x)
+        start = self.listing.viewed(Stored(np.full((*shape[:-1], 1), -np.inf)))
+        before = View(np.concatenate([start.array, running.array[..., :-1]], -1))
+        is_record = self._map("Map2 Exact (Masked Less)", before, x)
+        return self._greatest(self._map("Select", is_record, Stored(np.arange(shape[-1])), _ZERO))
+
+
+RULES: dict[str, Callable[..., Operand]] = {
+    "input": Translator._input,
+    "constant": Translator._constant,
+    "iota": lambda t, binding: Stored(np.arange(binding.var.sizes[0])),
+    "literal": lambda t, binding: t._map(f"Map0 {_rounding(binding)} {_LITERALS[binding.params['name']]}"),
+    **dict.fromkeys(primitives_with("movement"), Translator._move),
+    "gather": Translator._gather,
+    "select": lambda t, binding, *operands: t._map("Select", *operands),
+    "cast": Translator._cast,
+    # Spec.v has an operator of the same name for each of these.
+    **dict.fromkeys(("floor", "max", "min", "less", "equal"), Translator._exact),
+    **dict.fromkeys(("neg", "abs"), lambda t, binding, x: t._fitted(binding, t._exact(binding, x))),
+    **dict.fromkeys(("add", "sub", "mul"), Translator._rounded),
+    **dict.fromkeys(("sqrt", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos"), Translator._rounded),
+    **dict.fromkeys(("div", "pow"), Translator._truncating),
+    "and": lambda t, binding, x, y: t._map("Map2 Exact Min", x, y),
+    "or": lambda t, binding, x, y: t._map("Map2 Exact Max", x, y),
+    "not": lambda t, binding, x: t._is_zero(x),
+    "is_nan": Translator._is_nan,
+    "matmul": Translator._matmul,
+    "sum": lambda t, binding, x: t._fitted(binding, t._fold(f"{_rounding(binding)} Add 0%float", x)),
+    "cumsum": lambda t, binding, x: t._fitted(binding, t._map(f"Scan {_rounding(binding)} Add 0%float", x)),
+    "reduce_max": lambda t, binding, x: t._greatest(x),
+    "argmax": Translator._argmax,
+}
