@@ -90,7 +90,7 @@ class Interval:
     @property
     def mig(self) -> np.ndarray:
         """The least magnitude."""
-        return np.asarray(np.fmax(np.fmax(self.lower, -self.upper), 0))
+        return np.asarray(np.fmax(self.mag if self.lower is self.upper else np.fmax(self.lower, -self.upper), 0))
 
     @property
     def mid(self) -> np.ndarray:
@@ -107,7 +107,7 @@ class Interval:
 
     def is_exactly(self, value: float) -> bool:
         """Whether this is the one scalar `value`."""
-        return self.lower.ndim == 0 and bool(self.lower == value == self.upper)
+        return self.lower.ndim == self.upper.ndim == 0 and bool(self.lower == value == self.upper)
 
     def moved(self, move: Callable[[np.ndarray], Any]) -> Interval:
         """`move` is applied to each end, so it must only move elements, or never decrease."""
@@ -168,7 +168,7 @@ class Interval:
         return Interval.between(np.fmin(np.fmax(self.lower, least), most), np.fmax(np.fmin(self.upper, most), least))
 
     def widened(self, radius: Floats) -> Interval:
-        return Interval(sum_below(self.lower, -radius), sum_above(self.upper, radius))
+        return Interval(sum_below(self.lower, np.negative(radius)), sum_above(self.upper, radius))
 
     def where(self, condition: np.ndarray, otherwise: Interval) -> Interval:
         return Interval(
@@ -212,3 +212,7 @@ def is_whole(y: Interval) -> np.ndarray:
 
 def is_even(y: Interval) -> np.ndarray:
     return np.asarray(y.is_point & (np.fmod(y.lower, 2) == 0))
+
+
+def exp_above(x: Floats) -> np.ndarray:
+    return function("exp", Interval.point(x)).upper

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnbounds.arith.balls.algebra import add, mul, sub
 from nnbounds.arith.balls.tensor import Balls
+from nnbounds.arith.directed import up
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Tolerance
@@ -101,7 +102,7 @@ class Roundoff:
                 # decimal form above `largest` too, even among subnormals.
                 with np.errstate(over="ignore", under="ignore"):
                     slack = np.minimum(magnitude, FLOAT64.largest) * (2.0**-13 * self._format.unit_roundoff)
-                    largest = np.nextafter(largest * 1.005 + slack, np.inf)
+                    largest = up(largest * 1.005 + slack)
             ends.append([rounded_up(x) for x in largest.tolist()])
         return ends[1], np.array([low != high for low, high in zip(*ends, strict=True)], bool)
 

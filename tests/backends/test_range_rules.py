@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from flint import arb, ctx
 
-from nnbounds.backends.ranges import directed, sums
-from nnbounds.backends.ranges.directed import Interval
+from nnbounds.arith import directed, intervals
+from nnbounds.arith.intervals import Interval
+from nnbounds.backends.ranges import sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, step_error, sum_error
 from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
@@ -16,7 +17,7 @@ from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import PORTABLE
-from tests.backends.linearised.test_intervals import exact
+from tests.arith.test_intervals import exact
 from tests.primitive_calls import binding_of
 from tests.worst_members import (
     FUNCTION_PROFILES,
@@ -68,12 +69,12 @@ def test_a_quotient_that_rounds_to_a_short_number_is_not_exact():
 
 def test_a_pole_inside_an_interval_leaves_no_bound():
     across = Interval.between([-1], [1])
-    assert (point([1]) / across).upper == directed.power(across, point([-2])).upper == np.inf
+    assert (point([1]) / across).upper == intervals.power(across, point([-2])).upper == np.inf
 
 
 @pytest.mark.parametrize("op", ["exp", "sin", "pow"])
 def test_a_function_of_a_point_is_enclosed(op):
-    found = directed.power(point(POINTS), point(0.3)) if op == "pow" else directed.function(op, point(POINTS))
+    found = intervals.power(point(POINTS), point(0.3)) if op == "pow" else intervals.function(op, point(POINTS))
     assert_within(found, [arb(x) ** 0.3 if op == "pow" else ON_BALLS[op](arb(x)) for x in POINTS])
 
 

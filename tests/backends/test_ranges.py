@@ -4,9 +4,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.pinned import PINNED as PINNED_RULES
 from nnbounds.backends.ranges import analyse
-from nnbounds.backends.ranges.directed import Interval
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE
 from nnbounds.backends.ranges.run import ROW_RULES
 from nnbounds.engine.options import Effort

@@ -10,9 +10,9 @@ import numpy as np
 from nnbounds.analysis.compare.observed import Observed
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
 from nnbounds.analysis.compare.spans import Span
+from nnbounds.arith.directed import Floats, or_infinite, plus
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
-from nnbounds.backends.linearised.upward import Size, or_infinite, plus
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
@@ -140,7 +140,7 @@ class Judge:
             safe = [source is None for source in bounds.lost]
         return _Reach(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
 
-    def _widening(self, name: str, var: Var, rounded: bool) -> Size:
+    def _widening(self, name: str, var: Var, rounded: bool) -> Floats:
         """`rounded` says that the saved value is the member's own, as an output is."""
         misprint = self.observed.misprint.get(name, 0.0)
         if rounded or var.dtype not in FORMATS or isinstance(self.profile, Kernels):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.analysis.compare.observed import Observed, judgeable, widened
-from nnbounds.backends.linearised.upward import plus, times
+from nnbounds.arith.directed import plus, times
 from nnbounds.engine.shard import Shard
 from nnbounds.errors import InputError
 from nnbounds.frontend.graph import Graph

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from nnbounds.analysis.probe.trials import Trial, trials
+from nnbounds.arith.directed import or_infinite, plus, times
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY
 from nnbounds.arith.reals import Reals
-from nnbounds.backends.linearised.upward import or_infinite, plus, times
 from nnbounds.certificate.claims import Status
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable, Workspace

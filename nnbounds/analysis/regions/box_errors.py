@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.analysis.regions.injected import injected
-from nnbounds.analysis.regions.slopes import ONE, SLOPES, ZERO, Sloped, squared, summed
+from nnbounds.analysis.regions.slopes import SLOPES, Sloped, squared
+from nnbounds.arith.directed import sum_above, summing_error, up
+from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
-from nnbounds.backends.ranges.directed import Interval, down, sum_above, up
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.patterns import Product, Shifted, Variance, biases_of, fault_rules, patterns
@@ -78,7 +79,7 @@ class BoxErrors:
         with np.errstate(all="ignore"):
             forward = self._forward(boxes)
             bounds = self._backward(forward)
-        least = _rows(forward.values, self.outputs).least
+        least = forward.values[self.outputs].mig
         return np.where(forward.lost | np.isnan(bounds), np.inf, bounds), np.nan_to_num(least)
 
     def _forward(self, boxes: Interval) -> _Forward:
@@ -87,9 +88,9 @@ class BoxErrors:
         slopes, lost, fed = {}, np.zeros(shape[1], bool), 0
         for layer in self.flat.layers:
             binding, own = layer.binding, layer.own
-            operands = [_rows(values, numbers) for numbers in layer.operands]
+            operands = [values[numbers] for numbers in layer.operands]
             if binding.op == "input":
-                exact = _rows(boxes, slice(fed, fed + own.stop - own.start))
+                exact = boxes[fed : fed + own.stop - own.start]
                 fed += own.stop - own.start
             else:
                 exact, found = self._exact(layer, operands)
@@ -106,7 +107,7 @@ class BoxErrors:
                 lost |= (drifts[own] & (exact.lower != exact.upper)).any(0)
                 drifts[own] = False
             drifts[own] |= errors[own] != 0
-        return _Forward(values, errors, slopes, lost | ~np.isfinite(values.largest).all(0))
+        return _Forward(values, errors, slopes, lost | ~np.isfinite(values.mag).all(0))
 
     def _apart(self, addition: Layer, path: tuple[Binding, ...], errors: np.ndarray) -> np.ndarray:
         """How far a sum that is taken afresh with its bias may be from the bias plus what other readers see.
@@ -143,13 +144,13 @@ class BoxErrors:
             for numbers, slope in zip(layer.operands, forward.slopes.get(layer, ()), strict=True):
                 if slope is ZERO or not matters[numbers].any():
                     continue
-                passed = _rows(adjoints, (layer.own, None) if numbers.ndim == 2 else layer.own)
+                passed = adjoints[layer.own, None] if numbers.ndim == 2 else adjoints[layer.own]
                 if slope is not ONE:
-                    passed = passed * (_rows(slope, (..., None, slice(None))) if slope.lower.ndim else slope)
+                    passed = passed * (slope[..., None, :] if slope.lower.ndim else slope)
                 _add_at(adjoints, numbers, passed)
         errors = forward.errors[:, None]
-        terms = np.where((errors == 0) | (adjoints.largest == 0), 0, up(adjoints.largest * errors))
-        return np.where(terms.any(0), summed(Interval(terms, terms), 0).upper, 0)
+        terms = np.where((errors == 0) | (adjoints.mag == 0), 0, up(adjoints.mag * errors))
+        return np.where(terms.any(0), Interval.point(terms).sum(0).upper, 0)
 
     def _with_errors(self, forward: _Forward) -> np.ndarray:
         """The scalars that have an error, or are computed from one that has."""
@@ -164,7 +165,7 @@ def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> 
     run = analyse(program.returning({str(at): var for at, var in enumerate(constants)}), {}, profile)
     if run.doubt:
         raise run.doubt
-    return max(float(run.ranges[var].extended.largest.max()) for var in constants)
+    return max(float(run.ranges[var].extended.mag.max()) for var in constants)
 
 
 def _is_rearranged(pattern: object, profile: Profile) -> bool:
@@ -177,22 +178,14 @@ def _is_rearranged(pattern: object, profile: Profile) -> bool:
     )
 
 
-def _rows(x: Interval, key: object) -> Interval:
-    return Interval(x.lower[key], x.upper[key])  # type: ignore[call-overload, index, unused-ignore]
-
-
 def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:
-    """totals[numbers] += terms, rounded outward as `summed` is, where numbers may repeat."""
+    """totals[numbers] += terms, rounded outward as `Interval.sum` is, where numbers may repeat."""
     order = np.argsort(numbers, axis=None, kind="stable")
     targets, starts, counts = np.unique(numbers.ravel()[order], return_index=True, return_counts=True)
     shape = totals.lower.shape[1:]
-    lower, upper = (
-        np.broadcast_to(x, numbers.shape + shape).reshape(numbers.size, *shape)[order]
-        for x in (terms.lower, terms.upper)
-    )
-    if counts.max(initial=1) > 1:
-        sizes = np.add.reduceat(np.maximum(-lower, upper), starts)
-        error = up(sizes * (counts.max() * 2.0**-52))
-        lower, upper = down(np.add.reduceat(lower, starts) - error), up(np.add.reduceat(upper, starts) + error)
-    total = _rows(totals, targets) + Interval(lower, upper)
+    terms = terms.moved(lambda x: np.broadcast_to(x, numbers.shape + shape).reshape(numbers.size, *shape)[order])
+    if (most := counts.max(initial=1)) > 1:
+        error = summing_error(np.add.reduceat(terms.mag, starts), most)
+        terms = terms.moved(lambda x: np.add.reduceat(x, starts)).widened(error)
+    total = totals[targets] + terms
     totals.lower[targets], totals.upper[targets] = total.lower, total.upper

@@ -103,4 +103,4 @@ def _headroom(run: RangeRun) -> Iterator[Headroom]:
 def _size(x: Range, var: Var, to_softmax: frozenset[Var]) -> float:
     """On the way to a softmax, a lower end close to the format's lowest value is a mask, there by design."""
     masked = var in to_softmax and x.lower < -0.9 * FORMATS[var.dtype].largest
-    return max(float(x.upper), 0.0) if masked else float(x.largest)
+    return max(float(x.upper), 0.0) if masked else float(x.mag)

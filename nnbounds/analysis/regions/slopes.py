@@ -10,18 +10,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnbounds.backends.ranges.directed import Interval, down, function, power, up
+from nnbounds.arith.intervals import ONE, TWO, ZERO, Interval, function, power
 
 Sloped = tuple[Interval, Sequence[Interval]]
 
-ZERO, ONE, TWO = (Interval.between(x, x) for x in (0, 1, 2))
 _TWO_OVER_ROOT_PI = Interval.between(1.128379167095512, 1.128379167095513)
-
-
-def summed(x: Interval, axis: int) -> Interval:
-    """In any order, a float64 sum of n terms errs by under n × 2^-52 of the computed sum of their magnitudes."""
-    error = up(x.largest.sum(axis) * (x.lower.shape[axis] * 2.0**-52))
-    return Interval(down(x.lower.sum(axis) - error), up(x.upper.sum(axis) + error))
 
 
 def _share(always: np.ndarray, never: np.ndarray) -> Interval:
@@ -99,7 +92,7 @@ SLOPES: dict[str, Callable[..., Sloped]] = {
     "sigmoid": _function("sigmoid", lambda x, y: (y * (ONE - y)).within(0, 0.25)),
     "sin": _function("sin", lambda x, y: function("cos", x)),
     "cos": _function("cos", lambda x, y: -function("sin", x)),
-    "matmul": lambda a, b: (summed(a * b, 1), (b, a)),
-    **dict.fromkeys(("sum", "cumsum"), lambda x: (summed(x, 1), (ONE,))),
+    "matmul": lambda a, b: ((a * b).sum(1), (b, a)),
+    **dict.fromkeys(("sum", "cumsum"), lambda x: (x.sum(1), (ONE,))),
     "reduce_max": _reduce_max,
 }

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.analysis.regions.box_errors import BoxErrors
+from nnbounds.arith.directed import down, up
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.ranges import Range
-from nnbounds.backends.ranges.directed import Interval, down
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.semantics.formats import is_float
 
@@ -101,6 +102,6 @@ def _halves(parts: _Parts, widths: np.ndarray, whole: np.ndarray) -> tuple[np.nd
     middle = _middle(parts.lower[at], parts.upper[at])
     left_end, right_start = parts.upper.copy(), parts.lower.copy()
     left_end[at] = np.where(whole[axes], np.floor(middle), middle)
-    after = np.where(whole[axes], np.floor(middle) + 1, np.nextafter(middle, np.inf))
+    after = np.where(whole[axes], np.floor(middle) + 1, up(middle))
     right_start[at] = np.where(whole[axes] & (np.abs(middle) >= 2.0**53), middle, after)
     return np.hstack([parts.lower, right_start]), np.hstack([left_end, parts.upper])

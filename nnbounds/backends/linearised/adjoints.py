@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnbounds.arith.directed import growth, or_infinite, plus, row_sums, times
+from nnbounds.arith.intervals import Interval
 from nnbounds.arith.native import for_each
-from nnbounds.backends.linearised.intervals import Interval
-from nnbounds.backends.linearised.upward import above, growth, or_infinite, plus, row_sums, times
 
 _UNIT = 2.0**-24
 _UNDERFLOW = 2.0**-125
@@ -54,9 +54,10 @@ class Deviation:
 
 def in_float32(slope: Interval) -> tuple[np.ndarray, np.ndarray]:
     """Float32 numbers near the slopes, and how far from them the slopes may be."""
-    size = np.abs(slope.middle)
-    near = np.where((size >= _NEGLIGIBLE) & (size < 2.0**127), slope.middle, 0).astype(np.float32)
-    return near, plus(slope.radius, np.abs(slope.middle - near))
+    middle = slope.mid
+    size = np.abs(middle)
+    near = np.where((size >= _NEGLIGIBLE) & (size < 2.0**127), middle, 0).astype(np.float32)
+    return near, slope.distance_from(near)
 
 
 def back_substituted(target: Deviation) -> np.ndarray:
@@ -127,7 +128,7 @@ class _Step:
             underflow = plus(underflow, times(row_sums(term.operand.bound.reshape(count, -1)), lost), dropped)
         shift = None
         if deviation.shift is not None:
-            shift, off = in_float32(Interval.around(deviation.shift))
+            shift, off = in_float32(Interval.point(deviation.shift))
             weight = plus(weight, off, times(np.abs(shift), growth(_UNIT, size + len(readers) + 2)))
             underflow = plus(underflow, times(row_sums(plus(np.abs(shift)).reshape(count, size)), _UNDERFLOW))
             shift = shift.reshape(count, size)
@@ -149,7 +150,7 @@ def _sweep(steps: Sequence[_Step], seeds: np.ndarray) -> np.ndarray:
         for term in step.deviation.terms:
             pulled = term.pull(adjoint)
             adjoints[term.operand] = adjoints[term.operand] + pulled if term.operand in adjoints else pulled
-    return above(unsigned + np.abs(signed))
+    return plus(unsigned, np.abs(signed))
 
 
 def _weighted(adjoint: np.ndarray, weight: np.ndarray) -> np.ndarray:

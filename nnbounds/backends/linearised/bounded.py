@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
+from nnbounds.arith.directed import Floats, or_infinite, plus
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised.adjoints import Deviation, Term, back_substituted
-from nnbounds.backends.linearised.intervals import Interval
-from nnbounds.backends.linearised.upward import Size, or_infinite, plus
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +65,10 @@ class Bounded:
 
 
 def assembled(
-    real: Interval, terms: Sequence[Term], local: Size, *, shift: np.ndarray | None = None, at_most: Size = np.inf
+    real: Interval, terms: Sequence[Term], local: Floats, *, shift: np.ndarray | None = None, at_most: Floats = np.inf
 ) -> Bounded:
     """The tensor whose error is within `local` of the terms plus the shift, and also no more than `at_most`."""
-    shape = real.middle.shape
+    shape = real.shape
     local = np.broadcast_to(or_infinite(local), shape)
     if shift is not None:
         shift = np.broadcast_to(shift, shape) if shift.any() else None

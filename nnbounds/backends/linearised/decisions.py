@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnbounds.arith.directed import plus
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.reductions import contenders
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import plus
 from nnbounds.ir.program import BOOL, Binding
 
 
@@ -24,7 +24,7 @@ def decided(binding: Binding, real: Decided, *operands: Bounded) -> Decided:
         a, b = operands
         agreed = _under(a, b) | _under(b, a) | (x.error + b.unmasked().error == 0) | (_bottom(a) & _bottom(b))
     elif binding.var.dtype == BOOL:
-        agreed = (x.floats.least_size > 0) | (x.error == 0)
+        agreed = (x.floats.mig > 0) | (x.error == 0)
     else:
         agreed = (np.trunc(x.floats.lower) == np.trunc(x.floats.upper)) | (x.error == 0)
     return Decided(real.values, real.mask | ~agreed)
@@ -47,7 +47,7 @@ def misread(binding: Binding, x: Bounded, masking: bool) -> np.ndarray:
     """
     if binding.op == "is_nan":
         return np.zeros(x.error.shape, bool)
-    return np.asarray(np.isnan(x.real.middle) if masking else ~np.isfinite(x.unmasked().error))
+    return np.asarray(np.isnan(x.real.mag) if masking else ~np.isfinite(x.unmasked().error))
 
 
 def from_integers(rounding: Rounding, real: Interval, x: Decided) -> Bounded:
@@ -56,5 +56,5 @@ def from_integers(rounding: Rounding, real: Interval, x: Decided) -> Bounded:
         return assembled(real, [], error)
     if x.values.dtype != BOOL:
         return assembled(real, [], np.where(x.undecided, np.inf, error))
-    either = Interval.around(0.5, 0.5).where(x.undecided, real)
+    either = Interval.between(0, 1).where(x.undecided, real)
     return assembled(either, [], np.where(x.undecided, plus(1.0), error))

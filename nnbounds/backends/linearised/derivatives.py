@@ -13,9 +13,9 @@ from functools import partial
 import numpy as np
 
 from nnbounds.arith.correct_rounding import small_integer
+from nnbounds.arith.directed import plus
+from nnbounds.arith.intervals import HALF, ONE, ZERO, Interval, function
 from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.linearised.intervals import HALF, ONE, TWO, ZERO, Interval, function_at
-from nnbounds.backends.linearised.upward import plus
 
 _EITHER_SIGN = Interval.around(0.0, 1.0)
 _TWO_OVER_ROOT_PI = Interval.around(1.1283791670955126, 2.0**-52)
@@ -31,22 +31,22 @@ class Taylor:
 
 def _divide(value: Interval, a: Bounded, b: Bounded) -> Taylor:
     """ã/b̃ − a/b = (d_a − value × d_b) ÷ b̃, and 1/b̃ = 1/b − d_b ÷ (b b̃)."""
-    inverse = b.real.reciprocal()
-    both = inverse * b.floats.reciprocal()
-    return Taylor((inverse, -(value * inverse)), {(0, 1): -both, (1, 1): value * both}, b.floats.least_size > 0)
+    inverse = ONE / b.real
+    both = inverse / b.floats
+    return Taylor((inverse, -(value * inverse)), {(0, 1): -both, (1, 1): value * both}, b.floats.mig > 0)
 
 
 def _absolute(value: Interval, x: Bounded) -> Taylor:
-    sign = Interval.around(np.sign(x.real.middle))
-    return Taylor((sign.where(x.floats.least_size > 0, _EITHER_SIGN),))
+    sign = Interval.point(np.sign(x.real.lower))
+    return Taylor((sign.where(x.floats.mig > 0, _EITHER_SIGN),))
 
 
 def _extreme(greatest: bool, value: Interval, a: Bounded, b: Bounded) -> Taylor:
     """The error lies between d_a and d_b, and is one of them where every member agrees on the order."""
     gap = a.floats - b.floats
-    first = Interval.around((gap.middle > 0) == greatest)
-    share = first.where(gap.least_size > 0, Interval.around(0.5, 0.5))
-    return Taylor((share, Interval(1 - share.middle, share.radius)))
+    first = Interval.point((gap.lower > 0) == greatest)
+    share = first.where(gap.mig > 0, Interval.around(0.5, 0.5))
+    return Taylor((share, ONE - share))
 
 
 def _floor(value: Interval, x: Bounded) -> Taylor:
@@ -55,46 +55,41 @@ def _floor(value: Interval, x: Bounded) -> Taylor:
 
 
 def _power(value: Interval, x: Bounded, y: Bounded) -> Taylor:
-    exact = not y.error.any() and not y.real.radius.any()
-    n = small_integer(y.real.middle) if exact else None
+    exact = not y.error.any() and y.real.is_point.all()
+    n = small_integer(y.real.lower) if exact else None
     if n is not None:
-        slope = Interval.around(n) * x.real.power(n - 1) if n else ZERO
-        curvature = Interval.around(n * (n - 1) / 2) * x.floats.power(n - 2) if n not in (0, 1) else ZERO
-        return Taylor((slope, ZERO), {(0, 0): curvature}, n >= 0 or x.floats.least_size > 0)
-    logarithm, inverse = x.floats.increasing("log"), x.floats.reciprocal()
-    power = (y.floats * logarithm).increasing("exp")
+        slope = Interval.point(n) * x.real.power(n - 1) if n else ZERO
+        curvature = Interval.point(n * (n - 1) / 2) * x.floats.power(n - 2) if n not in (0, 1) else ZERO
+        return Taylor((slope, ZERO), {(0, 0): curvature}, n >= 0 or x.floats.mig > 0)
+    logarithm, inverse = function("log", x.floats), ONE / x.floats
+    power = function("exp", y.floats * logarithm)
     curvatures = {
         (0, 0): HALF * y.floats * (y.floats - ONE) * power * inverse * inverse,
         (0, 1): power * inverse * (ONE + y.floats * logarithm),
         (1, 1): HALF * power * logarithm * logarithm,
     }
-    slopes = (y.real * value * x.real.reciprocal(), value * x.real.increasing("log"))
+    slopes = (y.real * value / x.real, value * function("log", x.real))
     return Taylor(slopes, curvatures, x.floats.lower > 0)
 
 
 def _sqrt(value: Interval, x: Bounded) -> Taylor:
     """√x̃ − √x = d ÷ (2√x) − d² ÷ (2√x (√x + √x̃)²)."""
-    slope = (TWO * value).reciprocal()
-    curvature = -(slope * (value + x.floats.increasing("sqrt")).reciprocal().power(2))
+    slope = HALF / value
+    curvature = -(slope * (value + function("sqrt", x.floats)).power(-2))
     return Taylor((slope,), {(0, 0): curvature}, x.floats.lower >= 0)
 
 
 def _exp(value: Interval, x: Bounded) -> Taylor:
-    clipped = Interval.between(np.maximum(x.floats.lower, -800.0), np.maximum(x.floats.upper, -800.0))
-    # Under −800 the exponential is between 0 and 2^-1000.
-    return Taylor((value,), {(0, 0): HALF * clipped.increasing("exp").widened(2.0**-1000)})
+    return Taylor((value,), {(0, 0): HALF * function("exp", x.floats)})
 
 
 def _log(value: Interval, x: Bounded) -> Taylor:
-    return Taylor((x.real.reciprocal(),), {(0, 0): -(HALF * x.floats.reciprocal().power(2))}, x.floats.lower > 0)
+    return Taylor((ONE / x.real,), {(0, 0): -(HALF * x.floats.power(-2))}, x.floats.lower > 0)
 
 
 def _bell(x: Interval) -> Interval:
-    """The derivative of erf. It falls with |x|, and is under 2^-1000 beyond 28."""
-    size = Interval.between(np.minimum(x.least_size, 28.0), np.minimum(x.size, 28.0))
-    least, most = Interval.around(np.maximum(size.lower, 0)), Interval.around(size.upper)
-    exponent = Interval.between(-most.power(2).upper, -least.power(2).lower)
-    return (_TWO_OVER_ROOT_PI * exponent.increasing("exp")).widened(2.0**-1000)
+    """The derivative of erf."""
+    return _TWO_OVER_ROOT_PI * function("exp", -x.squared())
 
 
 def _erf(value: Interval, x: Bounded) -> Taylor:
@@ -102,18 +97,18 @@ def _erf(value: Interval, x: Bounded) -> Taylor:
 
 
 def _tanh(value: Interval, x: Bounded) -> Taylor:
-    t = x.floats.increasing("tanh")
+    t = function("tanh", x.floats)
     return Taylor((ONE - value * value,), {(0, 0): -(t * (ONE - t * t))})
 
 
 def _sigmoid(value: Interval, x: Bounded) -> Taylor:
-    s = x.floats.increasing("sigmoid")
+    s = function("sigmoid", x.floats)
     return Taylor((value * (ONE - value),), {(0, 0): s * (ONE - s) * (HALF - s)})
 
 
 def _wave(other: str, value: Interval, x: Bounded) -> Taylor:
     """The second derivative of sin or cos is minus itself, and neither moves further than its argument."""
-    slope = function_at(other, x.real.middle).widened(x.real.radius)
+    slope = function(other, x.real)
     nearby = value.widened(np.minimum(plus(x.error), 2.0))
     return Taylor((slope if other == "cos" else -slope,), {(0, 0): -(HALF * nearby)})
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnbounds.arith.directed import Floats, plus, times
+from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import Size, plus, times
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class DotProducts:
         """What rounding does to each sum, whether or not the bias is among its terms."""
         if bias is None:
             return self.rounding.sum(self.count, self.total, self.result, True)
-        error = self.rounding.sum(self.count + 1, plus(self.total, bias.size), plus(self.result, bias.size), True)
+        error = self.rounding.sum(self.count + 1, plus(self.total, bias.mag), plus(self.result, bias.mag), True)
         return error if np.isfinite(error).all() else np.where(np.isfinite(error), error, self._absorbed(bias))
 
     def _absorbed(self, bias: Interval) -> np.ndarray:
@@ -48,8 +48,8 @@ class DotProducts:
         relative, absolute = rounding.sum_error(self.count + 1, True)
         joined = plus(self.total, times(self.total, relative), absolute)
         drift = times(joined, np.ldexp(1.0, rounding.profile.additions(self.count + 1)))
-        extreme = rounding.holds(bias) & (bias.size > 0.75 * rounding.format.largest)
-        sound = extreme & rounding.fits(plus(bias.size, drift)) & (not rounding.profile.truncate)
+        extreme = rounding.holds(bias) & (bias.mag > 0.75 * rounding.format.largest)
+        sound = extreme & rounding.fits(plus(bias.mag, drift)) & (not rounding.profile.truncate)
         return np.where(sound, plus(drift, self.total), np.inf)
 
 
@@ -58,7 +58,7 @@ def as_term(bias: Bounded) -> Interval:
     return bias.floats if bias.masked is None else ZERO.where(bias.masked, bias.floats)
 
 
-def summed_again(product: Bounded, sums: DotProducts, bias: Interval, casts: Size) -> Bounded:
+def summed_again(product: Bounded, sums: DotProducts, bias: Interval, casts: Floats) -> Bounded:
     """The product as an addition sees it that takes the sums afresh, with the bias among their terms.
 
     That sum less the bias, and the value that other readers see, are each near the exact product of the same

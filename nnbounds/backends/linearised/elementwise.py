@@ -11,28 +11,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnbounds.arith.directed import Floats, or_infinite, plus, times
+from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, Expansion, assembled
 from nnbounds.backends.linearised.derivatives import TAYLOR, Taylor
-from nnbounds.backends.linearised.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import Size, or_infinite, plus, times
 from nnbounds.ir.primitives import FUNCTIONS
 
 _EXACT = frozenset({"neg", "abs", "max", "min", "floor"})
 
 
-def elementwise(op: str, rounding: Rounding, real: Interval, operands: Sequence[Bounded], extra: Size = 0.0) -> Bounded:
+def elementwise(
+    op: str, rounding: Rounding, real: Interval, operands: Sequence[Bounded], extra: Floats = 0.0
+) -> Bounded:
     """`extra` is any further local error."""
     taylor = TAYLOR[op](real, *operands)
-    second = plus(
-        0.0, *(times(h.size, operands[i].error, operands[j].error) for (i, j), h in taylor.curvatures.items())
-    )
-    first = plus(*(times(slope.size, x.error) for slope, x in zip(taylor.slopes, operands, strict=True)))
+    second = plus(0.0, *(times(h.mag, operands[i].error, operands[j].error) for (i, j), h in taylor.curvatures.items()))
+    first = plus(*(times(slope.mag, x.error) for slope, x in zip(taylor.slopes, operands, strict=True)))
     carried = plus(first, second)
     own = plus(_own_error(op, rounding, real.widened(carried), operands), extra)
-    sound = taylor.defined & np.isfinite(real.middle)
+    sound = taylor.defined & np.isfinite(real.mag)
     for x in operands:
         sound = sound & np.isfinite(x.error)
     own = np.where(sound, own, np.inf)
@@ -43,9 +43,9 @@ def elementwise(op: str, rounding: Rounding, real: Interval, operands: Sequence[
     linear, local = [], plus(second, own)
     for slope, x in zip(taylor.slopes, operands, strict=True):
         if x.deviation is None:
-            local = plus(local, times(slope.size, x.error))
+            local = plus(local, times(slope.mag, x.error))
         else:
-            term, left_out = terms.scaled(x.deviation, slope, real.middle.shape)
+            term, left_out = terms.scaled(x.deviation, slope, real.shape)
             linear.append(term)
             local = plus(local, left_out)
     return assembled(real, linear, local, at_most=at_most)
@@ -67,9 +67,9 @@ def _own_error(op: str, rounding: Rounding, exact: Interval, operands: Sequence[
         # If b is a float, the float nearest a + b is no further than b is. So a mask does not swamp a score's error.
         for a, b in (operands, operands[::-1]):
             if not b.error.all():
-                nearer = np.minimum(error, plus(a.floats.size, rounding.flushing(exact)))
+                nearer = np.minimum(error, plus(a.floats.mag, rounding.flushing(exact)))
                 error = np.where(rounding.holds(b.floats) & np.isfinite(error), nearer, error)
-    return error if exact.radius.all() else np.where(rounding.holds(exact), 0.0, error)
+    return np.where(rounding.holds(exact), 0.0, error) if exact.is_point.any() else error
 
 
 def _root(x: Bounded) -> Deviation | None:
@@ -88,21 +88,20 @@ def _expanded(root: Deviation | None, taylor: Taylor, operands: Sequence[Bounded
     for slope, part in zip(taylor.slopes, parts, strict=True):
         linear = linear + slope * part.linear
         quadratic = quadratic + slope * part.quadratic
-        rest = plus(rest, times(slope.size, part.rest))
+        rest = plus(rest, times(slope.mag, part.rest))
     for (i, j), curvature in taylor.curvatures.items():
-        left, right = (parts[at].linear + parts[at].quadratic * Interval.around(0.0, root.bound) for at in (i, j))
+        left, right = (parts[at].linear + parts[at].quadratic * Interval(-root.bound, root.bound) for at in (i, j))
         quadratic = quadratic + curvature * (left * right)
-        crossed = plus(times(left.size, root.bound, parts[j].rest), times(parts[i].rest, operands[j].error))
-        rest = plus(rest, times(curvature.size, crossed))
+        crossed = plus(times(left.mag, root.bound, parts[j].rest), times(parts[i].rest, operands[j].error))
+        rest = plus(rest, times(curvature.mag, crossed))
     return Expansion(root, linear, quadratic, rest)
 
 
 def _of_one_root(real: Interval, expansion: Expansion, at_most: np.ndarray) -> Bounded:
     """t² lies in [0, bound²], so half of the second-order term is a known shift, and keeps its sign."""
     root = expansion.root
-    term, left_out = terms.scaled(root, expansion.linear, real.middle.shape)
-    half = times(root.bound, root.bound, 0.5)
-    bend = expansion.quadratic * Interval(half, half)
-    local = plus(expansion.rest, left_out, bend.radius)
-    result = assembled(real, [term], local, shift=bend.middle, at_most=at_most)
+    term, left_out = terms.scaled(root, expansion.linear, real.shape)
+    second = (expansion.quadratic * Interval.point(times(root.bound, root.bound))).join(ZERO)
+    local = plus(expansion.rest, left_out, second.distance_from(second.mid))
+    result = assembled(real, [term], local, shift=second.mid, at_most=at_most)
     return replace(result, expansion=expansion) if result.deviation else result

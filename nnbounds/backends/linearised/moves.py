@@ -8,25 +8,25 @@ from functools import partial
 
 import numpy as np
 
+from nnbounds.arith.directed import Floats, plus
+from nnbounds.arith.intervals import ONE, Interval
 from nnbounds.backends.decided import Decided, gather_undecided
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation, Term
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.intervals import ONE, Interval
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import Size, above, plus
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.ir.program import Binding
 
 
-def given(rounding: Rounding, real: Interval, uncertainty: Size = 0.0) -> Bounded:
+def given(rounding: Rounding, real: Interval, uncertainty: Floats = 0.0) -> Bounded:
     """A constant or an input. Minus infinity is a mask, and a subnormal may be flushed."""
     error = plus(uncertainty, rounding.flushing(real.widened(uncertainty) if np.any(uncertainty) else real))
-    if np.isfinite(real.middle).all():
-        return Bounded(real, np.broadcast_to(error, real.middle.shape))
-    masked = real.middle == -np.inf
-    error = np.where(np.isfinite(real.middle), error, np.where(masked, 0.0, np.inf))
+    if np.isfinite(real.mag).all():
+        return Bounded(real, np.broadcast_to(error, real.shape))
+    masked = real.upper == -np.inf
+    error = np.where(np.isfinite(real.mag), error, np.where(masked, 0.0, np.inf))
     return Bounded(real, error, masked=masked if masked.any() else None)
 
 
@@ -37,12 +37,11 @@ def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Boun
     to it is still no further from the stored value than the rounded one is, plus 2e. Rounding is monotone, so
     only a constant under the smallest normal can be flushed.
     """
-    stored = x.real.middle
     carrier = np.float64 if binding.args[0].dtype == np.float64 else np.float32
-    rounded = PINNED["cast"](binding, stored.astype(carrier)).astype(np.float64)
-    masked = x.mask | ((rounded == -np.inf) & ~rounding.fits(x.floats.least_size))
-    bounded = np.isfinite(rounded) & ((x.error == 0) | rounding.fits(x.floats.size))
-    error = np.maximum(plus(above(np.abs(rounded - stored)), x.error, x.error), rounding.flushing(x.real))
+    rounded = PINNED["cast"](binding, x.real.mid.astype(carrier)).astype(np.float64)
+    masked = x.mask | ((rounded == -np.inf) & ~rounding.fits(x.floats.mig))
+    bounded = np.isfinite(rounded) & ((x.error == 0) | rounding.fits(x.floats.mag))
+    error = np.maximum(plus(x.real.distance_from(rounded), x.error, x.error), rounding.flushing(x.real))
     error = np.where(masked, 0.0, np.where(bounded, error, np.inf))
     return Bounded(x.real, error, masked=masked if masked.any() else None)
 
@@ -51,7 +50,10 @@ def moved(binding: Binding, operands: Sequence[Bounded], indices: Decided | None
     move: Callable[..., np.ndarray] = partial(MOVES[binding.op], binding)
     if indices is not None:
         move = partial(move, indices=indices.filled(0))
-    real = Interval(move(*(x.real.middle for x in operands)), move(*(x.real.radius for x in operands)))
+    if len(operands) == 1:
+        real = operands[0].real.moved(move)
+    else:
+        real = Interval(move(*(x.real.lower for x in operands)), move(*(x.real.upper for x in operands)))
     masked = move(*(x.mask for x in operands)) if any(x.masked is not None for x in operands) else None
     error = move(*(x.error for x in operands))
     blind = None if indices is None else gather_undecided(binding, indices)
@@ -84,17 +86,17 @@ def _term(
 
 def selected(real: Interval, condition: Decided, chosen: Bounded, otherwise: Bounded) -> Bounded:
     """Where members may differ on the condition, each has one branch's float, and the real value is one's too."""
-    shape = real.middle.shape
+    shape = real.shape
     linear, local, error, masked = [], np.zeros(shape), np.zeros(shape), np.zeros(shape, bool)
     for x, taken in ((chosen, condition.values & ~condition.mask), (otherwise, ~condition.values & ~condition.mask)):
         error, masked = np.where(taken, x.error, error), masked | (taken & x.mask)
         if x.deviation is None:
             local = np.where(taken, x.error, local)
         else:
-            linear.append(terms.scaled(x.deviation, Interval.around(taken), shape)[0])
+            linear.append(terms.scaled(x.deviation, Interval.point(taken), shape)[0])
     if condition.undecided is not None:
         apart = plus(
-            (chosen.real - otherwise.real).size, np.maximum(chosen.unmasked().error, otherwise.unmasked().error)
+            (chosen.real - otherwise.real).mag, np.maximum(chosen.unmasked().error, otherwise.unmasked().error)
         )
         local = np.where(condition.undecided, apart, local)
     result = assembled(real, linear, np.where(np.isfinite(error), local, np.inf))

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.arith.directed import Floats, plus, row_sums, times
+from nnbounds.arith.intervals import ZERO, Interval
 from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised import decisions, moves, reductions
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.dot_products import DotProducts, as_term, summed_again
 from nnbounds.backends.linearised.elementwise import elementwise
-from nnbounds.backends.linearised.intervals import ZERO, Interval
 from nnbounds.backends.linearised.plan import Plan
 from nnbounds.backends.linearised.rounding import Rounding
 from nnbounds.backends.linearised.softmax import softmax
-from nnbounds.backends.linearised.upward import Size, plus, row_sums, times
 from nnbounds.ir.patterns import Bias, FaultRules, biases_of, variance_at, without_rule
 from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
@@ -90,9 +90,9 @@ class Propagation:
         op, var = binding.op, binding.var
         if op == "input":
             name = binding.params["name"]
-            return moves.given(rounding, Interval.around(self.feeds[name]), self.uncertainty.get(name, 0.0))
+            return moves.given(rounding, Interval.point(self.feeds[name]), self.uncertainty.get(name, 0.0))
         if op == "constant":
-            return moves.given(rounding, Interval.around(binding.params["value"]))
+            return moves.given(rounding, Interval.point(binding.params["value"]))
         if op in MOVEMENT:
             return moves.moved(binding, operands[:1], operands[1]) if op == "gather" else moves.moved(binding, operands)
         if op == "cast" and isinstance(operands[0], Bounded):
@@ -160,13 +160,13 @@ class Propagation:
                 casts = plus(casts, lost.reshape(var.sizes))
         return summed_again(self._values[var], sums.reshaped(var.sizes), as_term(self._values[bias.constant]), casts)
 
-    def _other_formula(self, binding: Binding) -> Size:
+    def _other_formula(self, binding: Binding) -> Floats:
         """What a one-pass variance adds to the error of this step, in the worst of the formats that it may use."""
         found = self.profile.variance == "one-pass" and variance_at(self.program, binding)
         if not found:
             return 0.0
         row, total, formats = found
-        size = self._values[row].unmasked().floats.size
+        size = self._values[row].unmasked().floats.mag
         squares = times(size, size).reshape(*total.var.sizes[:-1], -1)
         errors = (
             Rounding(self.profile, format).one_pass_variance(squares.shape[-1], row_sums(squares))
@@ -177,7 +177,7 @@ class Propagation:
 
 def _beside_masks(op: str, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
     """A sum or a cast is minus infinity wherever an operand is. Elsewhere it is as usual, so put zeros in the masks."""
-    masked = np.broadcast_to(operands[0].mask | operands[-1].mask, real.middle.shape)
+    masked = np.broadcast_to(operands[0].mask | operands[-1].mask, real.shape)
     zeroed = [replace(x, real=ZERO.where(x.mask, x.real), masked=None) for x in operands]
     result = elementwise(op, rounding, ZERO.where(masked, real), zeroed)
     return replace(result, real=real, masked=masked)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from nnbounds.arith.directed import dot, plus, row_sums, running_sums, times
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.dot_products import DotProducts
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import dot, plus, row_sums, running_sums, times
 from nnbounds.semantics.formats import OPERAND_FORMATS
 
 
@@ -22,21 +22,21 @@ def matmul(
 
     `bias` may be one more term of each sum. `narrowed` says which operands may be read in the profile's format.
     """
-    shape = real.middle.shape
+    shape = real.shape
     linear, local = [], dot(a.error, b.error)
     if a.deviation is None:
-        local = plus(local, dot(a.error, b.real.size))
+        local = plus(local, dot(a.error, b.real.mag))
     else:
         term, left_out = terms.times_matrix(a.deviation, b.real, shape)
         linear.append(term)
         local = plus(local, left_out)
     if b.deviation is None:
-        local = plus(local, dot(a.real.size, b.error))
+        local = plus(local, dot(a.real.mag, b.error))
     else:
         term, left_out = terms.matrix_times(a.real, b.deviation, shape)
         linear.append(term)
         local = plus(local, left_out)
-    left, right = a.floats.size, b.floats.size
+    left, right = a.floats.mag, b.floats.mag
     narrowing = np.zeros(())
     if any(narrowed):
         lost_left, lost_right = (
@@ -47,7 +47,7 @@ def matmul(
         lost = dot(lost_left, right), dot(left, lost_right)
         local, narrowing = plus(local, *lost), plus(*lost)
         left = plus(left, lost_left)
-    result = plus(real.size, local, *(term.spread for term in linear))
+    result = plus(real.mag, local, *(term.spread for term in linear))
     sums = DotProducts(rounding, left.shape[-1], dot(left, right), result, narrowing)
     sound = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-2, keepdims=True)
     return assembled(real, linear, np.where(sound, plus(local, sums.error(bias)), np.inf)), sums
@@ -57,16 +57,16 @@ def _narrowing(rounding: Rounding, x: Interval) -> np.ndarray:
     """Truncation loses under one ulp, and flushing under the smallest normal."""
     format = OPERAND_FORMATS[rounding.profile.operands or ""]
     relative, smallest = 2 * format.unit_roundoff, format.smallest_normal
-    floor = np.minimum(x.size, smallest) if rounding.profile.flush else np.where(x.size == 0, 0, smallest * relative)
-    lost = np.maximum(times(x.size, relative), np.where(x.least_size < smallest, floor, 0.0))
-    return np.where(x.size <= format.largest, lost, np.inf)
+    floor = np.minimum(x.mag, smallest) if rounding.profile.flush else np.where(x.mag == 0, 0, smallest * relative)
+    lost = np.maximum(times(x.mag, relative), np.where(x.mig < smallest, floor, 0.0))
+    return np.where(x.mag <= format.largest, lost, np.inf)
 
 
 def total(rounding: Rounding, real: Interval, x: Bounded, running: bool) -> Bounded:
     """A sum, or every running sum."""
     add = running_sums if running else row_sums
     carried = add(x.error)
-    own = rounding.sum(x.error.shape[-1], add(x.floats.size), plus(real.size, carried))
+    own = rounding.sum(x.error.shape[-1], add(x.floats.mag), plus(real.mag, carried))
     if x.deviation is None:
         return assembled(real, [], plus(carried, own))
     return assembled(real, [terms.accumulated(x.deviation) if running else terms.summed(x.deviation)], own)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.backends.linearised.intervals import Interval
-from nnbounds.backends.linearised.upward import TINY, Size, compounded, growth, over, plus, times
+from nnbounds.arith.directed import TINY, Floats, compounded, growth, over, plus, times
+from nnbounds.arith.intervals import ONE, Interval
 from nnbounds.semantics.formats import FLOAT64, Format
 from nnbounds.semantics.profiles import Profile
 
@@ -41,30 +41,30 @@ class Rounding:
 
     def holds(self, x: Interval) -> np.ndarray:
         """Where x is one number that no member changes by rounding or flushing."""
-        kept = x.middle.astype(self.format.dtype).astype(np.float64) == x.middle
-        return np.asarray(kept & (x.radius == 0) & np.isfinite(x.middle) & (self.flushing(x) == 0))
+        kept = x.lower.astype(self.format.dtype).astype(np.float64) == x.lower
+        return np.asarray(kept & x.is_point & np.isfinite(x.lower) & (self.flushing(x) == 0))
 
     def flushing(self, x: Interval) -> np.ndarray:
         """What flushing may take from a value in x."""
         if not self.profile.flush:
             return np.zeros(())
-        small = np.abs(x.middle) < self.format.smallest_normal if not x.radius.any() else self._may_underflow(x)
-        return np.where(small, np.minimum(x.size, self.floor), 0.0) if small.any() else np.zeros(())
+        small = self._may_underflow(x)
+        return np.where(small, np.minimum(x.mag, self.floor), 0.0) if small.any() else np.zeros(())
 
     def _may_underflow(self, x: Interval) -> np.ndarray:
-        return np.asarray(x.least_size < self.format.smallest_normal)
+        return np.asarray(x.mig < self.format.smallest_normal)
 
     def nearest(self, exact: Interval) -> np.ndarray:
         """|e| ≤ u|y| for a normal y, and else at most |y| and the floor."""
-        underflow = np.where(self._may_underflow(exact), np.minimum(exact.size, self.floor), 0.0)
-        return np.where(self.fits(exact.size), np.maximum(times(exact.size, self.unit), underflow), np.inf)
+        underflow = np.where(self._may_underflow(exact), np.minimum(exact.mag, self.floor), 0.0)
+        return np.where(self.fits(exact.mag), np.maximum(times(exact.mag, self.unit), underflow), np.inf)
 
     def quotient(self, exact: Interval, numerator: Interval, denominator: Interval) -> np.ndarray:
         """x × (1/y + e) is within |x||e| of x/y, and is then rounded."""
         if not self.profile.reciprocal:
             return self.nearest(exact)
-        first = self.nearest(denominator.reciprocal())
-        carried = np.where(np.isfinite(first), times(numerator.size, first), np.inf)
+        first = self.nearest(ONE / denominator)
+        carried = np.where(np.isfinite(first), times(numerator.mag, first), np.inf)
         return plus(carried, self.nearest(exact.widened(carried)))
 
     def function_error(self, function: str) -> tuple[np.ndarray, np.ndarray]:
@@ -79,9 +79,9 @@ class Rounding:
 
     def function(self, function: str, exact: Interval) -> np.ndarray:
         relative, absolute = self.function_error(function)
-        error = plus(times(exact.size, relative), absolute)
+        error = plus(times(exact.mag, relative), absolute)
         error = plus(error, self.flushing(exact.widened(error)))
-        return np.where(plus(exact.size, error) <= self.format.largest, error, np.inf)
+        return np.where(plus(exact.mag, error) <= self.format.largest, error, np.inf)
 
     def sum_error(self, terms: int, products: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """(r, a) with |e| ≤ r Σ|terms| + a: a term is rounded once for each addition that it passes through."""
@@ -101,7 +101,7 @@ class Rounding:
         error = np.minimum(by_depth, plus(times(rounded, self.accumulating_unit), absolute))
         return np.where(partial <= self.format.largest, np.where(total_size == 0, 0.0, error), np.inf)
 
-    def one_pass_variance(self, terms: int, squares: Size) -> np.ndarray:
+    def one_pass_variance(self, terms: int, squares: Floats) -> np.ndarray:
         """How far mean(x²) − mean(x)² may be from the mean square of the centred row, given Σx² ≤ squares.
 
         Let M be the exact mean(x²), and let a computed mean of x or x² be within g × mean|·| + a. Since mean|x| ≤ √M,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnbounds.arith.directed import TINY, compounded, growth, over, plus, row_sums, sum_above, sum_below, times
+from nnbounds.arith.intervals import ONE, ZERO, Interval, exp_above
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.intervals import ONE, ZERO, Interval, exp_above
 from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.backends.linearised.upward import TINY, above, below, compounded, growth, over, plus, row_sums, times
 
 _DEAD = 2000.0
 """A score this far under another has a weight under 2^-1400, even after rounding their difference."""
@@ -22,33 +22,33 @@ def softmax(rounding: Rounding, real: Interval, x: Bounded, tighten: bool) -> Bo
     """
     floats = x.floats
     top = np.where(x.mask, -np.inf, floats.lower).max(-1, keepdims=True)
-    dead = floats.upper < below(top - _DEAD)
+    dead = floats.upper < sum_below(top, -_DEAD)
     lowest = np.where(x.mask, np.inf, floats.lower)
     highest = np.where(x.mask, -np.inf, floats.upper).max(-1, keepdims=True)
-    depth = np.where(x.mask, 0.0, above(highest - lowest))
+    depth = np.where(x.mask, 0.0, sum_above(highest, -lowest))
     sound = (np.isfinite(x.error) & rounding.fits(depth) & (dead | ~x.mask)).all(-1, keepdims=True) & np.isfinite(top)
 
     weights = ZERO.where(dead, real.widened(TINY))
     centred = _centred(x, weights, dead)
     centred = centred.tightened() if tighten else centred
-    ceiling = np.fmin(times(weights.size, exp_above(centred.error)), 1.0)
+    ceiling = np.fmin(times(weights.mag, exp_above(centred.error)), 1.0)
     own = _own_error(rounding, ceiling, np.minimum(depth, _DEAD))
-    rest = _second_order(weights.size, centred.error)
+    rest = _second_order(weights.mag, centred.error)
     # An exact weight is in [0, 1] whatever the scores.
-    anyhow = np.maximum(real.size, above(ceiling - real.lower))
-    useful = rest.size < 1
-    rest = rest.where(useful, Interval.around(0.0, anyhow))
-    linear, local = [], plus(rest.radius, own, TINY)
+    anyhow = np.maximum(real.mag, sum_above(ceiling, -real.lower))
+    useful = rest.mag < 1
+    rest = rest.where(useful, Interval(-anyhow, anyhow))
+    linear, local = [], plus(rest.distance_from(rest.mid), own, TINY)
     if centred.deviation is not None:
-        term, left_out = terms.scaled(centred.deviation, weights.where(useful, ZERO), real.middle.shape)
+        term, left_out = terms.scaled(centred.deviation, weights.where(useful, ZERO), real.shape)
         linear, local = [term], plus(local, left_out)
-    return assembled(real, linear, np.where(sound, local, np.inf), shift=rest.middle, at_most=plus(anyhow, own, TINY))
+    return assembled(real, linear, np.where(sound, local, np.inf), shift=rest.mid, at_most=plus(anyhow, own, TINY))
 
 
 def _centred(x: Bounded, weights: Interval, dead: np.ndarray) -> Bounded:
     """t, which is 0 for dead scores. Also |t_i| ≤ (1 − p_i)|d_i| + Σ_(j≠i) p_j |d_j|."""
     shape = x.error.shape
-    nothing = Interval.around(np.zeros(shape))
+    nothing = Interval.point(np.zeros(shape))
     if not x.error.any():
         return Bounded(nothing, x.error)
     scores = x.deviation or Deviation((), None, x.error, x.error)
@@ -56,9 +56,11 @@ def _centred(x: Bounded, weights: Interval, dead: np.ndarray) -> Bounded:
     products = Deviation((weighted,), None, left_out, plus(weighted.spread, left_out))
     total = terms.summed(products)
     mean = Deviation((total,), None, np.zeros_like(total.spread), total.spread)
-    live = Interval.around(~dead) if dead.any() else ONE
+    live = Interval.point(~dead) if dead.any() else ONE
     parts = [terms.scaled(scores, live, shape)[0], terms.scaled(mean, -live, shape)[0]]
-    others = plus(np.maximum(above(total.spread - products.bound), 0), times(above(1 - weights.lower), x.error))
+    others = plus(
+        np.maximum(sum_above(total.spread, -products.bound), 0), times(sum_above(1.0, -weights.lower), x.error)
+    )
     return assembled(nothing, parts, 0.0, at_most=np.where(dead, 0.0, others))
 
 
@@ -71,7 +73,7 @@ def _second_order(weights: np.ndarray, size: np.ndarray) -> Interval:
     excess = times(weights, np.where(size <= 1, small, exp_above(size)))
     whole = row_sums(excess)
     # 1 + t_i can be negative only if |t_i| > 1.
-    upper = plus(excess, times(weights, np.maximum(above(size - 1), 0), whole))
+    upper = plus(excess, times(weights, np.maximum(sum_above(size, -1.0), 0), whole))
     return Interval.between(-times(weights, plus(1.0, size), whole), upper)
 
 
@@ -94,7 +96,7 @@ def _own_error(rounding: Rounding, weights: np.ndarray, depth: np.ndarray) -> np
         alpha = times(growth(alpha, stages), plus(1.0, theta.max(-1, keepdims=True)))
     summing, lost = rounding.sum_error(count)
     sigma = plus(compounded(plus(row_sums(times(weights, theta)), times(alpha, float(count))), summing), lost)
-    inverse = over(sigma, below(1 - sigma))
+    inverse = over(sigma, sum_below(1.0, -sigma))
     # The reciprocal of a sum under 2n may underflow, and the quotient may.
     dividing = compounded(growth(rounding.unit, 2), times(rounding.floor, 2.0 * count))
     scale = compounded(inverse, dividing)

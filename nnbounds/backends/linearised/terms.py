@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nnbounds.arith.directed import dot, row_sums, running_sums, times
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised.adjoints import Deviation, Term, in_float32
-from nnbounds.backends.linearised.intervals import Interval
-from nnbounds.backends.linearised.upward import dot, row_sums, running_sums, times
 
 _BLOCK = 128
 """Longer float32 dot products are added up in blocks, which keeps their residual small."""

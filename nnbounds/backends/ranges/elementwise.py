@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.backends.ranges import directed
-from nnbounds.backends.ranges.directed import Interval
+from nnbounds.arith import intervals
+from nnbounds.arith.directed import down, up
+from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.ranges.rounding import inside, nearest, step_error, type_limits, whole
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range
 from nnbounds.ir.primitives import FUNCTIONS
@@ -35,7 +36,7 @@ def _exactly(operation: Callable[..., Interval]) -> ElementRule:
 
 def literal(binding: Binding) -> Interval:
     value = LITERAL_ENDS[binding.params["name"]]
-    return Interval(directed.down(value), directed.up(value))
+    return Interval(down(value), up(value))
 
 
 def product(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Interval:
@@ -44,19 +45,19 @@ def product(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Int
 
 def quotient(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Interval:
     """Before its last rounding. The reciprocal's range holds the exact reciprocal, so it covers a true division."""
-    if np.any(b.least == 0):
+    if np.any(b.mig == 0):
         raise Doubt(binding, "the divisor may be 0", b)
     if not is_float(binding.var.dtype):
-        return Interval(-a.largest, a.largest).within(np.where((a.lower >= 0) & (b.lower > 0), 0, -np.inf), np.inf)
+        return Interval(-a.mag, a.mag).within(np.where((a.lower >= 0) & (b.lower > 0), 0, -np.inf), np.inf)
     if profile.reciprocal:
-        return a * inside(binding, Interval.between(1, 1) / b, FORMATS[binding.var.dtype], profile)
+        return a * inside(binding, ONE / b, FORMATS[binding.var.dtype], profile)
     return a / b
 
 
 def inexact(binding: Binding, profile: Profile, exact: Interval, least: Any) -> Interval:
     """A function's result is y(1 + δ) + η for some exact value y, so its extremes are at the ends of y."""
     error = step_error(binding, profile)
-    ends = (Interval(end, end).widened(error.at(np.abs(end))) for end in (exact.lower, exact.upper))
+    ends = (Interval.around(end, error.at(np.abs(end))) for end in (exact.lower, exact.upper))
     result = next(ends).join(next(ends)).within(least, np.inf)
     if profile.rounds_as_written:  # correct rounding is monotone
         result = exact
@@ -68,26 +69,26 @@ def _function(binding: Binding, profile: Profile, x: Range) -> Interval:
         raise Doubt(binding, "the operand of a root may be negative", x)
     if binding.op == "log" and np.any(x.lower <= 0):
         raise Doubt(binding, "the operand of a logarithm may be 0 or negative", x)
-    exact = directed.function(binding.op, x)
+    exact = intervals.function(binding.op, x)
     if np.any(x.kinds & MINUS_INFINITY):
-        exact = exact.join(Interval.between(0, 0))
+        exact = exact.join(ZERO)
     return inexact(binding, profile, exact, 0 if binding.op in ("exp", "sqrt") else -np.inf)
 
 
 def _power(binding: Binding, profile: Profile, x: Range, y: Range) -> Interval:
-    if np.any((x.least == 0) & (y.lower < 0)):
+    if np.any((x.mig == 0) & (y.lower < 0)):
         raise Doubt(binding, "0 may be raised to a negative power", x)
     if not is_float(binding.var.dtype):
         return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
-    if np.any((x.lower < 0) & ((y.lower != y.upper) | (np.floor(y.lower) != y.lower))):
+    if np.any((x.lower < 0) & ~intervals.is_whole(y)):
         raise Doubt(binding, "a negative number may be raised to a fractional power", x)
-    return inexact(binding, profile, directed.power(x, y), np.where(directed.is_even(y), 0, -np.inf))
+    return inexact(binding, profile, intervals.power(x, y), np.where(intervals.is_even(y), 0, -np.inf))
 
 
 def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
     dtype = binding.var.dtype
     if dtype == BOOL:
-        return Interval.between(x.extended.least > 0, x.extended.largest > 0)
+        return Interval.between(x.extended.mig > 0, x.extended.mag > 0)
     if is_float(binding.args[0].dtype) and not is_float(dtype):
         return whole(binding, Interval.between(np.trunc(x.lower), np.trunc(x.upper)).within(*type_limits(dtype)))
     return rounded(binding, profile, x)

@@ -13,7 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.backends.ranges.directed import above, product_above, sum_above, up
+from nnbounds.arith.directed import above, product_above, sum_above, up
 from nnbounds.backends.ranges.rounding import Error, step_error, sum_error, total
 from nnbounds.backends.ranges.sums import Envelope
 from nnbounds.backends.ranges.values import Range

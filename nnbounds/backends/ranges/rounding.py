@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.backends.ranges.directed import Interval, above, product_above, sum_above
+from nnbounds.arith.directed import above, on_grid, product_above, sum_above
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, Doubt, Range
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
@@ -65,12 +66,6 @@ def operand_format(binding: Binding, profile: Profile) -> Format | None:
     return OPERAND_FORMATS[profile.operands]
 
 
-def on_grid(x: np.ndarray, format: Format, to_integer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """A value of the format, with its exponent unbounded above. Scaling by a power of two is exact."""
-    place = np.maximum(np.frexp(x)[1] - 1, format.min_exponent) + 1 - format.precision
-    return np.asarray(np.ldexp(to_integer(np.ldexp(x, -place)), place))
-
-
 def flushed(x: Interval, format: Format, profile: Profile) -> Interval:
     if not profile.flush:
         return x
@@ -86,7 +81,7 @@ def outward(x: Interval, format: Format, profile: Profile) -> Interval:
 
 def inside(binding: Binding, x: Interval, format: Format, profile: Profile) -> Interval:
     """For results that may be rounded in any direction: they must not pass the largest value."""
-    if not np.all(x.largest <= format.largest):
+    if not np.all(x.mag <= format.largest):
         raise Doubt(binding, f"it may overflow {format.name}", x)
     return outward(x, format, profile)
 
@@ -99,7 +94,7 @@ def nearest(binding: Binding, x: Interval, profile: Profile) -> Interval:
     """
     format = FORMATS[binding.var.dtype]
     largest = format.largest
-    if np.all(x.largest <= largest):
+    if np.all(x.mag <= largest):
         return outward(x, format, profile)
     below, beyond = (sum_above(end, sum_above(end, -largest)) for end in (-x.lower, x.upper))
     if not np.all(np.maximum(below, beyond) - largest < 2.0 ** (format.max_exponent - format.precision)):
@@ -131,9 +126,9 @@ def converted_constant(binding: Binding, x: Range, profile: Profile) -> Range:
     lower, upper = (clamped(end, format) if "clamp" in binding.params else end for end in (x.lower, x.upper))
     pinned = Interval(on_grid(lower, format, np.rint), on_grid(upper, format, np.rint))
     ends = pinned if profile.rounds_as_written else outward(Interval(lower, upper), format, profile)
-    if np.all(pinned.largest <= format.largest):
+    if np.all(pinned.mag <= format.largest):
         return Range.of(ends, x.kinds)
     kinds = (pinned.lower < -format.largest) * MINUS_INFINITY | (pinned.upper > format.largest) * PLUS_INFINITY
     limit = format.largest if profile.rounds_as_written else 2.0 ** (format.max_exponent + 1)
-    finite, ends = pinned.least <= format.largest, ends.within(-limit, limit)
+    finite, ends = pinned.mig <= format.largest, ends.within(-limit, limit)
     return Range.of(Interval(np.where(finite, ends.lower, 0), np.where(finite, ends.upper, 0)), x.kinds | kinds)

@@ -9,9 +9,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from nnbounds.arith.directed import above
+from nnbounds.arith.intervals import ZERO, Interval
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.ranges import normalised, sums
-from nnbounds.backends.ranges.directed import Interval, above
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, product, quotient
 from nnbounds.backends.ranges.kinds import result_kinds, selected
 from nnbounds.backends.ranges.rounding import (
@@ -204,15 +205,15 @@ class _Run:
             w = operands[1].lower.shape
             x = x.onto((*self._kept(np.broadcast_shapes((*x.lower.shape[:-1], 1), (*w[:-2], 1, w[-1])))[:-1], count))
         # A term that is left out is 0. That covers the partial sums, and the shorter rows of a coarse proof.
-        rows = x.join(Interval.between(0, 0)) if binding.op == "cumsum" or not self.detail else x
+        rows = x.join(ZERO) if binding.op == "cumsum" or not self.detail else x
         if binding.op == "matmul":
             return self._product(binding, rows, operands[1] if self.detail else self._read(binding.args[1]))
-        flat = Interval(*(end.reshape(-1, end.shape[-1]) for end in (rows.lower, rows.upper)))
-        ends = sums.accumulated(binding, self.profile, sums.boxed_terms(flat, Interval.between([[1]], [[1]]), count))
+        flat = rows.moved(lambda end: end.reshape(-1, end.shape[-1]))
+        ends = sums.accumulated(binding, self.profile, sums.boxed_terms(flat, Interval.point([[1]]), count))
         if isinstance(pattern := self.patterns.get(binding.var), SoftmaxSum):
             least = normalised.least_total(binding, pattern, self.profile)
             ends = inside(binding, ends.within(least, np.inf), FORMATS[binding.var.dtype], self.profile)
-        return Interval(*(end.reshape(*rows.lower.shape[:-1], 1) for end in (ends.lower, ends.upper)))
+        return ends.moved(lambda end: end.reshape(*rows.shape[:-1], 1))
 
     def _product(self, binding: Binding, x: Interval, w: Interval) -> Interval:
         pattern, count = self.patterns.get(binding.var), binding.args[0].sizes[-1]
@@ -230,7 +231,7 @@ class _Run:
             terms = sums.Terms(Interval(-size, size), size, np.array(False))
         if any(var not in self.ranges and var not in self.rules.stored for var in pattern.biases):
             raise Doubt(binding, "its bias is not known before it")
-        bias = max((float(self._read(var).largest.max()) for var in pattern.biases), default=None)
+        bias = max((float(self._read(var).mag.max()) for var in pattern.biases), default=None)
         return sums.accumulated(binding, self.profile, terms, bias)
 
     def _envelope(self, binding: Binding, pattern: Product) -> sums.Envelope | None:
@@ -239,7 +240,7 @@ class _Run:
         source = self.patterns[pattern.source]
         assert isinstance(source, Normalised)
         others = [(step.binding.op, self.ranges[step.other]) for step in pattern.path if step.other is not None]
-        if any(x.kinds.any() or (op == "select" and x.largest.any()) for op, x in others):
+        if any(x.kinds.any() or (op == "select" and x.mag.any()) for op, x in others):
             return None
         errors = [step_error(step.binding, self.profile) for step in pattern.path]
         if format := operand_format(binding, self.profile):
@@ -248,7 +249,7 @@ class _Run:
         return normalised.envelope(source.order, self.radii[pattern.source], errors, scale, shift)
 
     def _by_channel(self, var: Var) -> np.ndarray:
-        sizes = self._read(var).largest
+        sizes = self._read(var).mag
         return np.asarray(sizes.reshape(-1, sizes.shape[-1]).max(0))
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.backends.ranges.directed import Interval, dot, sum_above, up
+from nnbounds.arith.directed import dot, sum_above, up
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.ranges.rounding import inside, sum_error, whole
 from nnbounds.backends.ranges.values import Doubt
 from nnbounds.ir.program import Binding
@@ -51,24 +52,24 @@ def boxed_terms(x: Interval, w: Interval, count: int) -> Terms:
         return [(np.maximum(lower, 0), np.maximum(upper, 0)), (np.maximum(-upper, 0), np.maximum(-lower, 0))]
 
     def times(a: tuple[np.ndarray, np.ndarray], b: tuple[np.ndarray, np.ndarray]) -> Interval:
-        return Interval(dot(a[0], b[0]).lower, dot(a[1], b[1]).upper)
+        return Interval(np.maximum(dot(a[0], b[0], direction=-1), 0), dot(a[1], b[1]))
 
     (x_plus, x_minus), (w_plus, w_minus) = parts(x, -1), parts(w, -2)
     exact = times(x_plus, w_plus) + times(x_minus, w_minus) - times(x_plus, w_minus) - times(x_minus, w_plus)
-    size = dot(_along(x.largest, -1, count), _along(w.largest, -2, count)).upper
+    size = dot(_along(x.mag, -1, count), _along(w.mag, -2, count))
     positive = (x.lower >= 0).all(-1, keepdims=True) & (w.lower >= 0).all(-2, keepdims=True)
     return Terms(exact.within(-size, size), size, np.asarray(positive))
 
 
 def enveloped_size(envelope: Envelope, w: Interval, count: int) -> np.ndarray:
     """By Hölder's inequality, Σ|x_j w_j| ≤ ‖scale × w‖ + Σ shift_j |w_j|, in the dual norm."""
-    sizes = _along(w.largest, -2, count)
+    sizes = _along(w.mag, -2, count)
     scale, shift = (_along(x.reshape(1, -1), -1, count) for x in (envelope.scale, envelope.shift))
     if envelope.order == 1:
         norm = up(scale.max() * sizes.max(-2, keepdims=True))
     else:
-        norm = up(np.sqrt(dot(up(scale * scale), up(sizes * sizes)).upper))
-    return sum_above(norm, dot(shift, sizes).upper)
+        norm = up(np.sqrt(dot(up(scale * scale), up(sizes * sizes))))
+    return sum_above(norm, dot(shift, sizes))
 
 
 def accumulated(binding: Binding, profile: Profile, terms: Terms, bias: float | None = None) -> Interval:

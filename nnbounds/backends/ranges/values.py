@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.backends.ranges.directed import Interval, down, up
+from nnbounds.arith.directed import down, up
+from nnbounds.arith.intervals import Interval
 from nnbounds.ir.compact import Reduce, reduced
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import is_float

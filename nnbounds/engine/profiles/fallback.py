@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnbounds.arith.directed import or_infinite
+from nnbounds.arith.intervals import Interval
 from nnbounds.arith.reals import Reals
-from nnbounds.backends.linearised.intervals import Interval
-from nnbounds.backends.linearised.upward import above, or_infinite
 from nnbounds.backends.ranges import analyse
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared
@@ -50,5 +50,4 @@ def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort
 def _distance(lower: np.ndarray, upper: np.ndarray, real: Reals) -> np.ndarray:
     """At least |x − real| for every x between the ends, or inf."""
     with np.errstate(all="ignore"):
-        exact = Interval.of_reals(real)
-        return or_infinite(above(np.maximum(upper - exact.lower, exact.upper - lower)))
+        return or_infinite((Interval(lower, upper) - Interval.of_reals(real)).mag)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.arith.directed import or_infinite
+from nnbounds.arith.intervals import Interval
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.plan import plan_for
 from nnbounds.backends.linearised.propagate import Propagation
-from nnbounds.backends.linearised.upward import or_infinite
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable
 from nnbounds.engine.refine import missing_bits, per_input_maximum, run_real
@@ -74,7 +74,7 @@ def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[M
         if binding.op in ("input", "constant") or only_carries(binding) or is_discrete(binding):
             return
         if is_float(binding.var.dtype):
-            value = Interval.of_reals(value) if isinstance(value, Reals) else Interval.around(value)
+            value = Interval.of_reals(value) if isinstance(value, Reals) else Interval.point(value)
             value = value.moved(lambda x: np.broadcast_to(x, binding.var.sizes))
         values[binding.var] = value
 
@@ -118,6 +118,6 @@ def _claims(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarra
         whole = Interval.of_reals(Reals.of_integers(value.values))
         value = Bounded(whole, np.where(value.mask, 1.0 if value.values.dtype == BOOL else np.inf, 0.0))
     masked = value.mask & np.isfinite(value.error)
-    error = np.where(masked & (value.real.middle == -np.inf), 0.0, value.unmasked().error)
+    error = np.where(masked & (value.real.upper == -np.inf), 0.0, value.unmasked().error)
     lower, upper = -or_infinite(-value.floats.lower), or_infinite(value.floats.upper)
     return error, np.where(masked, -np.inf, lower), np.where(masked, -np.inf, upper)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbounds.backends.linearised.intervals import Interval
+from nnbounds.arith.intervals import Interval
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace
@@ -79,10 +79,8 @@ class _Claims:
             largest[name] = per_input_maximum(error, 0)
             finite &= ~per_input_maximum(~(np.isfinite(bounds.lower[name]) & np.isfinite(bounds.upper[name])), False)
             if tolerance:
-                relative = Interval.around(tolerance.rtol) * Interval.around(
-                    Interval.of_reals(bounds.real[name]).least_size
-                )
-                allowed = np.fmax((Interval.around(tolerance.atol) + relative).lower, tolerance.atol)
+                least = Interval.point(Interval.of_reals(bounds.real[name]).mig)
+                allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * least).lower
                 within &= ~per_input_maximum(~(error <= allowed), False)
         first = next(iter(program.outputs))
         return _Claims(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)

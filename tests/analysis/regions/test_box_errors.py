@@ -10,13 +10,13 @@ from onnx import TensorProto
 
 from nnbounds.analysis.regions import box_errors, subdivide
 from nnbounds.analysis.regions.injected import injected
-from nnbounds.analysis.regions.slopes import SLOPES, summed
-from nnbounds.backends.ranges.directed import Interval
+from nnbounds.analysis.regions.slopes import SLOPES
+from nnbounds.arith.intervals import Interval
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import PORTABLE, Profile
-from tests.backends.linearised.test_intervals import exact
+from tests.arith.test_intervals import exact
 from tests.backends.test_range_rules import assert_within, half, point
 from tests.engine.profiles.test_linearise import Case
 from tests.onnx_models import ModelBuilder
@@ -86,7 +86,7 @@ def test_a_bias_is_one_more_term():
 
 def test_the_terms_that_float64_absorbs_are_enclosed():
     terms = np.tile([[1.0]] + [[2.0**-53]] * 40, 2)  # NumPy adds these in a chain
-    assert_within(summed(point(terms), 0), sum(exact(terms)))
+    assert_within(point(terms).sum(0), sum(exact(terms)))
     totals = Interval(np.zeros((1, 2)), np.zeros((1, 2)))
     cancelling = np.concatenate([0 * terms[:1], terms, -terms[:1]])
     box_errors._add_at(totals, np.zeros(len(cancelling), int), point(cancelling))

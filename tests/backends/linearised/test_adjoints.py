@@ -6,10 +6,11 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from nnbounds.backends.linearised import terms, upward
+from nnbounds.arith import directed
+from nnbounds.arith.intervals import ONE, Interval
+from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation, Term, back_substituted
-from nnbounds.backends.linearised.intervals import ONE, Interval
-from tests.backends.linearised.test_intervals import exact
+from tests.arith.test_intervals import exact
 
 CANCELLING = list(permutations([1.0, 2.0**-30, -1.0]))
 """In some order of float32 additions their sum is 0."""
@@ -23,7 +24,7 @@ def source(*bounds, shift=None):
 
 
 def total(*parts, bound=None):
-    spread = upward.plus(*(term.spread for term in parts))
+    spread = directed.plus(*(term.spread for term in parts))
     return Deviation(parts, None, np.zeros_like(spread), spread if bound is None else np.full_like(spread, bound))
 
 
@@ -47,14 +48,14 @@ def test_what_float32_adjoints_lose_is_still_in_the_bound(column):
     """One error is copied three times, then nearly cancelled. In some order of float32 terms its adjoint is 0."""
     current = Deviation((), None, np.ones((1, 1, 1)), np.ones((1, 1, 1)))
     for matrix in (np.ones((1, 1, 3)), np.reshape(column, (1, 3, 1))):
-        term, left_out = terms.times_matrix(current, Interval.around(matrix), (1, 1, matrix.shape[-1]))
-        current = Deviation((term,), None, left_out, upward.plus(term.spread, left_out))
+        term, left_out = terms.times_matrix(current, Interval.point(matrix), (1, 1, matrix.shape[-1]))
+        current = Deviation((term,), None, left_out, directed.plus(term.spread, left_out))
     assert abs(sum(exact(column))) <= Fraction(back_substituted(current).item()) < 1e-5
 
 
 def column_times():
     """With a second column, since BLAS may take a lone dot product in float64."""
-    both = terms.matrix_times(Interval.around(np.ones((1, 3, 1))), source([1.0, 1.0]), (1, 3, 2))[0]
+    both = terms.matrix_times(Interval.point(np.ones((1, 3, 1))), source([1.0, 1.0]), (1, 3, 2))[0]
     return terms.picked(total(both), lambda x: x[..., 0])
 
 
@@ -62,7 +63,7 @@ COPIES = {
     "broadcast": lambda: terms.scaled(source(1.0), ONE, (1, 3))[0],
     "gathered": lambda: terms.picked(source(1.0), lambda x: x[:, [0, 0, 0]]),
     "running sums": lambda: terms.accumulated(source(1.0, 0.0, 0.0)),
-    "times a row": lambda: terms.times_matrix(source([1.0]), Interval.around(np.ones((1, 1, 3))), (1, 1, 3))[0],
+    "times a row": lambda: terms.times_matrix(source([1.0]), Interval.point(np.ones((1, 1, 3))), (1, 1, 3))[0],
     "a column times": column_times,
 }
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from flint import arb, ctx
 
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised.bounded import Bounded
 from nnbounds.backends.linearised.derivatives import TAYLOR
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.proof.common.functions import ON_BALLS
 
 IN_ARB = {**ON_BALLS, "abs": abs, "max": arb.max, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow}
@@ -29,7 +29,7 @@ CASES = [
 
 
 def ball(x):
-    return arb(x.middle.item(), x.radius.item())
+    return arb(x.lower.item()).union(arb(x.upper.item()))
 
 
 @pytest.mark.parametrize(("op", "operands"), CASES, ids=str)

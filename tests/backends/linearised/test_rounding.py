@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised.dot_products import DotProducts
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.rounding import Rounding
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
 from nnbounds.semantics.profiles import PORTABLE
@@ -28,7 +28,9 @@ from tests.worst_members import (
     worst,
 )
 
-point = Interval.around
+
+def point(middle, radius=0.0):
+    return Interval.around(middle, radius)
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +65,7 @@ def test_a_function_and_the_flushing_of_its_result(profile):
 def test_a_quotient_by_way_of_a_reciprocal(a, b):
     inverses = results(1 / Fraction(b), PORTABLE)
     found = [math.inf] if math.inf in inverses else [y for x in inverses for y in results(Fraction(a) * x, PORTABLE)]
-    bound = Rounding(PORTABLE, FLOAT16).quotient(point(a) * point(b).reciprocal(), point(a), point(b))
+    bound = Rounding(PORTABLE, FLOAT16).quotient(point(a) / point(b), point(a), point(b))
     assert bound.item() >= worst(Fraction(a) / Fraction(b), found)
 
 

@@ -14,18 +14,18 @@ import numpy as np
 import pytest
 from flint import arb, ctx
 
+from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised import reductions
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded
 from nnbounds.backends.linearised.dot_products import summed_again
 from nnbounds.backends.linearised.elementwise import elementwise
-from nnbounds.backends.linearised.intervals import Interval
 from nnbounds.backends.linearised.rounding import Rounding
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64
 from nnbounds.semantics.profiles import PORTABLE, Profile
+from tests.arith.test_intervals import exact
 from tests.arith.test_rational_enclosures import ball
-from tests.backends.linearised.test_intervals import exact
 from tests.worst_members import LEAST, NORMAL, NUDGE, U, chain, nearest, results
 
 WIDE, HALF = Rounding(PORTABLE, FLOAT64), Rounding(PORTABLE, FLOAT16)
@@ -52,7 +52,7 @@ def given(real, error=0.0, linear=True):
     """The member is off by `error`, which is as far as the bound allows."""
     real, error = np.broadcast_arrays(np.array([real], float), np.array([error], float))
     deviation = Deviation((), None, np.abs(error), np.abs(error)) if linear and error.any() else None
-    return Run(Bounded(Interval.around(real), np.abs(error), deviation), exact(real), exact(real) + exact(error))
+    return Run(Bounded(Interval.point(real), np.abs(error), deviation), exact(real), exact(real) + exact(error))
 
 
 def enclosed(real):
@@ -161,7 +161,7 @@ def test_sums_round_the_members_terms_and_not_the_real_ones(linear):
     terms = [1] + [U] * 20
     lossy = np.array([[chain(terms, PORTABLE, False)]], object)
     x, row = given([0] * 21, terms, linear), given([[0] * 21], [terms], linear)
-    total = reductions.total(HALF, Interval.around([[0]]), x.bounded, running=False)
+    total = reductions.total(HALF, Interval.point([[0]]), x.bounded, running=False)
     for sign in (-1, 1):
         x.member, row.member = sign * abs(x.member), sign * abs(row.member)
         for member in (sign * lossy, x.member.sum(-1, keepdims=True)):
@@ -200,14 +200,14 @@ def test_two_sums_of_the_same_products_may_err_in_opposite_ways():
     up, down, rounding = [U + NUDGE] * 15, [U - NUDGE] * 15, Rounding(Profile(sum_depth=16), FLOAT16)
     first, second = (chain([1, *own], PORTABLE, False) + sum(exact(rest)) for own, rest in ((up, down), (down, up)))
     product, sums = product_of(given([[1, *up, *down]]), given([[1]] * 31), rounding)
-    assert summed_again(product.bounded, sums, Interval.around(0.0), 0.0).deviation.local.item() >= first - second
-    assert summed_again(product.bounded, sums, Interval.around(0.0), 0.5).deviation.local.item() >= 0.5
+    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= first - second
+    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.5).deviation.local.item() >= 0.5
 
 
 def test_two_sums_of_the_same_products_may_narrow_them_in_opposite_ways():
     rounding = Rounding(Profile(operands="float16"), FLOAT32)
     product, sums = product_of(given([[1 + 1.5 * U]]), given([[1]]), rounding, (True, False))
-    assert summed_again(product.bounded, sums, Interval.around(0.0), 0.0).deviation.local.item() >= 2 * U
+    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= 2 * U
 
 
 def weights(scores):
@@ -248,10 +248,10 @@ def test_a_softmax_whose_real_weights_are_known_roughly():
 
 def test_any_element_that_a_member_may_pick_counts_in_a_maximum():
     x = given([1, 0], [0, 2])
-    bounded = reductions.row_maximum(Interval.around([[1]]), x.bounded)
+    bounded = reductions.row_maximum(Interval.point([[1]]), x.bounded)
     assert_covered(Run(bounded, x.real[:, :1], x.member[:, 1:]), x)
 
 
 def test_no_member_picks_a_mask_that_is_the_real_maximum():
     x = replace(given([1, 5]).bounded, masked=np.array([[False, True]]))
-    assert reductions.row_maximum(Interval.around([[5]]), x).error >= 4
+    assert reductions.row_maximum(Interval.point([[5]]), x).error >= 4

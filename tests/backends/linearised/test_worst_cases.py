@@ -10,7 +10,7 @@ from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.fallback import _distance
 from nnbounds.semantics.formats import FLOAT16, Arithmetic
 from nnbounds.semantics.profiles import PORTABLE
-from tests.backends.linearised.test_intervals import exact, sizes
+from tests.arith.test_intervals import exact, sizes
 from tests.engine.profiles.test_linearise import Case
 from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.profile_members import Member, gradients
