@@ -17,7 +17,7 @@ from tests.thorough.native_copy import ROOT
 
 _COPIED = ("nnbounds", "kernels", "tests", "examples", "benchmarks")
 _LOADED_ONCE = ("numpy", "onnx", "onnxruntime", "ml_dtypes", "flint", "mpmath", "jsonschema", "z3", "pdb")
-_MISTAKES = (NameError, ImportError, SyntaxError)
+_MISTAKES = (NameError, AttributeError, ImportError, SyntaxError)
 """A test that fails with one of these shows only that the mutant is badly written."""
 _SECONDS = 900
 
@@ -36,10 +36,10 @@ class Copy:
         gc.freeze()  # pytest collects garbage as it ends, which would copy all of a fork's memory
 
     @contextmanager
-    def mutated(self, mutant):
-        path = self._tree / mutant.path
+    def mutated(self, target):
+        path = self._tree / target.match.source.path
         source = path.read_text(encoding="utf-8")
-        _rewrite(path, mutant.applied_to(source))
+        _rewrite(path, target.mutated)
         try:
             yield
         finally:
