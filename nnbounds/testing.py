@@ -17,6 +17,7 @@ from nnbounds.errors import InputError, UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.float_side import RecordedOutputs
 
 __all__ = ["assert_close", "assert_finite"]
 
@@ -72,7 +73,8 @@ def _too_far(model: Model, feeds: Feeds, outputs: dict[str, np.ndarray], toleran
     from nnbounds.analysis.closeness import shortfalls  # here, so that it too is imported in the standard environment
 
     workspace = workspace_of(model)
-    problems = shortfalls(workspace, Stacked.of([completed(workspace.graph, feeds)[0]]), outputs, tolerance, Effort())
+    recorded = RecordedOutputs("outputs", {name: x[None] for name, x in outputs.items()})
+    problems = shortfalls(workspace, Stacked.of([completed(workspace.graph, feeds)[0]]), recorded, tolerance, Effort())
     heading = f"not proved within atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
     return "\n".join([heading, *problems]) if problems else None
 

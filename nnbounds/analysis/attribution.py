@@ -12,18 +12,16 @@ import numpy as np
 from nnbounds.analysis.first_order import effects
 from nnbounds.arith.balls.algebra import sub
 from nnbounds.arith.reals import Reals
-from nnbounds.certificate.claims import Padding
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, refine
 from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import bits_for_bounds
-from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.patterns import origins
 from nnbounds.ir.program import Binding, Program
-from nnbounds.semantics.formats import Arithmetic, is_float
+from nnbounds.semantics.formats import is_float
 
 LABEL = "first-order estimate, not a proved bound"
 
@@ -70,12 +68,9 @@ class Attribution:
         return {"method": LABEL, **asdict(self), "unexplained": self.unexplained, "modules": self.modules}
 
 
-def attribute(
-    workspace: Workspace, arithmetic: Arithmetic, feeds: Stacked, effort: Effort, padding: Padding | None = None
-) -> Attribution | None:
+def attribute(prepared: Prepared, shard: Shard, effort: Effort) -> Attribution | None:
     """For one input, in the pinned run. None if no float output has an element with a finite error."""
-    prepared = workspace.prepare(feeds.shapes, arithmetic)
-    errors = _signed_errors(workspace, prepared, Shard(0, feeds, None, padding), effort)
+    errors = _signed_errors(prepared, shard, effort)
     sizes = {name: np.nan_to_num(np.abs(error), nan=-1) for name, error in errors.items()}
     output = max(sizes, key=lambda name: sizes[name].max(initial=-1), default=None)
     if output is None or sizes[output].max(initial=-1) < 0:
@@ -84,7 +79,7 @@ def attribute(
     seed = np.zeros(sizes[output].shape)
     seed[element] = 1
     totals: dict[tuple[Kind, str, str, str], float] = defaultdict(float)
-    one = {name: array[0, ...] for name, array in feeds.arrays.items()}
+    one = {name: array[0, ...] for name, array in shard.inputs.arrays.items()}
     for step, effect in effects(prepared.program, one, {output: seed}).items():
         totals[(*_owner(prepared.program, step), step.source.op_type, step.source.module)] += effect.total
     parts = [Contribution(*key, total) for key, total in totals.items() if total]
@@ -92,7 +87,7 @@ def attribute(
     return Attribution(output, element, float(errors[output][element]), tuple(parts))
 
 
-def _signed_errors(workspace: Workspace, prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
+def _signed_errors(prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
     """Float less real for each float output, and NaN where that is not finite or not counted."""
     floats = run_pinned(prepared, shard.inputs, effort)
     outputs = {name: var for name, var in prepared.program.outputs.items() if is_float(var.dtype)}
@@ -108,7 +103,7 @@ def _signed_errors(workspace: Workspace, prepared: Prepared, shard: Shard, effor
             missing = np.maximum(missing, roundoff.missing_bits)
         return Judged([errors], missing, np.array([False]))
 
-    return refine(workspace, prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)[0]
+    return refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)[0]
 
 
 def _owner(program: Program, step: Binding) -> tuple[Kind, str]:

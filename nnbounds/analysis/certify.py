@@ -29,7 +29,6 @@ from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels
 from nnbounds.ir.lower import is_kept
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import Profile
 
 _DIAGNOSED_FAULTS = 3
 _MOST_SHARD_THREADS = 8
@@ -66,7 +65,7 @@ def _mapped(
     """A shard for each core if there are enough of them, else all cores on each shard in turn."""
     side_by_side = effort.jobs <= min(count // 2, _MOST_SHARD_THREADS)
     each = replace(effort, jobs=1) if side_by_side or effort.scheduler else effort
-    work = Work(workspace, task.reference, task.arithmetic, task.tolerance, task.profile, each)
+    work = Work(workspace, task.reference, each)
     if effort.scheduler and count:
         yield from map_on_cluster(work, remaining, effort.scheduler)
     else:
@@ -77,9 +76,9 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
     graph, inputs, labels = workspace.graph, task.inputs, task.labels
     results = [result for shard in done for result in shard.inputs]
     bounds = [result.max_error for result in results if result.max_error is not None]
-    status, reason = _status(results, task.tolerance)
+    status, reason = _status(results, task.claims.tolerance)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
-    programs = [workspace.prepare(run.shapes, task.arithmetic) for run in inputs.runs]
+    programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
     warnings = [*inputs.notes, *(warning for shard in done for warning in shard.warnings)]
     faults = _faults(workspace, task, effort, results)
     headroom = [] if faults else least_headroom(entry for shard in done for entry in shard.headroom)
@@ -90,20 +89,15 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         tight=all(result.tight for result in results),
         inputs=tuple(results),
         accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,
-        tolerance=task.tolerance,
-        profile=task.profile.name,
-        family=task.profile if isinstance(task.profile, Profile) else None,
-        reference=_model_subject(task.reference.graph) if task.reference else None,
-        arithmetic=task.arithmetic,
+        reference=model_subject(task.reference.graph) if task.reference else None,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
-        warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.arithmetic)])),
-        model=_model_subject(graph),
+        warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
+        model=model_subject(graph),
         input_set=_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
         labels=_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
-        padding=task.padding,
-        top_k=task.top_k,
         tokenizer=FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
         diagnosis=Diagnosis(faults, tuple(headroom)),
+        **task.claims.stored(),
     )
 
 
@@ -119,12 +113,10 @@ def _faults(
 
 def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult) -> FaultReport:
     """The fault is the pinned run's, so its effect must be too, whatever the profile."""
-    feeds = task.fed(workspace, result.index)
-    if isinstance(task.profile, Profile):
-        prepared = workspace.prepare(feeds.shapes, task.arithmetic)
-        alone = Shard(result.index, feeds, None, task.padding)
-        (result,) = certify_shard(workspace, prepared, alone, None, effort).inputs
-    return diagnose(workspace, task.arithmetic, feeds, result, effort)
+    prepared, shard = task.alone(workspace, result.index)
+    if task.claims.profile:
+        (result,) = certify_shard(prepared, shard, effort).inputs
+    return diagnose(prepared, task.claims.arithmetic, shard.inputs, result, effort)
 
 
 def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
@@ -133,7 +125,7 @@ def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
     return [f"no node matches {arithmetic.keep_float32!r}, so none is kept in float32"]
 
 
-def _model_subject(graph: Graph) -> ModelSubject:
+def model_subject(graph: Graph) -> ModelSubject:
     return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256)
 
 

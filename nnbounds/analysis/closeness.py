@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from nnbounds.certificate.claims import Tolerance
@@ -14,22 +12,24 @@ from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import Arithmetic, is_float
 
 
 def shortfalls(
-    workspace: Workspace, feeds: Stacked, given: Mapping[str, np.ndarray], tolerance: Tolerance, effort: Effort
+    workspace: Workspace, feeds: Stacked, recorded: RecordedOutputs, tolerance: Tolerance, effort: Effort
 ) -> list[str]:
     """A line for each tensor that is not proved within the tolerance, about its worst element."""
-    prepared = workspace.prepare(feeds.shapes, Arithmetic(), list(given))
+    prepared = workspace.prepare(feeds.shapes, Arithmetic(), list(recorded.tensors))
     for name, var in prepared.program.outputs.items():
-        if given[name].shape != var.shape or not (is_float(given[name].dtype) or given[name].dtype.kind in "biu"):
-            raise InputError(f"{name!r} was given as {given[name].dtype}{list(given[name].shape)}, but is {var}")
+        given = recorded.tensors[name][0, ...]
+        if given.shape != var.shape or not (is_float(given.dtype) or given.dtype.kind in "biu"):
+            raise InputError(f"{name!r} was given as {given.dtype}{list(given.shape)}, but is {var}")
 
     def judge(run: RealRun, which: np.ndarray) -> Judged[list[str]]:
         lines, missing, undecided = [], np.array([-np.inf]), False
-        for name, values in given.items():
-            error = Roundoff(values[None], run.outputs[name], values.dtype)
+        for name, values in recorded.tensors.items():
+            error = Roundoff(values, run.outputs[name], values.dtype)
             holds, fails = error.within(tolerance)
             if not holds[0]:
                 lines.append(_worst(name, error, tolerance, bool(fails[0])))
@@ -37,7 +37,7 @@ def shortfalls(
                 missing, undecided = np.maximum(missing, error.missing_bits), True
         return Judged([lines], missing, np.array([undecided]))
 
-    return refine(workspace, prepared, feeds, effort, bits_for_bounds(prepared.program), judge)[0]
+    return refine(prepared, feeds, effort, bits_for_bounds(prepared.program), judge)[0]
 
 
 def _worst(name: str, error: Roundoff, tolerance: Tolerance, exceeds: bool) -> str:

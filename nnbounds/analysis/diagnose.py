@@ -16,7 +16,7 @@ from nnbounds.certificate.diagnosis import FaultReport
 from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.tensors import Query
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
@@ -36,19 +36,18 @@ class _RealValue:
 
 
 def diagnose(
-    workspace: Workspace, arithmetic: Arithmetic, feeds: Stacked, result: InputResult, effort: Effort
+    prepared: Prepared, arithmetic: Arithmetic, feeds: Stacked, result: InputResult, effort: Effort
 ) -> FaultReport:
     """For one input that meets a fault."""
-    prepared = workspace.prepare(feeds.shapes, arithmetic)
     fault = run_watched(prepared, feeds, effort).faults[0]
     assert fault is not None
     program, binding = prepared.stacked(1).program, fault.binding
     # The fault names a binding of the stacked program, so that is the one to question, with its feeds as they are.
     once_more = Stacked(1, {name: array[None] for name, array in feeds.arrays.items()})
-    operands = Prepared(program.returning({str(at): arg for at, arg in enumerate(binding.args)}), ())
-    values = list(Query(workspace, operands, once_more, effort).values().values())
-    element = Prepared(_one_element(program, binding.var, (0, *fault.element)), ())
-    real = _real_value(*Query(workspace, element, once_more, effort).enclosures(None)["element"].exact())
+    operands = Prepared(program.returning({str(at): arg for at, arg in enumerate(binding.args)}))
+    values = list(Query(operands, once_more, effort).values().values())
+    element = Prepared(_one_element(program, binding.var, (0, *fault.element)), hint=prepared.hint)
+    real = _real_value(*Query(element, once_more, effort).enclosures(None)["element"].exact())
     format = next((FORMATS[x.dtype] for x in (binding.var, *binding.args) if is_float(x.dtype)), FLOAT64)
     return FaultReport(
         input=result.index,

@@ -14,7 +14,7 @@ from nnbounds.backends.real import enclosed
 from nnbounds.engine.faults import FaultWatch
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import run_real
 from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff, rounded_up
 from nnbounds.engine.tensors import bits_for_bounds
@@ -47,7 +47,7 @@ class Survey:
     reaches_outputs: bool
 
 
-def survey(workspace: Workspace, prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Survey:
+def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Survey:
     runnable = prepared.stacked(1)
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
     results = _node_results(program)
@@ -67,7 +67,7 @@ def survey(workspace: Workspace, prepared: Prepared, feeds: Stacked, index: int,
             nodes.append(_figures(binding, computed.pop(binding.var), value))
 
     watch.finish(program, run_pinned(prepared, feeds, effort, keep))
-    run_real(runnable, feeds, effort, bits_for_bounds(program) + workspace.extra_bits, measure)
+    run_real(runnable, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
     fault = watch.first[0]
     path, reaches = _fault_path(program, fault.binding, non_finite) if fault else ((), False)
     return Survey(index, tuple(nodes), path, reaches)

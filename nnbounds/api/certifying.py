@@ -10,23 +10,19 @@ import onnx
 
 from nnbounds.analysis import certify as certifying
 from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.api.tasks import claims_named, region_task, set_task
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Tolerance
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import MAX_BITS, Effort
-from nnbounds.engine.padding import find_padding
-from nnbounds.engine.reference import require_same_inputs
-from nnbounds.engine.task import Progress, Task
+from nnbounds.engine.profiles.shard import PROFILE_CLAIMS
+from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.inputs.input_reading import Inputs, read_inputs
-from nnbounds.inputs.labels import read_labels
+from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.region_reading import Dims, Ranges
-from nnbounds.semantics.float_side import family_of, float_side_named
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import Profile
 
 
 @overload
@@ -71,55 +67,35 @@ def certify(
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
-    family, progress = float_side_named(profile), contained(progress)
-    arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
-    effort = Effort.using(backend, jobs, max_bits, scheduler)
-    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
-    tolerance = Tolerance(**limits) if limits else None
+    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+    claims = claims_named(profile, arithmetic, atol, rtol, top_k=top_k)
+    effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
     if inputs is None:
         for_sets = {
             "labels": labels,
             "tokenizer": tokenizer,
             "ignore_padding": ignore_padding or None,
-            "top_k": top_k,
             "report": report or None,
             "reference": reference,
             "resume": resume,
         }
-        if given := [name for name, value in for_sets.items() if value is not None]:
+        if given := [name for name, value in for_sets.items() if value is not None] + claims.beyond("tolerance"):
             raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
-        from nnbounds.api.regions import certify_region  # slow to import, and seldom needed
+        from nnbounds.analysis.regions.certify import certify_region  # slow to import, and seldom needed
 
-        return certify_region(
-            workspace_of(model),
-            ranges,
-            dims,
-            vnnlib,
-            budget,
-            arithmetic=arithmetic,
-            profile=family,
-            tolerance=tolerance,
-            effort=effort,
-            progress=progress,
-        )
+        workspace = workspace_of(model)
+        return certify_region(workspace, region_task(workspace, claims, ranges, dims, vnnlib, budget), effort, progress)
     if any(part is not None for part in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
-    if reference is not None and isinstance(family, Profile):
-        raise UsageError("a reference model goes only with the pinned profile")
-    if top_k is not None and not (isinstance(top_k, int) and top_k >= 1 and not isinstance(family, Profile)):
-        raise UsageError(f"top_k must be a whole number from 1, with the pinned profile, not {top_k!r}")
+    if claims.profile and (given := ["a reference model"] if reference is not None else claims.beyond(*PROFILE_CLAIMS)):
+        raise UsageError(f"{given[0]} goes only with the pinned profile")
     if report:
         from nnbounds.api import reporting  # its templates and derivatives are slow to import
 
         reports = reporting.report_paths(report)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
-    if real:
-        require_same_inputs(workspace.graph, real.graph)
     with computing(effort.jobs):
-        classes = None if labels is None else read_labels(labels)
-        input_set = read_inputs((real or workspace).graph, inputs, tokenizer)
-        padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
-        task = Task(input_set, classes, arithmetic, tolerance, padding, family, real, top_k)
+        task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)
         certificate = certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
         if report:
             reporting.write_reports(reports, certificate, workspace, task, effort)

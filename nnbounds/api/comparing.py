@@ -15,15 +15,14 @@ from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
 from nnbounds.analysis.compare.saved import SavedRuntime
 from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.api.tasks import claims_named, set_task
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import MAX_BITS, Effort
-from nnbounds.engine.padding import find_padding
-from nnbounds.engine.task import Progress, Task
+from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.inputs.input_reading import Inputs, read_inputs
-from nnbounds.semantics.float_side import family_of, float_side_named
+from nnbounds.inputs.input_reading import Inputs
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.profiles import Profile
 
@@ -59,22 +58,19 @@ def compare(
         raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
     if runtime and (format or keep_float32):
         raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
-    family = float_side_named(profile)
-    arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+    claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants))
     effort = Effort.using("native", jobs, max_bits)
     workspace = workspace_of(model)
     with computing(effort.jobs):
-        input_set = read_inputs(workspace.graph, inputs, tokenizer)
-        padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
+        task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
         runtimes: list[Runtime] = []
         for number, source in enumerate(outputs, 1):
             path = Path(source) if isinstance(source, str | os.PathLike) else None
             name = str(path or f"outputs {number}")
-            runtimes.append(SavedRuntime(name, path or source, workspace.graph, len(input_set)))
+            runtimes.append(SavedRuntime(name, path or source, workspace.graph, len(task.inputs)))
         if runtime:
             stored = model if isinstance(model, onnx.ModelProto) else workspace.graph.path
             if stored is None:
                 raise UsageError("onnxruntime needs the model's file or its ModelProto, not a Model made from one")
             runtimes.append(Onnxruntime(stored, effort.jobs))
-        task = Task(input_set, None, arithmetic, None, padding, family)
         return comparing.compare(workspace, task, runtimes, effort, contained(progress))

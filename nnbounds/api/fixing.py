@@ -11,21 +11,17 @@ import onnx
 from nnbounds.analysis.fix.regions import repair_region
 from nnbounds.analysis.fix.repair import repair
 from nnbounds.analysis.fix.result import FixResult
-from nnbounds.analysis.regions.certify import RegionTask
 from nnbounds.api.model import Model, workspace_of
-from nnbounds.api.regions import budget_seconds
+from nnbounds.api.tasks import claims_named, region_task, set_task
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Tolerance
 from nnbounds.engine.options import Effort
-from nnbounds.engine.padding import find_padding
-from nnbounds.engine.task import Task
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_writable
 from nnbounds.frontend.flat import flattened
 from nnbounds.frontend.graph import Graph
-from nnbounds.inputs.input_reading import Inputs, read_inputs
-from nnbounds.inputs.region_reading import Dims, Ranges, read_region
+from nnbounds.inputs.input_reading import Inputs
+from nnbounds.inputs.region_reading import Dims, Ranges
 from nnbounds.semantics.formats import FLOAT64, Arithmetic, format_named
 from nnbounds.semantics.kernels import PINNED
 
@@ -58,8 +54,7 @@ def fix(
     if target == FLOAT64:
         raise UsageError("fix narrows a model: choose float16, bfloat16 or float32")
     effort = Effort.using("native", jobs)
-    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
-    tolerance = Tolerance(**limits) if limits else None
+    claims = claims_named(PINNED.name, Arithmetic(), atol, rtol)
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"the output is a path, not {type(output).__name__}")
     require_writable(output)
@@ -75,13 +70,9 @@ def fix(
     _require_apart(destination, graph, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):
         if inputs is None:
-            whole = RegionTask(
-                read_region(graph, ranges, dims, vnnlib), Arithmetic(), tolerance, PINNED, budget_seconds(budget)
-            )
+            whole = region_task(workspace, claims, ranges, dims, vnnlib, budget)
             return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
-        input_set = read_inputs(graph, inputs, tokenizer)
-        padding = find_padding(graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
-        task = Task(input_set, None, Arithmetic(), tolerance, padding)
+        task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
         return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
 
 

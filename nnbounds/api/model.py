@@ -17,8 +17,8 @@ from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.profiles.tensors import profile_error_bounds
 from nnbounds.engine.tensors import Query
+from nnbounds.engine.work import error_bounds
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.graph import read_model
@@ -26,9 +26,9 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
-from nnbounds.semantics.float_side import family_of, float_side_named
+from nnbounds.semantics.float_side import family_of, float_side_named, kernels_of
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.kernels import PINNED, Kernels
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]
@@ -111,10 +111,10 @@ class Model:
 
         It holds for every runtime in the profile: "pinned", "portable", "gpu" or a TOML file.
         """
-        family = float_side_named(profile)
-        arithmetic = family_of(family).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
-        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits)) as query:
-            return profile_error_bounds(query, family) if isinstance(family, Profile) else query.error_bounds()
+        side = float_side_named(profile)
+        arithmetic = family_of(side).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
+        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits), kernels_of(side)) as query:
+            return error_bounds(query, side)
 
     @computing(1)
     def gradient(
@@ -139,11 +139,16 @@ class Model:
 
     @contextmanager
     def _query(
-        self, feeds: Feeds, arithmetic: Arithmetic, tensors: Sequence[str] | None, effort: Effort
+        self,
+        feeds: Feeds,
+        arithmetic: Arithmetic,
+        tensors: Sequence[str] | None,
+        effort: Effort,
+        kernels: Kernels = PINNED,
     ) -> Iterator[Query]:
         with computing(effort.jobs):
             stacked, names = self._stacked(feeds), _names(tensors)
-            yield Query(self._workspace, self._workspace.prepare(stacked.shapes, arithmetic, names), stacked, effort)
+            yield Query(self._workspace.prepare(stacked.shapes, arithmetic, names, kernels), stacked, effort)
 
     def __repr__(self) -> str:
         return f"<nnbounds.Model: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"

@@ -49,8 +49,8 @@ def write_reports(
 def _content(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:
     faulty = next((result for result in certificate.inputs if result.first_fault is not None), None)
     shown = faulty or max(certificate.inputs, key=lambda result: (result.max_error is None, result.max_error or 0))
-    feeds = task.fed(workspace, shown.index)
-    along = survey(workspace, workspace.prepare(feeds.shapes, task.arithmetic), feeds, shown.index, effort)
+    prepared, shard = task.alone(workspace, shown.index)
+    along = survey(prepared, shard.inputs, shown.index, effort)
     # First-order terms say nothing once a step has failed.
-    attribution = None if faulty else attribute(workspace, task.arithmetic, feeds, effort, task.padding)
+    attribution = None if faulty else attribute(prepared, shard, effort)
     return Content(certificate, along, attribution)

@@ -88,6 +88,11 @@ class Claims:
         """The float side, if the claims are about every member of a profile and not about one run."""
         return self.float_side if isinstance(self.float_side, Profile) else None
 
+    def beyond(self, *names: str) -> list[str]:
+        """The claims that are made and not named. Whoever judges only those named must refuse these."""
+        known = ("float_side", "arithmetic", *names)
+        return [name for name, value in vars(self).items() if name not in known and value is not None]
+
     def stored(self) -> dict[str, Any]:
         """The fields of a certificate that hold these claims."""
         named = dict(vars(self))

@@ -1,14 +1,28 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share. A flag has the name of the keyword that it sets in the Python interface."""
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
+from collections.abc import Callable
+from inspect import Parameter, signature
 from typing import Any
+
+from nnbounds.semantics.formats import Arithmetic
+
+
+def keywords(function: Callable[..., object], options: Namespace, **replaced: Any) -> dict[str, Any]:
+    """The options that `function` takes as keywords, with those that the command works out itself."""
+    names = {name for name, own in signature(function).parameters.items() if own.kind is Parameter.KEYWORD_ONLY}
+    return {name: value for name, value in vars(options).items() if name in names} | replaced
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
 
 
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
-    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
+    add_json(parser)
 
 
 def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
@@ -19,6 +33,19 @@ def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
         help="npz, npy, JSON, JSON Lines, CSV, a test_data_set folder, or lines of text",
     )
     parser.add_argument("--tokenizer", metavar="FILE", help="a tokenizer.json, to read INPUTS as one text a line")
+
+
+def add_tolerance(group: _ActionsContainer, verb: str) -> None:
+    group.add_argument(
+        "--atol", type=float, metavar="A", help=f"{verb} |float - real| <= A + R |real| for each element"
+    )
+    group.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
+
+
+def add_padding(group: _ActionsContainer) -> None:
+    group.add_argument(
+        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
+    )
 
 
 def add_arithmetic(parser: ArgumentParser) -> None:
@@ -42,8 +69,8 @@ def add_arithmetic(parser: ArgumentParser) -> None:
     )
 
 
-def arithmetic_options(options: Namespace) -> dict[str, Any]:
-    return {key: getattr(options, key) for key in ("format", "accumulate", "keep_float32", "constants")}
+def arithmetic(options: Namespace) -> Arithmetic:
+    return Arithmetic.named(options.format, options.accumulate, options.keep_float32, options.constants)
 
 
 def add_effort(parser: ArgumentParser) -> None:
@@ -53,4 +80,12 @@ def add_effort(parser: ArgumentParser) -> None:
         default="native",
         help="rational is the slow, obvious twin of the native kernels",
     )
+    add_jobs(parser)
+
+
+def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+
+
+def add_scheduler(parser: ArgumentParser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")

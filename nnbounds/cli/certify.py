@@ -24,19 +24,6 @@ from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
 from nnbounds.semantics.formats import format_named
 
-_PASSED_ON = (
-    "atol",
-    "rtol",
-    "labels",
-    "tokenizer",
-    "ignore_padding",
-    "top_k",
-    "profile",
-    "backend",
-    "jobs",
-    "max_bits",
-    "scheduler",
-)
 _LONGEST_NAME = 240
 
 
@@ -44,14 +31,14 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser, required=False)
     regions.add_region(parser)
-    add = parser.add_argument_group("claims").add_argument
-    add("--atol", type=float, metavar="A", help="claim |float - real| <= A + R |real| for each element")
-    add("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
+    claims = parser.add_argument_group("claims")
+    arguments.add_tolerance(claims, "claim")
+    add = claims.add_argument
     add("--profile", default="pinned", metavar="P", help="pinned (the default), portable, gpu or a TOML file")
     add("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
     add("--confidence", type=float, metavar="C", help="for the accuracy on unseen inputs (default: 0.95)")
     add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")
-    add("--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0")
+    arguments.add_padding(claims)
     add("--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model")
     add = parser.add_argument_group("results").add_argument
     add("-o", "--output", metavar="CERT", help="where to write the certificate")
@@ -61,7 +48,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_effort(parser)
     add = parser.add_argument
     add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
-    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
+    arguments.add_scheduler(parser)
     add("--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT")
 
 
@@ -145,19 +132,10 @@ def _loaded(path: str, written: list[str]) -> Model:
 
 def _certified(model: Model, reference: Model | None, run: _Run, options: Namespace) -> _Outcome:
     journal = _journal(options.inputs and run.output, options.resume)
-    passed_on = {key: getattr(options, key) for key in _PASSED_ON} | arguments.arithmetic_options(options)
-    passed_on["format"] = run.format
+    own = {"format": run.format, "reference": reference, "report": run.reports, "resume": journal}
+    keywords = arguments.keywords(certify, options, **own, **regions.region_options(options))
     with progress_bar("Certifying") as progress:
-        certificate: Certificate | RegionCertificate = certify(
-            model,
-            options.inputs,
-            **passed_on,
-            **regions.region_options(options),
-            reference=reference,
-            report=run.reports,
-            resume=journal,
-            progress=progress,
-        )
+        certificate: Certificate | RegionCertificate = certify(model, options.inputs, progress=progress, **keywords)
     if run.output is not None:
         certificate.save(run.output)
     if journal:
@@ -166,7 +144,7 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
     extra_json: dict[str, Any] = {}
     extra_text: list[Showable] = []
     if isinstance(certificate, RegionCertificate):
-        if witness := regions.save_witness(certificate, Namespace(**vars(options) | {"output": run.output})):
+        if witness := regions.save_witness(certificate, run.output, options.model, options.vnnlib):
             extra_text.append(f"Wrote the witness to {witness}")
     elif options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
         bounds = certificate.generalisation(options.confidence or 0.95)

@@ -27,29 +27,17 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--profile", default="portable", metavar="P", help="portable, gpu, pinned or a TOML file (default: portable)"
     )
-    parser.add_argument(
-        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
-    )
+    arguments.add_padding(parser)
     arguments.add_arithmetic(parser)
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+    arguments.add_jobs(parser)
 
 
 def execute(options: Namespace) -> int:
     if not options.outputs and not options.runtime:
         raise UsageError("there is nothing to compare: give --outputs FILE or --with onnxruntime")
     with progress_bar("Comparing") as progress:
-        comparison = compare(
-            options.model,
-            options.inputs,
-            *options.outputs,
-            runtime=options.runtime,
-            profile=options.profile,
-            tokenizer=options.tokenizer,
-            ignore_padding=options.ignore_padding,
-            **arguments.arithmetic_options(options),
-            jobs=options.jobs,
-            progress=progress,
-        )
+        keywords = arguments.keywords(compare, options, progress=progress)
+        comparison = compare(options.model, options.inputs, *options.outputs, **keywords)
     if options.json:
         show_json(comparison.to_json())
     else:

@@ -6,7 +6,8 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.checking import REGION_LANGUAGES, export
-from nnbounds.cli.check import add_certificate, certificate_options
+from nnbounds.cli import arguments
+from nnbounds.cli.check import add_certificate
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
 from nnbounds.proof.tools import EXPORTERS
@@ -21,9 +22,8 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     with progress_bar("Exporting") as progress:
-        index = export(
-            options.certificate, options.output, options.to, **certificate_options(options), progress=progress
-        )
+        keywords = arguments.keywords(export, options, progress=progress)
+        index = export(options.certificate, options.output, options.to, **keywords)
     if options.json:
         show_json(index)
     else:

@@ -20,14 +20,11 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_inputs(parser, required=False)
     parser.add_argument("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
     parser.add_argument("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
-    parser.add_argument("--atol", type=float, metavar="A", help="keep |float - real| <= A + R |real| for each element")
-    parser.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
-    parser.add_argument(
-        "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
-    )
+    arguments.add_tolerance(parser, "keep")
+    arguments.add_padding(parser)
     regions.add_region(parser)
     parser.add_argument("--certificate", metavar="CERT", help="where to write the new model's certificate")
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+    arguments.add_jobs(parser)
 
 
 def execute(options: Namespace) -> int:
@@ -39,20 +36,9 @@ def execute(options: Namespace) -> int:
         require_destination(options.certificate, *read)
         if os.path.realpath(options.certificate) == os.path.realpath(options.output):
             raise UsageError(f"the model and its certificate cannot both be written to {options.output}")
+    keywords = arguments.keywords(fix, options, **regions.region_options(options))
     with progress_bar("Trying conversions") as progress:
-        result = fix(
-            model,
-            options.inputs,
-            options.output,
-            format=options.format,
-            atol=options.atol,
-            rtol=options.rtol,
-            tokenizer=options.tokenizer,
-            ignore_padding=options.ignore_padding,
-            **regions.region_options(options),
-            jobs=options.jobs,
-            progress=lambda trials: progress(trials, None),  # type: ignore[arg-type]
-        )
+        result = fix(model, options.inputs, options.output, progress=lambda trials: progress(trials, None), **keywords)
     if result and options.certificate is not None:
         result.certificate.save(options.certificate)
     if options.json:

@@ -27,7 +27,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> int:
-    arithmetic = Arithmetic.named(**arguments.arithmetic_options(options))
+    arithmetic = arguments.arithmetic(options)
     graph = read_model(options.model)
     try:
         program = import_program(graph, _shapes(graph, options.dim))

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from nnbounds.analysis.probe.probe import probe
 from nnbounds.arith.native import computing
+from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.options import Effort
@@ -20,8 +21,8 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--with", dest="runtime", choices=("onnxruntime",), required=True, help="the runtime to probe")
     parser.add_argument("--profile", default="portable", metavar="P", help="a name or a TOML file (default: portable)")
     parser.add_argument("--format", default="float32", metavar="F", help="float64, float32 (the default) or float16")
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
+    arguments.add_jobs(parser)
+    arguments.add_json(parser)
 
 
 def execute(options: Namespace) -> int:

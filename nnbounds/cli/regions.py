@@ -25,9 +25,8 @@ def add_region(parser: ArgumentParser) -> None:
 
 
 def region_options(options: Namespace) -> dict[str, Any]:
-    """The keywords of `nnbounds.certify`. Each is None if its flag was not given."""
-    ranges, dims = _pairs("--range", options.range), _pairs("--dim", options.dim)
-    return {"ranges": ranges, "dims": dims, "vnnlib": options.vnnlib, "budget": options.budget}
+    """The keywords that need parsing. Each is None if its flag was not given."""
+    return {"ranges": _pairs("--range", options.range), "dims": _pairs("--dim", options.dim)}
 
 
 def _pairs(flag: str, texts: Sequence[str] | None) -> dict[str, tuple[Any, Any]] | None:
@@ -54,14 +53,14 @@ def _number(text: str) -> int | float:
         return float(text)
 
 
-def save_witness(certificate: RegionCertificate, options: Namespace) -> Path | None:
+def save_witness(certificate: RegionCertificate, saved_at: str | None, *sources: str | None) -> Path | None:
     """Beside the certificate, if that is written to an ordinary file."""
-    if certificate.witness is None or options.output is None:
+    if certificate.witness is None or saved_at is None:
         return None
-    output = Path(options.output)
+    output = Path(saved_at)
     if not output.is_file() or output.parent == Path("/dev"):
         return None
     path = output.with_name(f"{output.name.removesuffix('.json').removesuffix('.cert')}.witness.npz")
-    require_destination(str(path), options.model, options.vnnlib)
+    require_destination(str(path), *sources)
     certificate.witness.save(path)
     return path

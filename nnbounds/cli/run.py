@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
 from nnbounds.engine.options import Effort
@@ -18,7 +19,7 @@ from nnbounds.files import replacing
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_reading import read_inputs
 from nnbounds.report.run import run_rows, written_rows
-from nnbounds.semantics.formats import BFLOAT16, Arithmetic
+from nnbounds.semantics.formats import BFLOAT16
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -30,13 +31,13 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: Namespace) -> int:
-    arithmetic = Arithmetic.named(**arguments.arithmetic_options(options))
+    claims = Claims(arithmetic=arguments.arithmetic(options))
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
     require_destination(
         options.output, options.model, options.inputs, options.tokenizer, *beside(options.model, graph.external_sha256)
     )
-    task = Task(read_inputs(graph, options.inputs, options.tokenizer), None, arithmetic, None)
+    task = Task(read_inputs(graph, options.inputs, options.tokenizer), claims)
     with progress_bar("Running") as progress:
         run = run_set(Workspace(graph), task, effort, progress)
     batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}
@@ -49,9 +50,9 @@ def execute(options: Namespace) -> int:
     ]
     if options.json:
         outputs = [{"name": name, "dtype": x.dtype.name, "shape": list(x.shape)} for name, x in arrays.items()]
-        show_json({"profile": "pinned", "outputs": outputs, "faults": faults, "warnings": run.warnings})
+        show_json({"profile": claims.float_side.name, "outputs": outputs, "faults": faults, "warnings": run.warnings})
         return 0
-    show([*written_rows(options.output, arrays, len(run.faults)), *run_rows(faults, arithmetic, run.warnings)])
+    show([*written_rows(options.output, arrays, len(run.faults)), *run_rows(faults, claims.arithmetic, run.warnings)])
     return 0
 
 

@@ -36,7 +36,7 @@ def show_json(data: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
     """Gives a function to call with how much is done, and of how much."""
     if not sys.stderr.isatty():
         yield lambda done, total: None

@@ -11,6 +11,7 @@ from nnbounds.arith.balls.tensor import NEGATIVE, POSITIVE
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.refine import per_input_maximum
+from nnbounds.engine.roundoff import Roundoff
 
 NO_CLASS = -1
 """The choice of a row that holds a NaN. It is never right, and never stable."""
@@ -50,6 +51,12 @@ def top_agreement(floats: np.ndarray, real: Reals, k: int) -> Agreement:
     sign = reals.compare(reals.unary("neg", worst_inside, limbs), best_outside)
     defined = ~np.isnan(floats).any(-1, keepdims=True) & (sign != reals.UNORDERED)
     return Agreement(defined & (sign == POSITIVE), defined & (sign != NEGATIVE))
+
+
+def argmax_stability(output: Roundoff) -> list[bool | None]:
+    if not output.has_rows:
+        return [None] * len(output.floats)
+    return stability(agreement(output.real, float_argmax(output.floats)), output.counted_rows)
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from nnbounds.arith.floats import largest_size
 from nnbounds.ir.patterns import FaultRules
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
 
@@ -43,7 +42,7 @@ class FaultWatch:
 
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         reads = not self._unfinite.isdisjoint(binding.args)
-        moves = binding.op in MOVEMENT or binding.op == "select"
+        moves = not (binding.primitive.may_fault or binding.primitive.source)
         size = largest_size(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
         if size and not moves and binding.var not in self.rules.stored:
             self._note_size(binding, result, size)
@@ -54,7 +53,7 @@ class FaultWatch:
         if binding.op == "input":
             self._record("nan", binding, np.isnan(result))
             self._record("overflow", binding, np.isinf(result))
-        elif not moves and binding.op not in ("constant", "is_nan"):
+        elif binding.primitive.may_fault:
             self._judge(binding, operands, result)
 
     def finish(self, program: Program, outputs: Mapping[str, np.ndarray]) -> None:
@@ -99,10 +98,9 @@ class FaultWatch:
 
 def _reached(binding: Binding, marks: list[np.ndarray]) -> np.ndarray:
     """The elements of the result that read a marked element of an operand."""
-    if binding.op == "matmul":
-        return np.asarray(marks[0].any(-1, keepdims=True) | marks[1].any(-2, keepdims=True))
-    if binding.op == "cumsum":
+    if not binding.primitive.row_wise:
+        return reduce(np.logical_or, marks)
+    if binding.op == "cumsum":  # which reads its row only so far
         return np.logical_or.accumulate(marks[0], axis=-1)
-    if binding.op in ("sum", "reduce_max", "argmax"):
-        return np.asarray(marks[0].any(-1, keepdims=True))
-    return reduce(np.logical_or, marks)
+    rows = marks[0].any(-1, keepdims=True)
+    return np.asarray(rows | marks[1].any(-2, keepdims=True) if binding.primitive.multiplying else rows)

@@ -34,7 +34,7 @@ def run_pinned(
     prepared: Prepared, inputs: Stacked, effort: Effort, observe: Observer | None = None
 ) -> dict[str, np.ndarray]:
     """The outputs in their carrier types, with an entry on axis 0 for each input."""
-    runnable = prepared.stacked(inputs.count)
+    runnable, inputs = prepared.stacked(inputs.count), prepared.fed(inputs)
     if effort.backend == "native" and observe is None:
         outputs = evaluate(runnable.with_pinned_constants, _WITH_KNOWN, inputs.arrays)
     else:

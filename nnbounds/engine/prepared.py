@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 import threading
@@ -12,19 +13,24 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from nnbounds.arith import floats
 from nnbounds.arith.constant_cache import is_constant
 from nnbounds.backends.pinned import PINNED
 from nnbounds.certificate.claims import Structure
 from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
+from nnbounds.ir.pair import ProgramPair
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
-from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics import kernels as known_kernels
+from nnbounds.semantics.formats import FORMATS, Arithmetic
+from nnbounds.semantics.kernels import Kernels
 
 T = TypeVar("T")
 
@@ -68,7 +74,7 @@ class Runnable:
         """
         loss = dict.fromkeys(self.program.definition, 0.0)
         for binding in reversed(self.program.bindings):
-            own = math.log2(max(binding.args[0].sizes[-1], 1)) / 2 if binding.op == "matmul" else 0.0
+            own = math.log2(max(binding.multiply_adds, 1)) / 2
             for arg in binding.args:
                 loss[arg] = max(loss[arg], loss[binding.var] + own)
         return loss
@@ -88,13 +94,47 @@ def _recent(compute: Callable[..., T], size: int) -> Callable[..., T]:
     return lambda *key: cache.get(*key)
 
 
-class Prepared:
-    """A lowered program for inputs of one shape."""
+@dataclass
+class PrecisionHint:
+    """What the real runs of one model pass on to the next. It affects only speed."""
 
-    def __init__(self, program: Program, structure: tuple[Structure, ...]) -> None:
-        self.program = program
+    extra_bits: int = 0
+    """Beyond the expected loss, as earlier inputs have needed."""
+
+
+class Prepared:
+    """A float program and a real one, for inputs of one shape. They are the same but in the result of `against`."""
+
+    def __init__(
+        self, program: Program, structure: tuple[Structure, ...] = (), hint: PrecisionHint | None = None
+    ) -> None:
+        self.pair = ProgramPair.of(program)
         self.structure = structure
-        self.stacked = _recent(partial(_stacked, program), 4)
+        self.hint = hint or PrecisionHint()
+        self.stacked = self.stacked_real = _recent(partial(_stacked, program), 4)
+
+    def against(self, reference: Prepared) -> Prepared:
+        """This float program, with the reference's real one."""
+        paired = copy.copy(self)
+        paired.pair = ProgramPair(self.pair.float, reference.pair.real)
+        paired.hint, paired.stacked_real = reference.hint, reference.stacked_real
+        return paired
+
+    @property
+    def program(self) -> Program:
+        """The float program."""
+        return self.pair.float
+
+    def fed(self, inputs: Stacked) -> Stacked:
+        """The real program's inputs, rounded to the types that the float program takes."""
+        if self.pair.is_one_program:
+            return inputs
+        arrays = dict(inputs.arrays)
+        for name, var in self.program.inputs.items():
+            if arrays[name].dtype != var.dtype:
+                wide = arrays[name].astype(np.float64)
+                arrays[name] = floats.unary("round", FORMATS[var.dtype], wide).astype(var.dtype)
+        return Stacked(inputs.count, arrays)
 
     @cached_property
     def inputs_at_once(self) -> int:
@@ -112,9 +152,7 @@ class Workspace:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.extra_bits = 0
-        """Beyond the expected loss, as earlier inputs have needed. It affects only speed."""
-        self._prepare = _recent(partial(_prepare, graph), 64)
+        self._prepare = _recent(partial(_prepare, graph, PrecisionHint()), 64)
 
     def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
         """Only the model goes to another machine."""
@@ -125,15 +163,18 @@ class Workspace:
         shapes: Mapping[str, tuple[int, ...]],
         arithmetic: Arithmetic,
         tensors: Sequence[str] | None = None,
+        kernels: Kernels = known_kernels.PINNED,
     ) -> Prepared:
         """The program that computes `tensors`, or else the outputs."""
-        return self._prepare(tuple(shapes.items()), arithmetic, None if tensors is None else tuple(tensors))
+        return self._prepare(tuple(shapes.items()), arithmetic, kernels, None if tensors is None else tuple(tensors))
 
 
 def _prepare(
     graph: Graph,
+    hint: PrecisionHint,
     shapes: tuple[tuple[str, tuple[int, ...]], ...],
     arithmetic: Arithmetic,
+    kernels: Kernels,
     tensors: tuple[str, ...] | None,
 ) -> Prepared:
     program = import_program(graph, dict(shapes))
@@ -145,7 +186,7 @@ def _prepare(
     )
     bindings = structure(program)
     if not bindings:
-        return Prepared(lower(program, arithmetic), ())
+        return Prepared(lower(program, arithmetic, kernels), (), hint)
     as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
     values = [np.array(value, order="C") for value in evaluate(as_stored, PINNED, {}).values()]
     listed = tuple(
@@ -153,4 +194,4 @@ def _prepare(
         for b, value in zip(bindings, values, strict=True)
     )
     program = with_constants(program, {b.var: value for b, value in zip(bindings, values, strict=True)})
-    return Prepared(lower(program, arithmetic), listed)
+    return Prepared(lower(program, arithmetic, kernels), listed, hint)

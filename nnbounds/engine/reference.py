@@ -1,44 +1,39 @@
-"""Measuring a model's errors from the real meaning of another, such as the one that it was converted from."""
+"""Making the pair of programs that claims are about: the model's in floats, and its own or a reference's in reals."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from nnbounds.arith import floats
+from nnbounds.certificate.claims import Claims
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.feeds import quoted
-from nnbounds.inputs.input_set import Stacked
-from nnbounds.semantics.formats import FORMATS, Arithmetic, is_float
+from nnbounds.semantics.formats import Arithmetic, is_float
 
 
-def require_same_inputs(model: Graph, reference: Graph) -> None:
-    """Float inputs may differ in their format."""
-    if model.inputs.keys() != reference.inputs.keys():
-        raise ModelError(f"the model takes {quoted(model.inputs)}, but its reference takes {quoted(reference.inputs)}")
-    for name, own in model.inputs.items():
-        other = reference.inputs[name].dtype
-        if own.dtype != other and not (is_float(own.dtype) and is_float(other)):
-            raise ModelError(f"input {name!r} is {own.dtype} in the model, but {other} in its reference")
+def real_model(model: Workspace, reference: Workspace | None) -> Graph:
+    """The model that gives the real meaning, and the inputs their types. Float inputs may differ in their format."""
+    if reference is None:
+        return model.graph
+    own, other = model.graph.inputs, reference.graph.inputs
+    if own.keys() != other.keys():
+        raise ModelError(f"the model takes {quoted(own)}, but its reference takes {quoted(other)}")
+    for name in own:
+        types = own[name].dtype, other[name].dtype
+        if types[0] != types[1] and not all(map(is_float, types)):
+            raise ModelError(f"input {name!r} is {types[0]} in the model, but {types[1]} in its reference")
+    return reference.graph
 
 
-def as_fed(model: Graph, inputs: Stacked) -> Stacked:
-    """The reference's inputs, rounded to the types that the model takes."""
-
-    def rounded(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if array.dtype == dtype:
-            return array
-        return floats.unary("round", FORMATS[dtype], array.astype(np.float64)).astype(dtype)
-
-    return Stacked(inputs.count, {name: rounded(x, model.inputs[name].dtype) for name, x in inputs.arrays.items()})
-
-
-def real_counterpart(prepared: Prepared, reference: Workspace, shapes: Mapping[str, tuple[int, ...]]) -> Prepared:
-    """The reference's program for the tensors that have the names of the model's outputs."""
-    outputs = prepared.program.outputs
+def prepare_pair(
+    model: Workspace, reference: Workspace | None, shapes: Mapping[str, tuple[int, ...]], claims: Claims
+) -> Prepared:
+    """A reference gives the tensors that have the names of the model's outputs."""
+    own = model.prepare(shapes, claims.arithmetic, kernels=claims.kernels)
+    if reference is None:
+        return own
+    outputs = own.program.outputs
     missing = [name for name in outputs if name not in reference.graph.outputs]
     if missing:
         raise ModelError(f"the reference has no output {quoted(missing)}: it gives {quoted(reference.graph.outputs)}")
@@ -48,4 +43,4 @@ def real_counterpart(prepared: Prepared, reference: Workspace, shapes: Mapping[s
             raise ModelError(
                 f"output {name!r} is {var} in the model, but {real.program.outputs[name]} in its reference"
             )
-    return real
+    return own.against(real)

@@ -22,7 +22,7 @@ from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.local import stop_if_abandoned
-from nnbounds.engine.prepared import Prepared, Runnable, Workspace
+from nnbounds.engine.prepared import Prepared, Runnable
 from nnbounds.frontend.limits import require_room
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
@@ -41,7 +41,7 @@ class RealRun:
     outputs: Mapping[str, Reals]
     rationals: Mapping[str, np.ndarray]
     """The rational backend's own values."""
-    lost_at: Callable[[int], Source | None]
+    first_unknown: Callable[[int], Source | None]
     """The first node at which an input has an element that is undefined or unknown."""
 
 
@@ -56,23 +56,18 @@ class Judged(Generic[T]):
 
 
 def refine(
-    workspace: Workspace,
-    prepared: Prepared,
-    inputs: Stacked,
-    effort: Effort,
-    bits: int,
-    judge: Callable[[RealRun, np.ndarray], Judged[T]],
+    prepared: Prepared, inputs: Stacked, effort: Effort, bits: int, judge: Callable[[RealRun, np.ndarray], Judged[T]]
 ) -> list[T]:
     """`judge(run, which)` answers for the inputs numbered `which`. It wants about `bits` good bits."""
     answers: dict[int, T] = {}
-    which, extra, tries = np.arange(inputs.count), workspace.extra_bits, 0
+    which, extra, tries = np.arange(inputs.count), prepared.hint.extra_bits, 0
     while True:
-        runnable = prepared.stacked(len(which))
+        runnable = prepared.stacked_real(len(which))
         judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra), which)
         answers.update(zip(which.tolist(), judged.answers, strict=True))
         wide = judged.missing_bits > 0
         if not wide.any() and len(which) == inputs.count and not tries:
-            workspace.extra_bits = int(max(0, min(extra, extra + judged.missing_bits.max() + 24)))
+            prepared.hint.extra_bits = int(max(0, min(extra, extra + judged.missing_bits.max() + 24)))
         again = wide | (judged.undecided & (tries < _TRIES_FOR_DECISIONS))
         if not again.any() or bits + extra >= effort.max_bits:
             return [answers[index] for index in range(inputs.count)]
@@ -95,14 +90,14 @@ def run_real(
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
     if not runnable.is_small:
         require_room(runnable.program, float_bytes=4 * (DIGITS + limbs_for(min(bits, most))))
-    lost: dict[int, Source] = {}
+    first: dict[int, Source] = {}
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
         stop_if_abandoned()
-        if (marks := _lost(result)) is not None:
+        if (marks := _unknown(result)) is not None:
             hit = np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)
             for index in np.flatnonzero(hit).tolist():
-                lost.setdefault(index, binding.source)
+                first.setdefault(index, binding.source)
         if observe:
             observe(binding, operands, result)
 
@@ -114,10 +109,10 @@ def run_real(
         )
         for name, x in values.items()
     }
-    return RealRun(outputs, rationals, lost.get)
+    return RealRun(outputs, rationals, first.get)
 
 
-def _lost(value: Any) -> np.ndarray | None:
+def _unknown(value: Any) -> np.ndarray | None:
     if isinstance(value, Reals) and value.special is not None:
         return value.special >= UNDEFINED
     return value.undecided if isinstance(value, Decided) else None

@@ -22,7 +22,7 @@ from nnbounds.errors import UsageError
 
 class ShardJournal:
     def __init__(self, path: Path, workspace: Workspace, task: Task, effort: Effort) -> None:
-        arithmetic = task.arithmetic
+        claims, arithmetic = task.claims, task.claims.arithmetic
         subject = {
             "the version of nnbounds": installed_version(),
             "the model": _hashes(workspace),
@@ -32,10 +32,10 @@ class ShardJournal:
             "the formats": [x and x.name for x in (arithmetic.format, arithmetic.accumulate)],
             "the nodes kept in float32": arithmetic.keep_float32,
             "the treatment of constants": arithmetic.constants,
-            "the tolerance": task.tolerance and asdict(task.tolerance),
-            "the padding": task.padding and asdict(task.padding),
-            "the top k": task.top_k,
-            "the profile": task.profile.to_json(),
+            "the tolerance": claims.tolerance and asdict(claims.tolerance),
+            "the padding": claims.padding and asdict(claims.padding),
+            "the top k": claims.top_k,
+            "the profile": (claims.profile or claims.kernels).to_json(),
             "the precision limit": effort.max_bits,
         }
         self._journal = Journal(path, subject)

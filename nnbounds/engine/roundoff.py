@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
@@ -78,6 +79,15 @@ class Roundoff:
         return largest_magnitude(self.real, self._format, self.counted)
 
     @property
+    def counted_rows(self) -> np.ndarray:
+        """The rows along the last axis that have a counted element."""
+        return np.asarray(np.broadcast_to(self.counted, self.floats.shape).any(-1, keepdims=True))
+
+    @property
+    def has_rows(self) -> bool:
+        return self.floats.ndim >= 2 and self.floats.shape[-1] > 0
+
+    @property
     def _format(self) -> Format:
         return FORMATS.get(self.dtype, FLOAT64)
 
@@ -117,6 +127,11 @@ class Roundoff:
         holds = np.where(self._both_finite, margin.lower >= 0, upper == 0)
         fails = np.where(self._both_finite, margin.upper < 0, lower == np.inf)
         return ~per_input_maximum(~holds, False), per_input_maximum(fails, False)
+
+
+def all_finite(errors: Iterable[Roundoff]) -> np.ndarray:
+    """For each input, whether every float is finite, counted or not."""
+    return np.asarray(np.all([~per_input_maximum(~np.isfinite(error.floats), False) for error in errors], axis=0))
 
 
 def rounded_up(bound: float) -> float | None:

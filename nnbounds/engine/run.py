@@ -28,7 +28,7 @@ def run_set(workspace: Workspace, task: Task, effort: Effort, progress: Progress
     warnings = dict.fromkeys(task.inputs.notes)
     with computing(effort.jobs):
         for shard in shards(workspace, task):
-            prepared = workspace.prepare(shard.inputs.shapes, task.arithmetic)
+            prepared = task.prepare(workspace, shard.inputs.shapes)
             run = run_watched(prepared, shard.inputs, effort)
             for name, var in prepared.program.outputs.items():
                 outputs[name] += list(run.outputs[name].astype(var.dtype))

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nnbounds.arith.kinds import UNDEFINED
-from nnbounds.certificate.claims import InputResult, Padding, Tolerance
+from nnbounds.certificate.claims import Claims, InputResult, Tolerance
 from nnbounds.certificate.diagnosis import Headroom
-from nnbounds.engine.decisions import agreement, float_argmax, stability, top_agreement
+from nnbounds.engine.decisions import agreement, argmax_stability, float_argmax, stability, top_agreement
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import WatchedRun, run_watched
-from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.reference import as_fed, real_counterpart
-from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
-from nnbounds.engine.roundoff import Roundoff
+from nnbounds.engine.prepared import Prepared
+from nnbounds.engine.refine import Judged, RealRun, refine
+from nnbounds.engine.roundoff import Roundoff, all_finite
 from nnbounds.engine.tensors import bits_for_bounds
+from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.program import Program
+
+_Answers = tuple[list[bool | None], np.ndarray]
+"""For each input, whether a claim holds or None, and whether more precision might tell."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,16 +30,24 @@ class Shard:
     first: int
     """The index of its first input in the whole set."""
     inputs: Stacked
-    labels: np.ndarray | None
+    claims: Claims = field(default_factory=Claims)
+    labels: np.ndarray | None = None
     """[input, row of the first output]"""
-    padding: Padding | None = None
-    top_k: int | None = None
 
     def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray) -> np.ndarray | bool:
         """The elements of an output that the claims cover, for the inputs numbered `which`."""
-        if self.padding is None:
-            return True
-        return self.padding.counted(output, self.inputs.arrays[self.padding.mask][which], shape)
+        padding = self.claims.padding
+        return padding.counted(output, self.inputs.arrays[padding.mask][which], shape) if padding else True
+
+    def errors(
+        self, program: Program, floats: Mapping[str, np.ndarray], run: RealRun, which: np.ndarray
+    ) -> dict[str, Roundoff]:
+        """Of those outputs that `floats` has, for the inputs numbered `which`. They are the inputs of `run`."""
+        return {
+            name: Roundoff(floats[name][which], run.outputs[name], var.dtype, self.counted(name, var.sizes, which))
+            for name, var in program.outputs.items()
+            if name in floats
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,48 +64,42 @@ class ShardResult:
         return self.inputs[0].index, len(self.inputs)
 
 
-def certify_shard(
-    workspace: Workspace,
-    prepared: Prepared,
-    shard: Shard,
-    tolerance: Tolerance | None,
-    effort: Effort,
-    reference: Workspace | None = None,
-) -> ShardResult:
-    real = real_counterpart(prepared, reference, shard.inputs.shapes) if reference else prepared
-    pinned = run_watched(prepared, as_fed(workspace.graph, shard.inputs) if reference else shard.inputs, effort)
-    judge = _Judge(prepared, shard, pinned, tolerance)
-    answers = refine(reference or workspace, real, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
+def require_judgeable(claims: Claims, program: Program) -> None:
+    """Before any work is done."""
+    k, shape = claims.top_k, next(iter(program.outputs.values())).sizes
+    if k is not None and not (isinstance(k, int) and k >= 1):
+        raise UsageError(f"top_k must be a whole number from 1, not {k!r}")
+    if k and not (shape and shape[-1] > k):
+        raise UsageError(f"the top {k} needs a first output with more classes than that, not of shape {list(shape)}")
+
+
+def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:
+    """For the run of the claims' kernels."""
+    pinned = run_watched(prepared, shard.inputs, effort)
+    judge = _Judge(prepared.program, shard, pinned)
+    answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
     correct = np.sum([counts for _, counts in answers], axis=0)
     return ShardResult([result for result, _ in answers], correct, pinned.warnings, pinned.headroom)
 
 
 @dataclass(frozen=True, eq=False)
 class _Judge:
-    prepared: Prepared
+    program: Program
     shard: Shard
     pinned: WatchedRun
-    tolerance: Tolerance | None
 
     def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int]]]:
-        errors = {
-            name: Roundoff(
-                self.pinned.outputs[name][which],
-                run.outputs[name],
-                var.dtype,
-                self.shard.counted(name, var.sizes, which),
-            )
-            for name, var in self.prepared.program.outputs.items()
-        }
+        errors = self.shard.errors(self.program, self.pinned.outputs, run, which)
+        first, tolerance = next(iter(errors.values())), self.shard.claims.tolerance
         missing = np.max([error.missing_bits for error in errors.values()], axis=0)
         stored = {name: error.stored_bounds() for name, error in errors.items()}
-        within, open_tolerance = self._tolerance(list(errors.values()))
-        stable, counts, open_argmax = self._argmax(next(iter(errors.values())), which)
-        finite = ~np.any([per_input_maximum(~np.isfinite(error.floats), False) for error in errors.values()], axis=0)
-        top = self._top_k(next(iter(errors.values())))
+        within, open_tolerance = _within(list(errors.values()), tolerance)
+        stable, counts, open_argmax = self._argmax(first, which)
+        top, open_top = _top_k(first, self.shard.claims.top_k)
+        finite = all_finite(errors.values())
         answers = []
         for at, index in enumerate(which.tolist()):
-            bounds = {name: self._capped(column[at], within[at]) for name, (column, _) in stored.items()}
+            bounds = {name: capped(column[at], tolerance, within[at]) for name, (column, _) in stored.items()}
             known = [bound for bound in bounds.values() if bound is not None]
             fault = self.pinned.faults[index]
             result = InputResult(
@@ -108,55 +115,56 @@ class _Judge:
                 reason=None,
                 top_k_stable=top[at],
             )
-            if result.max_error is None or (self.tolerance and within[at] is None):
+            if result.max_error is None or (tolerance and within[at] is None):
                 result = replace(result, reason=_reason(result, run, at))
             answers.append((result, counts[at]))
-        unsettled = [open_tolerance, open_argmax, *(straddles for _, straddles in stored.values())]
-        unsettled.append(np.array([x is None for x in top]) & bool(self.shard.top_k))
+        unsettled = [open_tolerance, open_argmax, open_top, *(straddles for _, straddles in stored.values())]
         return Judged(answers, missing, np.logical_or.reduce(unsettled))
 
-    def _capped(self, bound: float | None, within: bool | None) -> float | None:
-        """A bound's slack never takes it past an absolute tolerance that has been proved."""
-        if bound is not None and within and self.tolerance and not self.tolerance.rtol:
-            return min(bound, self.tolerance.atol)
-        return bound
-
-    def _tolerance(self, errors: list[Roundoff]) -> tuple[list[bool | None], np.ndarray]:
-        count = len(errors[0].floats)
-        if self.tolerance is None:
-            return [None] * count, np.zeros(count, bool)
-        each_holds, each_fails = zip(*(error.within(self.tolerance) for error in errors), strict=True)
-        holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
-        within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
-        return within, ~holds & ~fails
-
-    def _top_k(self, first: Roundoff) -> list[bool | None]:
-        if self.shard.top_k is None:
-            return [None] * len(first.floats)
-        return stability(top_agreement(first.floats, first.real, self.shard.top_k), _counted_rows(first))
-
     def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
-        count = len(which)
-        counts = np.zeros((count, 4), int)
-        if first.floats.ndim < 2 or first.floats.shape[-1] == 0:
-            return [None] * count, counts.tolist(), np.zeros(count, bool)
-        chosen = float_argmax(first.floats)
-        rows = _counted_rows(first)
-        stable = stability(agreement(first.real, chosen), rows)
+        stable, counts = argmax_stability(first), np.zeros((len(which), 4), int)
         if self.shard.labels is not None:
+            chosen, rows = float_argmax(first.floats), first.counted_rows
             labels = self.shard.labels[which].reshape(chosen.shape)
             real = agreement(first.real, labels)
             tallies = (chosen == labels, real.certain, real.possible, rows)
-            counts = np.stack([(x & rows).reshape(count, -1).sum(1) for x in tallies], 1)
-        return stable, counts.tolist(), np.array([x is None for x in stable]) | (counts[:, 1] != counts[:, 2])
+            counts = np.stack([(x & rows).reshape(len(which), -1).sum(1) for x in tallies], 1)
+        return stable, counts.tolist(), (_undecided(stable) & first.has_rows) | (counts[:, 1] != counts[:, 2])
 
 
-def _counted_rows(output: Roundoff) -> np.ndarray:
-    return np.asarray(np.broadcast_to(output.counted, output.floats.shape).any(-1, keepdims=True))
+def capped(bound: float | None, tolerance: Tolerance | None, within: bool | None) -> float | None:
+    """A bound's slack never takes it past an absolute tolerance that has been proved."""
+    if bound is not None and within and tolerance and not tolerance.rtol:
+        return min(bound, tolerance.atol)
+    return bound
+
+
+def _within(errors: list[Roundoff], tolerance: Tolerance | None) -> _Answers:
+    if tolerance is None:
+        return _not_asked(errors[0])
+    each_holds, each_fails = zip(*(error.within(tolerance) for error in errors), strict=True)
+    holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
+    within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
+    return within, ~holds & ~fails
+
+
+def _top_k(first: Roundoff, k: int | None) -> _Answers:
+    if k is None:
+        return _not_asked(first)
+    stable = stability(top_agreement(first.floats, first.real, k), first.counted_rows)
+    return stable, _undecided(stable)
+
+
+def _not_asked(output: Roundoff) -> _Answers:
+    return [None] * len(output.floats), np.zeros(len(output.floats), bool)
+
+
+def _undecided(answers: list[bool | None]) -> np.ndarray:
+    return np.array([answer is None for answer in answers])
 
 
 def _reason(result: InputResult, run: RealRun, at: int) -> str:
-    source = run.lost_at(at)
+    source = run.first_unknown(at)
     where = f", first at {source}" if source else ""
     if any((real.kinds[at] == UNDEFINED).any() for real in run.outputs.values()):
         return f"the real value is undefined{where}"

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from nnbounds.certificate.claims import Padding, Tolerance
-from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.reference import as_fed
-from nnbounds.engine.shard import Shard
-from nnbounds.errors import InputError, UsageError
+from nnbounds.certificate.claims import Claims
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.reference import prepare_pair
+from nnbounds.engine.shard import Shard, require_judgeable
+from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.labels import Labels
-from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED, Kernels
-from nnbounds.semantics.profiles import Profile
+from nnbounds.inputs.regions import Region
 
 Progress = Callable[[int, int], None]
 """Told how many inputs are done, and how many there are."""
@@ -29,35 +27,41 @@ class Task:
     """Everything that the claims depend on, but the model."""
 
     inputs: InputSet
-    labels: Labels | None
-    arithmetic: Arithmetic
-    tolerance: Tolerance | None
-    padding: Padding | None = None
-    profile: Kernels | Profile = PINNED
+    claims: Claims
+    labels: Labels | None = None
     reference: Workspace | None = None
     """The model whose real meaning errors are measured from, if it is another."""
-    top_k: int | None = None
 
-    def fed(self, workspace: Workspace, index: int) -> Stacked:
-        """One input, as the model takes it."""
+    def prepare(self, workspace: Workspace, shapes: Mapping[str, tuple[int, ...]]) -> Prepared:
+        return prepare_pair(workspace, self.reference, shapes, self.claims)
+
+    def alone(self, workspace: Workspace, index: int) -> tuple[Prepared, Shard]:
+        """One input as the model takes it, and the model against its own real meaning: to look at its inner steps."""
         feeds = Stacked.of([next(islice(self.inputs, index, None))])
-        return as_fed(workspace.graph, feeds) if self.reference else feeds
+        fed = self.prepare(workspace, feeds.shapes).fed(feeds)
+        return prepare_pair(workspace, None, feeds.shapes, self.claims), Shard(index, fed, self.claims)
+
+
+@dataclass(frozen=True, eq=False)
+class RegionTask:
+    region: Region
+    claims: Claims
+    budget: float
+    """Seconds for subdivision, and as many for the search for a witness."""
 
 
 def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:
     """Every shape and label is checked before the first shard is given."""
-    programs = [workspace.prepare(run.shapes, task.arithmetic) for run in task.inputs.runs]
+    programs = [task.prepare(workspace, run.shapes) for run in task.inputs.runs]
+    for prepared in programs:
+        require_judgeable(task.claims, prepared.program)
     shapes = [next(iter(prepared.program.outputs.values())).sizes for prepared in programs]
-    if task.top_k and not all(shape and shape[-1] > task.top_k for shape in shapes):
-        raise UsageError(
-            f"the top {task.top_k} needs a first output with more classes than that, not of shape {list(shapes[0])}"
-        )
     labels = _labels_by_run(task, shapes)
     first = 0
     for run, prepared, own in zip(task.inputs.runs, programs, labels, strict=True):
         for start in range(0, run.count, prepared.inputs_at_once):
             which = np.arange(start, min(start + prepared.inputs_at_once, run.count))
-            yield Shard(first + start, run.take(which), None if own is None else own[which], task.padding, task.top_k)
+            yield Shard(first + start, run.take(which), task.claims, None if own is None else own[which])
         first += run.count
 
 

@@ -11,7 +11,7 @@ from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, missing_bits, refine
 from nnbounds.engine.roundoff import Roundoff, largest_magnitude
 from nnbounds.inputs.input_set import Stacked
@@ -30,7 +30,6 @@ def bits_for_bounds(program: Program) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Query:
-    workspace: Workspace
     prepared: Prepared
     feeds: Stacked
     effort: Effort
@@ -57,7 +56,7 @@ class Query:
             return Judged([answer], missing, np.array([False]))
 
         bits = RELATIVE_WIDTH_BITS if width is None else max(-math.floor(math.log2(width)), 16)
-        return refine(self.workspace, self.prepared, self.feeds, self.effort, bits + _GUARD_BITS, judge)[0]
+        return refine(self.prepared, self.feeds, self.effort, bits + _GUARD_BITS, judge)[0]
 
     def error_bounds(self) -> dict[str, np.ndarray]:
         program = self.prepared.program
@@ -74,4 +73,4 @@ class Query:
                 np.array([False]),
             )
 
-        return refine(self.workspace, self.prepared, self.feeds, self.effort, bits_for_bounds(program), judge)[0]
+        return refine(self.prepared, self.feeds, self.effort, bits_for_bounds(program), judge)[0]

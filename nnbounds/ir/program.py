@@ -46,6 +46,11 @@ class Binding:
         return self.args[0].sizes[-1] if self.primitive.row_wise else 1
 
     @property
+    def multiply_adds(self) -> int:
+        """The length of each element's dot product, or 0 if it is none."""
+        return self.terms if self.primitive.accumulating and self.primitive.multiplying else 0
+
+    @property
     def order(self) -> Order:
         """The order in which an accumulating primitive adds floats."""
         return self.params.get("order", CHAIN)

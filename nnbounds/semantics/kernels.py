@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
 
 from nnbounds.semantics.order import CHAIN, Order
-from nnbounds.semantics.profiles import AS_WRITTEN, Profile
+from nnbounds.semantics.profiles import FunctionError, FunctionErrors, Profile
 
 
 @dataclass(frozen=True)
@@ -21,5 +21,13 @@ class Kernels:
         return {"name": self.name}
 
 
-PINNED = Kernels("pinned", AS_WRITTEN)
+@dataclass(frozen=True)
+class _AsWritten(Profile):
+    """The runs that differ from the lowered program only inside its sums."""
+
+    rounds_as_written: ClassVar[bool] = True
+
+
+_CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors)))
+PINNED = Kernels("pinned", _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED))
 """The one run that docs/semantics.md fixes."""

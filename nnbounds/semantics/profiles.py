@@ -115,10 +115,6 @@ class Profile:
             if not isinstance(getattr(self, name), bool):
                 raise UsageError(f"{name} must be true or false, not {getattr(self, name)!r}")
 
-    @property
-    def is_pinned(self) -> bool:
-        return self.rounds_as_written
-
     def additions(self, terms: int) -> int:
         """The most additions that one of so many terms passes through. Adding to zero is exact, and not counted."""
         if terms <= 1:
@@ -148,15 +144,6 @@ class Profile:
         return profile
 
 
-@dataclass(frozen=True)
-class _AsWritten(Profile):
-    rounds_as_written: ClassVar[bool] = True
-
-
-_CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors)))
-AS_WRITTEN = _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED)
-"""The runs that differ from the lowered program only inside its sums."""
-PINNED = AS_WRITTEN
 PORTABLE = Profile()
 GPU = Profile("gpu", operands="tf32", truncate=True, online_softmax=True)
 

@@ -5,8 +5,9 @@ import nnbounds
 from nnbounds.analysis.attribution import attribute
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Padding
+from nnbounds.certificate.claims import Claims, Padding
 from nnbounds.engine.options import Effort
+from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.formats import Arithmetic
 from tests.example_files import MODEL
@@ -16,7 +17,8 @@ from tests.onnx_models import ModelBuilder
 def attributed(model, feeds, format, padding=None):
     with computing(1):
         arithmetic = Arithmetic.named(format, None, None, "cast")
-        return attribute(workspace_of(model), arithmetic, Stacked.of([feeds]), Effort(jobs=1), padding)
+        shard = Shard(0, Stacked.of([feeds]), Claims(padding=padding))
+        return attribute(workspace_of(model).prepare(shard.inputs.shapes, arithmetic), shard, Effort(jobs=1))
 
 
 @pytest.mark.parametrize(("format", "slack"), [("bfloat16", 0.1), ("float16", 0.02), (None, 1e-3), ("float64", 1e-3)])

@@ -26,7 +26,6 @@ from nnbounds.analysis.compare.tally import Tally
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, Task, shards
-from nnbounds.semantics.profiles import Profile
 
 _MARGIN = 4
 """Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""
@@ -38,18 +37,23 @@ def compare(
 ) -> Comparison:
     tallies = [Tally(runtime) for runtime in runtimes]
     fragile: dict[str, None] = {}
-    structures_for = lru_cache(maxsize=1)(lambda shapes: Structures(workspace.graph, dict(shapes), task.arithmetic))
+    structures_for = lru_cache(maxsize=1)(
+        lambda shapes: Structures(workspace.graph, dict(shapes), task.claims.arithmetic)
+    )
     for shard in shards(workspace, task):
         if progress:
             progress(shard.first, len(task.inputs))
-        prepared = workspace.prepare(shard.inputs.shapes, task.arithmetic)
+        prepared = task.prepare(workspace, shard.inputs.shapes)
         structures = structures_for(tuple(shard.inputs.shapes.items()))
         fragile |= dict.fromkeys(structures.fragile)
         observed = [runtime.observe(shard, prepared.program) for runtime in runtimes]
-        sets = [arrays for one in observed for arrays in (one.outputs, one.tensors)]
-        measured = distances(workspace, prepared, shard, sets, effort)
+        measured = distances(
+            prepared, shard, [run for one in observed for run in (one.ordinary, one.collected)], effort
+        )
         for tally, one, ordinary, collected in zip(tallies, observed, measured[::2], measured[1::2], strict=True):
-            tally.add(Judge(prepared.program, shard, one, task.profile, effort), structures, ordinary, collected)
+            tally.add(
+                Judge(prepared.program, shard, one.collected, effort), structures, one.ordinary, ordinary, collected
+            )
     results = tuple(tally.result() for tally in tallies)
     finding = worst(result.finding for result in results)
     notes = [note for tally in tallies for note in (*tally.runtime.notes, *tally.notes)]
@@ -59,7 +63,7 @@ def compare(
         max_error=largest(result.max_error for result in results),
         nearer=_nearer(results),
         atol=_suggested(tallies, results, task),
-        profile=task.profile,
+        profile=task.claims.profile or task.claims.kernels,
         fragile_structure=tuple(fragile),
         warnings=tuple(dict.fromkeys([*task.inputs.notes, *notes])),
         runtimes=results,
@@ -91,8 +95,8 @@ def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], tas
         return None
     settled = all(result.finding == "round-off" for result in results)
     bound = max(tally.end_to_end for tally in tallies)
-    if settled and 2 * bound < math.inf and isinstance(task.profile, Profile):
-        explanation = f"no two runtimes of the profile {task.profile.name!r} differ by more on these inputs"
+    if settled and 2 * bound < math.inf and (profile := task.claims.profile):
+        explanation = f"no two runtimes of the profile {profile.name!r} differ by more on these inputs"
         return SuggestedTolerance(_up(2 * bound), "proved", explanation)
     last_place = max(distance.last_place for tally in tallies for distance in tally.distances)
     value = _up(_MARGIN * max(error, last_place))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbounds.analysis.compare.observed import Observed
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
 from nnbounds.analysis.compare.spans import Span
 from nnbounds.arith.directed import Floats, or_infinite, plus
@@ -23,8 +22,8 @@ from nnbounds.engine.roundoff import Roundoff, largest_magnitude, rounded_up
 from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
-from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
@@ -77,15 +76,14 @@ def useful_fraction(format: Format) -> float:
 class Judge:
     model: Program
     shard: Shard
-    observed: Observed
-    profile: Kernels | Profile
+    recorded: RecordedOutputs
     effort: Effort
 
     def __call__(self, span: Span) -> Judgement:
         """The runtime read values within the widening of those supplied. If it is a member, its result is within
         `errors` of the real result on the supplied values, and what it saved is within the widening of that. So a
         lower bound on the distance above the sum of the two proves that it is no member."""
-        values, dtype = self.observed.tensors[span.tensor], span.var.dtype
+        values, dtype = self.recorded.tensors[span.tensor], span.var.dtype
         reach = self._reach(span)
         counted = self.shard.counted(span.tensor, span.var.sizes, np.arange(len(values)))
         with np.errstate(all="ignore"):
@@ -120,10 +118,10 @@ class Judge:
         return per_input_maximum(finite & np.isneginf(values), False) & (span.tensor in self.model.outputs)
 
     def _reach(self, span: Span) -> _Reach:
-        given = {**self.observed.tensors, **self.shard.inputs.arrays}
+        given = {**self.recorded.tensors, **self.shard.inputs.arrays}
         inputs = Stacked(self.shard.inputs.count, {name: given[name] for name in span.program.inputs})
-        prepared = Prepared(span.program, ())
-        if isinstance(self.profile, Kernels):
+        prepared, profile = Prepared(span.program), self.shard.claims.profile
+        if profile is None:
             return _pinned_reach(span, prepared, inputs, self.effort)
         uncertainty = {
             name: np.asarray(self._widening(name, var, rounded=False))
@@ -132,21 +130,21 @@ class Judge:
         }
         several = len(span.nodes) > 1
         if several and not uncertainty:
-            found = profile_bounds(prepared, inputs, self.profile, self.effort)
+            found = profile_bounds(prepared, inputs, profile, self.effort)
             bounds, safe = found.bounds, [doubt is None for doubt in found.doubts]
         else:
             runnable = prepared.stacked(inputs.count)
-            bounds = linearise(runnable, inputs, self.profile, self.effort, uncertainty, substitute=several)
+            bounds = linearise(runnable, inputs, profile, self.effort, uncertainty, substitute=several)
             safe = [source is None for source in bounds.lost]
         return _Reach(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
 
     def _widening(self, name: str, var: Var, rounded: bool) -> Floats:
         """`rounded` says that the saved value is the member's own, as an output is."""
-        misprint = self.observed.misprint.get(name, 0.0)
-        if rounded or var.dtype not in FORMATS or isinstance(self.profile, Kernels):
+        misprint, profile = self.recorded.misprint.get(name, 0.0), self.shard.claims.profile
+        if rounded or var.dtype not in FORMATS or profile is None:
             return misprint
-        sizes = plus(np.abs(self.observed.tensors[name]), misprint)
-        return plus(skipped_rounding(sizes, FORMATS[var.dtype], self.profile), misprint)
+        sizes = plus(np.abs(self.recorded.tensors[name]), misprint)
+        return plus(skipped_rounding(sizes, FORMATS[var.dtype], profile), misprint)
 
     def _report(
         self, span: Span, finding: int, at: int, marked: np.ndarray, distance: np.ndarray, allowed: np.ndarray
@@ -162,7 +160,7 @@ class Judge:
             nodes=span.nodes,
             reads=tuple(span.program.inputs),
             element=tuple(map(int, element)),
-            value=str(self.observed.tensors[span.tensor][at][element]),
+            value=str(self.recorded.tensors[span.tensor][at][element]),
             distance=rounded_up(float(distance[element])),
             bound=rounded_up(float(allowed[element])),
             reason="",
@@ -200,7 +198,7 @@ def _reason(finding: int, report: SpanReport, lost: Source | None, useful: bool)
             return f"it is {report.value}, which no runtime of the profile gives there"
         return f"it is off by {report.distance:.3g}, and round-off explains at most {report.bound:.3g}"
     if report.bound is None:
-        return "the profile gives no bound there" + (f": the analysis lost its grip at {lost}" if lost else "")
+        return "the profile gives no bound there" + (f": it diverges at {lost}" if lost else "")
     if useful:
         return f"it is too near the bound, {report.bound:.3g}, to tell"
     return f"the profile's bound, {report.bound:.3g}, is too wide to mean anything"

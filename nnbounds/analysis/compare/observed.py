@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -14,6 +14,7 @@ from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.engine.shard import Shard
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Program
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import BFLOAT16, is_float
 
 
@@ -21,12 +22,10 @@ from nnbounds.semantics.formats import BFLOAT16, is_float
 class Observed:
     """Axis 0 counts the inputs of a shard. Floats are float32 or float64, whatever their format."""
 
-    tensors: Mapping[str, np.ndarray]
-    """From one run: outputs, and any others."""
-    outputs: Mapping[str, np.ndarray]
-    """As users get them. They differ from those in `tensors` if collecting the others changed the run."""
-    misprint: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """For tensors read from text, how far the runtime's values may be from these."""
+    collected: RecordedOutputs
+    """Outputs, and any other tensors."""
+    ordinary: RecordedOutputs
+    """The outputs as users get them. They differ from those collected if collecting the others changed the run."""
 
 
 class Runtime(Protocol):
@@ -72,8 +71,8 @@ class Onnxruntime:
         names = [name for name in judgeable(program) if program.tensors[name].dtype != BFLOAT16.dtype]
         if not set(names) <= set(self._names):
             self._names, self._collecting = names, onnxruntime.Session(self._model, self._jobs, names)
-        outputs = _run(self._plain, list(program.outputs), shard)
-        return Observed(_run(self._collecting, names, shard), outputs)
+        ordinary = RecordedOutputs(self.name, _run(self._plain, list(program.outputs), shard))
+        return Observed(RecordedOutputs(self.name, _run(self._collecting, names, shard)), ordinary)
 
 
 def _run(session: onnxruntime.Session, names: Sequence[str], shard: Shard) -> dict[str, np.ndarray]:

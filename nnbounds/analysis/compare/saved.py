@@ -20,6 +20,7 @@ from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.named_arrays import read_named_arrays
 from nnbounds.inputs.saved import Saved, by_name
 from nnbounds.ir.program import Program, Var
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _NAMES_SHOWN = 3
@@ -68,7 +69,8 @@ class SavedRuntime:
             tensors[name] = np.stack(values)
             if any(doubt is not None for doubt in doubts):
                 misprint[name] = np.stack([np.zeros(values[0].shape) if x is None else x for x in doubts])
-        return Observed(tensors, {name: tensors[name] for name in program.outputs if name in tensors}, misprint)
+        outputs = {name: tensors[name] for name in program.outputs if name in tensors}
+        return Observed(RecordedOutputs(self.name, tensors, misprint), RecordedOutputs(self.name, outputs))
 
     def _one(self, program: Program, name: str, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         """One input's tensor, and its misprint. `nnbounds run` saves NAME/INDEX where shapes differ."""

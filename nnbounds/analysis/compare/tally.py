@@ -10,7 +10,7 @@ import numpy as np
 
 from nnbounds.analysis.compare.distance import Distance
 from nnbounds.analysis.compare.judge import Judge, Judgement
-from nnbounds.analysis.compare.observed import Observed, Runtime
+from nnbounds.analysis.compare.observed import Runtime
 from nnbounds.analysis.compare.results import (
     FINDINGS,
     ComparedInput,
@@ -22,6 +22,7 @@ from nnbounds.analysis.compare.results import (
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.walk import walk
 from nnbounds.engine.roundoff import rounded_up
+from nnbounds.semantics.float_side import RecordedOutputs
 
 _MOST_REPORTS = 20
 _FUSION_ALLOWANCE = 4
@@ -41,14 +42,19 @@ class Tally:
         self._changed = False
 
     def add(
-        self, judge: Judge, structures: Structures, ordinary: Sequence[Distance], collected: Sequence[Distance]
+        self,
+        judge: Judge,
+        structures: Structures,
+        plain: RecordedOutputs,
+        ordinary: Sequence[Distance],
+        collected: Sequence[Distance],
     ) -> None:
-        """The distances are those of `judge.observed.outputs`, and of the outputs among its tensors."""
-        outputs = judge.observed.outputs
+        """The distances are those of the `plain` run's outputs, and of the outputs among the judge's tensors."""
+        outputs = plain.tensors
         walks = [walk(judge, structures)]
-        self._changed |= not all(np.array_equal(x, judge.observed.tensors[name], True) for name, x in outputs.items())
+        self._changed |= not all(np.array_equal(x, judge.recorded.tensors[name], True) for name, x in outputs.items())
         if any(map(_much_worse, ordinary, collected)):
-            walks.append(walk(replace(judge, observed=Observed(outputs, outputs)), structures))
+            walks.append(walk(replace(judge, recorded=plain), structures))
             self.notes.append(
                 f"{self.runtime.name} is much less exact when it may fuse nodes, so its outputs were judged alone too"
             )

@@ -30,7 +30,7 @@ def walk(judge: Judge, structures: Structures) -> Walk:
     mean of a centred row. Unless they refute, a later span that covers them speaks for them.
     If that span is undecided too, it may still be refuted from them.
     """
-    program, tensors = judge.model, judge.observed.tensors
+    program, tensors = judge.model, judge.recorded.tensors
     exact = free_of_data(program)
     done, cuts, merged = Walk(), list[str](), list[str]()
     passed: dict[str, Judgement] = {}
@@ -62,7 +62,7 @@ def _with_any_freedom(
     """
     listed = judge(span_to(judge.model, name, cuts))
     if UNEXPLAINED in listed.findings:
-        inner = bypassed(judge.model, judge.profile)
+        inner = bypassed(judge.model, judge.shard.claims.family)
         cuts = [cut for cut in cuts if judge.model.tensors[cut] not in inner]
         longer = span_to(judge.model, name, cuts)
         listed = listed if longer.program.inputs == listed.span.program.inputs else judge(longer)

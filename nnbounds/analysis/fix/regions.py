@@ -19,11 +19,11 @@ from nnbounds.analysis.fix.result import FixResult
 from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.trials import Failure, Faulted, Trials
 from nnbounds.analysis.regions import proof, witness
-from nnbounds.analysis.regions.certify import RegionTask, certify_region
-from nnbounds.certificate.claims import Tolerance
+from nnbounds.analysis.regions.certify import certify_region
+from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.task import Task
+from nnbounds.engine.task import RegionTask, Task
 from nnbounds.frontend.flat import Flat
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet, Stacked
@@ -50,7 +50,7 @@ def repair_region(
     progress: Callable[[int], None],
 ) -> FixResult:
     """`progress` is told how many trials there have been."""
-    region, tolerance = task.region, task.tolerance
+    region, tolerance = task.region, task.claims.tolerance
     short = {name: min(max(_SHORT, least), most) for name, (least, most) in region.dims.items()}
     network = Network(flat, format, [(region.shapes(next(region.sizes())), 1), (region.shapes(short), 0)])
     budget = task.budget if tolerance else 0
@@ -58,7 +58,7 @@ def repair_region(
     if widest.status != "proved":
         return not_fixed(certify_region(original, task, effort), format, 1)
     if widest.enumerated and (points := region.points()):
-        return repair(original, flat, Task(points, None, Arithmetic(), tolerance), format, output, effort, progress)
+        return repair(original, flat, Task(points, task.claims), format, output, effort, progress)
     samples = Stacked.of(list(witness.samples(region.box(short), _SAMPLES, np.random.default_rng(0))))
     trials = _RegionTrials(original, region, samples, effort)
 
@@ -79,7 +79,7 @@ def repair_region(
 
 class _RegionTrials(Trials):
     def __init__(self, original: Workspace, region: Region, samples: Stacked, effort: Effort) -> None:
-        super().__init__(original, Task(InputSet((samples,)), None, Arithmetic(), None), effort)
+        super().__init__(original, Task(InputSet((samples,)), Claims()), effort)
         self.region = region
 
     def failure(self, graph: Graph) -> Failure | None:

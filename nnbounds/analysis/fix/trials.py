@@ -54,7 +54,7 @@ Ends = tuple[np.ndarray, np.ndarray]
 
 class Trials:
     def __init__(self, original: Workspace, task: Task, effort: Effort) -> None:
-        self.original, self.tolerance, self.effort = original, task.tolerance, effort
+        self.original, self.tolerance, self.effort = original, task.claims.tolerance, effort
         self.shards = list(shards(original, task))
         self.count = 0
         self.work = 0.0
@@ -152,7 +152,7 @@ class Trials:
             return Judged(answers, np.max(missing, axis=0), np.zeros(len(which), bool))
 
         prepared = self.original.prepare(shard.inputs.shapes, Arithmetic())
-        each = refine(self.original, prepared, shard.inputs, self.effort, RELATIVE_WIDTH_BITS + 16, judge)
+        each = refine(prepared, shard.inputs, self.effort, RELATIVE_WIDTH_BITS + 16, judge)
         return {name: (np.stack([x[name][0] for x in each]), np.stack([x[name][1] for x in each])) for name in each[0]}
 
 
@@ -168,6 +168,5 @@ def _work(program: Program, count: int) -> float:
     for binding in program.bindings:
         if binding.var in program.varying:
             elements = count * math.prod(binding.var.sizes)
-            terms = binding.terms if binding.op == "matmul" else 0
-            steps += elements / _ELEMENTS_PER_STEP + elements * terms / _MULTIPLY_ADDS_PER_STEP
+            steps += elements / _ELEMENTS_PER_STEP + elements * binding.multiply_adds / _MULTIPLY_ADDS_PER_STEP
     return steps

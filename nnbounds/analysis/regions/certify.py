@@ -4,48 +4,34 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.analysis.certify import certify
+from nnbounds.analysis.certify import certify, model_subject
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.box_errors import BoxErrors
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
 from nnbounds.arith.native import computing
 from nnbounds.backends.ranges import Doubt
-from nnbounds.certificate.claims import InputResult, Tolerance
+from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
-from nnbounds.certificate.subjects import ModelSubject, anchored
 from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.profiles.membership import nodes_outside
+from nnbounds.engine.reference import prepare_pair
 from nnbounds.engine.roundoff import rounded_up
-from nnbounds.engine.task import Progress, Task
+from nnbounds.engine.task import Progress, RegionTask, Task
 from nnbounds.inputs.input_set import InputSet, Stacked
-from nnbounds.inputs.regions import Region, Sizes
+from nnbounds.inputs.regions import Sizes
 from nnbounds.ir.flatten import NotFlat
-from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
 from nnbounds.ir.program import Program
-from nnbounds.semantics.float_side import family_of
-from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED, Kernels
-from nnbounds.semantics.profiles import Profile
 
 _MOST_WORK = 1 << 33
 """In multiply-adds, for all the inputs that are certified one by one."""
 _MOST_SAMPLES = 256
-
-
-@dataclass(frozen=True, eq=False)
-class RegionTask:
-    region: Region
-    arithmetic: Arithmetic
-    tolerance: Tolerance | None
-    profile: Kernels | Profile
-    budget: float
-    """Seconds for subdivision, and as many for the search for a witness."""
 
 
 def certify_region(
@@ -57,21 +43,19 @@ def certify_region(
 
 def _work(program: Program) -> int:
     """An elementwise step costs about as much as 100 multiply-adds."""
-    steps = [b for b in program.bindings if b.var in program.varying and b.op not in MOVEMENT]
-    return 1 + sum(math.prod(b.var.sizes) * (100 + (b.args[0].sizes[-1] if b.op == "matmul" else 0)) for b in steps)
+    steps = [b for b in program.bindings if b.var in program.varying and not b.primitive.movement]
+    return 1 + sum(math.prod(b.var.sizes) * (100 + b.multiply_adds) for b in steps)
 
 
 class _Certifier:
     def __init__(self, workspace: Workspace, task: RegionTask, effort: Effort, progress: Progress) -> None:
         self.workspace, self.task, self.effort, self.progress = workspace, task, effort, progress
-        self.region = task.region
+        self.region, self.claims = task.region, task.claims
         self.greatest = next(self.region.sizes())
         self.random = np.random.default_rng(0)
 
     def certificate(self) -> RegionCertificate:
-        attempt = proof.prove(
-            self.workspace, self.region, self.task.arithmetic, family_of(self.task.profile), self.progress
-        )
+        attempt = proof.prove(self.workspace, self.region, self.claims.arithmetic, self.claims.family, self.progress)
         result = self._by_ranges(attempt)
         points = self.region.points()
         if points and (len(points) == 1 or len(points) * _work(self._program(self.greatest)) <= _MOST_WORK):
@@ -83,24 +67,27 @@ class _Certifier:
         found = self._fault(attempt) if attempt.reason else None
         return self._refuted(result, [found] if found else self._samples_for_tolerance())
 
+    def _prepared(self, sizes: Sizes) -> Prepared:
+        return prepare_pair(self.workspace, None, self.region.shapes(sizes), self.claims)
+
     def _program(self, sizes: Sizes) -> Program:
-        return self.workspace.prepare(self.region.shapes(sizes), self.task.arithmetic).program
+        return self._prepared(sizes).program
 
     def _by_ranges(self, attempt: proof.Attempt) -> RegionCertificate:
-        graph, task = self.workspace.graph, self.task
+        graph, claims = self.workspace.graph, self.claims
         runs = [] if attempt.reason else [run for _, _, run in attempt.runs]
         return RegionCertificate(
-            status="unknown" if attempt.reason or task.tolerance else "proved",
-            reason=attempt.reason or ("the tolerance is not proved" if task.tolerance else None),
+            status="unknown" if attempt.reason or claims.tolerance else "proved",
+            reason=attempt.reason or ("the tolerance is not proved" if claims.tolerance else None),
             max_error=None,
             output_errors=dict.fromkeys(graph.outputs),
             enumerated=None,
-            tolerance=task.tolerance,
-            family=task.profile if isinstance(task.profile, Profile) else None,
-            arithmetic=task.arithmetic,
+            tolerance=claims.tolerance,
+            family=claims.profile,
+            arithmetic=claims.arithmetic,
             structure=tuple(attempt.structure),
             warnings=self.region.notes,
-            model=ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256),
+            model=model_subject(graph),
             ranges=self.region.ends,
             dims=self.region.dims,
             tensors=tuple(proof.tensor_ranges(runs)),
@@ -108,12 +95,8 @@ class _Certifier:
             diagnosis=Diagnosis(headroom=tuple(proof.headroom(runs))),
         )
 
-    def _certified(self, inputs: InputSet, profile: Kernels | Profile) -> Certificate:
-        task = Task(inputs, None, self.task.arithmetic, self.task.tolerance, profile=profile)
-        return certify(self.workspace, task, self.effort, self.progress)
-
     def _enumerated(self, result: RegionCertificate, points: InputSet) -> RegionCertificate:
-        each = self._certified(points, self.task.profile)
+        each = certify(self.workspace, Task(points, self.claims), self.effort, self.progress)
         if each.status == "refuted":
             return self._refuted(result, [_first_refuting(points, each)[1]])
         if each.status == "unknown":
@@ -144,14 +127,10 @@ class _Certifier:
         for done, sizes in enumerate(choices):
             if done and time.monotonic() > deadline + self.task.budget:
                 raise NotFlat("there are too many sizes for the time budget")
-            errors = BoxErrors(self._program(sizes), family_of(self.task.profile))
+            errors = BoxErrors(self._program(sizes), self.claims.family)
             share = time.monotonic() + (deadline - time.monotonic()) / (len(choices) - done)
-            bounds.append(bound_over(errors, self.region.box(sizes), self.task.tolerance, share))
+            bounds.append(bound_over(errors, self.region.box(sizes), self.claims.tolerance, share))
         return bounds
-
-    def _pinned_is_member(self) -> bool:
-        lengths = [b.args[0].sizes[-1] for b in self._program(self.greatest).bindings if b.op in ACCUMULATING]
-        return all(family_of(self.task.profile).additions(length) >= length - 1 for length in lengths)
 
     def _samples(self, sizes: Sizes, least: int) -> list[witness.Point]:
         count = min(max(_MOST_WORK // _work(self._program(sizes)), least), _MOST_SAMPLES)
@@ -162,7 +141,7 @@ class _Certifier:
         doubted, _, run = attempt.runs[-1]
         short = {name: min(max(16, least), most) for name, (least, most) in self.region.dims.items()}
         for sizes in [doubted] if short == doubted else [short, doubted]:
-            prepared = self.workspace.prepare(self.region.shapes(sizes), self.task.arithmetic)
+            prepared = self._prepared(sizes)
             points = self._samples(sizes, 12)
             if found := witness.first_faulty(prepared, points, self.effort):
                 return found
@@ -173,14 +152,17 @@ class _Certifier:
         return witness.first_faulty(prepared, [best], self.effort)
 
     def _samples_for_tolerance(self) -> list[witness.Point]:
-        return self._samples(self.greatest, 4) if self.task.tolerance else []
+        return self._samples(self.greatest, 4) if self.claims.tolerance else []
 
     def _refuted(self, result: RegionCertificate, points: list[witness.Point]) -> RegionCertificate:
-        """The points are replayed as an ordinary input set."""
-        if not points or not self._pinned_is_member():
+        """The points are replayed as an ordinary input set, by the kernels. That counts if their run is a member."""
+        if not points:
             return result
         inputs = InputSet((Stacked.of(points),))
-        each = self._certified(inputs, PINNED)
+        replay = Task(inputs, replace(self.claims, float_side=self.claims.kernels))
+        if nodes_outside(replay.prepare(self.workspace, inputs.runs[0].shapes).program, self.claims.family):
+            return result
+        each = certify(self.workspace, replay, self.effort, self.progress)
         return _with_witness(result, inputs, each) if each.status == "refuted" else result
 
 

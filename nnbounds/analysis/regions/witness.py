@@ -75,13 +75,13 @@ class Climb:
         self.effort = effort
         self.goal = {"div": "zero", "log": "negative", "sqrt": "negative"}.get(doubted.op, "large")
         self.var = doubted.var if self.goal == "large" else doubted.args[-1]
-        self.watched = Prepared(program.returning({"watched": self.var}), ())
+        self.watched = Prepared(program.returning({"watched": self.var}))
         self.backward = None
         wanted = {name: var for name, var in self.watched.program.inputs.items() if is_float(var.dtype)}
         self.seed = "seed" + "'" * max(map(len, box), default=0)
         if wanted and is_float(self.var.dtype):
             with suppress(NNBoundsError):
-                self.backward = Prepared(differentiate(self.watched.program, {self.seed: self.var}, wanted), ())
+                self.backward = Prepared(differentiate(self.watched.program, {self.seed: self.var}, wanted))
 
     def best(self, starts: list[Point], random: np.random.Generator, deadline: float) -> Point:
         point, record, idle = starts[0], -np.inf, 0

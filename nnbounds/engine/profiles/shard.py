@@ -13,54 +13,47 @@ import numpy as np
 from nnbounds.arith.intervals import Interval
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.fallback import profile_bounds
 from nnbounds.engine.profiles.linearise import Linearised
+from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import rounded_up
-from nnbounds.engine.shard import Shard, ShardResult, certify_shard
-from nnbounds.ir.primitives import ACCUMULATING
+from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard
 from nnbounds.ir.program import Program
-from nnbounds.semantics.formats import is_float
-from nnbounds.semantics.profiles import Profile
 
 _SLACK = 1.005
 """Adjoints depend on the BLAS in their last digits, and so does a bound. This lets another machine prove it again."""
+PROFILE_CLAIMS = ("tolerance", "padding")
+"""The fields of `Claims` that are judged here."""
 
 
-def certify_profile_shard(
-    workspace: Workspace,
-    prepared: Prepared,
-    shard: Shard,
-    tolerance: Tolerance | None,
-    effort: Effort,
-    profile: Profile,
-) -> ShardResult:
+def certify_profile_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:
     """The count of correct labels in floats is the pinned run's. It is every member's if every argmax is stable."""
-    pinned = certify_shard(workspace, prepared, shard, tolerance, effort)
+    pinned, profile = certify_shard(prepared, shard, effort), shard.claims.family
     found = profile_bounds(prepared, shard.inputs, profile, effort)
     bounds = found.bounds
     with np.errstate(all="ignore"):
-        claims = _Claims.of(prepared.program, shard, bounds, tolerance)
-    departing = _nodes_from_first_long_sum(prepared.program, profile)
-    notes = [_lost_grip(bounds, at) for at in range(shard.inputs.count)]
+        proved = _Proved.of(prepared.program, shard, bounds)
+    outside = nodes_outside(prepared.program, profile)
+    notes = [_divergence(bounds, at) for at in range(shard.inputs.count)]
     results = [
-        _with_witness(claims.result(at, own.index, found.doubts[at], notes[at]), own, departing)
+        _with_witness(proved.result(at, own.index, found.doubts[at], notes[at]), own, outside)
         for at, own in enumerate(pinned.inputs)
     ]
     warnings = [note for note, result in zip(notes, results, strict=True) if note and result.verdict == "finite"]
     return replace(pinned, inputs=results, warnings=list(dict.fromkeys([*pinned.warnings, *warnings])))
 
 
-def _lost_grip(bounds: Linearised, at: int) -> str | None:
-    where = f"the error bound loses its grip at {bounds.lost[at]}" if bounds.lost[at] else None
+def _divergence(bounds: Linearised, at: int) -> str | None:
+    where = f"the error bound diverges at {bounds.lost[at]}" if bounds.lost[at] else None
     if bounds.affordable:
         return where
     return "the input is too large to linearise, so errors were only added up" + (f", and {where}" if where else "")
 
 
 @dataclass(frozen=True, eq=False)
-class _Claims:
+class _Proved:
     """What holds for every member. Axis 0 counts inputs."""
 
     tolerance: Tolerance | None
@@ -70,8 +63,8 @@ class _Claims:
     finite: np.ndarray
 
     @staticmethod
-    def of(program: Program, shard: Shard, bounds: Linearised, tolerance: Tolerance | None) -> _Claims:
-        everyone = np.arange(shard.inputs.count)
+    def of(program: Program, shard: Shard, bounds: Linearised) -> _Proved:
+        everyone, tolerance = np.arange(shard.inputs.count), shard.claims.tolerance
         counted = {name: shard.counted(name, var.sizes, everyone) for name, var in program.outputs.items()}
         largest, within, finite = {}, np.full(len(everyone), tolerance is not None), np.ones(len(everyone), bool)
         for name, error in bounds.errors.items():
@@ -83,10 +76,11 @@ class _Claims:
                 allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * least).lower
                 within &= ~per_input_maximum(~(error <= allowed), False)
         first = next(iter(program.outputs))
-        return _Claims(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)
+        return _Proved(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)
 
     def result(self, at: int, index: int, doubt: str | None, note: str | None) -> InputResult:
-        errors = {name: self._stored(float(column[at]), bool(self.within[at])) for name, column in self.largest.items()}
+        bounds = {name: rounded_up(float(column[at]) * _SLACK) for name, column in self.largest.items()}
+        errors = {name: capped(bound, self.tolerance, bool(self.within[at])) for name, bound in bounds.items()}
         known = [error for error in errors.values() if error is not None]
         reason = "; ".join(filter(None, (doubt, note))) or None
         if reason is None and len(known) < len(errors):
@@ -106,13 +100,6 @@ class _Claims:
             reason=reason,
         )
 
-    def _stored(self, error: float, within: bool) -> float | None:
-        """Slack never takes a bound past an absolute tolerance that has been proved."""
-        bound = rounded_up(error * _SLACK)
-        if bound is not None and within and self.tolerance and not self.tolerance.rtol:
-            return min(bound, self.tolerance.atol)
-        return bound
-
 
 def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool) -> np.ndarray:
     """Whether in each row one element is above all the others, in the reals and in every member."""
@@ -124,20 +111,10 @@ def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool) -> np.n
     return ~per_input_maximum(~clear & np.broadcast_to(counted, lower.shape).any(-1), False)
 
 
-def _nodes_from_first_long_sum(program: Program, profile: Profile) -> frozenset[str]:
-    """The pinned run adds in a chain, so some member agrees with it only until a sum is longer than `sum_depth`."""
-    for at, binding in enumerate(program.bindings):
-        if binding.op in ACCUMULATING and is_float(binding.var.dtype):
-            terms = binding.args[0].sizes[-1]
-            if profile.additions(terms) < terms - 1:
-                return frozenset(later.source.node for later in program.bindings[at:] if later.op != "input")
-    return frozenset()
-
-
-def _with_witness(result: InputResult, pinned: InputResult, departing: frozenset[str]) -> InputResult:
-    if pinned.first_fault is not None and pinned.first_fault not in departing:
+def _with_witness(result: InputResult, pinned: InputResult, outside: frozenset[str]) -> InputResult:
+    if pinned.first_fault is not None and pinned.first_fault not in outside:
         result = replace(result, verdict=pinned.verdict, first_fault=pinned.first_fault)
-    if departing:
+    if outside:
         return result
     if pinned.argmax_stable is False:
         result = replace(result, argmax_stable=False)

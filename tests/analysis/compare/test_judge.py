@@ -7,10 +7,12 @@ import pytest
 
 import nnbounds
 from nnbounds.analysis.compare.judge import Judge
-from nnbounds.analysis.compare.observed import Observed
 from nnbounds.analysis.compare.saved import _misprint
+from nnbounds.certificate.claims import Claims
+from nnbounds.engine.shard import Shard
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.ir.program import Var
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.profiles import PORTABLE
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
@@ -37,7 +39,9 @@ def test_a_value_that_the_enclosure_cannot_place_is_undecided():
 def test_a_printed_value_is_widened_to_all_that_the_runtime_may_have_read(rounded):
     """It may have saved 1, and then have read anything up to the next float16."""
     printed, misprint = np.float16([[1 - 2.0**-11]]), np.full((1, 1), 2.0**-11)
-    judge = Judge(None, None, Observed({"t": printed}, {}, {"t": misprint}), PORTABLE, None)
+    judge = Judge(
+        None, Shard(0, None, Claims(PORTABLE)), RecordedOutputs("saved", {"t": printed}, {"t": misprint}), None
+    )
     furthest = 1 if rounded else 1 + 2.0**-10
     assert judge._widening("t", Var(printed.dtype, (1, 1)), rounded) >= furthest - float(printed.item())
 

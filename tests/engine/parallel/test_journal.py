@@ -28,11 +28,11 @@ class Shards:
         self.done, self.limit = [], None
         certify_shard = work.certify_shard
 
-        def counting(workspace, program, shard, *rest):
+        def counting(program, shard, *rest):
             if len(self.done) == self.limit:
                 raise KeyboardInterrupt
             self.done.append(shard.first)
-            return certify_shard(workspace, program, shard, *rest)
+            return certify_shard(program, shard, *rest)
 
         monkeypatch.setattr(work, "certify_shard", counting)
 

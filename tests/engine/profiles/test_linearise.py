@@ -124,7 +124,7 @@ def test_the_pinned_run_stays_inside_in_every_format(format):
     model, feeds = single_node("Softmax", Fed(floats(3, 5, 7, scale=3)))
     case = Case(model, feeds, Arithmetic(format))
     with computing(1):
-        pinned = Query(case.workspace, case.prepared, case.stacked, Effort(jobs=1)).error_bounds()[case.output]
+        pinned = Query(case.prepared, case.stacked, Effort(jobs=1)).error_bounds()[case.output]
     bound = case.bound()
     assert (pinned <= bound).all()
     assert bound.max() < 50 * format.unit_roundoff

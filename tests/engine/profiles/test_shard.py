@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.profiles.shard import certify_profile_shard
-from nnbounds.engine.profiles.tensors import profile_error_bounds
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import Query
+from nnbounds.engine.work import error_bounds
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.formats import Arithmetic
@@ -25,7 +25,7 @@ def certified(model, inputs, tolerance=None, profile=PORTABLE):
     workspace, stacked = Workspace(read_model(model)), Stacked.of(inputs)
     prepared = workspace.prepare(stacked.shapes, Arithmetic())
     with computing(1):
-        return certify_profile_shard(workspace, prepared, Shard(0, stacked, None), tolerance, Effort(jobs=1), profile)
+        return certify_profile_shard(prepared, Shard(0, stacked, Claims(profile, tolerance=tolerance)), Effort(jobs=1))
 
 
 def one(op, values, **options):
@@ -77,7 +77,7 @@ def test_a_near_tie_is_not_called_stable():
     assert one("Exp", [[1.0, 1.00001]]).argmax_stable is True
 
 
-def test_ranges_take_over_where_linearisation_loses_its_grip():
+def test_ranges_take_over_where_linearisation_diverges():
     """The row's spread is under its rounding errors, so nothing but the norm's structure bounds the result."""
     m = ModelBuilder()
     shifted = m.node("Add", m.input("x", [1, 4]), 1e6)
@@ -90,8 +90,8 @@ def test_ranges_take_over_where_linearisation_loses_its_grip():
     assert found.warnings == [result.reason]
 
     workspace, stacked = Workspace(read_model(model)), Stacked.of([feeds])
-    query = Query(workspace, workspace.prepare(stacked.shapes, Arithmetic()), stacked, Effort(jobs=1))
+    query = Query(workspace.prepare(stacked.shapes, Arithmetic()), stacked, Effort(jobs=1))
     with computing(1):
-        bound, pinned = profile_error_bounds(query, PORTABLE)["norm"], query.error_bounds()["norm"]
+        bound, pinned = error_bounds(query, PORTABLE)["norm"], query.error_bounds()["norm"]
     assert (pinned <= bound).all()
     assert bound.max() <= result.max_error < 4

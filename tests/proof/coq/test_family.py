@@ -10,7 +10,8 @@ from nnbounds.ir.builder import Builder
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.translation import translate
-from nnbounds.semantics.profiles import AS_WRITTEN, GPU, PORTABLE, FunctionError, FunctionErrors
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import GPU, PORTABLE, FunctionError, FunctionErrors
 
 F32 = np.dtype(np.float32)
 STRICT = replace(PORTABLE, flush=False, reciprocal=False, functions=FunctionErrors(exp=FunctionError(1)))
@@ -44,7 +45,7 @@ STEPS = {
 }
 PROFILES = {
     "portable": PORTABLE,
-    "pinned": AS_WRITTEN,
+    "pinned": PINNED.family,
     "strict": STRICT,
     "reciprocal": replace(STRICT, reciprocal=True),
 }
@@ -102,7 +103,7 @@ def test_the_freedoms_that_coq_lacks_are_named():
     constants = program(2, lambda b, x: b.bind("mul", b.bind("sum", x), biased(b, constant(b, [[1, 2]]))))
     assert family.lacking(PORTABLE, once) is None
     assert family.lacking(replace(PORTABLE, sum_depth=2), once) is None
-    assert family.lacking(AS_WRITTEN, twice) is None
+    assert family.lacking(PINNED.family, twice) is None
     assert family.lacking(PORTABLE, twice) == "a bias inside a product that has another reader"
     assert family.lacking(PORTABLE, constants) == "a bias inside a product of constants"
     assert family.lacking(GPU, once) == "narrower operands, truncated sums, an online softmax"

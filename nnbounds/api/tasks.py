@@ -1,0 +1,67 @@
+"""From the keywords that several functions share to the engine's claims and tasks."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from nnbounds.certificate.claims import Claims, Tolerance
+from nnbounds.engine.padding import find_padding
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.reference import real_model
+from nnbounds.engine.task import RegionTask, Task
+from nnbounds.errors import UsageError
+from nnbounds.files import StrPath
+from nnbounds.inputs.input_reading import Inputs, read_inputs
+from nnbounds.inputs.labels import read_labels
+from nnbounds.inputs.region_reading import Dims, Ranges, read_region
+from nnbounds.semantics.float_side import family_of, float_side_named
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.profiles import Profile
+
+BUDGET = 5.0
+
+
+def claims_named(
+    profile: StrPath | Profile,
+    arithmetic: Arithmetic,
+    atol: float | None = None,
+    rtol: float | None = None,
+    **others: Any,
+) -> Claims:
+    """`others` are fields of `Claims`."""
+    side = float_side_named(profile)
+    limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
+    return Claims(side, family_of(side).applied_to(arithmetic), Tolerance(**limits) if limits else None, **others)
+
+
+def set_task(
+    workspace: Workspace,
+    claims: Claims,
+    inputs: Inputs,
+    tokenizer: StrPath | None,
+    ignore_padding: bool = False,
+    labels: Any = None,
+    reference: Workspace | None = None,
+) -> Task:
+    real = real_model(workspace, reference)
+    classes = None if labels is None else read_labels(labels)
+    input_set = read_inputs(real, inputs, tokenizer)
+    padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
+    return Task(input_set, replace(claims, padding=padding), classes, reference)
+
+
+def region_task(
+    workspace: Workspace,
+    claims: Claims,
+    ranges: Ranges | None,
+    dims: Dims | None,
+    vnnlib: StrPath | None,
+    budget: float | None,
+) -> RegionTask:
+    if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
+        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    region = read_region(workspace.graph, ranges, dims, vnnlib)
+    return RegionTask(region, claims, BUDGET if budget is None else float(budget))
