@@ -34,7 +34,7 @@ namespace {
 
 extern const Kernels kernels = {
     NNBOUNDS_TEXT(NNBOUNDS_ISA),
-    unary, binary, function, reduce, matmul, largest_size,
+    unary, binary, fma, function, reduce, matmul, scheduled_matmul, largest_size,
     ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
     multiply_by_residues,
 };

@@ -31,7 +31,8 @@ struct Strided {
 
 // Half formats are carried in floats.
 struct Format {
-    int precision, max_exponent;
+    int precision, min_exponent;
+    double largest, overflowed;  // a size that rounds to more than the first becomes the second
 };
 
 enum class Op { add, sub, mul, div, max, min, sqrt, floor, neg, abs, round, exp, erf, tanh, sigmoid, widen, sum, cumsum };
@@ -42,6 +43,15 @@ struct Product {
     Index rows, depth, columns;
     Index a_row, a_depth, b_depth, b_column;
     void* out;
+};
+
+// The steps of a summation order, which nnbounds/semantics/order.py defines. A step is a term's index, or one of these.
+constexpr std::int32_t START = -1, ADD = -2;
+constexpr int MAX_TOTALS = 16;
+
+struct Schedule {
+    const std::int32_t *begin, *end;
+    bool fused;
 };
 
 // Piecewise polynomials in fixed point: see ball_tables.hpp.
@@ -97,9 +107,11 @@ struct Kernels {
     const char* name;
     void (*unary)(Op, Format, const Strided& x, const Strided& out);
     void (*binary)(Op, Format, const Strided& a, const Strided& b, const Strided& out);
+    void (*fma)(Format, const Strided& a, const Strided& b, const Strided& c, const Strided& out);
     bool (*function)(Op, Format, const Strided& x, const Strided& out);
     void (*reduce)(Op, Format, const void* x, bool wide, Index rows, Index length, void* out);
     void (*matmul)(Format, const Product&);
+    void (*scheduled_matmul)(Format, const Product&, const Schedule&);
     double (*largest_size)(const Strided& x);
 
     void (*ball_from_floats)(const Strided& x, const Strided& out);

@@ -2,8 +2,8 @@
 // Callers allocate the results. Operands broadcast against them along axes of size 1.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -30,7 +30,7 @@ using Array = nb::ndarray<nb::ro, nb::device::cpu>;
 using Integers = nb::ndarray<const std::int32_t, nb::ndim<1>, nb::c_contig>;
 template <int RANK> using FloatArray = nb::ndarray<const float, nb::ndim<RANK>, nb::c_contig>;
 template <int RANK> using DoubleArray = nb::ndarray<const double, nb::ndim<RANK>, nb::c_contig>;
-using Parameters = std::pair<int, int>;
+using Parameters = std::tuple<int, int, double, double>;
 using Shape = std::vector<Index>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
@@ -68,8 +68,9 @@ bool is_wide(const Array& x) {
 }
 
 Format format_for(Parameters parameters, std::initializer_list<const Array*> arrays) {
-    for (const Array* x : arrays) require(is_wide(*x) == (parameters.first == 53), "an array is not in the format's carrier type");
-    return {parameters.first, parameters.second};
+    const auto [precision, min_exponent, largest, overflowed] = parameters;
+    for (const Array* x : arrays) require(is_wide(*x) == (precision == 53), "an array is not in the format's carrier type");
+    return {precision, min_exponent, largest, overflowed};
 }
 
 // The sizes of the axes from `first` on, less the last `dropped`.
@@ -104,6 +105,26 @@ Strided contiguous(const Array& x) {
     return s;
 }
 
+Product product(const Array& a, const Array& b, const Array& out) {
+    const Shape batch = shape_of(out, 0, 2);
+    const std::size_t i = batch.size(), j = i + 1;
+    const Strided left = walk(a, batch, 0, 2), right = walk(b, batch, 0, 2);
+    require(a.shape(i) == out.shape(i) && a.shape(j) == b.shape(i) && b.shape(j) == out.shape(j), "shapes differ");
+    return {left, right, Index(a.shape(i)), Index(a.shape(j)), Index(b.shape(j)),
+            a.stride(i), a.stride(j), b.stride(i), b.stride(j), contiguous(out).data};
+}
+
+Schedule schedule(const Integers& steps, bool fused, Index terms) {
+    const Schedule s{steps.data(), steps.data() + steps.size(), fused};
+    int totals = 1;
+    for (const std::int32_t* step = s.begin; step < s.end; ++step) {
+        totals += (*step == START) - (*step == ADD);
+        require(*step >= ADD && *step < terms && totals >= 1 && totals <= MAX_TOTALS, "not a schedule");
+    }
+    require(totals == 1, "not a schedule");
+    return s;
+}
+
 Strided balls(const Array& x, const Shape& shape, std::size_t dropped = 0) {
     const Strided s = walk(x, shape, 1, dropped);
     require(!s.wide && s.planes > 3 && s.planes <= 3 + MAX_LIMBS, "not a tensor of balls");
@@ -127,6 +148,8 @@ void bind_runtime(nb::module_& m) {
     m.attr("MAX_LIMBS") = MAX_LIMBS;
     m.attr("MAX_MODULI") = MAX_MODULI;
     m.attr("SUMMARY_PLANES") = int(SUMMARY_PLANES);
+    m.attr("START") = START;
+    m.attr("ADD") = ADD;
     m.attr("STANDARD_ENVIRONMENT") = STANDARD_ENVIRONMENT;
     m.def("swap_environment", [](std::uint64_t state) {
         const auto previous = get_environment();
@@ -159,8 +182,12 @@ void bind_pinned(nb::module_& m) {
         const Op op = op_named(name, {Op::add, Op::sub, Op::mul, Op::div, Op::max, Op::min});
         kernels().binary(op, format_for(f, {&a, &b, &out}), walk(a, shape_of(out)), walk(b, shape_of(out)), contiguous(out));
     }, Unlocked());
+    m.def("fma", [](Parameters f, const Array& a, const Array& b, const Array& c, const Array& out) {
+        const Shape shape = shape_of(out);
+        kernels().fma(format_for(f, {&a, &b, &c, &out}), walk(a, shape), walk(b, shape), walk(c, shape), contiguous(out));
+    }, Unlocked());
     m.def("function", [](const std::string& name, Parameters f, const Array& x, const Array& out) {
-        require(f.first <= 24, "the format is wider than float32");
+        require(std::get<0>(f) <= 24, "the format is wider than float32");
         const Op op = op_named(name, {Op::exp, Op::erf, Op::tanh, Op::sigmoid});
         return kernels().function(op, format_for(f, {&x, &out}), walk(x, shape_of(out)), contiguous(out));
     }, Unlocked());
@@ -173,12 +200,11 @@ void bind_pinned(nb::module_& m) {
         if (to.count) kernels().reduce(op, format_for(f, {&x, &out}), from.data, from.wide, to.count / kept, length, to.data);
     }, Unlocked());
     m.def("matmul", [](Parameters f, const Array& a, const Array& b, const Array& out) {
-        const Shape batch = shape_of(out, 0, 2);
-        const std::size_t i = batch.size(), j = i + 1;
-        const Strided left = walk(a, batch, 0, 2), right = walk(b, batch, 0, 2);
-        require(a.shape(i) == out.shape(i) && a.shape(j) == b.shape(i) && b.shape(j) == out.shape(j), "shapes differ");
-        kernels().matmul(format_for(f, {&a, &b, &out}), {left, right, Index(a.shape(i)), Index(a.shape(j)), Index(b.shape(j)),
-                                                         a.stride(i), a.stride(j), b.stride(i), b.stride(j), contiguous(out).data});
+        kernels().matmul(format_for(f, {&a, &b, &out}), product(a, b, out));
+    }, Unlocked());
+    m.def("scheduled_matmul", [](Integers steps, bool fused, Parameters f, const Array& a, const Array& b, const Array& out) {
+        const Product p = product(a, b, out);
+        kernels().scheduled_matmul(format_for(f, {&a, &b, &out}), p, schedule(steps, fused, p.depth));
     }, Unlocked());
     m.def("largest_size", [](const Array& x) { return kernels().largest_size(walk(x, shape_of(x))); }, Unlocked());
 }

@@ -1,5 +1,5 @@
-// Sums and matrix products. Each result is one chain from +0 in index order, so vectors and threads only
-// ever run different results side by side, and cannot change a bit.
+// Sums and matrix products. Each result is one chain from +0 in index order, or follows a schedule. Vectors and
+// threads only ever run different results side by side, and cannot change a bit.
 
 template <class T, class Step> void scan_rows(const T* x, Index rows, Index length, T start, bool keep, T* out, const Step step) {
     constexpr Index SIDE_BY_SIDE = 8;
@@ -116,21 +116,45 @@ template <class V, int VECTORS, class T> void multiply_block(const Product& p, c
     }
 }
 
-// A half-precision accumulator. The product is exact in double. Rounding the sum to odd there, from its
-// exact error (Knuth's two-sum), makes the rounding to the format that follows a correct one.
+constexpr Index ROW_SPAN = 256;
+
+// Adds term k to the totals of one row of results, by `step(left, right, total)`.
+template <class T, class Step> INLINE void add_term(const Product& p, const Block<T>& block, Index row, Index k, T* __restrict total, const Step& step) {
+    const T factor = block.a[row * p.a_row + k * p.a_depth], *b = block.b + k * p.b_depth;
+    for (Index j = 0; j < block.columns; ++j) total[j] = T(step(factor, b[j * p.b_column], total[j]));
+}
+
+// The chain in a half-precision accumulator.
 void multiply_narrow_block(const Product& p, const Block<float>& block, const Narrow round) {
     for (Index row = 0; row < block.rows; ++row) {
-        float* __restrict total = block.out + row * p.columns;
+        float* total = block.out + row * p.columns;
         for (Index j = 0; j < block.columns; ++j) total[j] = 0;
-        for (Index k = 0; k < p.depth; ++k) {
-            const double factor = block.a[row * p.a_row + k * p.a_depth];
-            for (Index j = 0; j < block.columns; ++j) {
-                const double x = factor * block.b[k * p.b_depth + j * p.b_column], y = total[j];
-                const double sum = x + y, z = sum - x, error = (x - (sum - z)) + (y - z);
-                const std::uint64_t inexact = __builtin_fabs(error) > 0, beyond = inexact & ((error < 0) != (sum < 0));
-                total[j] = one_nan(float(round(bit_cast<double>((bit_cast<std::uint64_t>(sum) - beyond) | inexact))));
+        for (Index k = 0; k < p.depth; ++k)
+            add_term(p, block, row, k, total, [&](double a, double b, double c) { return multiply_add(a, b, c, round); });
+        for (Index j = 0; j < block.columns; ++j) total[j] = one_nan(total[j]);
+    }
+}
+
+// Any order: a row of results takes each step of the schedule side by side.
+template <class C, class T, class Round> void follow_schedule(const Product& p, const Block<T>& block, const Schedule& schedule, const Round round) {
+    T totals[MAX_TOTALS][ROW_SPAN];
+    for (Index row = 0; row < block.rows; ++row) {
+        int top = 0;
+        for (Index j = 0; j < block.columns; ++j) totals[0][j] = 0;
+        for (const std::int32_t* step = schedule.begin; step < schedule.end; ++step) {
+            if (*step == START) {
+                ++top;
+                for (Index j = 0; j < block.columns; ++j) totals[top][j] = 0;
+            } else if (*step == ADD) {
+                --top;
+                for (Index j = 0; j < block.columns; ++j) totals[top][j] = T(round(C(totals[top][j]) + C(totals[top + 1][j])));
+            } else if (schedule.fused) {
+                add_term(p, block, row, *step, totals[top], [&](C a, C b, C c) { return multiply_add(a, b, c, round); });
+            } else {
+                add_term(p, block, row, *step, totals[top], [&](C a, C b, C c) { return round(round(a * b) + c); });
             }
         }
+        for (Index j = 0; j < block.columns; ++j) block.out[row * p.columns + j] = one_nan(totals[0][j]);
     }
 }
 
@@ -161,5 +185,13 @@ template <class T, class V, int VECTORS = MAX_TILE_VECTORS> void multiply(const 
 void matmul(Format f, const Product& p) {
     if (f.precision == 53) return multiply<double, Doubles>(p);
     if (f.precision == 24) return multiply<float, Floats>(p);
-    in_blocks<float>(p, 256, [&](const Block<float>& block) { multiply_narrow_block(p, block, Narrow(f)); });
+    in_blocks<float>(p, ROW_SPAN, [&](const Block<float>& block) { multiply_narrow_block(p, block, Narrow(f)); });
+}
+
+void scheduled_matmul(Format f, const Product& p, const Schedule& schedule) {
+    in_format(f, [&](auto stored, auto computed, auto round) {
+        using T = decltype(stored);
+        // Columns that lie apart each hold a line of the cache, so fewer go side by side.
+        in_blocks<T>(p, p.b_column == 1 ? ROW_SPAN : 16, [&](const Block<T>& block) { follow_schedule<decltype(computed)>(p, block, schedule, round); });
+    });
 }

@@ -9,19 +9,21 @@ template <class T> INLINE T one_nan(T x) { return x != x ? T(__builtin_nan("")) 
 
 // Rounds doubles to a narrower format.
 struct Narrow {
-    double smallest_normal, ceiling, lift;
+    double smallest_normal, ceiling, lift, largest, overflowed;
 
     explicit Narrow(Format f)
-        : smallest_normal(__builtin_ldexp(1, 1 - f.max_exponent)),
-          ceiling(__builtin_ldexp(2, f.max_exponent)),
-          lift(__builtin_ldexp(1, 53 - f.precision)) {}
+        : smallest_normal(__builtin_ldexp(1, f.min_exponent)),
+          ceiling(2 * bit_cast<double>(bit_cast<std::uint64_t>(f.largest) & ~FRACTION_BITS)),
+          lift(__builtin_ldexp(1, 53 - f.precision)),
+          largest(f.largest),
+          overflowed(f.overflowed) {}
 
     // Adding a power of two whose ulp in double is x's ulp in the format makes the hardware round there.
     INLINE double operator()(double x) const {
         const double size = __builtin_fabs(x), binade = bit_cast<double>(bit_cast<std::uint64_t>(size) & ~FRACTION_BITS);
         const double anchor = lesser(greater(binade, smallest_normal), ceiling) * lift;
         const double rounded = (size + anchor) - anchor;
-        return __builtin_copysign(rounded >= ceiling ? INF : rounded, x);
+        return __builtin_copysign(rounded > largest ? overflowed : rounded, x);
     }
 };
 
@@ -32,6 +34,18 @@ template <class Kernel> void in_format(Format f, const Kernel& kernel) {
     if (f.precision == 53) return kernel(0.0, 0.0, same);
     if (f.precision == 24) return kernel(0.0f, 0.0f, same);
     kernel(0.0f, 0.0, Narrow(f));
+}
+
+// a × b + c, rounded once, in the types and with the rounding that `in_format` gives.
+template <class Round> INLINE float multiply_add(float a, float b, float c, const Round&) { return __builtin_fmaf(a, b, c); }
+template <class Round> INLINE double multiply_add(double a, double b, double c, const Round&) { return __builtin_fma(a, b, c); }
+
+// In a half format the product is exact in double, but the sum may not be. Rounding the sum to odd there, from its
+// exact error (Knuth's two-sum), makes the rounding to the format that follows a correct one.
+INLINE double multiply_add(double a, double b, double c, const Narrow& round) {
+    const double x = a * b, sum = x + c, z = sum - x, error = (x - (sum - z)) + (c - z);
+    const std::uint64_t inexact = __builtin_fabs(error) > 0, beyond = inexact & ((error < 0) != (sum < 0));
+    return round(bit_cast<double>((bit_cast<std::uint64_t>(sum) - beyond) | inexact));
 }
 
 template <class In, class Out, class F> void map(const Strided& x, const Strided& out, const F f) {
@@ -106,6 +120,24 @@ void binary(Op op, Format f, const Strided& a, const Strided& b, const Strided& 
             case Op::max: return map<T>(a, b, out, [](T x, T y) { return maximum(x, y); });
             default: return map<T>(a, b, out, [](T x, T y) { return -maximum(-x, -y); });
         }
+    });
+}
+
+void fma(Format f, const Strided& a, const Strided& b, const Strided& c, const Strided& out) {
+    in_format(f, [&](auto stored, auto computed, auto round) {
+        using T = decltype(stored);
+        using C = decltype(computed);
+        parallel(out.count, ELEMENTWISE_GRAIN, [&](Index begin, Index end) {
+            Cursor left(a, begin), right(b, begin), addend(c, begin);
+            T buffers[3][SPAN];
+            const auto local = round;
+            for (Index at = begin; at < end; at += SPAN) {
+                const Index n = lesser(SPAN, end - at);
+                const T *x = left.span(n, buffers[0]), *y = right.span(n, buffers[1]), *z = addend.span(n, buffers[2]);
+                T* __restrict to = static_cast<T*>(out.data) + at;
+                for (Index i = 0; i < n; ++i) to[i] = one_nan(T(multiply_add(C(x[i]), C(y[i]), C(z[i]), local)));
+            }
+        });
     });
 }
 

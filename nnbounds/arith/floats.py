@@ -5,12 +5,17 @@ Values of every format are held in a carrier type: float64 for float64, and floa
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+
 import numpy as np
 
 from nnbounds import _kernels
 from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.native import common_shape, empty
 from nnbounds.semantics.formats import FLOAT64, Format
+from nnbounds.semantics.order import CHAIN, Order, Step
 
 NATIVE_FUNCTIONS = frozenset({"exp", "erf", "tanh", "sigmoid"})
 
@@ -25,8 +30,8 @@ def widened(x: np.ndarray) -> np.ndarray:
         return x.astype(np.float32) if x.itemsize < 4 else x
 
 
-def _parameters(format: Format) -> tuple[int, int]:
-    return format.precision, format.max_exponent
+def _parameters(format: Format) -> tuple[int, int, float, float]:
+    return format.precision, format.min_exponent, format.largest, format.overflowed
 
 
 def unary(op: str, format: Format, x: np.ndarray) -> np.ndarray:
@@ -53,20 +58,47 @@ def try_function(op: str, format: Format, x: np.ndarray) -> tuple[np.ndarray, bo
 
 
 def reduce(op: str, format: Format, x: np.ndarray) -> np.ndarray:
-    """sum, cumsum or max, along the last axis."""
+    """sum or cumsum as a chain, or max, along the last axis."""
     out = empty(x.shape if op == "cumsum" else (*x.shape[:-1], 1), carrier(format))
     _kernels.reduce(op, _parameters(format), np.ascontiguousarray(x), out)
     return out
 
 
-def matmul(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Chains of fused multiply-adds from +0, in index order."""
+def total(format: Format, x: np.ndarray, order: Order) -> np.ndarray:
+    """The sums along the last axis. Multiplying by 1 is exact, so a product with a row of ones serves."""
+    if order == CHAIN:
+        return reduce("sum", format, x)
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return matmul(format, np.ones((1, x.shape[-1]), x.dtype), rows.T, order).reshape(*x.shape[:-1], 1)
+
+
+def matmul(format: Format, a: np.ndarray, b: np.ndarray, order: Order = CHAIN) -> np.ndarray:
+    """Chains, and blocks of chains, go to the fast kernel. Any other order is run from its schedule."""
+    terms, size = a.shape[-1], order.block
+    if order == CHAIN:
+        return _product(_kernels.matmul, format, a, b)
+    if size is None or order != Order(size):
+        return _product(partial(_kernels.scheduled_matmul, _steps(order, terms), order.fused), format, a, b)
+    result = matmul(format, a[..., :size], b[..., :size, :])
+    for first in range(size, terms, size):
+        block = matmul(format, a[..., first : first + size], b[..., first : first + size, :])
+        result = binary("add", format, result, block)
+    return result
+
+
+@lru_cache(maxsize=256)
+def _steps(order: Order, terms: int) -> np.ndarray:
+    codes: dict[Step, int] = {"start": _kernels.START, "add": _kernels.ADD}
+    return np.array([codes.get(step, step) for step in order.schedule(terms)], np.int32)
+
+
+def _product(kernel: Callable[..., None], format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     out = empty((*common_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), carrier(format))
     if out.size and a.size and a.ndim > 2 and all(size == 1 for size in b.shape[:-2]):
         rows = a.reshape(-1, a.shape[-1])
-        _kernels.matmul(_parameters(format), rows, b.reshape(b.shape[-2:]), out.reshape(len(rows), -1))
+        kernel(_parameters(format), rows, b.reshape(b.shape[-2:]), out.reshape(len(rows), -1))
     else:
-        _kernels.matmul(_parameters(format), a, b, out)
+        kernel(_parameters(format), a, b, out)
     return out
 
 

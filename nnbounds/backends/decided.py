@@ -11,6 +11,7 @@ import numpy as np
 from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.evaluate import Rule
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding
 
 
@@ -77,8 +78,7 @@ def _any_in_row(x: Decided) -> np.ndarray:
 
 
 _SPREAD: dict[str, Callable[..., np.ndarray]] = {
-    **dict.fromkeys(("cast", "neg", "abs", "not", "less", "equal"), _any_operand),
-    **dict.fromkeys(("add", "sub", "mul", "div", "pow", "max", "min"), _any_operand),
+    **dict.fromkeys(primitives_with("elementwise", "on_integers"), _any_operand),
     **dict.fromkeys(("sum", "reduce_max", "argmax"), _any_in_row),
     "and": partial(_unless_settled_by, False),
     "or": partial(_unless_settled_by, True),
@@ -118,9 +118,7 @@ def _gather(binding: Binding, x: Decided, indices: Decided) -> Decided:
 
 
 DECIDED: dict[str, Rule] = {
-    "input": _source,
-    "constant": _source,
-    "iota": _source,
+    **dict.fromkeys(primitives_with("source", "on_integers"), _source),
     **dict.fromkeys(_SPREAD, _compute),
     **dict.fromkeys(MOVES, _move),
     "gather": _gather,

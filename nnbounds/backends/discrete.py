@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from nnbounds.semantics.formats import is_float
 def is_discrete(binding: Binding) -> bool:
     """Whether no float goes into the binding or comes out of it."""
     return not (is_float(binding.var.dtype) or any(is_float(var.dtype) for var in binding.args))
+
+
+def by_type(floats: Mapping[str, Rule], discrete: Mapping[str, Rule]) -> dict[str, Rule]:
+    """One table from the rules for bindings with floats, and the rules for those that are `is_discrete`."""
+
+    def rule(binding: Binding, *operands: Any) -> Any:
+        return (discrete if is_discrete(binding) else floats)[binding.op](binding, *operands)
+
+    return dict.fromkeys((*floats, *discrete), rule)
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.ir.compact import sliced
 from nnbounds.ir.evaluate import BadOperand
 from nnbounds.ir.program import Binding
 
@@ -32,9 +33,7 @@ def _broadcast(binding: Binding, x: np.ndarray) -> np.ndarray:
 
 
 def _slice(binding: Binding, x: np.ndarray) -> np.ndarray:
-    before = (slice(None),) * (_extra(binding, x) + binding.params["axis"])
-    onward = x[(*before, slice(binding.params["start"], None, binding.params["step"]))]
-    return onward[(*before, slice(binding.params["size"]))]
+    return sliced(x, **{**binding.params, "axis": _extra(binding, x) + binding.params["axis"]})
 
 
 def _concat(binding: Binding, *parts: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.rational.ieee import rounded_literal
-from nnbounds.backends.discrete import DISCRETE, is_discrete
+from nnbounds.backends.discrete import DISCRETE, by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
@@ -73,16 +73,10 @@ _FLOAT: dict[str, Rule] = {
     "less": DISCRETE["less"],
     "equal": DISCRETE["equal"],
     "is_nan": lambda binding, x: np.asarray(np.isnan(x)),
-    "matmul": _in_format(floats.matmul),
-    "sum": _in_format(partial(floats.reduce, "sum")),
+    "matmul": lambda binding, a, b: floats.matmul(FORMATS[binding.var.dtype], a, b, binding.order),
+    "sum": lambda binding, x: floats.total(FORMATS[binding.var.dtype], x, binding.order),
     "cumsum": _in_format(partial(floats.reduce, "cumsum")),
     "reduce_max": _in_format(partial(floats.reduce, "max")),
     "argmax": DISCRETE["argmax"],
 }
-
-
-def _by_type(binding: Binding, *operands: np.ndarray) -> np.ndarray:
-    return (DISCRETE if is_discrete(binding) else _FLOAT)[binding.op](binding, *operands)
-
-
-PINNED: dict[str, Rule] = {**dict.fromkeys((*_FLOAT, *DISCRETE), _by_type), **MOVES}
+PINNED = by_type(_FLOAT, DISCRETE) | MOVES

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnbounds.arith.rational import Interval, Real, Special, functions, interval
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
-from nnbounds.backends.discrete import is_discrete
+from nnbounds.backends.discrete import by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
 from nnbounds.ir.evaluate import Rule
@@ -118,9 +118,4 @@ def _float_rules(bits: int) -> dict[str, Rule]:
 
 def rational_rules(bits: int) -> dict[str, Rule]:
     """The rule table. Results that are not rational are enclosed between ends of `bits` significant bits."""
-    floats = _float_rules(bits)
-
-    def rule(binding: Binding, *operands: Tensor) -> Tensor:
-        return (DECIDED if is_discrete(binding) else floats)[binding.op](binding, *operands)
-
-    return dict.fromkeys(floats | DECIDED, rule)
+    return by_type(_float_rules(bits), DECIDED)

@@ -19,7 +19,7 @@ from nnbounds.arith.correct_rounding import small_integer
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
-from nnbounds.backends.discrete import is_discrete
+from nnbounds.backends.discrete import by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
@@ -127,9 +127,7 @@ _FLOAT: dict[str, Rule] = {
 def real_rules(limbs: Callable[[Binding], int]) -> dict[str, Rule]:
     """`limbs` gives each binding's precision, which decides how narrow its enclosure is and nothing else."""
 
-    def rule(binding: Binding, *operands: Any) -> Any:
-        if is_discrete(binding):
-            return DECIDED[binding.op](binding, *operands)
+    def at_its_precision(binding: Binding, *operands: Any) -> Any:
         return _FLOAT[binding.op](binding, limbs(binding), *operands)
 
-    return dict.fromkeys((*_FLOAT, *DECIDED), rule)
+    return by_type(dict.fromkeys(_FLOAT, at_its_precision), DECIDED)

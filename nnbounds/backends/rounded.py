@@ -14,7 +14,7 @@ from functools import partial, reduce
 import numpy as np
 
 from nnbounds.arith.rational import ieee, interval
-from nnbounds.backends.discrete import DISCRETE, is_discrete
+from nnbounds.backends.discrete import DISCRETE, by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
 from nnbounds.ir.evaluate import Rule
@@ -25,15 +25,6 @@ from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
 
 def _format(binding: Binding) -> Format:
     return FORMATS[binding.var.dtype]
-
-
-def _held(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Values of type `dtype` as this backend holds them: in their carrier, with the one NaN pattern."""
-    if not is_float(dtype):
-        return np.asarray(values).astype(dtype)
-    carried = np.asarray(values).astype(np.float64 if dtype == FLOAT64.dtype else np.float32)
-    carried[np.isnan(carried)] = np.nan
-    return carried
 
 
 def _exact(function: Callable[..., float]) -> Rule:
@@ -78,7 +69,7 @@ def _argmax(row: list[float]) -> int | None:
     return interval.argmax([interval.from_float(value) for value in row])
 
 
-_COMPUTED: dict[str, Rule] = {
+_FLOAT: dict[str, Rule] = {
     "input": lambda binding, fed: fed,
     "constant": lambda binding: binding.params["value"],
     "literal": lambda binding: ieee.rounded_literal(binding.params["name"], _format(binding)),
@@ -105,11 +96,15 @@ _COMPUTED: dict[str, Rule] = {
 }
 
 
-def _rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
-    if is_discrete(binding):
-        return DISCRETE[binding.op](binding, *operands)
+def _held(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    """The result as this backend holds it: floats are in their carrier, with the one NaN pattern."""
     with np.errstate(invalid="ignore"):  # Widening a signalling NaN raises the flag.
-        return _held(_COMPUTED[binding.op](binding, *operands), binding.var.dtype)
+        values, dtype = np.asarray(_FLOAT[binding.op](binding, *operands)), binding.var.dtype
+        if not is_float(dtype):
+            return values.astype(dtype)
+        carried = values.astype(np.float64 if dtype == FLOAT64.dtype else np.float32)
+        carried[np.isnan(carried)] = np.nan
+        return carried
 
 
-ROUNDED: dict[str, Rule] = {**dict.fromkeys(DISCRETE | _COMPUTED, _rule), **MOVES}
+ROUNDED = by_type(dict.fromkeys(_FLOAT, _held), DISCRETE) | MOVES

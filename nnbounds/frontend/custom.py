@@ -10,15 +10,13 @@ from typing import Any
 
 from nnbounds.errors import UsageError
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, IllTyped
+from nnbounds.ir.primitives import PRIMITIVES, IllTyped
 from nnbounds.ir.program import BOOL, Var
 
 CustomBody = Callable[..., "Tensor"]
 
 CUSTOM: dict[str, CustomBody] = {}
 """By `domain.op_type`. A model takes the bodies that are registered when it is loaded."""
-
-_WITHOUT_OPERANDS = frozenset({"input", "constant", "literal", "iota"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +63,7 @@ class Primitives:
         self._builder = builder
 
     def __getattr__(self, op: str) -> Callable[..., Tensor]:
-        if op not in PRIMITIVES or op in _WITHOUT_OPERANDS:
+        if op not in PRIMITIVES or PRIMITIVES[op].source:
             raise IllTyped(f"there is no primitive {op!r} for a body to use")
         return partial(self._bind, op)
 
@@ -76,7 +74,7 @@ class Primitives:
             raise IllTyped(f"{op} takes tensors, and numbers beside a tensor of numbers")
         args = [x._var if isinstance(x, Tensor) else b.number(float(x), typed[0]) for x in operands]
         params = {key: tuple(value) if isinstance(value, list) else value for key, value in params.items()}
-        return Tensor(self, b.bind(op, *args, **params) if op in MOVEMENT or params else b.apply(op, *args))
+        return Tensor(self, b.bind(op, *args, **params) if PRIMITIVES[op].movement or params else b.apply(op, *args))
 
 
 def register_operator(domain: str, op_type: str) -> Callable[[CustomBody], CustomBody]:

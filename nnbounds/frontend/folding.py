@@ -7,16 +7,15 @@ folded, since they have a different value in each meaning; static_values.py foll
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nnbounds.frontend.limits import size_problem
-from nnbounds.frontend.static_values import NotStatic, both_meanings
-from nnbounds.ir import dims
+from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meanings
 from nnbounds.ir.builder import Body, Builder
-from nnbounds.ir.dims import Dim, NeedsSizes, Shape, Symbolic
+from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, Var
 from nnbounds.semantics.formats import is_float
@@ -79,14 +78,14 @@ class FoldingBuilder(Builder):
     def static(self, x: Var) -> np.ndarray | None:
         """Integers of any size, if no float or input value goes into them."""
         try:
-            return both_meanings(x, self._definition, _FOLDS, floats=False)[0]
+            return both_meanings(x, self._definition, floats=False)[0]
         except NotStatic:
             return None
 
     def in_both_meanings(self, x: Var, role: str) -> tuple[np.ndarray, np.ndarray]:
         """The value as stored and the exact one, where both must be known now."""
         try:
-            return both_meanings(x, self._definition, _FOLDS)
+            return both_meanings(x, self._definition)
         except NotStatic:
             raise IllTyped(
                 f"{role} must be computed from shapes and finite constants alone, by plain arithmetic"
@@ -106,16 +105,16 @@ class FoldingBuilder(Builder):
         return tuple(map(int, self.sizes(x, role)))
 
     def _fold(self, var: Var, op: str, args: tuple[Var, ...], params: dict[str, Any]) -> np.ndarray | None:
-        if op not in _FOLDS or params.get("batch") or not all(x in self.known or x in self._undecided for x in args):
+        if any(is_float(x.dtype) for x in (var, *args)) or (fold := ON_INTEGERS[op]) is None:
             return None
-        if any(is_float(x.dtype) for x in (var, *args)):
+        if params.get("batch") or not all(x in self.known or x in self._undecided for x in args):
             return None
         try:
             if not self._undecided.isdisjoint(args):
                 raise NeedsSizes
             if math.prod(size or 1 for size in var.sizes) > LARGEST_FOLDED:
                 return None
-            return _settled(_FOLDS[op](*(self.known[x] for x in args), **params), var.dtype)
+            return _settled(fold(*(self.known[x] for x in args), **params), var.dtype)
         except NeedsSizes:
             self._undecided.add(var)
             return None
@@ -124,12 +123,6 @@ class FoldingBuilder(Builder):
 def _require_within_limits(var: Var) -> None:
     if problem := size_problem(var.shape):
         raise IllTyped(problem)
-
-
-def check_indices(indices: np.ndarray, length: Dim) -> None:
-    if indices.size and indices.dtype != object and not isinstance(length, Symbolic):
-        for index in (int(indices.min()), int(indices.max())):
-            require(-length <= index < length, f"index {index} is out of range for {length} entries")
 
 
 def _settled(result: Any, dtype: np.dtype) -> np.ndarray:
@@ -144,66 +137,3 @@ def _settled(result: Any, dtype: np.dtype) -> np.ndarray:
         raise NeedsSizes
     value.flags.writeable = False
     return value
-
-
-def _entrywise(function: Callable[[Dim, Dim], Any]) -> Callable[..., Any]:
-    """A function of two sizes, applied to Python integers and symbols alike."""
-    ufunc = np.frompyfunc(function, 2, 1)
-    return lambda a, b: np.asarray(ufunc(a, b), object)
-
-
-def _divide(a: Dim, b: Dim) -> Dim:
-    """Integer division truncates. The symbolic quotient is exact, or is of sizes that are not negative."""
-    require(b != 0, "an integer is divided by zero")
-    if isinstance(a, Symbolic) or isinstance(b, Symbolic):
-        return a // b
-    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
-
-
-def _equal(a: Dim, b: Dim) -> bool:
-    if a != b and dims.may_equal(a, b):
-        raise NeedsSizes
-    return a == b
-
-
-def _gather(x: np.ndarray, indices: np.ndarray, *, axis: int, batch: int) -> Any:
-    if indices.dtype == object:
-        raise NeedsSizes
-    if batch:
-        raise NotStatic
-    check_indices(indices, x.shape[axis])
-    return x.take(indices.astype(np.intp), axis)
-
-
-def _slice(x: np.ndarray, *, axis: int, start: Dim, step: int, size: Dim) -> np.ndarray:
-    before = (slice(None),) * axis
-    return x[(*before, slice(int(start), None, step))][(*before, slice(int(size)))]
-
-
-_FOLDS: dict[str, Callable[..., Any]] = {
-    "iota": lambda size: np.arange(size),
-    "reshape": lambda x, shape: x.reshape(shape),
-    "transpose": lambda x, perm: x.transpose(perm),
-    "broadcast": lambda x, shape: np.broadcast_to(x, shape),
-    "slice": _slice,
-    "concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "gather": _gather,
-    "select": np.where,
-    "cast": lambda x, dtype: x,
-    "neg": np.negative,
-    "abs": np.abs,
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _entrywise(_divide),
-    "max": _entrywise(dims.maximum),
-    "min": _entrywise(dims.minimum),
-    "less": np.less,
-    "equal": _entrywise(_equal),
-    "not": np.logical_not,
-    "and": np.logical_and,
-    "or": np.logical_or,
-    "sum": lambda x: x.sum(-1, keepdims=True),
-    "cumsum": lambda x: x.cumsum(-1),
-    "reduce_max": lambda x: x.max(-1, keepdims=True),
-}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nnbounds.ir.dims import Dim
 from nnbounds.ir.program import Binding
 
 Reduce = Callable[..., np.ndarray]
@@ -21,6 +22,12 @@ def reduced(x: np.ndarray, shape: Sequence[int], reduce: Reduce) -> np.ndarray:
     """Reduced along the axes where `shape` has size 1."""
     axes = tuple(axis for axis, size in enumerate(shape) if size == 1 and x.shape[axis] != 1)
     return reduce(x, axis=axes, keepdims=True) if axes else x
+
+
+def sliced(x: np.ndarray, *, axis: int, start: Dim, step: int, size: Dim) -> np.ndarray:
+    """The primitive `slice`, on an array."""
+    before = (slice(None),) * axis
+    return x[(*before, slice(int(start), None, step))][(*before, slice(int(size)))]
 
 
 def moved(binding: Binding, parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -40,9 +47,7 @@ def moved(binding: Binding, parts: Sequence[np.ndarray]) -> np.ndarray:
     whole = np.broadcast_to(parts[0], binding.args[0].sizes)
     if binding.op == "reshape":
         return compacted(whole.reshape(binding.var.sizes))
-    before = (slice(None),) * params["axis"]
-    onward = whole[(*before, slice(params["start"], None, params["step"]))]
-    return compacted(onward[(*before, slice(params["size"]))])
+    return compacted(sliced(whole, **params))
 
 
 def gathered(binding: Binding, table: np.ndarray, least: np.ndarray, most: np.ndarray, reduce: Reduce) -> np.ndarray:

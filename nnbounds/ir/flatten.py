@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.ir import compact
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Var
 
 ZERO = 0
@@ -39,7 +38,7 @@ class Flat:
 
 def flatten(program: Program, most_reads: int) -> Flat:
     """Its fixed integers must be constants."""
-    reads = sum(_reads(binding) for binding in program.bindings)
+    reads = sum(math.prod(binding.var.sizes) * binding.terms for binding in program.bindings)
     if reads > most_reads:
         raise NotFlat(f"the model has {reads:,} scalar steps, and the limit is {most_reads:,}")
     numbers: dict[Var, np.ndarray] = {}
@@ -49,18 +48,13 @@ def flatten(program: Program, most_reads: int) -> Flat:
         size = math.prod(shape)
         if not size:
             numbers[binding.var] = np.zeros(shape, np.intp)
-        elif binding.op in MOVEMENT:
+        elif binding.primitive.movement:
             numbers[binding.var] = np.broadcast_to(_moved(program, binding, operands), shape)
         else:
             layers.append(Layer(binding, slice(count, count + size), _read_by(binding, operands)))
             numbers[binding.var] = np.arange(count, count + size).reshape(shape)
             count += size
     return Flat(tuple(layers), {name: numbers[var].ravel() for name, var in program.outputs.items()}, count, reads)
-
-
-def _reads(binding: Binding) -> int:
-    along_rows = binding.op in ("matmul", "sum", "cumsum", "reduce_max", "argmax")
-    return math.prod(binding.var.sizes) * (binding.args[0].sizes[-1] if along_rows else 1)
 
 
 def _moved(program: Program, binding: Binding, operands: list[np.ndarray]) -> np.ndarray:
@@ -74,13 +68,13 @@ def _moved(program: Program, binding: Binding, operands: list[np.ndarray]) -> np
 
 def _read_by(binding: Binding, operands: list[np.ndarray]) -> tuple[np.ndarray, ...]:
     shape = binding.var.sizes
-    if binding.op == "matmul":
+    if not binding.primitive.row_wise:
+        return tuple(np.broadcast_to(x, shape).ravel() for x in operands)
+    if binding.primitive.multiplying:
         operands = [operands[0][..., :, None, :], operands[1].swapaxes(-1, -2)[..., None, :, :]]
     elif binding.op == "cumsum":
         operands = [np.where(np.tri(shape[-1], dtype=bool), operands[0][..., None, :], ZERO)]
-    elif binding.op in ("sum", "reduce_max", "argmax"):
+    else:  # a reduction has one element for each row
         operands = [operands[0][..., None, :]]
-    else:
-        return tuple(np.broadcast_to(x, shape).ravel() for x in operands)
-    length = binding.args[0].sizes[-1]
+    length = binding.terms
     return tuple(np.broadcast_to(x, (*shape, length)).reshape(math.prod(shape), length) for x in operands)

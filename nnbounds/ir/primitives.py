@@ -60,6 +60,10 @@ class Primitive:
     """It multiplies its first two operands, and is linear if either is held fixed."""
     singular: bool = False
     """Its real meaning is undefined or infinite at some finite operands."""
+    on_floats: bool = True
+    """A float can go into it or come out of it."""
+    on_integers: bool = True
+    """It can work on integers or booleans alone."""
     may_fault: bool = True
     """Its result or its operands can be a fault. Otherwise it only holds, passes on or tests what is there."""
 
@@ -208,6 +212,7 @@ def _cast(x: Var, *, dtype: np.dtype, clamp: bool = False) -> Var:
 
 def _matmul(a: Var, b: Var, *, order: Order = CHAIN) -> Var:
     _expect("numbers", a)
+    require(isinstance(order, Order), f"{order!r} is not a summation order")
     if a.rank != b.rank or a.rank < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise IllTyped(f"cannot multiply {a} by {b}")
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -222,6 +227,7 @@ def _cumsum(x: Var) -> Var:
 
 
 def _sum(x: Var, *, order: Order = CHAIN) -> Var:
+    require(isinstance(order, Order), f"{order!r} is not a summation order")
     return Var(x.dtype, (*_cumsum(x).shape[:-1], 1))
 
 
@@ -241,14 +247,15 @@ def _mover(typing: Callable[..., Var]) -> Primitive:
 
 
 def _on_elements(arity: int, kind: str, result: np.dtype | None = None, **traits: bool) -> Primitive:
-    return Primitive(partial(_elementwise, arity, kind, result), elementwise=True, **traits)
+    typing = partial(_elementwise, arity, kind, result)
+    return Primitive(typing, elementwise=True, on_floats=kind != "booleans", on_integers=kind != "floats", **traits)
 
 
 PRIMITIVES: dict[str, Primitive] = {
     "input": Primitive(_input, source=True, exact=True),
     "constant": Primitive(_constant, source=True, exact=True, may_fault=False),
-    "literal": Primitive(_literal, source=True),
-    "iota": Primitive(_iota, source=True, exact=True),
+    "literal": Primitive(_literal, source=True, on_integers=False),
+    "iota": Primitive(_iota, source=True, exact=True, on_floats=False),
     "reshape": _mover(_reshape),
     "transpose": _mover(_transpose),
     "broadcast": _mover(_broadcast),

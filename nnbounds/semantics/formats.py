@@ -43,6 +43,11 @@ class Format:
         return 2.0 ** (self.max_exponent + 1 - self.precision)
 
     @property
+    def overflowed(self) -> float:
+        """What a positive value that overflows becomes, and so does +∞."""
+        return {"infinity": math.inf, "nan": math.nan, "saturate": self.largest}[self.overflow]
+
+    @property
     def smallest_normal(self) -> float:
         return 2.0**self.min_exponent
 

@@ -47,8 +47,8 @@ class Order:
         for sizes in (self.groups, self.lanes, (1,) if self.block is None else (self.block,)):
             if not sizes or any(larger <= smaller for larger, smaller in pairwise((*sizes, 0))):
                 raise ValueError(f"an order's sizes must be positive and decreasing, not {sizes}")
-        if any(count.bit_count() != 1 for count in self.lanes):
-            raise ValueError(f"numbers of lanes must be powers of two, not {self.lanes}")
+        if any(count.bit_count() != 1 or count > 1024 for count in self.lanes):
+            raise ValueError(f"numbers of lanes must be powers of two up to 1024, not {self.lanes}")
         if self.fold not in ("pairs", "halves"):
             raise ValueError(f"lanes fold by 'pairs' or 'halves', not {self.fold!r}")
 

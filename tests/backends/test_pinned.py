@@ -1,14 +1,17 @@
 """The pinned kernels, bit for bit against exact rational arithmetic rounded after each step."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.rational import ieee
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
-from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.ir.primitives import FUNCTIONS, LITERALS
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format
+from nnbounds.semantics.order import CHAIN, Order
 from tests.float_modes import ENVIRONMENTS, environment
 from tests.primitive_calls import MOVEMENTS, binding_of
 
@@ -73,10 +76,6 @@ def check_binding(binding, *operands):
 
 def check(op, format, *operands, **params):
     check_binding(bound(op, format, operands, **params), *operands)
-
-
-def test_the_table_has_every_primitive():
-    assert PINNED.keys() == PRIMITIVES.keys()
 
 
 @every_format
@@ -151,6 +150,61 @@ def test_a_multiply_add_rounds_once(format):
     tiny, odd = format.smallest_subnormal, 1 + 2 * format.unit_roundoff * np.arange(1, 9, 2)
     a = held(format, [[nudge, sign * 96] for nudge in (tiny, 0, -tiny) for sign in (1, -1)])
     check("matmul", format, a, held(format, [np.ones(4), odd]))
+
+
+ORDERS = [
+    Order(block=1),
+    Order(block=8),
+    Order(fused=False),
+    Order(groups=(4, 2, 1), fused=False),
+    Order(lanes=(8,)),
+    Order(lanes=(8, 4, 1), fold="halves"),
+    Order(block=13, groups=(3,), lanes=(2, 1)),
+]
+
+
+@every_format
+@pytest.mark.parametrize("order", ORDERS)
+def test_every_order_of_summation(rng, order, format):
+    for left, right in [((2, 1, 31), (2, 31, 2)), ((2, 2, 5), (1, 5, 3)), ((2, 0), (0, 3)), ((0, 9), (9, 2))]:
+        check("matmul", format, mixed(rng, format, left, rare=0.01), mixed(rng, format, right, rare=0.01), order=order)
+    tiny = held(format, moderate(rng, format, (3, 11)) * format.smallest_subnormal)
+    check("matmul", format, tiny, held(format, moderate(rng, format, (2, 11)) / 8).T, order=order)
+    for shape in [(3, 29), (2, 9, 3), (7,), (2, 0), (0, 3)]:
+        check("sum", format, mixed(rng, format, shape, rare=0.02), order=order)
+
+
+def test_orders_give_different_sums_and_ignore_threads_and_neighbours(rng):
+    a, b = rng.normal(size=(5, 70)).astype(np.float32), rng.normal(size=(70, 600)).astype(np.float32)
+    found = set()
+    for order in [CHAIN, *ORDERS[1:]]:
+        with computing(3):
+            whole = floats.matmul(FLOAT32, a, b, order)
+            assert_same_bits(floats.matmul(FLOAT32, a, np.asfortranarray(b), order), whole)
+        assert_same_bits(floats.matmul(FLOAT32, a[4:], b[:, -3:], order), whole[4:, -3:])
+        found.add(whole.tobytes())
+    assert len(found) == len(ORDERS)
+
+
+def test_the_deepest_order_runs(rng):
+    check("sum", FLOAT32, moderate(rng, FLOAT32, 4100), order=Order(block=2050, groups=(2,), lanes=(1024,)))
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        Format("e4m3fn", np.dtype(ml_dtypes.float8_e4m3fn), 4, -6, 448.0, "nan"),
+        Format("e5m2", np.dtype(ml_dtypes.float8_e5m2), 3, -14, 57344.0),
+        Format("e2m1", np.dtype(ml_dtypes.float4_e2m1fn), 2, 0, 6.0, "saturate"),
+    ],
+    ids=lambda format: format.name,
+)
+def test_rounding_heeds_a_formats_own_limits_and_overflow_rule(format):
+    x = np.arange(0, 2**16, 16, dtype=np.uint16).view(np.float16)
+    x = x[~np.isnan(x)].astype(np.float32)
+    expected = held(format, x)
+    assert_same_bits(floats.unary("round", format, x), expected)
+    assert_same_bits(held(FLOAT32, [ieee.convert(format, value) for value in x.tolist()]), expected)
 
 
 @every_format

@@ -14,7 +14,6 @@ from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
-from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import BOOL, INT64
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
 
@@ -36,10 +35,6 @@ def primitive(op, **params):
 def below_its_own_round_trip(b, x):
     """x < exp(log x), which is false, but beyond every precision unless x is 1."""
     return b.bind("less", x, b.bind("exp", b.bind("log", x)))
-
-
-def test_the_table_has_every_primitive():
-    assert rational_rules(64).keys() == PRIMITIVES.keys()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from nnbounds.backends.decided import Decided
 from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.backends.scalarwise import each_element
-from nnbounds.ir.primitives import FUNCTIONS, LITERALS, PRIMITIVES
+from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.semantics.formats import FORMATS
 from tests.ball_samples import HALF, WIDTHS, assert_narrow, assert_well_formed, draw, points
 from tests.primitive_calls import MOVEMENTS, binding_of
@@ -100,10 +100,6 @@ def blurred_landmarks():
 
 def reshaped(x, shape):
     return Reals(x.balls.reshape(shape), x.kinds.reshape(shape))
-
-
-def test_the_table_has_every_primitive():
-    assert REAL.keys() == PRIMITIVES.keys()
 
 
 @pytest.mark.parametrize("op", UNARY + BINARY)

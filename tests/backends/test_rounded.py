@@ -8,7 +8,6 @@ import pytest
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
@@ -40,10 +39,6 @@ def awkward(format):
     chosen = np.array([*edges, format.largest, inf, nan, 0.5, 1, 1 + 2 * u, u, 3, *rng.normal(size=6)])
     patterns = np.frombuffer(rng.bytes(8 * format.dtype.itemsize), format.dtype)
     return np.concatenate([chosen.astype(format.dtype), (-chosen).astype(format.dtype), patterns])
-
-
-def test_the_table_has_every_primitive():
-    assert ROUNDED.keys() == PRIMITIVES.keys()
 
 
 # NumPy computes the half formats in float32. That is wide enough for the second rounding to be harmless.

@@ -1,9 +1,18 @@
 """Where the roundings fall, against NumPy's float16."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import nnbounds
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.composites import softmax
+from nnbounds.ir.lower import lower
+from nnbounds.ir.stack import stack
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.order import CHAIN, Order
 from tests.onnx_models import ModelBuilder
 
 X, W, B = np.random.default_rng(0).normal(size=(3, 200)).astype(np.float32)
@@ -56,3 +65,19 @@ def test_a_cast_between_floats_rounds_in_floats_only_and_follows_the_format():
     np.testing.assert_array_equal(model.run({"x": X})["y"], half(X))
     np.testing.assert_array_equal(model.run({"x": X}, "float32")["y"], X)
     np.testing.assert_array_equal(model.enclose({"x": X})["y"].lower, X)
+
+
+def test_float_sums_get_the_kernels_order_unless_they_have_their_own():
+    b = Builder()
+    x, n = b.input("x", np.float32, (3, 3)), b.input("n", np.int64, (3,))
+    weights = b.composite(softmax, b.bind("matmul", x, x))
+    own, running = b.bind("sum", weights, order=CHAIN), b.bind("cumsum", x)
+    program = b.finish({"own": own, "running": running, "count": b.bind("sum", n)})
+    blocks, lanes = Order(block=2), Order(lanes=(2,))
+
+    def orders(kernels):
+        stacked = stack(lower(program, Arithmetic(), kernels), 2)
+        return [binding.order for binding in stacked.bindings if binding.primitive.accumulating]
+
+    assert orders(replace(PINNED, matmul_order=blocks, sum_order=lanes)) == [blocks, lanes, CHAIN, CHAIN, CHAIN]
+    assert orders(PINNED) == [CHAIN] * 5

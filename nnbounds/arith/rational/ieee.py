@@ -31,8 +31,10 @@ def round_to_format(value: Fraction, format: Format) -> float:
         return 0.0
     quantum = max(exponent_of(value), format.min_exponent) + 1 - format.precision
     significand = round(abs(value) / power_of_two(quantum))
-    overflows = significand.bit_length() + quantum > format.max_exponent + 1
-    magnitude = math.inf if overflows else math.ldexp(significand, quantum)
+    overflows = significand.bit_length() + quantum > format.max_exponent and (
+        significand * power_of_two(quantum) > format.largest
+    )
+    magnitude = format.overflowed if overflows else math.ldexp(significand, quantum)
     return -magnitude if value < 0 else magnitude
 
 
@@ -42,6 +44,8 @@ def _is_regular(x: float) -> bool:
 
 def convert(format: Format, x: float) -> float:
     """A float or an integer of any size, rounded once."""
+    if math.isinf(x):
+        return math.copysign(format.overflowed, x)
     return round_to_format(Fraction(x), format) if _is_regular(x) else float(x)
 
 
@@ -49,7 +53,7 @@ def convert_clamped(format: Format, x: float) -> float:
     """Like `convert`, but a finite nonzero value stays finite and nonzero."""
     if not _is_regular(x):
         return float(x)
-    return math.copysign(min(max(abs(convert(format, x)), format.smallest_subnormal), format.largest), x)
+    return math.copysign(convert(format, min(max(abs(x), format.smallest_subnormal), format.largest)), x)
 
 
 def fused_multiply_add(format: Format, a: float, b: float, c: float) -> float:

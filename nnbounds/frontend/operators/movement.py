@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from nnbounds.frontend.folding import FoldingBuilder, Integers, check_indices
+from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.operators.axes import positions_along, resolve_axes, resolve_axis
+from nnbounds.frontend.static_values import check_indices
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import IllTyped, broadcast_shapes, require
