@@ -48,6 +48,13 @@ def binary(op: str, format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return out
 
 
+def fma(format: Format, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """a × b + c, rounded once."""
+    out = empty(common_shape(common_shape(a.shape, b.shape), c.shape), carrier(format))
+    _kernels.fma(_parameters(format), a, b, c, out)
+    return out
+
+
 def try_function(op: str, format: Format, x: np.ndarray) -> tuple[np.ndarray, bool]:
     """One of NATIVE_FUNCTIONS in a format up to float32, and whether it is complete.
 

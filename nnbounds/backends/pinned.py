@@ -70,6 +70,7 @@ _FLOAT: dict[str, Rule] = {
     **{op: _in_format(partial(correct_rounding.function, op)) for op in FUNCTIONS},
     **{op: _in_format(partial(floats.binary, op)) for op in ("add", "sub", "mul", "div", "max", "min")},
     "pow": _in_format(correct_rounding.power),
+    "fma": _in_format(floats.fma),
     "less": DISCRETE["less"],
     "equal": DISCRETE["equal"],
     "is_nan": lambda binding, x: np.asarray(np.isnan(x)),

@@ -103,6 +103,7 @@ def _float_rules(bits: int) -> dict[str, Rule]:
         "mul": _elementwise(multiply),
         "div": _elementwise(_at(bits, interval.divide)),
         "pow": _elementwise(_at(bits, functions.power)),
+        "fma": _elementwise(lambda a, b, c: add(multiply(a, b), c)),
         "max": _elementwise(interval.maximum),
         "min": _elementwise(interval.minimum),
         "less": _predicate(interval.less),

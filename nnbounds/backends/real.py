@@ -113,6 +113,7 @@ _FLOAT: dict[str, Rule] = {
     **{op: _arithmetic(partial(reals.binary, op)) for op in ("add", "sub", "mul", "max", "min")},
     "div": _arithmetic(reals.divide),
     "pow": _power,
+    "fma": _arithmetic(lambda a, b, c, limbs: reals.binary("add", reals.binary("mul", a, b, limbs), c, limbs)),
     "less": partial(_comparison, NEGATIVE),
     "equal": partial(_comparison, ZERO),
     "is_nan": _is_nan,

@@ -83,6 +83,7 @@ _FLOAT: dict[str, Rule] = {
     "sub": _rounding(ieee.subtract),
     "mul": _rounding(ieee.multiply),
     "div": _rounding(ieee.divide),
+    "fma": _rounding(ieee.fused_multiply_add),
     "max": _exact(ieee.maximum),
     "min": _exact(ieee.minimum),
     "less": _exact(operator.lt),

@@ -189,6 +189,7 @@ _ALIKE: Rules = {
     "min": np.minimum,
     "equal": np.equal,
     "div": np.divide,
+    "fma": None,
     **dict.fromkeys(("input", "constant", "literal", "is_nan", "argmax", *ACCUMULATING, *FUNCTIONS - {"sqrt"}), None),
 }
 _STORED: Rules = {**_ALIKE, "floor": np.floor, "sqrt": np.sqrt, "pow": _stored_power}

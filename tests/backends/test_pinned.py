@@ -152,6 +152,26 @@ def test_a_multiply_add_rounds_once(format):
     check("matmul", format, a, held(format, [np.ones(4), odd]))
 
 
+@every_format
+def test_fma(rng, format):
+    marks = landmarks(format)[::2]
+    check("fma", format, marks[:, None, None], -marks[None, :, None], landmarks(format)[None, None, 1::2])
+    a, b, c = moderate(rng, format, (3, 600))
+    check("fma", format, a, b, c)
+    check("fma", format, a[:99], b[:99], held(format, -a[:99] * b[:99]))
+    check("fma", format, *held(format, patterns(rng, format, 300)).reshape(-1, 3).T)
+    for shape in [(), (2, 0)]:
+        check("fma", format, *(held(format, moderate(rng, format, shape)) for _ in range(3)))
+
+
+@every_format
+def test_fma_is_not_rounded_twice_through_a_wider_type(format):
+    """96 × (1 + 2u) is a tie, which a term far below the product's last place in float64 must break."""
+    tiny, u = format.smallest_subnormal, format.unit_roundoff
+    operands = held(format, [96]), held(format, [1 + 2 * u]), held(format, [tiny, -tiny])
+    assert floats.fma(format, *operands).tolist() == [96 + 256 * u, 96 + 128 * u]
+
+
 ORDERS = [
     Order(block=1),
     Order(block=8),

@@ -44,6 +44,7 @@ def below_its_own_round_trip(b, x):
         ("sub", np.subtract, [(), ()]),
         ("mul", np.multiply, [(3,), (3,)]),
         ("div", np.divide, [(3,), (1,)]),
+        ("fma", lambda a, b, c: a * b + c, [(2, 1), (1, 3), (2, 3)]),
         ("max", np.maximum, [(5,), (5,)]),
         ("min", np.minimum, [(5,), (5,)]),
         ("neg", np.negative, [(5,)]),

@@ -110,6 +110,13 @@ def test_elementwise_primitives(rng, op, width):
         check(rng, op, *(some(rng, shape, width, special) for shape in shapes), sharp=width == "exact")
 
 
+@pytest.mark.parametrize("width", WIDTHS)
+def test_fma(rng, width):
+    for special in (0, 0.25):
+        operands = (some(rng, shape, width, special) for shape in [(3, 1), (1, 7), (3, 7)])
+        check(rng, "fma", *operands, sharp=width == "exact")
+
+
 @pytest.mark.parametrize("op", UNARY + BINARY)
 def test_landmarks(rng, op):
     shapes = [(-1,)] if op in UNARY else [(-1, 1), (1, -1)]

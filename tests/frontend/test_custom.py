@@ -42,6 +42,13 @@ def test_a_body_gives_every_backend_a_derivative_and_a_checker():
     assert nnbounds.check(nnbounds.certify(loaded, feeds, atol=1e-6), "arb", model=loaded, jobs=1)
 
 
+def test_a_body_may_round_a_product_and_a_sum_once():
+    nnbounds.register_operator("acme", "Snake")(lambda ops, x: ops.fma(x, x, -1))
+    loaded, feeds = nnbounds.load(model()), {"x": np.float32([[1 + 2**-13, 2, 3]])}
+    assert loaded.run(feeds)["y"].tolist() == [[2**-12 + 2**-26, 3, 8]]
+    assert (loaded.roundoff(feeds)["y"] == 0).all()
+
+
 def test_the_inside_runs_in_the_accumulator():
     nnbounds.register_operator("acme", "Snake")(lambda ops, x: x * 1e5 / 1e5)
     assert nnbounds.certify(model(), X, format="float16").status == "proved"

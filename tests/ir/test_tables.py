@@ -5,17 +5,28 @@ from pkgutil import resolve_name
 
 import pytest
 
-from nnbounds.ir.primitives import PRIMITIVES, primitives_with
+from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, primitives_with
 
 EVERY = set(PRIMITIVES)
+ON_FLOATS, ON_INTEGERS, SOURCES = (set(primitives_with(trait)) for trait in ("on_floats", "on_integers", "source"))
 NOT_YET = {"fma"}
 
 # (where the table is, its scope[, the arguments to call it with if a function makes it])
 TABLES = [
-    ("nnbounds.backends.pinned:PINNED", EVERY - NOT_YET),
-    ("nnbounds.backends.rounded:ROUNDED", EVERY - NOT_YET),
-    ("nnbounds.backends.real:real_rules", EVERY - NOT_YET, (None,)),
-    ("nnbounds.backends.rational:rational_rules", EVERY - NOT_YET, (64,)),
+    ("nnbounds.backends.pinned:PINNED", EVERY),
+    ("nnbounds.backends.pinned:_FLOAT", ON_FLOATS - MOVEMENT),
+    ("nnbounds.backends.rounded:ROUNDED", EVERY),
+    ("nnbounds.backends.rounded:_FLOAT", ON_FLOATS - MOVEMENT),
+    ("nnbounds.backends.real:real_rules", EVERY, (None,)),
+    ("nnbounds.backends.real:_FLOAT", ON_FLOATS),
+    ("nnbounds.backends.rational:rational_rules", EVERY, (64,)),
+    ("nnbounds.backends.rational:_float_rules", ON_FLOATS, (64,)),
+    ("nnbounds.backends.discrete:DISCRETE", ON_INTEGERS - MOVEMENT),
+    ("nnbounds.backends.decided:DECIDED", ON_INTEGERS),
+    ("nnbounds.backends.decided:_SPREAD", ON_INTEGERS - MOVEMENT - SOURCES),
+    ("nnbounds.frontend.static_values:ON_INTEGERS", ON_INTEGERS),
+    ("nnbounds.frontend.static_values:_STORED", ON_FLOATS),
+    ("nnbounds.frontend.static_values:_EXACT", ON_FLOATS),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
     ("nnbounds.proof.coq.rules:RULES", EVERY - NOT_YET),
 ]
