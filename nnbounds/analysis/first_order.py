@@ -23,11 +23,10 @@ from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import ACCUMULATING, FUNCTIONS, PRIMITIVES
+from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
-_ROUNDING = frozenset({"cast", "literal", "add", "sub", "mul", "div", "pow", *FUNCTIONS, *ACCUMULATING})
 _SEED = "\0"
 """Keeps the name of a seed apart from those of the inputs."""
 _LIMBS = limbs_for(128)
@@ -43,6 +42,7 @@ _IN_FLOAT64: dict[str, Callable[..., np.ndarray]] = {
     "cumsum": partial(np.cumsum, axis=-1),
     "reduce_max": partial(np.max, axis=-1, keepdims=True),
 }
+"""For each primitive that computes floats from its operands."""
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,14 @@ def effects(
 
 
 def _rounds(binding: Binding) -> bool:
-    if binding.op not in _ROUNDING or not is_float(binding.var.dtype):
+    if binding.primitive.exact or not is_float(binding.var.dtype):
         return False
     widens = binding.op == "cast" and is_float(binding.args[0].dtype)
     return not (widens and FORMATS[binding.var.dtype].holds(FORMATS[binding.args[0].dtype]))
 
 
 def _in_float64(binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
-    if binding.op in MOVES:
+    if binding.primitive.movement:
         return MOVES[binding.op](binding, *operands)
     if not is_float(binding.var.dtype):
         return DISCRETE[binding.op](binding, *operands)

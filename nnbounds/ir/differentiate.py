@@ -13,7 +13,10 @@ from functools import partial, reduce
 import numpy as np
 
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.derivatives import DERIVATIVES, derivatives
+from nnbounds.ir.formulas import ONE, ZERO, Formula, value_of
+from nnbounds.ir.patterns import uniform_value
+from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import INT64, Binding, Program, Source, Var
 from nnbounds.semantics.formats import is_float
 
@@ -37,7 +40,7 @@ def differentiate(
         sweep.b.source = Source(name, "Input")
         sweep.add(var, sweep.b.input(name, var.dtype, var.shape))
     for binding in reversed(program.bindings):
-        if binding.var not in sweep.adjoints or binding.op == "floor":
+        if binding.var not in sweep.adjoints or binding.primitive.stepwise:
             continue
         sweep.b.source = binding.source
         for position, arg in enumerate(binding.args):
@@ -99,10 +102,14 @@ class _Sweep:
             known = [edges[arg] for arg in binding.args if arg in edges]
             if binding.op in ("less", "equal") and is_float(binding.args[0].dtype) and binding.var in self.moving:
                 edges[binding.var] = b.bind("equal", *binding.args)
-            elif known and binding.op in MOVEMENT - {"gather"}:
+            elif known and binding.primitive.movement and binding.op != "gather":
                 parts = [edges.get(x) or b.broadcast(b.constant(False), x.shape) for x in binding.args]
                 edges[binding.var] = b.copy(binding, *parts)
-            elif known and not is_float(binding.var.dtype) and binding.op in ("not", "and", "or", "equal", "cast"):
+            elif (
+                known
+                and not is_float(binding.var.dtype)
+                and (binding.primitive.logical or binding.op in ("equal", "cast"))
+            ):
                 edges[binding.var] = b.broadcast(reduce(partial(b.apply, "or"), known), binding.var.shape)
         return edges
 
@@ -159,18 +166,6 @@ def _select(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
     return b.apply("select", s.on_edge[condition], s.shared(g, b.number(2, g.dtype)), taken)
 
 
-def _abs(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
-    """|x| is max(x, −x)."""
-    b, x = s.b, binding.args[0]
-    zero, two = b.number(0, g.dtype), b.number(2, g.dtype)
-    return b.bind("sub", s.if_greater(x, zero, g, two), s.if_greater(zero, x, g, two))
-
-
-def _extreme(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
-    own, other = binding.args[position], binding.args[1 - position]
-    return s.if_greater(*((own, other) if binding.op == "max" else (other, own)), g, s.b.number(2, g.dtype))
-
-
 def _reduce_max(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
     """Each entry is compared with the greatest of the others, as no enclosure can tell it from the maximum."""
     b, x = s.b, binding.args[0]
@@ -190,33 +185,6 @@ def _reduce_max(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
     return s.if_greater(x, rivals, g, b.apply("max", leaders, one))
 
 
-def _divide(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
-    quotient = s.b.bind("div", g, binding.args[1])
-    return quotient if position == 0 else s.b.bind("neg", s.b.bind("mul", quotient, binding.var))
-
-
-def _power(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
-    b, (x, y) = s.b, binding.args
-    if position == 1:
-        return b.bind("mul", g, b.bind("mul", binding.var, b.bind("log", x)))
-    whole = _small_integer(s.program, y)
-    if whole == 0:
-        return s.filled(0, g)
-    one_less = b.apply("sub", y, b.number(1, y.dtype)) if whole is None else b.number(whole - 1, y.dtype)
-    return b.bind("mul", g, b.bind("mul", y, b.apply("pow", x, one_less)))
-
-
-def _small_integer(program: Program, var: Var) -> int | None:
-    """The value of a variable that is one small, whole constant. Backends take those powers by multiplying."""
-    binding = program.definition[var]
-    while binding.op in ("reshape", "broadcast", "cast") and is_float(binding.var.dtype):
-        binding = program.definition[binding.args[0]]
-    if binding.op != "constant" or binding.params["value"].size != 1:
-        return None
-    value = float(binding.params["value"].item())
-    return int(value) if value.is_integer() and abs(value) < _EXACT_IN_EVERY_FORMAT else None
-
-
 def _matmul(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
     other = s.b.transpose(binding.args[1 - position], (*range(g.rank - 2), g.rank - 1, g.rank - 2))
     return s.b.bind("matmul", *((g, other) if position == 0 else (other, g)))
@@ -229,51 +197,57 @@ def _cumsum(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
     return reversed_rows(s.b.bind("cumsum", reversed_rows(g)))
 
 
-def _erf_slope(b: Builder, x: Var, y: Var) -> Var:
-    """2/√π is √2 × √(2/π)."""
-    factor = b.bind("mul", *(b.bind("literal", name=name, dtype=x.dtype) for name in ("sqrt(2)", "sqrt(2/pi)")))
-    return b.apply("mul", factor, b.bind("exp", b.bind("neg", b.bind("mul", x, x))))
+def _elementwise(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
+    b = s.b
+    exponent = _small_integer(s.program, binding.args[1]) if binding.op == "pow" and position == 0 else None
+    rule = derivatives(binding.op, len(binding.args), exponent)
+    known = {name: x for name, x in zip(rule.operands, binding.args, strict=True) if name.op == "operand"}
+    known[rule.result] = binding.var
+    if binding.op == "sigmoid":  # the subtraction would cancel as the result nears 1
+        known[ONE - rule.result] = b.bind("sigmoid", b.bind("neg", binding.args[0]))
+
+    def bound(formula: Formula, *args: Var) -> Var:
+        if formula.op == "number":
+            return b.number(float(formula.label), g.dtype)
+        if formula.op == "literal":
+            return b.bind("literal", name=formula.label, dtype=g.dtype)
+        if formula.op == "ahead":
+            return s.if_greater(args[0], args[1], b.number(1, g.dtype), b.number(2, g.dtype))
+        return b.bind("mul", *args, *args) if formula.op == "square" else b.apply(formula.op, *args)
+
+    value = partial(value_of, known=known, rule=bound)
+
+    def times(slope: Formula) -> Var:
+        """A slope of 0 gives 0 even if the adjoint is not finite, and no reciprocal is taken."""
+        if slope in (ZERO, ONE):
+            return g if slope == ONE else s.filled(0, g)
+        if slope.op == "ahead":
+            return s.if_greater(value(slope.args[0]), value(slope.args[1]), g, b.number(2, g.dtype))
+        if slope.op == "div":
+            return b.apply("div", times(slope.args[0]), value(slope.args[1]))
+        return b.bind("neg", times(-slope)) if slope.op == "neg" or slope == -ONE else b.apply("mul", g, value(slope))
+
+    return b.cast(times(rule.slopes[position]), binding.args[position].dtype)
 
 
-_SLOPES: dict[str, Callable[[Builder, Var, Var], Var]] = {
-    "sqrt": lambda b, x, y: b.apply("div", b.number(0.5, x.dtype), y),
-    "exp": lambda b, x, y: y,
-    "log": lambda b, x, y: b.apply("div", b.number(1, x.dtype), x),
-    "erf": _erf_slope,
-    "tanh": lambda b, x, y: b.apply("sub", b.number(1, x.dtype), b.bind("mul", y, y)),
-    "sigmoid": lambda b, x, y: b.bind("mul", y, b.bind("sigmoid", b.bind("neg", x))),
-    "sin": lambda b, x, y: b.bind("cos", x),
-    "cos": lambda b, x, y: b.bind("neg", b.bind("sin", x)),
-}
-"""The derivative of each function at x, where its value is y."""
-
-
-def _function(s: _Sweep, binding: Binding, position: int, g: Var) -> Var:
-    return s.b.bind("mul", g, _SLOPES[binding.op](s.b, binding.args[0], binding.var))
+def _small_integer(program: Program, var: Var) -> int | None:
+    """The value of a variable that is one small, whole constant. Backends take those powers by multiplying."""
+    value = uniform_value(program, var)
+    return int(value) if value is not None and value.is_integer() and abs(value) < _EXACT_IN_EVERY_FORMAT else None
 
 
 ADJOINTS: dict[str, Adjoint] = {
+    **{op: _elementwise for op in DERIVATIVES if not PRIMITIVES[op].stepwise},
+    "select": _select,
     "reshape": lambda s, binding, position, g: s.b.reshape(g, binding.args[0].shape),
     "transpose": _transpose,
     "broadcast": lambda s, binding, position, g: g,
     "slice": _slice,
     "concat": _concat,
     "gather": _gather,
-    "select": _select,
-    "cast": lambda s, binding, position, g: s.b.cast(g, binding.args[0].dtype),
-    "neg": lambda s, binding, position, g: s.b.bind("neg", g),
-    "abs": _abs,
-    **dict.fromkeys(_SLOPES, _function),
-    "add": lambda s, binding, position, g: g,
-    "sub": lambda s, binding, position, g: s.b.bind("neg", g) if position else g,
-    "mul": lambda s, binding, position, g: s.b.bind("mul", g, binding.args[1 - position]),
-    "div": _divide,
-    "pow": _power,
-    "max": _extreme,
-    "min": _extreme,
     "matmul": _matmul,
     "sum": lambda s, binding, position, g: s.b.broadcast(g, binding.args[0].shape),
     "cumsum": _cumsum,
     "reduce_max": _reduce_max,
 }
-"""For each primitive from floats to floats, but `floor`."""
+"""For each primitive that has operands and is not stepwise."""

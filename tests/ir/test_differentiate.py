@@ -13,9 +13,8 @@ from nnbounds.engine.options import Effort
 from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.differentiate import ADJOINTS, differentiate
+from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.semantics.formats import Arithmetic
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
@@ -33,12 +32,6 @@ def positive(*shape):
 def gradient(model, feeds, of=None, weights=None, tensors=None):
     with computing(1):
         return gradients(workspace_of(model), Stacked.of([feeds]), of, weights, tensors, Effort(max_bits=512))
-
-
-def test_every_primitive_from_floats_to_floats_has_an_adjoint():
-    sources = {"input", "constant", "literal", "iota"}
-    steps = {"floor", "less", "equal", "is_nan", "not", "and", "or", "argmax"}
-    assert set(ADJOINTS) == set(PRIMITIVES) - sources - steps
 
 
 CASES = [

@@ -13,124 +13,66 @@ from functools import partial
 import numpy as np
 
 from nnbounds.arith.correct_rounding import small_integer
-from nnbounds.arith.directed import plus
-from nnbounds.arith.intervals import HALF, ONE, ZERO, Interval, function
+from nnbounds.arith.intervals import Interval, function
 from nnbounds.backends.linearised.bounded import Bounded
+from nnbounds.backends.slopes import OVER_INTERVALS, enclosures
+from nnbounds.ir.derivatives import derivatives
+from nnbounds.ir.primitives import PRIMITIVES
 
-_EITHER_SIGN = Interval.around(0.0, 1.0)
-_TWO_OVER_ROOT_PI = Interval.around(1.1283791670955126, 2.0**-52)
+Curvatures = Mapping[tuple[int, int], Interval]
+
+DOMAINS: dict[str, Callable[..., np.ndarray | bool]] = {
+    "sqrt": lambda exponent, x: x.lower >= 0,
+    "log": lambda exponent, x: x.lower > 0,
+    "div": lambda exponent, a, b: b.mig > 0,
+    "pow": lambda exponent, a, b: a.lower > 0 if exponent is None else exponent >= 0 or a.mig > 0,
+}
+"""For each singular primitive, where it is defined throughout the intervals. `exponent` is a fixed, whole one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Taylor:
-    slopes: tuple[Interval, ...]
-    curvatures: Mapping[tuple[int, int], Interval] = field(default_factory=dict)
+    slopes: list[Interval]
+    curvatures: Curvatures = field(default_factory=dict)
     defined: np.ndarray | bool = True
     """Where no member's operands give a NaN or a pole."""
 
 
-def _divide(value: Interval, a: Bounded, b: Bounded) -> Taylor:
-    """ã/b̃ − a/b = (d_a − value × d_b) ÷ b̃, and 1/b̃ = 1/b − d_b ÷ (b b̃)."""
-    inverse = ONE / b.real
-    both = inverse / b.floats
-    return Taylor((inverse, -(value * inverse)), {(0, 1): -both, (1, 1): value * both}, b.floats.mig > 0)
+def _taylor(op: str, value: Interval, *operands: Bounded) -> Taylor:
+    """The slopes are taken at the real operands, and the curvatures over every point between those and the floats.
+
+    A primitive that never rounds is linear but for its kinks and jumps. So the mean value theorem serves, with its
+    slopes over the whole range. The caller adds the jumps.
+    """
+    exponent = _fixed_exponent(operands[1]) if op == "pow" else None
+    rule, floats = derivatives(op, len(operands), exponent), [x.floats for x in operands]
+    if PRIMITIVES[op].exact:
+        return Taylor(enclosures(rule.slopes, rule, floats))
+    slopes = enclosures(rule.slopes, rule, [x.real for x in operands], value)
+    if op in _EXACT_REMAINDERS:
+        curvatures = _EXACT_REMAINDERS[op](value, slopes[0], *floats)
+    else:
+        needed = {pair: term for pair, term in rule.curvatures.items() if all(operands[at].error.any() for at in pair)}
+        curvatures = dict(zip(needed, enclosures(needed.values(), rule, floats), strict=True))
+    return Taylor(slopes, curvatures, DOMAINS[op](exponent, *floats) if PRIMITIVES[op].singular else True)
 
 
-def _absolute(value: Interval, x: Bounded) -> Taylor:
-    sign = Interval.point(np.sign(x.real.lower))
-    return Taylor((sign.where(x.floats.mig > 0, _EITHER_SIGN),))
+def _fixed_exponent(y: Bounded) -> int | None:
+    return small_integer(y.real.lower) if y.real.is_point.all() and not y.error.any() else None
 
 
-def _extreme(greatest: bool, value: Interval, a: Bounded, b: Bounded) -> Taylor:
-    """The error lies between d_a and d_b, and is one of them where every member agrees on the order."""
-    gap = a.floats - b.floats
-    first = Interval.point((gap.lower > 0) == greatest)
-    share = first.where(gap.mig > 0, Interval.around(0.5, 0.5))
-    return Taylor((share, ONE - share))
+def _of_quotient(value: Interval, slope: Interval, a: Interval, b: Interval) -> Curvatures:
+    """ã/b̃ − a/b = (d_a − value × d_b) ÷ b̃, and 1/b̃ = s − s × d_b ÷ b̃ for the slope s = 1/b."""
+    both = slope / b
+    return {(0, 1): -both, (1, 1): value * both}
 
 
-def _floor(value: Interval, x: Bounded) -> Taylor:
-    """Flat between integers. The caller adds the jumps."""
-    return Taylor((ZERO,))
+def _of_root(value: Interval, slope: Interval, x: Interval) -> Curvatures:
+    """√x̃ − √x = s × d − s × d² ÷ (√x + √x̃)², for the slope s = 1 ÷ (2√x)."""
+    return {(0, 0): -(slope / (value + function("sqrt", x)).squared())}
 
 
-def _power(value: Interval, x: Bounded, y: Bounded) -> Taylor:
-    exact = not y.error.any() and y.real.is_point.all()
-    n = small_integer(y.real.lower) if exact else None
-    if n is not None:
-        slope = Interval.point(n) * x.real.power(n - 1) if n else ZERO
-        curvature = Interval.point(n * (n - 1) / 2) * x.floats.power(n - 2) if n not in (0, 1) else ZERO
-        return Taylor((slope, ZERO), {(0, 0): curvature}, n >= 0 or x.floats.mig > 0)
-    logarithm, inverse = function("log", x.floats), ONE / x.floats
-    power = function("exp", y.floats * logarithm)
-    curvatures = {
-        (0, 0): HALF * y.floats * (y.floats - ONE) * power * inverse * inverse,
-        (0, 1): power * inverse * (ONE + y.floats * logarithm),
-        (1, 1): HALF * power * logarithm * logarithm,
-    }
-    slopes = (y.real * value / x.real, value * function("log", x.real))
-    return Taylor(slopes, curvatures, x.floats.lower > 0)
+_EXACT_REMAINDERS: dict[str, Callable[..., Curvatures]] = {"div": _of_quotient, "sqrt": _of_root}
+"""Identities that are much sharper than a second derivative near a pole, where a norm's small variance puts them."""
 
-
-def _sqrt(value: Interval, x: Bounded) -> Taylor:
-    """√x̃ − √x = d ÷ (2√x) − d² ÷ (2√x (√x + √x̃)²)."""
-    slope = HALF / value
-    curvature = -(slope * (value + function("sqrt", x.floats)).power(-2))
-    return Taylor((slope,), {(0, 0): curvature}, x.floats.lower >= 0)
-
-
-def _exp(value: Interval, x: Bounded) -> Taylor:
-    return Taylor((value,), {(0, 0): HALF * function("exp", x.floats)})
-
-
-def _log(value: Interval, x: Bounded) -> Taylor:
-    return Taylor((ONE / x.real,), {(0, 0): -(HALF * x.floats.power(-2))}, x.floats.lower > 0)
-
-
-def _bell(x: Interval) -> Interval:
-    """The derivative of erf."""
-    return _TWO_OVER_ROOT_PI * function("exp", -x.squared())
-
-
-def _erf(value: Interval, x: Bounded) -> Taylor:
-    return Taylor((_bell(x.real),), {(0, 0): -(x.floats * _bell(x.floats))})
-
-
-def _tanh(value: Interval, x: Bounded) -> Taylor:
-    t = function("tanh", x.floats)
-    return Taylor((ONE - value * value,), {(0, 0): -(t * (ONE - t * t))})
-
-
-def _sigmoid(value: Interval, x: Bounded) -> Taylor:
-    s = function("sigmoid", x.floats)
-    return Taylor((value * (ONE - value),), {(0, 0): s * (ONE - s) * (HALF - s)})
-
-
-def _wave(other: str, value: Interval, x: Bounded) -> Taylor:
-    """The second derivative of sin or cos is minus itself, and neither moves further than its argument."""
-    slope = function(other, x.real)
-    nearby = value.widened(np.minimum(plus(x.error), 2.0))
-    return Taylor((slope if other == "cos" else -slope,), {(0, 0): -(HALF * nearby)})
-
-
-TAYLOR: dict[str, Callable[..., Taylor]] = {
-    "cast": lambda value, x: Taylor((ONE,)),
-    "neg": lambda value, x: Taylor((-ONE,)),
-    "abs": _absolute,
-    "floor": _floor,
-    "add": lambda value, a, b: Taylor((ONE, ONE)),
-    "sub": lambda value, a, b: Taylor((ONE, -ONE)),
-    "mul": lambda value, a, b: Taylor((b.real, a.real), {(0, 1): ONE}),
-    "div": _divide,
-    "pow": _power,
-    "max": partial(_extreme, True),
-    "min": partial(_extreme, False),
-    "sqrt": _sqrt,
-    "exp": _exp,
-    "log": _log,
-    "erf": _erf,
-    "tanh": _tanh,
-    "sigmoid": _sigmoid,
-    "sin": partial(_wave, "cos"),
-    "cos": partial(_wave, "sin"),
-}
+TAYLOR: dict[str, Callable[..., Taylor]] = {op: partial(_taylor, op) for op in OVER_INTERVALS if op != "select"}
