@@ -10,6 +10,7 @@ from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, primitives_with
 EVERY = set(PRIMITIVES)
 ON_FLOATS, ON_INTEGERS, SOURCES = (set(primitives_with(trait)) for trait in ("on_floats", "on_integers", "source"))
 NOT_YET = {"fma"}
+TO_FLOATS = EVERY.difference(*map(primitives_with, ("source", "movement", "comparing", "logical")))
 
 # (where the table is, its scope[, the arguments to call it with if a function makes it])
 TABLES = [
@@ -28,6 +29,15 @@ TABLES = [
     ("nnbounds.frontend.static_values:_STORED", ON_FLOATS),
     ("nnbounds.frontend.static_values:_EXACT", ON_FLOATS),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
+    ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise")) - NOT_YET),
+    (
+        "nnbounds.ir.differentiate:ADJOINTS",
+        EVERY - {*primitives_with("source"), *primitives_with("stepwise")} - NOT_YET,
+    ),
+    ("nnbounds.backends.slopes:OVER_INTERVALS", TO_FLOATS & set(primitives_with("elementwise")) - NOT_YET),
+    ("nnbounds.backends.linearised.derivatives:DOMAINS", primitives_with("singular")),
+    ("nnbounds.analysis.regions.slopes:SLOPES", TO_FLOATS - NOT_YET),
+    ("nnbounds.analysis.first_order:_IN_FLOAT64", TO_FLOATS - NOT_YET),
     ("nnbounds.proof.coq.rules:RULES", EVERY - NOT_YET),
 ]
 
