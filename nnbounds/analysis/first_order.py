@@ -37,6 +37,7 @@ _IN_FLOAT64: dict[str, Callable[..., np.ndarray]] = {
     **{"neg": np.negative, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power},
     **{"max": np.maximum, "min": np.minimum, "select": np.where, "cast": np.asarray},
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "fma": lambda a, b, c: a * b + c,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "sum": partial(np.sum, axis=-1, keepdims=True),
     "cumsum": partial(np.cumsum, axis=-1),

@@ -35,6 +35,7 @@ OVER_INTERVALS: dict[str, Callable[..., Interval]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
+    "fma": lambda a, b, c: a * b + c,
     "div": lambda a, b: a / b,
     "pow": power,
     **{op: partial(function, op) for op in ("sqrt", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos")},

@@ -26,6 +26,7 @@ DERIVATIVES: dict[str, Callable[..., tuple[Formula, ...]]] = {
     "add": lambda y, a, b: (ONE, ONE),
     "sub": lambda y, a, b: (ONE, -ONE),
     "mul": lambda y, a, b: (b, a),
+    "fma": lambda y, a, b, c: (b, a, ONE),
     "div": lambda y, a, b: (ONE / b, -(y / b)),
     "pow": lambda y, a, b: (b * a ** (b - ONE), y * apply("log", a)),
     "sqrt": lambda y, x: (HALF / y,),

@@ -80,6 +80,15 @@ def test_a_batched_gather_adds_into_each_table_on_the_pinned_and_rational_backen
     assert [z.lower for z in evaluate(backward, rational_rules(64), feeds)["x"].flat] == np.ravel(expected).tolist()
 
 
+def test_the_adjoints_of_a_fused_multiply_add():
+    b = Builder()
+    operands = {name: b.input(name, np.float32, shape) for name, shape in (("a", (2,)), ("b", (1,)), ("c", (2,)))}
+    y = b.bind("fma", *operands.values())
+    feeds = {"a": np.float32([2, 3]), "b": np.float32([5]), "c": np.float32([0, 0]), "seed": np.float32([1, 10])}
+    found = evaluate(differentiate(b.finish({"y": y}), {"seed": y}, operands), PINNED, feeds)
+    assert {name: x.tolist() for name, x in found.items()} == {"a": [5, 50], "b": [32], "c": [1, 10]}
+
+
 def relu_by_where():
     m = ModelBuilder()
     x = m.input("x0", [3])

@@ -29,15 +29,15 @@ TABLES = [
     ("nnbounds.frontend.static_values:_STORED", ON_FLOATS),
     ("nnbounds.frontend.static_values:_EXACT", ON_FLOATS),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
-    ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise")) - NOT_YET),
+    ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise"))),
     (
         "nnbounds.ir.differentiate:ADJOINTS",
-        EVERY - {*primitives_with("source"), *primitives_with("stepwise")} - NOT_YET,
+        EVERY - {*primitives_with("source"), *primitives_with("stepwise")},
     ),
-    ("nnbounds.backends.slopes:OVER_INTERVALS", TO_FLOATS & set(primitives_with("elementwise")) - NOT_YET),
+    ("nnbounds.backends.slopes:OVER_INTERVALS", TO_FLOATS & set(primitives_with("elementwise"))),
     ("nnbounds.backends.linearised.derivatives:DOMAINS", primitives_with("singular")),
-    ("nnbounds.analysis.regions.slopes:SLOPES", TO_FLOATS - NOT_YET),
-    ("nnbounds.analysis.first_order:_IN_FLOAT64", TO_FLOATS - NOT_YET),
+    ("nnbounds.analysis.regions.slopes:SLOPES", TO_FLOATS),
+    ("nnbounds.analysis.first_order:_IN_FLOAT64", TO_FLOATS),
     ("nnbounds.proof.coq.rules:RULES", EVERY - NOT_YET),
 ]
 

@@ -18,6 +18,7 @@ CASES = [
     ("abs", abs, [(-1, 2)]),
     ("sigmoid", ON_BALLS["sigmoid"], [(-(2.0**-10), 2.0**-10)]),
     *((op, getattr(operator, op), NARROW[:2]) for op in ("add", "sub", "mul", "pow")),
+    ("fma", lambda a, b, c: a * b + c, NARROW),
     ("div", operator.truediv, NARROW[:2]),
     ("pow", operator.pow, [NARROW[2], (3, 3)]),
     *((op, getattr(arb, op), box) for op in ("max", "min") for box in (NARROW[:2], NARROW[1:], [(0, 2), (1, 3)])),

@@ -13,10 +13,12 @@ from nnbounds.backends.linearised.derivatives import TAYLOR
 from nnbounds.proof.common.functions import ON_BALLS
 
 IN_ARB = {**ON_BALLS, "abs": abs, "max": arb.max, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow}
+IN_ARB["fma"] = lambda a, b, c: a * b + c
 CASES = [
     *((op, [(1, 0, 0.5)]) for op in ON_BALLS),
     *((op, [(0.75, 0.25, 2.0**-10)]) for op in ON_BALLS),
     ("erf", [(0, 0, 2.0**-60)]),
+    ("fma", [(1, 0, 0.5), (0.75, 0, 0.125), (-2, 0, 0.25)]),
     ("abs", [(0.25, 0, 1)]),
     *((op, [(1, 0, 0.5), (0.75, 0, 0.125)]) for op in ("max", "mul", "div")),
     ("pow", [(1, 0, 0.5), (3, 0, 0)]),
