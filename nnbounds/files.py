@@ -15,6 +15,11 @@ from nnbounds.errors import UsageError
 StrPath = str | os.PathLike[str]
 
 
+def anchored(path: Path) -> Path:
+    """Absolute, with folders resolved. A link to a file stays, as its external data lies beside the link."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
 def require_writable(path: StrPath) -> None:
     """Fail now, rather than after the work, if `path` plainly cannot be written."""
     try:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -21,9 +21,8 @@ from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.ir.patterns import origins
 from nnbounds.ir.program import Binding, Program
+from nnbounds.records import Record
 from nnbounds.semantics.formats import is_float
-
-LABEL = "first-order estimate, not a proved bound"
 
 Kind = Literal["node", "weight", "input"]
 
@@ -41,8 +40,11 @@ class Contribution:
 
 
 @dataclass(frozen=True)
-class Attribution:
+class Attribution(Record):
     """A first-order estimate of where one output element's error comes from."""
+
+    method: ClassVar[str] = "first-order estimate, not a proved bound"
+    _derived = ("method", "unexplained", "modules")
 
     output: str
     element: tuple[int, ...]
@@ -63,9 +65,6 @@ class Attribution:
         for part in self.contributions:
             totals[part.module] += part.error
         return dict(sorted(totals.items(), key=lambda item: -abs(item[1])))
-
-    def to_json(self) -> dict[str, Any]:
-        return {"method": LABEL, **asdict(self), "unexplained": self.unexplained, "modules": self.modules}
 
 
 def attribute(prepared: Prepared, shard: Shard, effort: Effort) -> Attribution | None:

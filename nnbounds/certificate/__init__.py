@@ -1,1 +1,6 @@
-"""Claims and their evidence, as data."""
+"""Claims and their evidence, as data. Every kind of certificate is imported here, so that `load` knows it."""
+
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate
+
+__all__ = ["Certificate", "RegionCertificate"]

@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from nnbounds.errors import UsageError
+from nnbounds.records import Count, Key, Magnitude, Positive, Record, Sha256
 from nnbounds.semantics.float_side import FloatSide, family_of, kernels_of
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
@@ -24,8 +25,8 @@ Verdict = Literal["finite", "overflow", "nan", "unknown"]
 class Tolerance:
     """|float − real| ≤ atol + rtol × |real| for each element."""
 
-    atol: float = 0.0
-    rtol: float = 0.0
+    atol: Magnitude = 0.0
+    rtol: Magnitude = 0.0
 
     def __post_init__(self) -> None:
         for name in ("atol", "rtol"):
@@ -45,7 +46,7 @@ class Padding:
 
     mask: str
     """An input of shape [batch, length]. It is 0 at the positions left out."""
-    axes: Mapping[str, int]
+    axes: Mapping[str, Positive]
     """For each output that has positions, their axis. Its axis 0 is the batch."""
 
     def counted(self, output: str, mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | bool:
@@ -108,14 +109,14 @@ class Claims:
 
 @dataclass(frozen=True)
 class InputResult:
-    index: int
+    index: Count
     verdict: Verdict
     first_fault: str | None
     """The node, or the input that is not finite."""
     outputs_finite: bool
-    max_error: float | None
+    max_error: Magnitude | None
     """At least |float − real| for every element of every output. None if no finite bound was found."""
-    output_errors: Mapping[str, float | None]
+    output_errors: Mapping[str, Magnitude | None]
     """The same for each output."""
     tight: bool
     argmax_stable: bool | None
@@ -123,30 +124,23 @@ class InputResult:
     """None if undecided, or if there is no tolerance."""
     reason: str | None
     """Why there is no bound, or no decision on the tolerance."""
-    top_k_stable: bool | None = None
+    top_k_stable: Annotated[bool | None, Key.OPTIONAL] = None
     """Whether the k largest entries of each row are the same ones in floats and in the reals, if that was asked."""
 
 
 @dataclass(frozen=True)
 class Accuracy:
-    correct: int
+    correct: Count
     """In the float run."""
-    correct_real: tuple[int, int]
+    correct_real: tuple[Count, Count]
     """In the reals: at least, and at most."""
-    total: int
+    total: Count
 
 
 @dataclass(frozen=True)
-class Structure:
+class Structure(Record):
     """Integers or booleans that floats feed but no input does. Every meaning uses these values."""
 
     node: str
-    shape: tuple[int, ...]
-    sha256: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {"node": self.node, "shape": list(self.shape), "sha256": self.sha256}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Structure:
-        return Structure(data["node"], tuple(data["shape"]), data["sha256"])
+    shape: tuple[Count, ...]
+    sha256: Sha256

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from nnbounds.records import Count, Magnitude, Record
 
 
 @dataclass(frozen=True)
 class FaultReport:
     """One input's first fault. Values are text, since JSON has no infinity or NaN."""
 
-    input: int
-    kind: str
+    input: Count
+    kind: Literal["overflow", "nan"]
     node: str
     op_type: str
     module: str
@@ -21,13 +24,13 @@ class FaultReport:
     format: str
     limit: float
     """The format's largest value."""
-    element: tuple[int, ...]
+    element: tuple[Count, ...]
     operands: tuple[str, ...]
     real_value: str
     real_fails: bool | None
     """Whether the real value there is infinite or undefined too. None if that is undecided."""
     reaches_outputs: bool
-    max_error: float | None
+    max_error: Magnitude | None
     advice: str
 
 
@@ -39,7 +42,7 @@ class Headroom:
     op_type: str
     module: str
     format: str
-    largest: float
+    largest: Annotated[float, Meta(gt=0)]
     limit: float
 
     @property
@@ -49,17 +52,8 @@ class Headroom:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Record):
     faults: tuple[FaultReport, ...] = ()
     """For the first input that meets each of the first few faults."""
     headroom: tuple[Headroom, ...] = ()
     """The nodes with the least, if no input meets a fault."""
-
-    def to_json(self) -> dict[str, Any]:
-        faults = [asdict(f) | {"element": list(f.element), "operands": list(f.operands)} for f in self.faults]
-        return {"faults": faults, "headroom": [asdict(entry) for entry in self.headroom]}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Diagnosis:
-        faults = [f | {"element": tuple(f["element"]), "operands": tuple(f["operands"])} for f in data["faults"]]
-        return Diagnosis(tuple(FaultReport(**f) for f in faults), tuple(Headroom(**h) for h in data["headroom"]))

@@ -2,124 +2,117 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, reduce
 from importlib import resources
-from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from nnbounds.errors import CertificateError, UsageError
+from nnbounds.certificate.claims import Claims
+from nnbounds.environment import standard_environment
+from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, replacing
+from nnbounds.presentable import Presentable
 from nnbounds.reading import read_bytes
+from nnbounds.records import Record, from_json
+from nnbounds.strict_json import dumps, loads
 
 KIND = "nnbounds-certificate"
 VERSION = 1
+_COMMON_SCHEMA = "certificate.schema.json"
+_LONGEST_MESSAGE = 300
 
 
-def dumps(data: Mapping[str, Any]) -> str:
-    """Strict JSON, with a line for each key and for each entry of a list."""
-    encode = json.JSONEncoder(allow_nan=False).encode
+class Document(Record, Presentable):
+    """A certificate of any kind. A kind is a dataclass that inherits this, and its fields are its JSON."""
 
-    def lines(value: Any) -> str:
-        if not (isinstance(value, list) and value):
-            return encode(value)
-        return "[\n  " + ",\n  ".join(map(encode, value)) + "\n ]"
+    _about: ClassVar[str]
+    """Completes "a certificate for"."""
+    _own_key: ClassVar[str | None]
+    """The key that only this kind has. None for the kind that a file is if it has no such key."""
+    _schema: ClassVar[str] = _COMMON_SCHEMA
+    _long_keys: ClassVar[tuple[str, ...]] = ()
+    """They are written last, so that the top of the file is its summary."""
 
-    return "{\n" + ",\n".join(f" {encode(key)}: {lines(value)}" for key, value in data.items()) + "\n}\n"
+    @property
+    def claims(self) -> Claims:
+        return Claims.stored_in(self)
 
+    def to_json(self, folder: Path | None = None) -> dict[str, Any]:
+        """Paths are relative to `folder`, if one is given."""
+        data = super().to_json(folder)
+        last = {key: data.pop(key) for key in self._long_keys}
+        return {"kind": KIND, "version": VERSION, **data, **last}
 
-def write_document(data: Mapping[str, Any], path: StrPath) -> None:
-    content = dumps(data).encode()
-    with replacing(path) as stream:
-        stream.write(content)
+    @standard_environment()
+    def save(self, path: StrPath) -> None:
+        """Write the file whole, or leave what was there."""
+        content = dumps(self.to_json(Path(path).parent)).encode()
+        with replacing(path) as stream:
+            stream.write(content)
 
-
-def read_document(path: StrPath) -> dict[str, Any]:
-    """The JSON of a certificate of either kind. Every number in it is finite."""
-    content = read_bytes(Path(path), CertificateError, largest=math.inf)
-    try:
-        data = json.loads(
-            content, parse_int=_integer, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats
-        )
-    except (ValueError, RecursionError) as error:
-        raise CertificateError(f"{path} is truncated, or is not strict JSON: {error}") from None
-    if not isinstance(data, dict) or data.get("kind") != KIND:
-        raise CertificateError(f"{path} is not an nnbounds certificate")
-    if isinstance(data.get("version"), int) and data["version"] > VERSION:
-        raise CertificateError(
-            f"{path} has format version {data['version']}, and this nnbounds reads up to {VERSION}: upgrade it"
-        )
-    with decoding(path):
-        for problem in _validator(is_for_region(data)).iter_errors(data):
-            if not _is_integer_with_a_point(problem):
-                raise ValueError(f"at {problem.json_path}, {problem.message[:200]}")
-            *outer, key = problem.absolute_path
-            reduce(getitem, outer, data)[key] = int(problem.instance)
-    return data
-
-
-def is_for_region(data: Mapping[str, Any]) -> bool:
-    return "region" in data
-
-
-@contextmanager
-def decoding(path: StrPath) -> Iterator[None]:
-    """Names the file in what goes wrong while its JSON becomes objects."""
-    try:
-        with np.errstate(over="raise", invalid="raise"):  # a value that its array's type cannot hold
-            yield
-    except (UsageError, ValueError, TypeError, ArithmeticError, RecursionError) as error:
-        raise CertificateError(f"{path} is not a valid certificate: {error}") from None
+    @classmethod
+    @standard_environment()
+    def load(cls, path: StrPath) -> Self:
+        """Read a certificate. This checks its form, not its claims."""
+        with _without_garbage_collection():
+            data = _content(path)
+            kinds = {kind._own_key: kind for kind in Document.__subclasses__()}
+            kind = next((kinds[key] for key in data if key in kinds), kinds[None])
+            if not issubclass(kind, cls):
+                raise CertificateError(f"{path} is a certificate for {kind._about}, not for {cls._about}")
+            try:
+                with np.errstate(over="raise", invalid="raise"):  # a value that its array's type cannot hold
+                    return from_json(data, kind, Path(path).parent)
+            except (ValueError, RecursionError) as error:
+                raise CertificateError(f"{path} is not a valid certificate: {_shortened(str(error))}") from None
 
 
-def schema(for_region: bool = False) -> dict[str, Any]:
-    """The keys that both kinds of certificate have are described once, in the schema for a set of inputs."""
-    common = _packaged("certificate.schema.json")
-    if not for_region:
-        return common
-    own = _packaged("region.schema.json")
+def schema(kind: type[Document]) -> dict[str, Any]:
+    """The keys that several kinds have are described once, in the schema for a set of inputs."""
+    folder = resources.files(__package__)
+    common, own = (json.loads(folder.joinpath(name).read_bytes()) for name in (_COMMON_SCHEMA, kind._schema))
     shared = {key: common["properties"][key] for key in own["required"] if key not in own["properties"]}
     return own | {"properties": shared | own["properties"], "$defs": common["$defs"] | own["$defs"]}
 
 
-def _packaged(name: str) -> dict[str, Any]:
-    return json.loads(resources.files(__package__).joinpath(name).read_text("utf-8"))
-
-
-@cache
-def _validator(for_region: bool) -> Any:
-    """JSON Schema takes 2.0 for an integer. This one reports it, since it cannot serve as a size or an index."""
-    from jsonschema import Draft202012Validator, validators  # slow to import, and only needed here
-
-    types = Draft202012Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)
-    return validators.extend(Draft202012Validator, type_checker=types)(schema(for_region))
-
-
-def _is_integer_with_a_point(problem: Any) -> bool:
-    wants_integer = problem.validator == "type" and "integer" in problem.validator_value
-    value = problem.instance
-    return wants_integer and isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
-
-
-def _integer(text: str) -> int | float:
-    """Beyond 64 bits it can only be a float that another program has written out in full."""
-    return int(text) if len(text) <= 20 and -(2**63) <= int(text) < 2**64 else _finite(text)
-
-
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text[:40]} is not a finite number")
-    return number
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A reader could see the first of two equal keys, while the last was checked."""
-    if len(data := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
+def _content(path: StrPath) -> dict[str, Any]:
+    """The JSON, but for its kind and version."""
+    content = read_bytes(Path(path), CertificateError, largest=math.inf)
+    try:
+        data = loads(content)
+    except (ValueError, RecursionError) as error:
+        raise CertificateError(f"{path} is truncated, or is not strict JSON: {error}") from None
+    if not isinstance(data, dict) or data.pop("kind", None) != KIND:
+        raise CertificateError(f"{path} is not an nnbounds certificate")
+    version = data.pop("version", None)
+    if isinstance(version, int) and version > VERSION:
+        raise CertificateError(
+            f"{path} has format version {version}, and this nnbounds reads up to {VERSION}: upgrade it"
+        )
+    if version != VERSION or version is True:
+        raise CertificateError(f"{path} is not a valid certificate: its version must be {VERSION}")
     return data
+
+
+def _shortened(message: str) -> str:
+    """A long value from the file is cut. The place stands at the end."""
+    half = _LONGEST_MESSAGE // 2
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """JSON has no cycles, and looking for them among its many new objects would double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

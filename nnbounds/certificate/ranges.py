@@ -7,11 +7,11 @@ import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from nnbounds.errors import CertificateError
+from nnbounds.records import Count, Key, Magnitude, Record, Stored
 
 _MOST_ENTRIES = 1 << 24
 
@@ -26,7 +26,7 @@ class TensorRange:
     upper: float
     masked: bool
     """Whether it may also hold an infinite mask, or a NaN that the graph replaces."""
-    headroom: float | None
+    headroom: Magnitude | None
     """How many times larger it could be, masks aside. None if it is 0. An explanation, not a claim."""
 
     def joined(self, other: TensorRange) -> TensorRange:
@@ -46,44 +46,51 @@ class StepRange:
     radius: float | None = None
     """For a softmax or a norm, a bound on the 1-norm or 2-norm of each row."""
 
-    def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = {"node": self.node, "op": self.op}
-        if self.lower.size == 1:
-            data |= {"lower": self.lower.item(), "upper": self.upper.item()}
-        else:
-            packed = zlib.compress(np.stack([self.lower, self.upper]).astype("<f8").tobytes())
-            data |= {"shape": list(self.lower.shape), "ends": base64.b64encode(packed).decode()}
-        return data if self.radius is None else data | {"radius": self.radius}
+
+@dataclass(frozen=True)
+class _StoredStep:
+    """Either two numbers, or a shape and the packed ends."""
+
+    node: str
+    op: str
+    lower: Annotated[float | None, Key.OMITTED_IF_NONE] = None
+    upper: Annotated[float | None, Key.OMITTED_IF_NONE] = None
+    shape: Annotated[tuple[Count, ...] | None, Key.OMITTED_IF_NONE] = None
+    ends: Annotated[str | None, Key.OMITTED_IF_NONE] = None
+    radius: Annotated[Magnitude | None, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> StepRange:
+    def of(step: StepRange) -> _StoredStep:
+        if step.lower.size == 1:
+            return _StoredStep(step.node, step.op, step.lower.item(), step.upper.item(), radius=step.radius)
+        packed = zlib.compress(np.stack([step.lower, step.upper]).astype("<f8").tobytes())
+        ends = base64.b64encode(packed).decode()
+        return _StoredStep(step.node, step.op, shape=step.lower.shape, ends=ends, radius=step.radius)
+
+    def restored(self) -> StepRange:
         try:
-            ends = _unpacked(data["ends"], data["shape"]) if "ends" in data else [data["lower"], data["upper"]]
-            lower, upper = (np.asarray(end, np.float64) for end in ends)
-        except (ValueError, TypeError, OverflowError, zlib.error) as error:
-            raise CertificateError(f"a range of node {data['node']!r} is damaged: {error}") from None
-        return StepRange(data["node"], data["op"], lower, upper, data.get("radius"))
+            lower, upper = (np.asarray(end, np.float64) for end in self._ends())
+        except (ValueError, zlib.error) as error:
+            raise ValueError(f"a range of node {self.node!r} is damaged: {error}") from None
+        return StepRange(self.node, self.op, lower, upper, self.radius)
 
-
-def _unpacked(text: str, shape: list[int]) -> list[np.ndarray]:
-    if not 0 < math.prod(shape) <= _MOST_ENTRIES:
-        raise ValueError(f"it cannot have shape {shape}")
-    raw = zlib.decompressobj().decompress(base64.b64decode(text, validate=True), 16 * math.prod(shape) + 1)
-    return list(np.frombuffer(raw, "<f8").reshape(2, *shape))
+    def _ends(self) -> Any:
+        has_numbers = self.lower is not None and self.upper is not None
+        if has_numbers and self.ends is None:
+            return self.lower, self.upper
+        if has_numbers or self.ends is None or self.shape is None:
+            raise ValueError("it needs either lower and upper, or shape and ends")
+        if not 0 < (size := math.prod(self.shape)) <= _MOST_ENTRIES:
+            raise ValueError(f"it cannot have shape {list(self.shape)}")
+        raw = zlib.decompressobj().decompress(base64.b64decode(self.ends, validate=True), 16 * size + 1)
+        return np.frombuffer(raw, "<f8").reshape(2, *self.shape)
 
 
 @dataclass(frozen=True, eq=False)
-class RangeProof:
+class RangeProof(Record):
     """For one choice of sizes, a range for each primitive that computes, in the order of `biases_first`."""
 
-    dims: Mapping[str, int]
+    dims: Mapping[str, Count]
     coarse: bool
     """Whether it also holds for the smaller sizes that it covers: see ir/covering.py."""
-    steps: tuple[StepRange, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {"dims": dict(self.dims), "coarse": self.coarse, "steps": [step.to_json() for step in self.steps]}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> RangeProof:
-        return RangeProof(data["dims"], data["coarse"], tuple(map(StepRange.from_json, data["steps"])))
+    steps: Annotated[tuple[StepRange, ...], Stored(_StoredStep, _StoredStep.of, _StoredStep.restored).each()]

@@ -1,36 +1,80 @@
-"""The certificate for every input of a region, and its JSON form."""
+"""The certificate for every input of a region. Its fields are its JSON: see region.schema.json."""
 
 from __future__ import annotations
 
 import io
 import zipfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 
-from nnbounds.certificate.assumptions import arithmetic_from_json, arithmetic_to_json
-from nnbounds.certificate.claims import Claims, Status, Structure, Tolerance, Verdict
+from nnbounds.certificate.assumptions import ASSUMED
+from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
-from nnbounds.certificate.document import Certificate, set_from_json
-from nnbounds.certificate.encoding import KIND, VERSION, decoding, is_for_region, read_document, write_document
+from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
-from nnbounds.certificate.subjects import ModelSubject
-from nnbounds.environment import standard_environment
-from nnbounds.errors import CertificateError
+from nnbounds.certificate.subjects import ElementType, ModelSubject
 from nnbounds.files import StrPath, replacing
-from nnbounds.presentable import Presentable
+from nnbounds.records import Count, Key, Magnitude, Positive, Record, Stored
 from nnbounds.semantics.formats import BFLOAT16, Arithmetic, is_float
+from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import Profile
 
 
+@dataclass(frozen=True)
+class _ListedArray:
+    dtype: ElementType
+    shape: tuple[Count, ...]
+    values: list[Any]
+
+    @staticmethod
+    def of(array: np.ndarray) -> _ListedArray:
+        return _ListedArray(array.dtype.name, array.shape, _listed(array.ravel()))
+
+    def restored(self) -> np.ndarray:
+        return np.array(self.values, self.dtype).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class _Box:
+    """Each end is a number, or nested lists of them."""
+
+    lower: Any
+    upper: Any
+
+
+@dataclass(frozen=True)
+class _Region:
+    ranges: Mapping[str, _Box]
+    dims: Mapping[str, tuple[Count, Count]]
+
+    @staticmethod
+    def of(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], dims: Mapping[str, tuple[int, int]]) -> _Region:
+        return _Region({name: _Box(*map(_listed, ends)) for name, ends in ranges.items()}, dims)
+
+    def restored(self) -> dict[str, Any]:
+        ranges = {name: (np.array(box.lower), np.array(box.upper)) for name, box in self.ranges.items()}
+        for name, ends in ranges.items():
+            if any(end.dtype.kind not in "iuf" for end in ends):
+                raise ValueError(f"the range of {name!r} must be made of numbers")
+        return {"ranges": ranges, "dims": self.dims}
+
+
+def _listed(x: np.ndarray) -> Any:
+    return (x.astype(np.float64) if is_float(x.dtype) else x.astype(np.uint8) if x.dtype == bool else x).tolist()
+
+
+_FEEDS = Stored(_ListedArray, _ListedArray.of, _ListedArray.restored).by_name()
+_REGION = Stored(_Region, _Region.of, _Region.restored, key="region")
+
+
 @dataclass(frozen=True, eq=False)
-class Witness:
+class Witness(Record):
     """An input of the region on which the pinned run meets a fault, or else exceeds the tolerance."""
 
-    feeds: Mapping[str, np.ndarray] = field(repr=False)
+    feeds: Annotated[Mapping[str, np.ndarray], _FEEDS] = field(repr=False)
     verdict: Verdict
     first_fault: str | None
     outputs_finite: bool
@@ -45,115 +89,46 @@ class Witness:
         with replacing(path) as stream:
             stream.write(content.getvalue())
 
-    @standard_environment()
-    def to_json(self) -> dict[str, Any]:
-        feeds = {
-            n: {"dtype": x.dtype.name, "shape": list(x.shape), "values": _listed(x.ravel())}
-            for n, x in self.feeds.items()
-        }
-        return vars(self) | {"feeds": feeds}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Witness:
-        feeds = {name: np.array(x["values"], x["dtype"]).reshape(x["shape"]) for name, x in data["feeds"].items()}
-        return Witness(feeds, data["verdict"], data["first_fault"], data["outputs_finite"])
+    def _require_consistent(self) -> None:
+        if self.verdict == "unknown":
+            raise ValueError("a witness must have a verdict")
 
 
 @dataclass(frozen=True, eq=False)
-class RegionCertificate(Presentable):
+class RegionCertificate(Document):
+    _about = "a region"
+    _own_key = "region"
+    _schema = "region.schema.json"
+    _derived = ("profile",)
+    _long_keys = ("tensors", "proofs")
+
     status: Status
     reason: str | None
     """Why the status is not `proved`."""
-    max_error: float | None
+    max_error: Magnitude | None
     """At least |float − real| for every output element and every input. None if no finite bound was found."""
-    output_errors: Mapping[str, float | None] = field(repr=False)
-    enumerated: int | None
+    output_errors: Mapping[str, Magnitude | None] = field(repr=False)
+    enumerated: Positive | None
     """How many inputs the region has, if each was certified by itself."""
     tolerance: Tolerance | None
-    family: Profile | None = field(repr=False)
+    family: Annotated[Profile | None, ASSUMED] = field(repr=False)
     """The profile in full, unless it is the pinned one."""
-    arithmetic: Arithmetic = field(repr=False)
+    arithmetic: Annotated[Arithmetic, ASSUMED] = field(repr=False)
     structure: tuple[Structure, ...] = field(repr=False)
     warnings: tuple[str, ...]
     model: ModelSubject = field(repr=False)
-    ranges: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(repr=False)
-    dims: Mapping[str, tuple[int, int]]
+    ranges: Annotated[Mapping[str, tuple[np.ndarray, np.ndarray]], _REGION] = field(repr=False)
+    dims: Annotated[Mapping[str, tuple[int, int]], _REGION]
     tensors: tuple[TensorRange, ...] = field(repr=False)
     proofs: tuple[RangeProof, ...] = field(repr=False)
     """That no input meets a fault. There are none if that was not proved by ranges."""
-    witness: Witness | None = None
+    witness: Annotated[Witness | None, Key.OMITTED_IF_NONE] = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
 
     @property
-    def claims(self) -> Claims:
-        return Claims.stored_in(self)
-
-    @property
     def profile(self) -> str:
-        return self.family.name if self.family else "pinned"
-
-    @standard_environment()
-    def to_json(self, folder: Path | None = None) -> dict[str, Any]:
-        """Paths are relative to `folder`, if one is given."""
-        ranges = {name: {"lower": _listed(a), "upper": _listed(b)} for name, (a, b) in self.ranges.items()}
-        return {
-            "kind": KIND,
-            "version": VERSION,
-            **{key: getattr(self, key) for key in ("status", "reason", "max_error", "enumerated", "profile")},
-            "output_errors": dict(self.output_errors),
-            "tolerance": self.tolerance and asdict(self.tolerance),
-            "arithmetic": arithmetic_to_json(self.arithmetic, self.family),
-            "structure": [entry.to_json() for entry in self.structure],
-            "warnings": list(self.warnings),
-            "model": self.model.to_json(folder),
-            "region": {"ranges": ranges, "dims": {name: list(ends) for name, ends in self.dims.items()}},
-            **({"witness": self.witness.to_json()} if self.witness else {}),
-            "diagnosis": self.diagnosis.to_json(),
-            "tensors": [asdict(tensor) for tensor in self.tensors],
-            "proofs": [proof.to_json() for proof in self.proofs],
-        }
-
-    @standard_environment()
-    def save(self, path: StrPath) -> None:
-        """Write the file whole, or leave what was there."""
-        write_document(self.to_json(Path(path).parent), path)
-
-    @staticmethod
-    @standard_environment()
-    def load(path: StrPath) -> RegionCertificate:
-        """Read a certificate. This checks its form, not its claims."""
-        certificate = load_either(path)
-        if not isinstance(certificate, RegionCertificate):
-            raise CertificateError(f"{path} is a certificate for a set of inputs, not for a region")
-        return certificate
+        return (self.family or PINNED).name
 
 
-def _listed(x: np.ndarray) -> Any:
-    return (x.astype(np.float64) if is_float(x.dtype) else x.astype(np.uint8) if x.dtype == bool else x).tolist()
-
-
-def load_either(path: StrPath) -> Certificate | RegionCertificate:
-    data = read_document(path)
-    from_json = _region_from_json if is_for_region(data) else set_from_json
-    with decoding(path):
-        return from_json(data, Path(path).parent)
-
-
-def _region_from_json(data: Mapping[str, Any], folder: Path) -> RegionCertificate:
-    arithmetic, family = arithmetic_from_json(data["arithmetic"], data["profile"])
-    region = data["region"]
-    return RegionCertificate(
-        **{key: data[key] for key in ("status", "reason", "max_error", "output_errors", "enumerated")},
-        tolerance=data["tolerance"] and Tolerance(**data["tolerance"]),
-        family=family,
-        arithmetic=arithmetic,
-        structure=tuple(map(Structure.from_json, data["structure"])),
-        warnings=tuple(data["warnings"]),
-        model=ModelSubject.from_json(data["model"], folder),
-        ranges={name: (np.array(x["lower"]), np.array(x["upper"])) for name, x in region["ranges"].items()},
-        dims={name: (least, most) for name, (least, most) in region["dims"].items()},
-        tensors=tuple(TensorRange(**tensor) for tensor in data["tensors"]),
-        proofs=tuple(map(RangeProof.from_json, data["proofs"])),
-        witness=Witness.from_json(data["witness"]) if "witness" in data else None,
-        diagnosis=Diagnosis.from_json(data["diagnosis"]),
-    )
+def load_either(path: StrPath) -> Any:
+    return Document.load(path)

@@ -4,51 +4,31 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
-from nnbounds.errors import CertificateError
+from nnbounds.files import anchored  # noqa: F401
+from nnbounds.records import Count, Key, Record, Sha256, Stored
 
-
-def _path_to_json(path: Path | None, folder: Path | None) -> str | None:
-    """Relative to the certificate's folder, so that the files can move together."""
-    if path is None or folder is None:
-        return str(path) if path else None
-    return Path(os.path.relpath(anchored(path), os.path.realpath(folder))).as_posix()
-
-
-def anchored(path: Path) -> Path:
-    """Absolute, with folders resolved. A link to a file stays, as its external data lies beside the link."""
-    return Path(os.path.realpath(path.parent), path.name)
-
-
-def _path_from_json(text: str | None, folder: Path) -> Path | None:
-    return None if text is None else Path(os.path.normpath(Path(os.path.realpath(folder), text)))
+ElementType = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16)\Z")]
 
 
 @dataclass(frozen=True)
-class FileSubject:
-    path: Path | None
-    sha256: str
-
-    def to_json(self, folder: Path | None) -> dict[str, Any]:
-        return {"path": _path_to_json(self.path, folder), "sha256": self.sha256}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any], folder: Path) -> FileSubject:
-        return FileSubject(_path_from_json(data["path"], folder), data["sha256"])
+class FileSubject(Record):
+    path: Path
+    sha256: Sha256
 
 
 @dataclass(frozen=True)
-class ModelSubject:
+class ModelSubject(Record):
     path: Path | None
-    sha256: str
-    external_data: Mapping[str, str]
+    sha256: Sha256
+    external_data: Mapping[str, Sha256]
 
     def size_in_bits(self) -> int | None:
         """Of its files. None unless they are still there, with these hashes."""
@@ -68,64 +48,43 @@ class ModelSubject:
                 return None
         return size
 
-    def to_json(self, folder: Path | None) -> dict[str, Any]:
-        return {
-            "path": _path_to_json(self.path, folder),
-            "sha256": self.sha256,
-            "external_data": dict(self.external_data),
-        }
+
+@dataclass(frozen=True)
+class _EncodedArray:
+    dtype: ElementType
+    shape: tuple[Count, ...]
+    base64: str
 
     @staticmethod
-    def from_json(data: Mapping[str, Any], folder: Path) -> ModelSubject:
-        return ModelSubject(_path_from_json(data["path"], folder), data["sha256"], data["external_data"])
+    def of(array: np.ndarray) -> _EncodedArray:
+        return _EncodedArray(array.dtype.name, array.shape, base64.b64encode(array.tobytes()).decode())
+
+    def restored(self) -> np.ndarray:
+        try:
+            content = base64.b64decode(self.base64, validate=True)
+            return np.frombuffer(content, self.dtype).reshape(self.shape).copy()
+        except ValueError as error:
+            raise ValueError(f"an array is damaged: {error}") from None
+
+
+_RUNS = Stored(_EncodedArray, _EncodedArray.of, _EncodedArray.restored).by_name().each()
 
 
 @dataclass(frozen=True)
-class DataSubject:
+class DataSubject(Record):
     """Inputs or labels."""
 
     path: Path | None
-    sha256: str | None
+    sha256: Sha256 | None
     """Of the file."""
-    values_sha256: str
-    count: int
-    values: tuple[Mapping[str, np.ndarray], ...] | None = field(default=None, compare=False, repr=False)
+    values_sha256: Sha256
+    count: Count
+    values: Annotated[tuple[Mapping[str, np.ndarray], ...] | None, _RUNS, Key.OMITTED_IF_NONE] = field(
+        default=None, compare=False, repr=False
+    )
     """If there is no file: runs of arrays by name, whose axis 0 counts the entries."""
 
-    def to_json(self, folder: Path | None) -> dict[str, Any]:
-        data = {
-            "path": _path_to_json(self.path, folder),
-            "sha256": self.sha256,
-            "values_sha256": self.values_sha256,
-            "count": self.count,
-        }
-        if self.values is None:
-            return data
-        return data | {"values": [{name: _encode(array) for name, array in run.items()} for run in self.values]}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any], folder: Path) -> DataSubject:
-        runs = data.get("values")
-        in_file = runs is None
-        if (data["path"] is not None) != in_file or (data["sha256"] is not None) != in_file:
-            raise CertificateError("the certificate must either name a file with its hash, or hold the values itself")
-        values = None if runs is None else tuple({name: _decode(x) for name, x in run.items()} for run in runs)
-        return DataSubject(
-            _path_from_json(data["path"], folder), data["sha256"], data["values_sha256"], data["count"], values
-        )
-
-
-def _encode(array: np.ndarray) -> dict[str, Any]:
-    return {
-        "dtype": array.dtype.name,
-        "shape": list(array.shape),
-        "base64": base64.b64encode(array.tobytes()).decode(),
-    }
-
-
-def _decode(data: Mapping[str, Any]) -> np.ndarray:
-    try:
-        content = base64.b64decode(data["base64"], validate=True)
-        return np.frombuffer(content, data["dtype"]).reshape(data["shape"]).copy()
-    except (ValueError, TypeError) as error:
-        raise CertificateError(f"an array in the certificate is damaged: {error}") from None
+    def _require_consistent(self) -> None:
+        in_file = self.values is None
+        if (self.path is not None) != in_file or (self.sha256 is not None) != in_file:
+            raise ValueError("it must either name a file with its hash, or hold the values itself")

@@ -11,10 +11,10 @@ from typing import Any
 
 from rich.console import Console
 
-from nnbounds.certificate.encoding import dumps
 from nnbounds.errors import UsageError
 from nnbounds.files import require_writable
 from nnbounds.report.terminal import Showable, rendered
+from nnbounds.strict_json import dumps
 
 
 def show(*parts: Showable) -> None:

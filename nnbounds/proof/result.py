@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from nnbounds.certificate.claims import Status
 from nnbounds.presentable import Presentable
 from nnbounds.proof.common.findings import Finding
+from nnbounds.records import Record, Stored
+
+
+def _problem(finding: Finding) -> dict[str, Any]:
+    return {key: getattr(finding, key) for key in ("index", "outcome", "claim", "reason")}
 
 
 @dataclass(frozen=True)
-class CheckResult(Presentable):
+class CheckResult(Record, Presentable):
     """True if the certificate is accepted."""
 
     status: Status
@@ -24,7 +29,7 @@ class CheckResult(Presentable):
     confirmed: int
     """How many inputs have all their claims established."""
     total: int
-    problems: tuple[Finding, ...] = field(default=(), repr=False)
+    problems: Annotated[tuple[Finding, ...], Stored(dict, _problem).each()] = field(default=(), repr=False)
     """The claims that were rejected or left unknown."""
     proved: tuple[str, ...] = field(default=(), repr=False)
     recomputed: tuple[str, ...] = field(default=(), repr=False)
@@ -40,10 +45,3 @@ class CheckResult(Presentable):
     def rows(self) -> list[tuple[str, str]]:
         """Who checked what, with labels."""
         return list(self._presentation().rows)
-
-    def to_json(self) -> dict[str, Any]:
-        data = {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
-        problems = [
-            {"index": x.index, "outcome": x.outcome, "claim": x.claim, "reason": x.reason} for x in self.problems
-        ]
-        return data | {"problems": problems}

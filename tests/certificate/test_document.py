@@ -30,8 +30,8 @@ def saved(tmp_path_factory):
 
 def test_a_saved_certificate_meets_the_schema_and_loads_equal(saved):
     certificate, path = saved
-    jsonschema.Draft202012Validator.check_schema(schema())
-    jsonschema.validate(json.loads(path.read_text()), schema())
+    jsonschema.Draft202012Validator.check_schema(schema(nnbounds.Certificate))
+    jsonschema.validate(json.loads(path.read_text()), schema(nnbounds.Certificate))
     assert nnbounds.Certificate.load(path) == certificate
 
 

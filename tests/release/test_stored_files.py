@@ -71,7 +71,6 @@ def test_a_journal_resumes(name):
     assert_resumes(name)
 
 
-@pytest.mark.xfail(reason="a journal names the version of nnbounds")
 def test_a_journal_resumes_in_another_version(monkeypatch):
     """The version may be read from the package or from its metadata, so the journal's own is changed too."""
     monkeypatch.setattr(nnbounds, "__version__", "99.0")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from nnbounds.certificate.claims import Status, Verdict
-from nnbounds.environment import standard_environment
 from nnbounds.presentable import Presentable
+from nnbounds.records import Record
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
 
@@ -88,7 +87,7 @@ class SuggestedTolerance:
 
 
 @dataclass(frozen=True)
-class Comparison(Presentable):
+class Comparison(Record, Presentable):
     """With several runtimes, `finding`, `max_error` and each of `inputs` are the worst among them."""
 
     status: Status
@@ -103,8 +102,3 @@ class Comparison(Presentable):
     warnings: tuple[str, ...]
     runtimes: tuple[ComparedRuntime, ...]
     inputs: tuple[ComparedInput, ...]
-
-    @standard_environment()
-    def to_json(self) -> dict[str, Any]:
-        data: dict[str, Any] = json.loads(json.dumps({**asdict(self), "profile": self.profile.to_json()}))
-        return data

@@ -16,10 +16,10 @@ from nnbounds.analysis.fix.result import AnyCertificate, FixResult
 from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.substitutes import rounded
 from nnbounds.analysis.fix.trials import Trials
-from nnbounds.certificate.subjects import anchored
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
+from nnbounds.files import anchored
 from nnbounds.frontend.flat import Flat
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.model_files import drafted, publish

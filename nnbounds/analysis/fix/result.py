@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.presentable import Presentable
+from nnbounds.records import Record
 
 AnyCertificate = Certificate | RegionCertificate
 
@@ -53,8 +54,10 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class FixResult(Presentable):
+class FixResult(Record, Presentable):
     """True if the model was written."""
+
+    _derived = ("max_error",)
 
     status: Status
     reason: str | None
@@ -74,15 +77,3 @@ class FixResult(Presentable):
 
     def __bool__(self) -> bool:
         return self.status == "proved"
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "status": self.status,
-            "reason": self.reason,
-            "max_error": self.max_error,
-            "format": self.format,
-            "output": self.output and str(self.output),
-            "conversion": self.conversion and asdict(self.conversion),
-            "trials": self.trials,
-            "certificate": self.certificate.to_json(),
-        }

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from nnbounds.engine.task import Progress
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.records import Record
 from nnbounds.semantics.float_side import family_of
 from nnbounds.semantics.formats import FORMATS, Arithmetic, Format
 from nnbounds.semantics.kernels import Kernels
@@ -44,15 +44,12 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Probe:
+class Probe(Record):
     status: Status
     runtime: str
     format: str
     profile: Kernels | Profile
     probes: tuple[Probed, ...]
-
-    def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "profile": self.profile.to_json(), "probes": list(map(asdict, self.probes))}
 
 
 def probe(profile: Kernels | Profile, format: Format, effort: Effort, progress: Progress | None = None) -> Probe:

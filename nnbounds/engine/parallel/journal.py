@@ -15,9 +15,13 @@ from typing import Any
 
 from nnbounds.errors import UsageError
 from nnbounds.files import replacing
+from nnbounds.strict_json import loads
 
 KIND = "nnbounds-resume"
 VERSION = 1
+"""Raise it when records change their form, or when those written before can no longer be trusted."""
+_IGNORED = "the version of nnbounds"
+"""Journals of nnbounds 0.1.0 have this in their subject."""
 
 
 class Journal:
@@ -36,7 +40,7 @@ class Journal:
             return []
         except OSError as error:
             raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
-        return [json.loads(text) for digest, _, text in lines if digest == _digest(text)]
+        return [loads(text) for digest, _, text in lines if digest == _digest(text)]
 
     def append(self, record: Any) -> None:
         if not self.path.exists():
@@ -58,7 +62,7 @@ class Journal:
         if header.get("version") != VERSION:
             raise UsageError(f"cannot resume from {self.path}: another version of nnbounds wrote it")
         before, now = header["subject"], self._header["subject"]
-        if changed := [name for name in now | before if now.get(name) != before.get(name)]:
+        if changed := [name for name in now | before if name != _IGNORED and now.get(name) != before.get(name)]:
             raise UsageError(f"cannot resume from {self.path}, since this has changed: {', '.join(changed)}")
 
 
