@@ -56,9 +56,16 @@ def assert_well_formed(x):
     assert not digits[:, digits[0] == 0].any()
 
 
-def assert_contains(x, *tensors):
+def bounded_intervals(x):
+    """None stands for a ball of all reals. That contains anything, so a test needs some ball that is not."""
     assert_well_formed(x)
     intervals = x.intervals()
+    assert any(intervals) or not intervals, "no ball is bounded"
+    return intervals
+
+
+def assert_contains(x, *tensors):
+    intervals = bounded_intervals(x)
     for values in tensors:
         assert np.shape(values) == x.shape
         for at, (interval, value) in enumerate(zip(intervals, np.ravel(values), strict=True)):

@@ -40,5 +40,6 @@ def test_the_portable_profile_holds_the_pinned_run(name):
     output = model.output_names[0]
     real, floats = model.enclose(feeds)[output], model.run(feeds)[output]
     at_least = np.maximum(real.lower - floats, floats - real.upper)
-    assert (at_least <= model.roundoff(feeds, profile="portable")[output]).all()
-    assert nnbounds.certify(model, [feeds], profile="portable", jobs=1).status != "refuted"
+    bound = model.roundoff(feeds, profile="portable")[output]
+    assert (at_least <= bound).all() and np.isfinite(bound).all()
+    assert nnbounds.certify(model, [feeds], profile="portable", jobs=1).status == "proved"

@@ -18,7 +18,17 @@ from nnbounds.arith.balls.tensor import (
     number,
 )
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
-from tests.ball_samples import HALF, WIDTHS, assert_contains, assert_narrow, assert_well_formed, draw, ends, points
+from tests.ball_samples import (
+    HALF,
+    WIDTHS,
+    assert_contains,
+    assert_narrow,
+    assert_well_formed,
+    bounded_intervals,
+    draw,
+    ends,
+    points,
+)
 
 BINARY = {
     "add": operator.add,
@@ -118,7 +128,7 @@ def test_a_far_lower_ball_costs_a_maximum_nothing():
 
 
 def assert_root(result, x):
-    for interval, (lower, upper) in zip(result.intervals(), x.intervals(), strict=True):
+    for interval, (lower, upper) in zip(bounded_intervals(result), x.intervals(), strict=True):
         assert interval is None or (max(interval[0], 0) ** 2 <= max(lower, 0) and upper <= interval[1] ** 2)
         assert interval is None or interval[1] >= 0
 

@@ -12,7 +12,7 @@ from nnbounds.arith.balls.algebra import add, widen
 from nnbounds.arith.balls.functions import FUNCTIONS, MIN_TABLE_SIZE
 from nnbounds.arith.balls.tensor import LIMB_BITS, MAX_LIMBS, Balls, all_reals, jointly, number
 from nnbounds.arith.native import computing, instruction_set, instruction_sets
-from tests.ball_samples import WIDTHS, assert_narrow, assert_well_formed, draw, ends, points
+from tests.ball_samples import WIDTHS, assert_narrow, bounded_intervals, draw, ends, points
 
 ARB = {
     **{op: getattr(arb, op) for op in ("sqrt", "exp", "log", "erf", "tanh", "sin", "cos")},
@@ -34,8 +34,7 @@ def as_arb(value):
 
 def assert_encloses(result, function, *tensors):
     """Arb works with so many more bits that any miss is a certain one."""
-    assert_well_formed(result)
-    intervals = result.intervals()
+    intervals = bounded_intervals(result)
     with flint.ctx.workprec(2 * LIMB_BITS * result.limbs + 1500):
         for tensor in tensors:
             for interval, x in zip(intervals, np.ravel(tensor), strict=True):

@@ -50,10 +50,14 @@ def test_the_float_ends_of_a_ball_that_is_nearly_a_float(digits, radius):
         assert below.item() <= lower and upper <= above.item()
 
 
-@pytest.mark.parametrize("radius", [0.3, 0.45, 0.9])
+@pytest.mark.parametrize("radius", [0.3, 0.45])
 def test_the_reciprocal_of_a_wide_ball(radius):
     x = with_digits([1], radius=radius)
     assert_contains(algebra.reciprocal(x, 3), *(1 / end for end in ends(x)))
+
+
+def test_the_reciprocal_of_a_ball_that_nearly_holds_zero_is_unbounded():
+    assert algebra.reciprocal(with_digits([1], radius=0.9), 3).intervals() == [None]
 
 
 def test_the_floor_of_a_ball_that_just_reaches_the_next_integer():

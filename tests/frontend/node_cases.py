@@ -112,6 +112,7 @@ def _check(case, inputs, outputs):
         for end in (real.lower, real.upper):
             np.testing.assert_allclose(end[finite], expected[finite], **tolerance)
         reach = bounds[name][finite]
+        assert np.isfinite(reach).all()
         assert np.all((real.lower[finite] <= ours[finite] + reach) & (ours[finite] - reach <= real.upper[finite]))
 
 

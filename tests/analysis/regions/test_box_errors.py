@@ -120,15 +120,26 @@ def lost(m, x):
         (lambda m, x: m.node("Mul", *[lost(m, x)] * 2), 1),
         (lambda m, x: m.node("Pow", 0.5, lost(m, x)), 1),
         (lambda m, x: m.node("Div", 1.0, m.node("Add", lost(m, x), 4.0)), 1 / 12),
-        (lambda m, x: m.node("Floor", m.node("Add", lost(m, x), 0.5)), 1),
-        (lambda m, x: m.node("Where", m.node("Less", lost(m, x), -0.5), 3.0, 5.0), 2),
     ],
-    ids=["a slope of zero in the reals", "an exponent", "a divisor", "a floor", "a decision"],
+    ids=["a slope of zero in the reals", "an exponent", "a divisor"],
 )
 def test_a_large_error_passes_through(build, error):
     m = ModelBuilder()
     model = m.finish(build(m, m.input("x", [1])))
-    assert bound_at_ones(model, [1], PINNED.family, FLOAT16) >= error
+    assert error <= bound_at_ones(model, [1], PINNED.family, FLOAT16) < np.inf
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda m, x: m.node("Floor", m.node("Add", lost(m, x), 0.5)),
+        lambda m, x: m.node("Where", m.node("Less", lost(m, x), -0.5), 3.0, 5.0),
+    ],
+    ids=["a floor", "a decision"],
+)
+def test_an_error_that_may_cross_a_step_leaves_no_bound(build):
+    m = ModelBuilder()
+    assert bound_at_ones(m.finish(build(m, m.input("x", [1]))), [1], PINNED.family, FLOAT16) == np.inf
 
 
 def test_errors_whose_shares_each_underflow_add_up():
@@ -137,8 +148,10 @@ def test_errors_whose_shares_each_underflow_add_up():
     y = m.input("x", [1], np.float64)
     for factor in factors:
         y = m.node("Mul", y, np.float64(factor))
-    assert bound_at_ones(m.finish(y), [1], PINNED.family) >= abs(
-        math.prod(exact(factors)) - Fraction(math.prod(factors))
+    assert (
+        np.inf
+        > bound_at_ones(m.finish(y), [1], PINNED.family)
+        >= abs(math.prod(exact(factors)) - Fraction(math.prod(factors)))
     )
 
 
@@ -151,8 +164,10 @@ def test_two_sums_of_the_same_products_may_part_by_both_their_errors(narrowed):
     if narrowed:
         product = m.node("Cast", m.node("Cast", product, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
     model = m.finish(m.node("Sub", m.node("Add", product, 2.0**-60), product))
-    assert bound_at_ones(model, [1, len(weights)], Profile("deep", sum_depth=16)) >= (
-        2.0**-11 if narrowed else 29 * 2.0**-24
+    assert (
+        np.inf
+        > bound_at_ones(model, [1, len(weights)], Profile("deep", sum_depth=16))
+        >= (2.0**-11 if narrowed else 29 * 2.0**-24)
     )
 
 

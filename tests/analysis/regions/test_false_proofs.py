@@ -42,7 +42,7 @@ def test_a_sum_may_start_at_its_bias(beta):
     for _ in range(64):
         total += np.float32(0.75)
     bound = nnbounds.certify(model, ranges={"x": (0.5, 0.75)}, profile="portable", budget=0).max_error
-    assert bound is None or bound >= 2**24 + 64 * Fraction(3, 4) - Fraction(float(total)) == 48
+    assert 48 == 2**24 + 64 * Fraction(3, 4) - Fraction(float(total)) <= bound < 100
 
 
 @pytest.mark.parametrize("reader", ["the product", "another bias", "a broadcast bias", "a narrowed product"])
