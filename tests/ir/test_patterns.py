@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import nnbounds
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.patterns import biases_of, bypassed, fault_rules, patterns, rearranged, softmax_at, uniform_value
 from nnbounds.semantics.profiles import GPU, PORTABLE
+from tests.onnx_models import ModelBuilder
 
-ONE_PASS = replace(PORTABLE, variance="one-pass")
+ONE_PASS = replace(PORTABLE, name="one-pass", variance="one-pass")
 SQUARE = np.ones((2, 2), np.float32)
 
 
@@ -62,3 +64,24 @@ def test_a_uniform_value_is_not_read_through_a_cast_that_truncates():
     narrowed = b.cast(single, SQUARE.dtype)
     truncated = b.cast(b.cast(single, np.dtype(np.int64)), SQUARE.dtype)
     assert [uniform_value(b.finish({}), var) for var in (narrowed, truncated, mixed)] == [2.5, None, None]
+
+
+def test_no_region_is_proved_without_a_bias_that_is_computed_from_its_product():
+    """A sum that starts at this bias, which is 2^24, absorbs all 64 terms of 0.75."""
+    m = ModelBuilder()
+    product = m.node("MatMul", np.full((1, 64), 0.75, np.float32), np.ones((64, 1), np.float32))
+    bias = m.node("Add", m.node("Mul", product, 0.0), 2.0**24)
+    model = m.finish(m.node("Add", m.node("Add", product, bias), m.input("x", [1, 1])))
+    bound = nnbounds.certify(model, ranges={"x": (0, 1)}, profile="portable", budget=0).max_error
+    assert bound is None or bound >= 48
+    assert nnbounds.load(model).roundoff({"x": np.zeros((1, 1), np.float32)}, profile="portable").popitem()[1] >= 48
+
+
+def test_no_region_is_proved_with_a_one_pass_variance_behind_padding():
+    m = ModelBuilder()
+    x = m.input("x", [1, 3])
+    centred = m.node("Sub", x, m.node("ReduceMean", x, [-1]))
+    squares = m.node("Concat", np.zeros((1, 1), np.float32), m.node("Mul", centred, centred), axis=1)
+    model = m.finish(m.node("Sqrt", m.node("Add", m.node("Div", m.node("ReduceSum", squares, [-1]), 3.0), 1e-5)))
+    found = [nnbounds.certify(model, ranges={"x": (1000, 1001)}, profile=p, budget=0) for p in (PORTABLE, ONE_PASS)]
+    assert [certificate.status for certificate in found] == ["proved", "unknown"]

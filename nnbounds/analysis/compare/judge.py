@@ -47,12 +47,12 @@ class Judgement:
 
 
 @dataclass(frozen=True, eq=False)
-class _Reach:
+class _MemberBounds:
     """Every member is within `errors` of `centre`."""
 
     centre: Reals
     errors: np.ndarray
-    lost: list[Source | None]
+    diverged_at: list[Source | None]
     safe: np.ndarray
 
 
@@ -84,45 +84,44 @@ class Judge:
         `errors` of the real result on the supplied values, and what it saved is within the widening of that. So a
         lower bound on the distance above the sum of the two proves that it is no member."""
         values, dtype = self.recorded.tensors[span.tensor], span.var.dtype
-        reach = self._reach(span)
+        members = self._member_bounds(span)
         counted = self.shard.counted(span.tensor, span.var.sizes, np.arange(len(values)))
         with np.errstate(all="ignore"):
             own = self._widening(span.tensor, span.var, rounded=span.tensor in self.model.outputs)
-            allowed = or_infinite(plus(reach.errors, own))
-            least, most = Roundoff(values, reach.centre, dtype, counted).interval
+            allowed = or_infinite(plus(members.errors, own))
+            least, most = Roundoff(values, members.centre, dtype, counted).interval
             outside = least > allowed
-            useful = (allowed == 0) | ~np.asarray(counted) | (allowed < _useful_below(reach.centre, span.var, counted))
+            useful_below = _useful_below(members.centre, span.var, counted)
+            useful = (allowed == 0) | ~np.asarray(counted) | (allowed < useful_below)
             # An exact tensor needs no bound. One that is all zeros could have no useful one.
-            doubtful = ((most > allowed) | ~useful) & _each(per_input_maximum(most, 0) > 0, most)
-        findings = np.select(
-            [per_input_maximum(outside, False), per_input_maximum(doubtful, False)], [UNEXPLAINED, UNDECIDED], EXPLAINED
-        )
+            undecided = ((most > allowed) | ~useful) & _each(per_input_maximum(most, 0) > 0, most)
+        refuted, unsettled = per_input_maximum(outside, False), per_input_maximum(undecided, False)
+        findings = np.select([refuted, unsettled], [UNEXPLAINED, UNDECIDED], EXPLAINED)
         reports = {}
-        for finding, marked in ((UNEXPLAINED, outside), (UNDECIDED, doubtful)):
+        for finding, marked in ((UNEXPLAINED, outside), (UNDECIDED, undecided)):
             for at in np.flatnonzero(findings == finding)[:1].tolist():
                 report = self._report(span, finding, at, marked[at], least[at], allowed[at])
-                reports[finding] = replace(report, reason=_reason(finding, report, reach.lost[at], useful[at].all()))
-        finite = reach.centre.kinds == FINITE
-        shown = [per_input_maximum(finite & test(values), False) for test in (np.isnan, np.isposinf)]
+                reason = _reason(finding, report, members.diverged_at[at], useful[at].all())
+                reports[finding] = replace(report, reason=reason)
+        finite = members.centre.kinds == FINITE
+        nan, overflow = (per_input_maximum(finite & test(values), False) for test in (np.isnan, np.isposinf))
+        if span.tensor in self.model.outputs:  # inside a model, minus infinity may be a mask
+            overflow = overflow | per_input_maximum(finite & np.isneginf(values), False)
         return Judgement(
             span,
             findings,
-            per_input_maximum(np.where(counted, reach.errors, 0), 0),
-            reach.safe,
-            np.select([shown[0], shown[1] | self._sank(span, values, finite)], ["nan", "overflow"], ""),
+            per_input_maximum(np.where(counted, members.errors, 0), 0),
+            members.safe,
+            np.select([nan, overflow], ["nan", "overflow"], ""),
             reports,
         )
 
-    def _sank(self, span: Span, values: np.ndarray, finite: np.ndarray) -> np.ndarray:
-        """Inside a model, minus infinity may be a mask."""
-        return per_input_maximum(finite & np.isneginf(values), False) & (span.tensor in self.model.outputs)
-
-    def _reach(self, span: Span) -> _Reach:
+    def _member_bounds(self, span: Span) -> _MemberBounds:
         given = {**self.recorded.tensors, **self.shard.inputs.arrays}
         inputs = Stacked(self.shard.inputs.count, {name: given[name] for name in span.program.inputs})
         prepared, profile = Prepared(span.program), self.shard.claims.profile
         if profile is None:
-            return _pinned_reach(span, prepared, inputs, self.effort)
+            return _pinned_bounds(span, prepared, inputs, self.effort)
         uncertainty = {
             name: np.asarray(self._widening(name, var, rounded=False))
             for name, var in span.program.inputs.items()
@@ -136,7 +135,7 @@ class Judge:
             runnable = prepared.stacked(inputs.count)
             bounds = linearise(runnable, inputs, profile, self.effort, uncertainty, substitute=several)
             safe = [source is None for source in bounds.lost]
-        return _Reach(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
+        return _MemberBounds(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
 
     def _widening(self, name: str, var: Var, rounded: bool) -> Floats:
         """`rounded` says that the saved value is the member's own, as an output is."""
@@ -167,15 +166,16 @@ class Judge:
         )
 
 
-def _pinned_reach(span: Span, prepared: Prepared, inputs: Stacked, effort: Effort) -> _Reach:
+def _pinned_bounds(span: Span, prepared: Prepared, inputs: Stacked, effort: Effort) -> _MemberBounds:
     """The only member is known bit for bit. A NaN of its own leaves the element undecided."""
     types = {name: var.dtype for name, var in span.program.inputs.items()}
     typed = Stacked(inputs.count, {name: x.astype(types[name]) for name, x in inputs.arrays.items()})
     run = run_watched(prepared, typed, effort)
     result = np.array(run.outputs[span.tensor])
     centre = Reals.exactly(result) if span.var.dtype in FORMATS else Reals.of_integers(result)
-    lost = [fault.binding.source if fault else None for fault in run.faults]
-    return _Reach(centre, np.where(np.isnan(result), np.inf, 0.0), lost, np.array([x is None for x in lost]))
+    diverged_at = [fault.binding.source if fault else None for fault in run.faults]
+    safe = np.array([x is None for x in diverged_at])
+    return _MemberBounds(centre, np.where(np.isnan(result), np.inf, 0.0), diverged_at, safe)
 
 
 def _each(per_input: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -192,13 +192,13 @@ def _useful_below(real: Reals, var: Var, counted: np.ndarray | bool) -> np.ndarr
     return useful_fraction(format) * np.where(real.kinds == FINITE, np.maximum(own, largest), largest)
 
 
-def _reason(finding: int, report: SpanReport, lost: Source | None, useful: bool) -> str:
+def _reason(finding: int, report: SpanReport, diverged_at: Source | None, useful: bool) -> str:
     if finding == UNEXPLAINED:
         if report.distance is None:
             return f"it is {report.value}, which no runtime of the profile gives there"
         return f"it is off by {report.distance:.3g}, and round-off explains at most {report.bound:.3g}"
     if report.bound is None:
-        return "the profile gives no bound there" + (f": it diverges at {lost}" if lost else "")
+        return "the profile gives no bound there" + (f": it diverges at {diverged_at}" if diverged_at else "")
     if useful:
         return f"it is too near the bound, {report.bound:.3g}, to tell"
     return f"the profile's bound, {report.bound:.3g}, is too wide to mean anything"

@@ -62,13 +62,13 @@ class SavedRuntime:
         for name in filter(supplied.__contains__, judgeable(program)):
             indices = range(shard.first, shard.first + shard.inputs.count)
             try:
-                values, doubts = zip(*(self._one(program, name, index) for index in indices), strict=True)
+                values, misprints = zip(*(self._one(program, name, index) for index in indices), strict=True)
             except _Mixed:
                 self.notes.append(f"{self.name} holds inner tensors that mix its inputs' rows, and are left out")
                 continue
             tensors[name] = np.stack(values)
-            if any(doubt is not None for doubt in doubts):
-                misprint[name] = np.stack([np.zeros(values[0].shape) if x is None else x for x in doubts])
+            if any(x is not None for x in misprints):
+                misprint[name] = np.stack([np.zeros(values[0].shape) if x is None else x for x in misprints])
         outputs = {name: tensors[name] for name in program.outputs if name in tensors}
         return Observed(RecordedOutputs(self.name, tensors, misprint), RecordedOutputs(self.name, outputs))
 

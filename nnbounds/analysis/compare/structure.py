@@ -56,7 +56,7 @@ class Structures:
         """Whether `variants` has every combination."""
         return len(self._choices) <= _MOST_CHOICES
 
-    def reach(self, span: Program) -> bool:
+    def read_by(self, span: Program) -> bool:
         """Whether a part of the lowered program reads fragile structure."""
         return any(b.op == "constant" and b.source.node in self.fragile for b in span.bindings)
 

@@ -66,7 +66,7 @@ def _with_any_freedom(
         cuts = [cut for cut in cuts if judge.model.tensors[cut] not in inner]
         longer = span_to(judge.model, name, cuts)
         listed = listed if longer.program.inputs == listed.span.program.inputs else judge(longer)
-    if UNEXPLAINED not in listed.findings or not structures.reach(listed.span.program):
+    if UNEXPLAINED not in listed.findings or not structures.read_by(listed.span.program):
         return listed
     best = listed
     for variant in structures.variants:
