@@ -9,9 +9,10 @@ from flint import arb, ctx
 
 from nnbounds.arith import directed, intervals
 from nnbounds.arith.intervals import Interval
+from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges import sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
-from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, step_error, sum_error
+from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, sum_error
 from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
@@ -111,7 +112,7 @@ def test_the_size_of_a_product_with_any_row_of_a_ball(order):
 def test_a_rounding_of_either_sign(profile):
     for value in (sign * x for x in LANDMARKS[:-2] for sign in (1, -1)):
         found = results(value, profile)
-        assert step_error(half("add", 2), profile).at(np.abs(value * 1.0)) >= worst(value, found)
+        assert LocalError(profile, FLOAT16).step_error("add").at(np.abs(value * 1.0)) >= worst(value, found)
         for result in found:
             assert_within(nearest(half("add", 2), point(value), profile), [result])
 
@@ -133,7 +134,7 @@ def test_a_member_may_skip_the_rounding_of_a_constant():
 def test_a_function_and_the_flushing_of_its_result(profile):
     for value in LANDMARKS[:-3]:
         error = worst(value, function_results(value, "tanh", profile))
-        assert step_error(half("tanh"), profile).at(np.float64(value)) >= error
+        assert LocalError(profile, FLOAT16).step_error("tanh").at(np.float64(value)) >= error
 
 
 def test_the_exponential_of_a_mask_is_zero():

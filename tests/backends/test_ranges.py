@@ -7,8 +7,6 @@ import pytest
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.pinned import PINNED as PINNED_RULES
 from nnbounds.backends.ranges import analyse
-from nnbounds.backends.ranges.elementwise import ELEMENTWISE
-from nnbounds.backends.ranges.run import ROW_RULES
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
@@ -16,7 +14,7 @@ from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.inputs.region_reading import read_region
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES
+from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.semantics.formats import Arithmetic, is_float
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
@@ -55,10 +53,6 @@ def assert_holds(run, prepared, box, profile, count):
         for member in [] if profile.rounds_as_written else members:
             with np.errstate(all="ignore"):
                 evaluate(program, dict.fromkeys(PRIMITIVES, member.step), feeds, observe)
-
-
-def test_every_primitive_has_a_rule():
-    assert {*ELEMENTWISE, *ROW_RULES, *MOVEMENT, "input", "constant", "select", "iota"} == set(PRIMITIVES)
 
 
 @pytest.mark.parametrize("op", [operator.add, operator.mul, operator.truediv])

@@ -7,18 +7,21 @@ by each δ_i over those enclosures. So |float − real| ≤ Σ |s_i| e_i, with n
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import SLOPES, Sloped, squared
 from nnbounds.arith.directed import sum_above, summing_error, up
 from nnbounds.arith.intervals import ONE, ZERO, Interval
+from nnbounds.backends.local_error import ELEMENT_ERRORS, SharpError
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
+from nnbounds.backends.ranges.rounding import sum_error
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.patterns import Product, Shifted, Variance, biases_of, fault_rules, patterns
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
@@ -34,8 +37,35 @@ class _Forward:
     values: Interval
     errors: np.ndarray
     slopes: dict[Layer, list[Interval]]
-    lost: np.ndarray
+    unbounded: np.ndarray
     """The boxes where a value is unbounded, or a rounding may change a decision."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    binding: Binding
+    exact: Interval
+    operands: list[Interval]
+    """Those of a row-wise step have their terms on axis 1."""
+    bias: float | None
+    """The largest constant that may join the sums of a matrix product."""
+
+
+def _of_sum(model: SharpError, step: _Step, terms: Interval) -> np.ndarray:
+    error = sum_error(step.binding, step.binding.terms + (step.bias is not None), model.profile)
+    return error.at(sum_above(abs(terms).sum(1).upper, step.bias or 0.0))
+
+
+INJECTED: dict[str, Callable[[SharpError, _Step], np.ndarray]] = {
+    **dict.fromkeys(("input", "constant"), lambda model, step: model.flushing(step.exact)),
+    "literal": lambda model, step: model.nearest(step.exact),
+    **dict.fromkeys(ELEMENT_ERRORS, lambda model, step: model.step(step.binding.op, step.exact, *step.operands)),
+    "cast": lambda model, step: model.conversion(step.binding, step.exact),
+    "matmul": lambda model, step: _of_sum(model, step, step.operands[0] * step.operands[1]),
+    **dict.fromkeys(("sum", "cumsum"), lambda model, step: _of_sum(model, step, step.operands[0])),
+    **dict.fromkeys(primitives_with("row_wise", "exact"), lambda model, step: np.zeros(())),
+}
+"""The e_i of each step that gives floats."""
 
 
 class BoxErrors:
@@ -66,7 +96,7 @@ class BoxErrors:
                     if not bias.exclusive:
                         self.summed_again.setdefault(bias.addition, []).append(bias.path)
         for binding in (layer.binding for layer in self.flat.layers):
-            if not is_float(binding.var.dtype) and binding.op not in (*ELEMENTWISE, "input", "constant", "select"):
+            if not is_float(binding.var.dtype) and binding.primitive.row_wise:
                 raise NotFlat(f"{binding.source} has no slope")
             if binding.op == "constant" and not np.isfinite(binding.params["value"]).all():
                 raise NotFlat(f"{binding.source} is not finite")
@@ -80,12 +110,12 @@ class BoxErrors:
             forward = self._forward(boxes)
             bounds = self._backward(forward)
         least = forward.values[self.outputs].mig
-        return np.where(forward.lost | np.isnan(bounds), np.inf, bounds), np.nan_to_num(least)
+        return np.where(forward.unbounded | np.isnan(bounds), np.inf, bounds), np.nan_to_num(least)
 
     def _forward(self, boxes: Interval) -> _Forward:
         shape = (self.flat.count, boxes.lower.shape[1])
         values, errors, drifts = Interval(np.zeros(shape), np.zeros(shape)), np.zeros(shape), np.zeros(shape, bool)
-        slopes, lost, fed = {}, np.zeros(shape[1], bool), 0
+        slopes, unbounded, fed = {}, np.zeros(shape[1], bool), 0
         for layer in self.flat.layers:
             binding, own = layer.binding, layer.own
             operands = [values[numbers] for numbers in layer.operands]
@@ -96,18 +126,20 @@ class BoxErrors:
                 exact, found = self._exact(layer, operands)
                 slopes[layer] = list(found)
             if is_float(binding.var.dtype):
-                errors[own] = injected(binding, self.profile, operands, exact, self.biases.get(binding.var))
+                errors[own] = INJECTED[binding.op](
+                    SharpError.of(binding, self.profile), _Step(binding, exact, operands, self.biases.get(binding.var))
+                )
             for path in self.summed_again.get(binding, ()):
                 errors[own] = sum_above(errors[own], self._apart(layer, path, errors))
             widened = exact.widened(errors[own])
             values.lower[own], values.upper[own] = widened.lower, widened.upper
             for numbers in layer.operands:
                 drifts[own] |= drifts[numbers] if numbers.ndim == 1 else drifts[numbers].any(1)
-            if binding.op == "floor" or not is_float(binding.var.dtype):
-                lost |= (drifts[own] & (exact.lower != exact.upper)).any(0)
+            if binding.primitive.stepwise or not is_float(binding.var.dtype):
+                unbounded |= (drifts[own] & (~exact.is_point)).any(0)
                 drifts[own] = False
             drifts[own] |= errors[own] != 0
-        return _Forward(values, errors, slopes, lost | ~np.isfinite(values.mag).all(0))
+        return _Forward(values, errors, slopes, unbounded | ~np.isfinite(values.mag).all(0))
 
     def _apart(self, addition: Layer, path: tuple[Binding, ...], errors: np.ndarray) -> np.ndarray:
         """How far a sum that is taken afresh with its bias may be from the bias plus what other readers see.
@@ -116,7 +148,7 @@ class BoxErrors:
         """
         numbers = addition.operands[addition.binding.args.index(path[-1].var)]
         apart = np.zeros(())
-        for cast in (self._layers[step] for step in reversed(path) if step.op == "cast"):
+        for cast in (self._layers[step] for step in reversed(path) if step.primitive.elementwise):
             apart = sum_above(apart, errors[numbers])
             numbers = cast.operands[0][numbers - cast.own.start]
         return sum_above(apart, 2 * errors[numbers])
@@ -135,7 +167,7 @@ class BoxErrors:
 
     def _backward(self, forward: _Forward) -> np.ndarray:
         """Axis 1 of an adjoint counts the output elements."""
-        shape = (self.flat.count, len(self.outputs), len(forward.lost))
+        shape = (self.flat.count, len(self.outputs), len(forward.unbounded))
         adjoints = Interval(np.zeros(shape), np.zeros(shape))
         for end in (adjoints.lower, adjoints.upper):
             end[self.outputs, np.arange(len(self.outputs))] = 1
@@ -171,11 +203,9 @@ def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> 
 def _is_rearranged(pattern: object, profile: Profile) -> bool:
     if isinstance(pattern, Variance):
         return profile.variance == "one-pass"
-    return (
-        profile.online_softmax
-        if isinstance(pattern, Shifted)
-        else isinstance(pattern, Product) and bool(profile.operands)
-    )
+    if isinstance(pattern, Shifted):
+        return profile.online_softmax
+    return isinstance(pattern, Product) and bool(profile.operands)
 
 
 def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:

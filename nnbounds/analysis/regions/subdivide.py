@@ -59,11 +59,11 @@ def bound_over(
     upper = np.concatenate([np.zeros(0), *(x.upper.ravel() for x in ends)])[:, None]
     whole = np.repeat([not is_float(layer.binding.var.dtype) for layer in errors.inputs], [x.lower.size for x in ends])
     widths = np.maximum(upper / 2 - lower / 2, 2.0**-1022)
-    parts, floor, hopeless = _judged(errors, lower, upper, tolerance), 0.0, False
+    parts, floor, point_fails = _judged(errors, lower, upper, tolerance), 0.0, False
     at_once = max(_SLOPES_AT_ONCE // errors.cost // 2, 1)
     while time.monotonic() < deadline and parts.lower.size < _MOST_STORED:
         largest = parts.errors.max(0)
-        failing = ~parts.within & (not hopeless)
+        failing = ~parts.within & (not point_fails)
         wanted = np.flatnonzero(((largest > floor * _CLOSE_ENOUGH) | failing) & (parts.lower < parts.upper).any(0))
         if not wanted.size:
             break
@@ -72,7 +72,7 @@ def bound_over(
         centres = _middle(*(end[:, :1] for end in halves))
         centres = np.where(whole[:, None], np.floor(centres), centres)
         found = _judged(errors, np.hstack([centres, halves[0]]), np.hstack([centres, halves[1]]), tolerance)
-        floor, hopeless = max(floor, found.errors[:, 0].max()), hopeless or not found.within[0]
+        floor, point_fails = max(floor, found.errors[:, 0].max()), point_fails or not found.within[0]
         parts = parts.take(np.delete(np.arange(len(largest)), which)).joined(
             found.take(np.arange(1, len(found.within)))
         )
@@ -83,8 +83,8 @@ def _judged(errors: BoxErrors, lower: np.ndarray, upper: np.ndarray, tolerance: 
     bounds, least = errors(Interval(lower, upper))
     within = np.ones(lower.shape[1], bool)
     if tolerance:
-        with np.errstate(over="ignore"):
-            allowed = np.maximum(down(tolerance.atol + down(tolerance.rtol * least)), tolerance.atol)
+        with np.errstate(all="ignore"):
+            allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * Interval.point(least)).lower
         within = (bounds <= allowed).all(0)
     cuts = np.cumsum([len(numbers) for numbers in errors.flat.outputs.values()])[:-1]
     return _Parts(lower, upper, np.stack([x.max(0, initial=0) for x in np.split(bounds, cuts)]), within)

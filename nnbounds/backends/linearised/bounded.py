@@ -46,7 +46,7 @@ class Bounded:
         return np.broadcast_to(False, self.error.shape) if self.masked is None else self.masked
 
     @cached_property
-    def hopeless(self) -> bool:
+    def unbounded(self) -> bool:
         """Whether there are elements, and none has a bound."""
         return bool(self.error.size) and not np.isfinite(self.error).any()
 
@@ -57,7 +57,7 @@ class Bounded:
         return Bounded(self.real, np.where(self.masked, np.inf, self.error))
 
     def tightened(self) -> Bounded:
-        if self.deviation is None or not self.deviation.terms or self.hopeless or not self.error.size:
+        if self.deviation is None or not self.deviation.terms or self.unbounded or not self.error.size:
             return self
         tight = np.minimum(self.error, back_substituted(self.deviation))
         error = np.where(np.isfinite(self.error), tight, np.inf)

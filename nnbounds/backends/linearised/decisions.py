@@ -9,25 +9,31 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.reductions import contenders
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.local_error import LocalError
 from nnbounds.ir.program import BOOL, Binding
 
+# Each of these four says where every member has the real meaning's value.
 
-def decided(binding: Binding, real: Decided, *operands: Bounded) -> Decided:
-    """For less, equal, is_nan, argmax and a cast from floats."""
-    x = operands[0].unmasked()
-    if binding.op == "is_nan":
-        agreed = np.isfinite(operands[0].error)
-    elif binding.op == "argmax":
-        agreed = (contenders(x).sum(-1, keepdims=True) == 1) | (x.error == 0).all(-1, keepdims=True)
-    elif binding.op != "cast":
-        a, b = operands
-        agreed = _under(a, b) | _under(b, a) | (x.error + b.unmasked().error == 0) | (_bottom(a) & _bottom(b))
-    elif binding.var.dtype == BOOL:
-        agreed = (x.floats.mig > 0) | (x.error == 0)
-    else:
-        agreed = (np.trunc(x.floats.lower) == np.trunc(x.floats.upper)) | (x.error == 0)
-    return Decided(real.values, real.mask | ~agreed)
+
+def tested_for_nan(binding: Binding, x: Bounded) -> np.ndarray:
+    return np.asarray(np.isfinite(x.error))
+
+
+def greatest(binding: Binding, x: Bounded) -> np.ndarray:
+    x = x.unmasked()
+    return np.asarray((contenders(x).sum(-1, keepdims=True) == 1) | (x.error == 0).all(-1, keepdims=True))
+
+
+def compared(binding: Binding, a: Bounded, b: Bounded) -> np.ndarray:
+    exact = a.unmasked().error + b.unmasked().error == 0
+    return np.asarray(_under(a, b) | _under(b, a) | exact | (_bottom(a) & _bottom(b)))
+
+
+def truncated(binding: Binding, x: Bounded) -> np.ndarray:
+    """For a cast to integers or booleans."""
+    x = x.unmasked()
+    agreed = x.floats.mig > 0 if binding.var.dtype == BOOL else x.floats.moved(np.trunc).is_point
+    return np.asarray(agreed | (x.error == 0))
 
 
 def _under(a: Bounded, b: Bounded) -> np.ndarray:
@@ -43,15 +49,15 @@ def _bottom(x: Bounded) -> np.ndarray:
 def misread(binding: Binding, x: Bounded, masking: bool) -> np.ndarray:
     """The elements of an operand that a decision may fault on: a NaN, or an infinity unless the step is `masking`.
 
-    A computed operand that may be NaN has lost its bound already, so this need only find the stored ones.
+    A computed operand that may be NaN has no bound already, so this need only find the stored ones.
     """
-    if binding.op == "is_nan":
+    if not binding.primitive.may_fault:
         return np.zeros(x.error.shape, bool)
     return np.asarray(np.isnan(x.real.mag) if masking else ~np.isfinite(x.unmasked().error))
 
 
-def from_integers(rounding: Rounding, real: Interval, x: Decided) -> Bounded:
-    error = np.where(rounding.holds(real), 0.0, rounding.nearest(real))
+def from_integers(model: LocalError, real: Interval, x: Decided) -> Bounded:
+    error = model.rounding(real)
     if x.undecided is None:
         return assembled(real, [], error)
     if x.values.dtype != BOOL:

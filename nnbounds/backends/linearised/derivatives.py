@@ -21,21 +21,13 @@ from nnbounds.ir.primitives import PRIMITIVES
 
 Curvatures = Mapping[tuple[int, int], Interval]
 
-DOMAINS: dict[str, Callable[..., np.ndarray | bool]] = {
-    "sqrt": lambda exponent, x: x.lower >= 0,
-    "log": lambda exponent, x: x.lower > 0,
-    "div": lambda exponent, a, b: b.mig > 0,
-    "pow": lambda exponent, a, b: a.lower > 0 if exponent is None else exponent >= 0 or a.mig > 0,
-}
-"""For each singular primitive, where it is defined throughout the intervals. `exponent` is a fixed, whole one."""
-
 
 @dataclass(frozen=True, eq=False)
 class Taylor:
     slopes: list[Interval]
     curvatures: Curvatures = field(default_factory=dict)
-    defined: np.ndarray | bool = True
-    """Where no member's operands give a NaN or a pole."""
+    smooth: np.ndarray | bool = True
+    """Where the formula holds, given that the operands stay in the domain. `LocalError` sees to that."""
 
 
 def _taylor(op: str, value: Interval, *operands: Bounded) -> Taylor:
@@ -54,7 +46,8 @@ def _taylor(op: str, value: Interval, *operands: Bounded) -> Taylor:
     else:
         needed = {pair: term for pair, term in rule.curvatures.items() if all(operands[at].error.any() for at in pair)}
         curvatures = dict(zip(needed, enclosures(needed.values(), rule, floats), strict=True))
-    return Taylor(slopes, curvatures, DOMAINS[op](exponent, *floats) if PRIMITIVES[op].singular else True)
+    # A power jumps at 0^0, and has no slope by its exponent at a negative base.
+    return Taylor(slopes, curvatures, floats[0].lower > 0 if op == "pow" and exponent is None else True)
 
 
 def _fixed_exponent(y: Bounded) -> int | None:

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbounds.arith.directed import Floats, plus, times
+from nnbounds.arith.directed import Floats, plus
 from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.local_error import LocalError
 
 
 @dataclass(frozen=True, eq=False)
 class DotProducts:
     """Sums of `count` products x, with Σ|x| ≤ total and |Σx| ≤ result in every member."""
 
-    rounding: Rounding
+    model: LocalError
     count: int
     total: np.ndarray
     result: np.ndarray
@@ -33,24 +33,8 @@ class DotProducts:
     def error(self, bias: Interval | None = None) -> np.ndarray:
         """What rounding does to each sum, whether or not the bias is among its terms."""
         if bias is None:
-            return self.rounding.sum(self.count, self.total, self.result, True)
-        error = self.rounding.sum(self.count + 1, plus(self.total, bias.mag), plus(self.result, bias.mag), True)
-        return error if np.isfinite(error).all() else np.where(np.isfinite(error), error, self._absorbed(bias))
-
-    def _absorbed(self, bias: Interval) -> np.ndarray:
-        """For a bias b at the end of the format's range, such as a mask of −3.4e38.
-
-        If b is a float, the float nearest b + y is within 2|y| of b, in this format and any wider one. Let X bound
-        the sizes of the computed sums that join b, taken together. After k additions the sum is within 2^k X of b.
-        If that fits the format, nothing overflows or nears zero, and the error is at most 2^k X + Σ|x|.
-        """
-        rounding = self.rounding
-        relative, absolute = rounding.sum_error(self.count + 1, True)
-        joined = plus(self.total, times(self.total, relative), absolute)
-        drift = times(joined, np.ldexp(1.0, rounding.profile.additions(self.count + 1)))
-        extreme = rounding.holds(bias) & (bias.mag > 0.75 * rounding.format.largest)
-        sound = extreme & rounding.fits(plus(bias.mag, drift)) & (not rounding.profile.truncate)
-        return np.where(sound, plus(drift, self.total), np.inf)
+            return self.model.sum(self.count, self.total, self.result, True)
+        return self.model.biased_sum(self.count, self.total, self.result, bias)
 
 
 def as_term(bias: Bounded) -> Interval:

@@ -17,22 +17,19 @@ from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, Expansion, assembled
 from nnbounds.backends.linearised.derivatives import TAYLOR, Taylor
-from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.ir.primitives import FUNCTIONS
-
-_EXACT = frozenset({"neg", "abs", "max", "min", "floor"})
+from nnbounds.backends.local_error import LocalError
 
 
 def elementwise(
-    op: str, rounding: Rounding, real: Interval, operands: Sequence[Bounded], extra: Floats = 0.0
+    op: str, model: LocalError, real: Interval, operands: Sequence[Bounded], extra: Floats = 0.0
 ) -> Bounded:
     """`extra` is any further local error."""
     taylor = TAYLOR[op](real, *operands)
     second = plus(0.0, *(times(h.mag, operands[i].error, operands[j].error) for (i, j), h in taylor.curvatures.items()))
     first = plus(*(times(slope.mag, x.error) for slope, x in zip(taylor.slopes, operands, strict=True)))
     carried = plus(first, second)
-    own = plus(_own_error(op, rounding, real.widened(carried), operands), extra)
-    sound = taylor.defined & np.isfinite(real.mag)
+    own = plus(model.step(op, real.widened(carried), *(x.floats for x in operands)), extra)
+    sound = taylor.smooth & np.isfinite(real.mag)
     for x in operands:
         sound = sound & np.isfinite(x.error)
     own = np.where(sound, own, np.inf)
@@ -51,25 +48,10 @@ def elementwise(
     return assembled(real, linear, local, at_most=at_most)
 
 
-def _own_error(op: str, rounding: Rounding, exact: Interval, operands: Sequence[Bounded]) -> np.ndarray:
-    """`exact` holds the exact result on any member's operands."""
-    if op == "floor":
-        jumps = np.floor(operands[0].floats.upper) - np.floor(operands[0].floats.lower)
-        return np.where(operands[0].error == 0, 0.0, plus(jumps))
-    if op in _EXACT:
-        return np.zeros(())
-    if op in FUNCTIONS or op == "pow":
-        return rounding.function(op, exact)
-    if op == "div":
-        return rounding.quotient(exact, operands[0].floats, operands[1].floats)
-    error = rounding.nearest(exact)
-    if op in ("add", "sub"):
-        # If b is a float, the float nearest a + b is no further than b is. So a mask does not swamp a score's error.
-        for a, b in (operands, operands[::-1]):
-            if not b.error.all():
-                nearer = np.minimum(error, plus(a.floats.mag, rounding.flushing(exact)))
-                error = np.where(rounding.holds(b.floats) & np.isfinite(error), nearer, error)
-    return np.where(rounding.holds(exact), 0.0, error) if exact.is_point.any() else error
+def floor(model: LocalError, real: Interval, x: Bounded) -> Bounded:
+    """Its slope is 0, and a member's operand may lie across jumps from the real one."""
+    jumps = np.floor(x.floats.upper) - np.floor(x.floats.lower)
+    return elementwise("floor", model, real, [x], np.where(x.error == 0, 0.0, plus(jumps)))
 
 
 def _root(x: Bounded) -> Deviation | None:

@@ -14,15 +14,23 @@ from nnbounds.backends.decided import Decided, gather_undecided
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation, Term
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.ir.program import Binding
 
+SHORTCUTS: dict[str, Callable[[Binding, Deviation], Term] | None] = {
+    "reshape": lambda binding, operand: terms.reshaped(operand, binding.var.sizes),
+    "transpose": lambda binding, operand: terms.transposed(operand, binding.params["perm"]),
+    "broadcast": lambda binding, operand: terms.scaled(operand, ONE, binding.var.sizes)[0],
+    **dict.fromkeys(("slice", "concat", "gather"), None),
+}
+"""For each movement, a quicker term than `terms.picked`, or None if it takes or adds elements along an axis."""
 
-def given(rounding: Rounding, real: Interval, uncertainty: Floats = 0.0) -> Bounded:
+
+def given(model: LocalError, real: Interval, uncertainty: Floats = 0.0) -> Bounded:
     """A constant or an input. Minus infinity is a mask, and a subnormal may be flushed."""
-    error = plus(uncertainty, rounding.flushing(real.widened(uncertainty) if np.any(uncertainty) else real))
+    error = plus(uncertainty, model.flushing(real.widened(uncertainty) if np.any(uncertainty) else real))
     if np.isfinite(real.mag).all():
         return Bounded(real, np.broadcast_to(error, real.shape))
     masked = real.upper == -np.inf
@@ -30,7 +38,7 @@ def given(rounding: Rounding, real: Interval, uncertainty: Floats = 0.0) -> Boun
     return Bounded(real, error, masked=masked if masked.any() else None)
 
 
-def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Bounded:
+def converted_constant(binding: Binding, model: LocalError, x: Bounded) -> Bounded:
     """A stored constant, rounded as in the pinned run. No wider format is further from it.
 
     One that rounds to minus infinity is a mask for every member. If an earlier step moved it by e, the float nearest
@@ -39,9 +47,9 @@ def converted_constant(binding: Binding, rounding: Rounding, x: Bounded) -> Boun
     """
     carrier = np.float64 if binding.args[0].dtype == np.float64 else np.float32
     rounded = PINNED["cast"](binding, x.real.mid.astype(carrier)).astype(np.float64)
-    masked = x.mask | ((rounded == -np.inf) & ~rounding.fits(x.floats.mig))
-    bounded = np.isfinite(rounded) & ((x.error == 0) | rounding.fits(x.floats.mag))
-    error = np.maximum(plus(x.real.distance_from(rounded), x.error, x.error), rounding.flushing(x.real))
+    masked = x.mask | ((rounded == -np.inf) & ~model.fits(x.floats.mig))
+    bounded = np.isfinite(rounded) & ((x.error == 0) | model.fits(x.floats.mag))
+    error = np.maximum(plus(x.real.distance_from(rounded), x.error, x.error), model.flushing(x.real))
     error = np.where(masked, 0.0, np.where(bounded, error, np.inf))
     return Bounded(x.real, error, masked=masked if masked.any() else None)
 
@@ -69,12 +77,8 @@ def moved(binding: Binding, operands: Sequence[Bounded], indices: Decided | None
 def _term(
     binding: Binding, move: Callable[..., np.ndarray], operands: Sequence[Bounded], at: int, operand: Deviation
 ) -> Term:
-    if binding.op == "reshape":
-        return terms.reshaped(operand, binding.var.sizes)
-    if binding.op == "transpose":
-        return terms.transposed(operand, binding.params["perm"])
-    if binding.op == "broadcast":
-        return terms.scaled(operand, ONE, binding.var.sizes)[0]
+    if shortcut := SHORTCUTS[binding.op]:
+        return shortcut(binding, operand)
 
     def alone(x: np.ndarray) -> np.ndarray:
         return move(

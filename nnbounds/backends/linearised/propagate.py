@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,16 @@ from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised import decisions, moves, reductions
 from nnbounds.backends.linearised.bounded import Bounded, assembled
+from nnbounds.backends.linearised.derivatives import TAYLOR
 from nnbounds.backends.linearised.dot_products import DotProducts, as_term, summed_again
-from nnbounds.backends.linearised.elementwise import elementwise
-from nnbounds.backends.linearised.plan import Plan
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.linearised.elementwise import elementwise, floor
 from nnbounds.backends.linearised.softmax import softmax
+from nnbounds.backends.linearised.tightening import Tightening
+from nnbounds.backends.local_error import LocalError
 from nnbounds.ir.patterns import Bias, FaultRules, biases_of, variance_at, without_rule
-from nnbounds.ir.primitives import MOVEMENT
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FLOAT32, FORMATS, is_float
+from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
 
@@ -33,151 +34,200 @@ class Propagation:
     """Stacked for `count` inputs."""
     count: int
     fault_rules: FaultRules
-    plan: Plan
+    tightening: Tightening
     profile: Profile
     feeds: Mapping[str, np.ndarray]
     uncertainty: Mapping[str, np.ndarray]
     reals: Mapping[Var, Any]
     """An `Interval` or a `Decided`, for each binding that computes something."""
-    _values: dict[Var, Any] = field(default_factory=dict)
-    _biases: dict[Binding, list[tuple[Bias, DotProducts]]] = field(default_factory=dict)
+    values: dict[Var, Any] = field(default_factory=dict)
+    biases: dict[Binding, list[tuple[Bias, DotProducts]]] = field(default_factory=dict)
     """For each addition, the biases that its products have left to it."""
 
     def __iter__(self) -> Iterator[tuple[Binding, Bounded | Decided]]:
         """Constants come first, so that a product can see its bias."""
         program = self.program
         for binding in sorted(program.bindings, key=lambda binding: binding.var in program.varying):
-            if binding.var not in self.plan.skipped:
+            if binding.var not in self.tightening.skipped:
                 value = self._value(binding)
-                self._values[binding.var] = self._finished(binding.var, value) if isinstance(value, Bounded) else value
-                yield binding, self._values[binding.var]
+                self.values[binding.var] = self._finished(binding.var, value) if isinstance(value, Bounded) else value
+                yield binding, self.values[binding.var]
 
     def may_fault(self, binding: Binding) -> np.ndarray:
         """For a step from floats to integers that has been passed: the inputs on which it may meet a fault."""
         faults = np.zeros(self.count, bool)
-        for x in (self._values[arg] for arg in binding.args):
+        for x in (self.values[arg] for arg in binding.args):
             if isinstance(x, Bounded):
                 where = decisions.misread(binding, x, binding.var in self.fault_rules.masking)
                 faults |= where.any(axis=tuple(range(1, where.ndim)))
         return faults
 
     @cached_property
-    def _without_rule(self) -> frozenset[Var]:
+    def without_rule(self) -> frozenset[Var]:
         return without_rule(self.program, self.fault_rules.stored, self.profile)
 
     def _finished(self, var: Var, value: Bounded) -> Bounded:
         """An adjoint for each weight would be too large, so the errors of constants are only added up."""
         if var not in self.program.varying:
             return replace(value, deviation=None, expansion=None)
-        if value.deviation is None and value.error.any() and not value.hopeless:
+        if value.deviation is None and value.error.any() and not value.unbounded:
             return replace(assembled(value.real, [], value.error), masked=value.masked)
-        if var in self.plan.tightened and (var not in self.plan.softmaxes or var in self.program.outputs.values()):
+        if var in self.tightening.tightened and (
+            var not in self.tightening.softmaxes or var in self.program.outputs.values()
+        ):
             return value.tightened()
         return value
 
     def _value(self, binding: Binding) -> Bounded | Decided:
-        op, var = binding.op, binding.var
-        operands = [self._values.get(arg) for arg in binding.args]
         if is_discrete(binding):
-            fed = [self.feeds[binding.params["name"]]] if op == "input" else operands
-            result: Decided = DECIDED[op](binding, *fed)
+            fed = [self.feeds[binding.params["name"]]] if binding.op == "input" else self._operands(binding)
+            result: Decided = DECIDED[binding.op](binding, *fed)
             return result
-        if not is_float(var.dtype):
-            return decisions.decided(binding, self.reals[var], *(self._values[arg] for arg in binding.args))
-        return self._float(binding, Rounding(self.profile, FORMATS[var.dtype]), operands)
+        if binding.var in self.tightening.softmaxes:
+            return _softmax(self, binding, self.values[self.tightening.softmaxes[binding.var]])
+        return RULES[binding.op](self, binding, *self._operands(binding))
 
-    def _float(self, binding: Binding, rounding: Rounding, operands: list[Any]) -> Bounded:
-        op, var = binding.op, binding.var
-        if op == "input":
-            name = binding.params["name"]
-            return moves.given(rounding, Interval.point(self.feeds[name]), self.uncertainty.get(name, 0.0))
-        if op == "constant":
-            return moves.given(rounding, Interval.point(binding.params["value"]))
-        if op in MOVEMENT:
-            return moves.moved(binding, operands[:1], operands[1]) if op == "gather" else moves.moved(binding, operands)
-        if op == "cast" and isinstance(operands[0], Bounded):
-            return self._converted(binding, rounding, operands[0])
-        real = self.reals[var]
-        if op == "literal":
-            return assembled(real, [], rounding.nearest(real))
-        if op == "cast":
-            return decisions.from_integers(rounding, real, operands[0])
-        if op == "select":
-            return moves.selected(real, *operands)
-        if var in self.plan.softmaxes:
-            operands = [self._values[self.plan.softmaxes[var]]]
-        if var in self._without_rule or any(x.hopeless for x in operands):
-            return Bounded(real, np.broadcast_to(np.inf, var.sizes))
-        if var in self.plan.softmaxes:
-            return softmax(rounding, real, operands[0], var in self.plan.tightened)
-        if op == "reduce_max":
-            return reductions.row_maximum(real, operands[0])
-        for bias, sums in self._biases.pop(binding, ()):
-            at = binding.args.index(bias.path[-1].var)
-            operands[at] = self._with_bias(bias, sums)
-        if op == "add" and var in self.fault_rules.masking and any(x.masked is not None for x in operands):
-            return _beside_masks(op, rounding, real, operands)
-        return self._arithmetic(binding, rounding, real, [x.unmasked() for x in operands])
-
-    def _converted(self, binding: Binding, rounding: Rounding, x: Bounded) -> Bounded:
-        if rounding.format.holds(FORMATS[binding.args[0].dtype]):
-            return x
-        if binding.var in self.fault_rules.stored:
-            return moves.converted_constant(binding, rounding, x)
-        if x.masked is not None:
-            return _beside_masks("cast", rounding, x.real, [x])
-        return elementwise("cast", rounding, x.real, [x])
-
-    def _arithmetic(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
-        if binding.op == "matmul":
-            return self._product(binding, rounding, real, operands)
-        if binding.op in ("sum", "cumsum"):
-            return reductions.total(rounding, real, operands[0], running=binding.op == "cumsum")
-        return elementwise(binding.op, rounding, real, operands, self._other_formula(binding))
-
-    def _product(self, binding: Binding, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
-        """A bias counts here if it is known by now, and its addition is the only reader. Else it counts there."""
-        program = self.program
-        # An operand that was widened from a half format is no exception: a member may have skipped that rounding.
-        narrows = self.profile.operands is not None and rounding.format == FLOAT32
-        biases, term = biases_of(program, binding), None
-        if biases and biases[0].exclusive and biases[0].constant in self._values:
-            only = biases.pop()
-            term = as_term(self._values[only.constant])
-            if only.addition.var.sizes != binding.var.sizes:
-                term = term.moved(lambda x: np.broadcast_to(x, only.addition.var.sizes).reshape(binding.var.sizes))
-        result, sums = reductions.matmul(rounding, real, operands[0], operands[1], term, (narrows, narrows))
-        for bias in biases:
-            self._biases.setdefault(bias.addition, []).append((bias, sums))
-        return result
+    def _operands(self, binding: Binding) -> list[Any]:
+        """An addition sees a product as summed afresh, if it has left its bias to that addition."""
+        operands = [self.values[arg] for arg in binding.args]
+        for bias, sums in self.biases.pop(binding, ()):
+            operands[binding.args.index(bias.path[-1].var)] = self._with_bias(bias, sums)
+        return operands
 
     def _with_bias(self, bias: Bias, sums: DotProducts) -> Bounded:
         var = bias.path[-1].var
         casts = np.zeros(var.sizes)
-        for step in bias.path:
-            if step.op == "cast":
-                lost = Rounding(self.profile, FORMATS[step.var.dtype]).nearest(self._values[step.args[0]].floats)
-                casts = plus(casts, lost.reshape(var.sizes))
-        return summed_again(self._values[var], sums.reshaped(var.sizes), as_term(self._values[bias.constant]), casts)
+        for cast in (step for step in bias.path[1:] if not step.primitive.exact):
+            casts = plus(casts, self.model(cast).nearest(self.values[cast.args[0]].floats).reshape(var.sizes))
+        return summed_again(self.values[var], sums.reshaped(var.sizes), as_term(self.values[bias.constant]), casts)
 
-    def _other_formula(self, binding: Binding) -> Floats:
-        """What a one-pass variance adds to the error of this step, in the worst of the formats that it may use."""
-        found = self.profile.variance == "one-pass" and variance_at(self.program, binding)
-        if not found:
-            return 0.0
-        row, total, formats = found
-        size = self._values[row].unmasked().floats.mag
-        squares = times(size, size).reshape(*total.var.sizes[:-1], -1)
-        errors = (
-            Rounding(self.profile, format).one_pass_variance(squares.shape[-1], row_sums(squares))
-            for format in dict.fromkeys(formats)
-        )
-        return plus(0.0, *errors).reshape(binding.args[0].sizes)
+    def model(self, binding: Binding) -> LocalError:
+        return LocalError.of(binding, self.profile)
 
 
-def _beside_masks(op: str, rounding: Rounding, real: Interval, operands: list[Bounded]) -> Bounded:
+Rule = Callable[..., Bounded | Decided]
+"""`rule(run, binding, *operands)`, for a binding that reads or gives floats."""
+
+
+def _input(run: Propagation, binding: Binding) -> Bounded:
+    name = binding.params["name"]
+    return moves.given(run.model(binding), Interval.point(run.feeds[name]), run.uncertainty.get(name, 0.0))
+
+
+def _constant(run: Propagation, binding: Binding) -> Bounded:
+    return moves.given(run.model(binding), Interval.point(binding.params["value"]))
+
+
+def _literal(run: Propagation, binding: Binding) -> Bounded:
+    return assembled(run.reals[binding.var], [], run.model(binding).nearest(run.reals[binding.var]))
+
+
+def _decision(agreed: Callable[..., np.ndarray]) -> Rule:
+    def rule(run: Propagation, binding: Binding, *operands: Bounded) -> Decided:
+        real = run.reals[binding.var]
+        return Decided(real.values, real.mask | ~agreed(binding, *operands))
+
+    return rule
+
+
+def _cast(run: Propagation, binding: Binding, x: Bounded | Decided) -> Bounded | Decided:
+    if not is_float(binding.var.dtype):
+        return _decision(decisions.truncated)(run, binding, x)
+    model = run.model(binding)
+    if isinstance(x, Decided):
+        return decisions.from_integers(model, run.reals[binding.var], x)
+    if model.format.holds(FORMATS[binding.args[0].dtype]):
+        return x
+    if binding.var in run.fault_rules.stored:
+        return moves.converted_constant(binding, model, x)
+    return elementwise("cast", model, x.real, [x]) if x.masked is None else _beside_masks(run, binding, x.real, x)
+
+
+def _computing(rule: Callable[..., Bounded]) -> Rule:
+    """From `rule(run, binding, real, *operands)`, which is not run where there can be no bound."""
+
+    def guarded(run: Propagation, binding: Binding, *operands: Bounded) -> Bounded:
+        real = run.reals[binding.var]
+        if binding.var in run.without_rule or any(x.unbounded for x in operands):
+            return Bounded(real, np.broadcast_to(np.inf, binding.var.sizes))
+        return rule(run, binding, real, *operands)
+
+    return guarded
+
+
+def _unmasked(rule: Callable[..., Bounded]) -> Rule:
+    """From `rule(model, real, x)`, for a step that cannot take a mask."""
+    return _computing(lambda run, binding, real, x: rule(run.model(binding), real, x.unmasked()))
+
+
+@_computing
+def _softmax(run: Propagation, binding: Binding, real: Interval, scores: Bounded) -> Bounded:
+    return softmax(run.model(binding), real, scores, binding.var in run.tightening.tightened)
+
+
+def _elementwise(run: Propagation, binding: Binding, real: Interval, *operands: Bounded) -> Bounded:
+    unmasked = [x.unmasked() for x in operands]
+    return elementwise(binding.op, run.model(binding), real, unmasked, _one_pass_variance(run, binding))
+
+
+def _add(run: Propagation, binding: Binding, real: Interval, a: Bounded, b: Bounded) -> Bounded:
+    masks = binding.var in run.fault_rules.masking and (a.masked is not None or b.masked is not None)
+    return (_beside_masks if masks else _elementwise)(run, binding, real, a, b)
+
+
+def _beside_masks(run: Propagation, binding: Binding, real: Interval, *operands: Bounded) -> Bounded:
     """A sum or a cast is minus infinity wherever an operand is. Elsewhere it is as usual, so put zeros in the masks."""
     masked = np.broadcast_to(operands[0].mask | operands[-1].mask, real.shape)
     zeroed = [replace(x, real=ZERO.where(x.mask, x.real), masked=None) for x in operands]
-    result = elementwise(op, rounding, ZERO.where(masked, real), zeroed)
+    result = elementwise(binding.op, run.model(binding), ZERO.where(masked, real), zeroed)
     return replace(result, real=real, masked=masked)
+
+
+def _matmul(run: Propagation, binding: Binding, real: Interval, a: Bounded, b: Bounded) -> Bounded:
+    """A bias counts here if it is known by now, and its addition is the only reader. Else it counts there."""
+    biases, term = biases_of(run.program, binding), None
+    if biases and biases[0].exclusive and biases[0].constant in run.values:
+        only = biases.pop()
+        term = as_term(run.values[only.constant])
+        if only.addition.var.sizes != binding.var.sizes:
+            term = term.moved(lambda x: np.broadcast_to(x, only.addition.var.sizes).reshape(binding.var.sizes))
+    result, sums = reductions.matmul(run.model(binding), real, a.unmasked(), b.unmasked(), term)
+    for bias in biases:
+        run.biases.setdefault(bias.addition, []).append((bias, sums))
+    return result
+
+
+def _one_pass_variance(run: Propagation, binding: Binding) -> Floats:
+    """What that formula adds to the error of this step, in the worst of the formats that it may use."""
+    found = run.profile.variance == "one-pass" and variance_at(run.program, binding)
+    if not found:
+        return 0.0
+    row, total, formats = found
+    size = run.values[row].unmasked().floats.mag
+    squares = times(size, size).reshape(*total.var.sizes[:-1], -1)
+    models = (LocalError(run.profile, format) for format in dict.fromkeys(formats))
+    errors = (model.one_pass_variance(squares.shape[-1], row_sums(squares)) for model in models)
+    return plus(0.0, *errors).reshape(binding.args[0].sizes)
+
+
+RULES: dict[str, Rule] = {
+    "input": _input,
+    "constant": _constant,
+    "literal": _literal,
+    **dict.fromkeys(primitives_with("movement"), lambda run, binding, *operands: moves.moved(binding, operands)),
+    "gather": lambda run, binding, x, indices: moves.moved(binding, [x], indices),
+    "select": lambda run, binding, *operands: moves.selected(run.reals[binding.var], *operands),
+    **dict.fromkeys(TAYLOR, _computing(_elementwise)),
+    "cast": _cast,
+    "add": _computing(_add),
+    "floor": _unmasked(floor),
+    "less": _decision(decisions.compared),
+    "equal": _decision(decisions.compared),
+    "is_nan": _decision(decisions.tested_for_nan),
+    "argmax": _decision(decisions.greatest),
+    "matmul": _computing(_matmul),
+    "sum": _unmasked(reductions.total),
+    "cumsum": _unmasked(partial(reductions.total, running=True)),
+    "reduce_max": _computing(lambda run, binding, real, x: reductions.row_maximum(real, x)),
+}
+"""For every primitive that can read or give floats. `DECIDED` has the rules for integers and booleans."""

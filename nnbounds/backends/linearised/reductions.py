@@ -6,22 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.arith.directed import dot, plus, row_sums, running_sums, times
+from nnbounds.arith.directed import dot, plus, row_sums, running_sums
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.dot_products import DotProducts
-from nnbounds.backends.linearised.rounding import Rounding
-from nnbounds.semantics.formats import OPERAND_FORMATS
+from nnbounds.backends.local_error import LocalError
 
 
 def matmul(
-    rounding: Rounding, real: Interval, a: Bounded, b: Bounded, bias: Interval | None, narrowed: tuple[bool, bool]
+    model: LocalError, real: Interval, a: Bounded, b: Bounded, bias: Interval | None
 ) -> tuple[Bounded, DotProducts]:
-    """ã b̃ − a b = d_a b + a d_b + d_a d_b.
-
-    `bias` may be one more term of each sum. `narrowed` says which operands may be read in the profile's format.
-    """
+    """ã b̃ − a b = d_a b + a d_b + d_a d_b. `bias` may be one more term of each sum."""
     shape = real.shape
     linear, local = [], dot(a.error, b.error)
     if a.deviation is None:
@@ -38,35 +34,23 @@ def matmul(
         local = plus(local, left_out)
     left, right = a.floats.mag, b.floats.mag
     narrowing = np.zeros(())
-    if any(narrowed):
-        lost_left, lost_right = (
-            _narrowing(rounding, x.floats) if narrow else np.zeros_like(x.error)
-            for x, narrow in zip((a, b), narrowed, strict=True)
-        )
+    if model.operand_format:
+        lost_left, lost_right = model.narrowing(a.floats), model.narrowing(b.floats)
         right = plus(right, lost_right)
         lost = dot(lost_left, right), dot(left, lost_right)
         local, narrowing = plus(local, *lost), plus(*lost)
         left = plus(left, lost_left)
     result = plus(real.mag, local, *(term.spread for term in linear))
-    sums = DotProducts(rounding, left.shape[-1], dot(left, right), result, narrowing)
+    sums = DotProducts(model, left.shape[-1], dot(left, right), result, narrowing)
     sound = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-2, keepdims=True)
     return assembled(real, linear, np.where(sound, plus(local, sums.error(bias)), np.inf)), sums
 
 
-def _narrowing(rounding: Rounding, x: Interval) -> np.ndarray:
-    """Truncation loses under one ulp, and flushing under the smallest normal."""
-    format = OPERAND_FORMATS[rounding.profile.operands or ""]
-    relative, smallest = 2 * format.unit_roundoff, format.smallest_normal
-    floor = np.minimum(x.mag, smallest) if rounding.profile.flush else np.where(x.mag == 0, 0, smallest * relative)
-    lost = np.maximum(times(x.mag, relative), np.where(x.mig < smallest, floor, 0.0))
-    return np.where(x.mag <= format.largest, lost, np.inf)
-
-
-def total(rounding: Rounding, real: Interval, x: Bounded, running: bool) -> Bounded:
+def total(model: LocalError, real: Interval, x: Bounded, running: bool = False) -> Bounded:
     """A sum, or every running sum."""
     add = running_sums if running else row_sums
     carried = add(x.error)
-    own = rounding.sum(x.error.shape[-1], add(x.floats.mag), plus(real.mag, carried))
+    own = model.sum(x.error.shape[-1], add(x.floats.mag), plus(real.mag, carried))
     if x.deviation is None:
         return assembled(real, [], plus(carried, own))
     return assembled(real, [terms.accumulated(x.deviation) if running else terms.summed(x.deviation)], own)

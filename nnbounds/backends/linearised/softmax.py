@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnbounds.arith.directed import TINY, compounded, growth, over, plus, row_sums, sum_above, sum_below, times
+from nnbounds.arith.directed import TINY, plus, row_sums, sum_above, sum_below, times
 from nnbounds.arith.intervals import ONE, ZERO, Interval, exp_above
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.local_error import LocalError
 
 _DEAD = 2000.0
 """A score this far under another has a weight under 2^-1400, even after rounding their difference."""
 
 
-def softmax(rounding: Rounding, real: Interval, x: Bounded, tighten: bool) -> Bounded:
+def softmax(model: LocalError, real: Interval, x: Bounded, tighten: bool) -> Bounded:
     """With t_i = d_i − Σ p_j d_j, the exact softmax of a member's scores is p_i e^(t_i) ÷ Σ p_j e^(t_j).
 
     Dead scores are left out of that, and masks must be dead in the reals too. That moves no weight by TINY.
@@ -26,13 +26,13 @@ def softmax(rounding: Rounding, real: Interval, x: Bounded, tighten: bool) -> Bo
     lowest = np.where(x.mask, np.inf, floats.lower)
     highest = np.where(x.mask, -np.inf, floats.upper).max(-1, keepdims=True)
     depth = np.where(x.mask, 0.0, sum_above(highest, -lowest))
-    sound = (np.isfinite(x.error) & rounding.fits(depth) & (dead | ~x.mask)).all(-1, keepdims=True) & np.isfinite(top)
+    sound = (np.isfinite(x.error) & model.fits(depth) & (dead | ~x.mask)).all(-1, keepdims=True) & np.isfinite(top)
 
     weights = ZERO.where(dead, real.widened(TINY))
     centred = _centred(x, weights, dead)
     centred = centred.tightened() if tighten else centred
     ceiling = np.fmin(times(weights.mag, exp_above(centred.error)), 1.0)
-    own = _own_error(rounding, ceiling, np.minimum(depth, _DEAD))
+    own = model.softmax(ceiling, np.minimum(depth, _DEAD))
     rest = _second_order(weights.mag, centred.error)
     # An exact weight is in [0, 1] whatever the scores.
     anyhow = np.maximum(real.mag, sum_above(ceiling, -real.lower))
@@ -70,35 +70,8 @@ def _second_order(weights: np.ndarray, size: np.ndarray) -> Interval:
     Here g = e^t − 1 − t, which lies in [0, (1 + |t|/2) t²/2] for |t| ≤ 1 and in [0, e^|t|] always, and G = Σ p_j g_j.
     """
     small = times(size, size, 0.5, plus(1.0, times(size, 0.5)))
-    excess = times(weights, np.where(size <= 1, small, exp_above(size)))
+    excess = times(weights, small if np.all(size <= 1) else np.where(size <= 1, small, exp_above(size)))
     whole = row_sums(excess)
     # 1 + t_i can be negative only if |t_i| > 1.
     upper = plus(excess, times(weights, np.maximum(sum_above(size, -1.0), 0), whole))
     return Interval.between(-times(weights, plus(1.0, size), whole), upper)
-
-
-def _own_error(rounding: Rounding, weights: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    """How far a member's result is from the exact softmax of its own scores, which is at most `weights`.
-
-    With z = score − maximum, it computes e^z (1 + θ) + α: rounding z moves it by u|z| or the floor, and exp adds its
-    error. An online softmax does so up to n times, on parts of z, and multiplies. The exact e^z sum to at least 1, so
-    the computed sum is theirs times 1 + σ, with |σ| ≤ (1 + Σ p θ + nα)(1 + γ) − 1 plus the sum's own underflow.
-    """
-    count = weights.shape[-1]
-    relative, absolute = rounding.function_error("exp")
-    stages = count if rounding.profile.online_softmax else 1
-    if stages > 1:
-        relative = growth(compounded(relative, rounding.accumulating_unit), stages)
-    moved = plus(times(depth, rounding.unit), times(rounding.floor, float(stages)))
-    theta = compounded(np.where(moved <= 1, times(moved, plus(1.0, moved)), exp_above(moved)), relative)
-    alpha = plus(absolute, rounding.floor, rounding.floor, TINY)
-    if stages > 1:
-        alpha = times(growth(alpha, stages), plus(1.0, theta.max(-1, keepdims=True)))
-    summing, lost = rounding.sum_error(count)
-    sigma = plus(compounded(plus(row_sums(times(weights, theta)), times(alpha, float(count))), summing), lost)
-    inverse = over(sigma, sum_below(1.0, -sigma))
-    # The reciprocal of a sum under 2n may underflow, and the quotient may.
-    dividing = compounded(growth(rounding.unit, 2), times(rounding.floor, 2.0 * count))
-    scale = compounded(inverse, dividing)
-    error = plus(times(weights, compounded(theta, scale)), times(alpha, plus(1.0, scale)), rounding.floor)
-    return np.where((sigma < 0.5) & (2 * count < rounding.format.largest), error, np.inf)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from nnbounds.arith import intervals
 from nnbounds.arith.directed import down, up
 from nnbounds.arith.intervals import ONE, ZERO, Interval
-from nnbounds.backends.ranges.rounding import inside, nearest, step_error, type_limits, whole
+from nnbounds.backends.local_error import LocalError
+from nnbounds.backends.ranges.rounding import inside, nearest, type_limits, whole
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range
-from nnbounds.ir.primitives import FUNCTIONS
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
@@ -54,35 +54,29 @@ def quotient(binding: Binding, profile: Profile, a: Interval, b: Interval) -> In
     return a / b
 
 
-def inexact(binding: Binding, profile: Profile, exact: Interval, least: Any) -> Interval:
+def _function(binding: Binding, profile: Profile, *operands: Range) -> Interval:
     """A function's result is y(1 + δ) + η for some exact value y, so its extremes are at the ends of y."""
-    error = step_error(binding, profile)
-    ends = (Interval.around(end, error.at(np.abs(end))) for end in (exact.lower, exact.upper))
-    result = next(ends).join(next(ends)).within(least, np.inf)
-    if profile.rounds_as_written:  # correct rounding is monotone
-        result = exact
-    return inside(binding, result, FORMATS[binding.var.dtype], profile)
-
-
-def _function(binding: Binding, profile: Profile, x: Range) -> Interval:
-    if binding.op == "sqrt" and np.any(x.lower < 0):
-        raise Doubt(binding, "the operand of a root may be negative", x)
-    if binding.op == "log" and np.any(x.lower <= 0):
-        raise Doubt(binding, "the operand of a logarithm may be 0 or negative", x)
-    exact = intervals.function(binding.op, x)
-    if np.any(x.kinds & MINUS_INFINITY):
-        exact = exact.join(ZERO)
-    return inexact(binding, profile, exact, 0 if binding.op in ("exp", "sqrt") else -np.inf)
+    model, x = LocalError.of(binding, profile), operands[0]
+    function = model.function(binding.op)
+    for reason, outside in function.undefined.items():
+        if np.any(outside(*operands)):
+            raise Doubt(binding, reason, x)
+    result = intervals.function(binding.op, x) if len(operands) == 1 else intervals.power(*operands)
+    if len(operands) == 1 and np.any(x.kinds & MINUS_INFINITY):
+        result = result.join(ZERO)
+    if not profile.rounds_as_written:  # correct rounding is monotone, and needs no more
+        error = model.step_error(binding.op)
+        lower, upper = (Interval.around(end, error.at(np.abs(end))) for end in (result.lower, result.upper))
+        result = lower.join(upper).within(np.where(function.never_negative(*operands), 0, -np.inf), np.inf)
+    return inside(binding, result, model.format, profile)
 
 
 def _power(binding: Binding, profile: Profile, x: Range, y: Range) -> Interval:
+    if is_float(binding.var.dtype):
+        return _function(binding, profile, x, y)
     if np.any((x.mig == 0) & (y.lower < 0)):
         raise Doubt(binding, "0 may be raised to a negative power", x)
-    if not is_float(binding.var.dtype):
-        return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
-    if np.any((x.lower < 0) & ~intervals.is_whole(y)):
-        raise Doubt(binding, "a negative number may be raised to a fractional power", x)
-    return inexact(binding, profile, intervals.power(x, y), np.where(intervals.is_even(y), 0, -np.inf))
+    return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
 
 
 def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
@@ -90,7 +84,7 @@ def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
     if dtype == BOOL:
         return Interval.between(x.extended.mig > 0, x.extended.mag > 0)
     if is_float(binding.args[0].dtype) and not is_float(dtype):
-        return whole(binding, Interval.between(np.trunc(x.lower), np.trunc(x.upper)).within(*type_limits(dtype)))
+        return whole(binding, x.moved(np.trunc).within(*type_limits(dtype)))
     return rounded(binding, profile, x)
 
 
@@ -127,8 +121,8 @@ ELEMENTWISE: dict[str, ElementRule] = {
     "cast": _cast,
     "neg": _signed(operator.neg),
     "abs": _signed(abs),
-    "floor": _plain(lambda x: Interval.between(np.floor(x.lower), np.floor(x.upper))),
-    **dict.fromkeys(FUNCTIONS, _function),
+    "floor": _plain(lambda x: x.moved(np.floor)),
+    **dict.fromkeys(primitives_with("library"), _function),
     "add": _exactly(operator.add),
     "sub": _exactly(operator.sub),
     "mul": lambda binding, profile, a, b: rounded(binding, profile, product(binding, profile, a, b)),

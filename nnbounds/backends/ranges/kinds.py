@@ -1,57 +1,92 @@
-"""Where infinities and NaN can go. Only constants start them: any step that might is doubted."""
+"""Where infinities and NaN can go. Only constants start them: any step that might is a possible fault."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from nnbounds.backends.ranges.values import INFINITE, MINUS_INFINITY, NAN, PLUS_INFINITY, Doubt, Range, any_kind
 from nnbounds.ir.patterns import FaultRules
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import is_float
 
+_MAY_GIVE_NAN = "it may give NaN, as a softmax does for a row that is all masked"
+
 
 def result_kinds(binding: Binding, operands: Sequence[Range], rules: FaultRules, shifted: bool) -> np.ndarray | None:
-    """For a step that computes. It is doubted unless the graph expects what it may read and give.
+    """For a step that computes. It is a possible fault unless the graph expects what it may read and give.
 
     If it is `shifted`, as x − max(x), it never gives +∞.
     """
     kinds = [x.kinds for x in operands]
-    if binding.op == "is_nan" or not any(k.any() for k in kinds):
+    if not binding.primitive.may_fault or not any(k.any() for k in kinds):
         return None
     if binding.var not in rules.masking and any((k & INFINITE).any() for k in kinds):
         raise Doubt(binding, "an infinite constant may be used as a number")
-    if binding.op == "exp" and (kinds[0] & PLUS_INFINITY).any():
-        raise Doubt(binding, "an infinite constant may reach an exponential")
-    result = _kinds(binding.op, kinds)
+    result = KINDS[binding.op](binding, *kinds)
     if shifted:
         result = result & ~PLUS_INFINITY
-    if (result & NAN).any() and (binding.var not in rules.guarded or binding.op == "pow"):
-        raise Doubt(binding, "it may give NaN, as a softmax does for a row that is all masked")
+    if (result & NAN).any() and binding.var not in rules.guarded:
+        raise Doubt(binding, _MAY_GIVE_NAN)
     return result if is_float(binding.var.dtype) else None
 
 
-def _kinds(op: str, kinds: list[np.ndarray]) -> np.ndarray:
-    if op in ("add", "sub"):
-        a, b = kinds[0], kinds[1] if op == "add" else _negated(kinds[1])
-        return np.asarray(a | b | (a & _negated(b) & INFINITE != 0) * NAN)
-    if op in ("max", "min"):
-        losing = MINUS_INFINITY if op == "max" else PLUS_INFINITY
-        return np.asarray((kinds[0] | kinds[1]) & ~losing | kinds[0] & kinds[1])
-    if op == "reduce_max":
-        everywhere = np.bitwise_and.reduce(kinds[0], axis=-1, keepdims=True)
-        return np.asarray(any_kind(kinds[0], axis=-1, keepdims=True) & ~MINUS_INFINITY | everywhere)
-    if op == "cast":
-        return kinds[0]
-    if op in ("matmul", "sum", "cumsum", "argmax"):
-        kinds = [any_kind(k, axis=None, keepdims=True) for k in kinds]
+def _nan(binding: Binding, *kinds: np.ndarray) -> np.ndarray:
+    """For a step that gives no infinity, since none may reach it or it makes them finite."""
     return np.asarray(reduce(np.bitwise_or, kinds) & NAN)
+
+
+def _nan_anywhere(binding: Binding, *kinds: np.ndarray) -> np.ndarray:
+    return _nan(binding, *(any_kind(k, axis=None, keepdims=True) for k in kinds))
+
+
+def _exp(binding: Binding, x: np.ndarray) -> np.ndarray:
+    if (x & PLUS_INFINITY).any():
+        raise Doubt(binding, "an infinite constant may reach an exponential")
+    return _nan(binding, x)
+
+
+def _pow(binding: Binding, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A power of NaN may be 1, which no guard would replace."""
+    if (result := _nan(binding, x, y)).any():
+        raise Doubt(binding, _MAY_GIVE_NAN)
+    return result
+
+
+def _add(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.asarray(a | b | (a & _negated(b) & INFINITE != 0) * NAN)
+
+
+def _extreme(losing: np.uint8, binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.asarray((a | b) & ~losing | a & b)
+
+
+def _row_maximum(binding: Binding, x: np.ndarray) -> np.ndarray:
+    everywhere = np.bitwise_and.reduce(x, axis=-1, keepdims=True)
+    return np.asarray(any_kind(x, axis=-1, keepdims=True) & ~MINUS_INFINITY | everywhere)
 
 
 def _negated(kinds: np.ndarray) -> np.ndarray:
     return np.asarray((kinds & MINUS_INFINITY) << 1 | (kinds & PLUS_INFINITY) >> 1 | kinds & NAN)
+
+
+KINDS: dict[str, Callable[..., np.ndarray]] = {
+    **dict.fromkeys(primitives_with("library") + primitives_with("logical"), _nan),
+    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "less", "equal"), _nan),
+    **dict.fromkeys((*primitives_with("accumulating"), "argmax"), _nan_anywhere),
+    "cast": lambda binding, x: x,
+    "exp": _exp,
+    "pow": _pow,
+    "add": _add,
+    "sub": lambda binding, a, b: _add(binding, a, _negated(b)),
+    "max": partial(_extreme, MINUS_INFINITY),
+    "min": partial(_extreme, PLUS_INFINITY),
+    "reduce_max": _row_maximum,
+}
+"""`rule(binding, *kinds)`, for every primitive that has operands and may fault."""
 
 
 def selected(binding: Binding, operands: Sequence[Range], rules: FaultRules) -> Range:

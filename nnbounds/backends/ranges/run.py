@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from nnbounds.arith.directed import above
 from nnbounds.arith.intervals import ZERO, Interval
+from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.ranges import normalised, sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, product, quotient
 from nnbounds.backends.ranges.kinds import result_kinds, selected
-from nnbounds.backends.ranges.rounding import (
-    converted_constant,
-    flushed,
-    inside,
-    nearest,
-    operand_format,
-    step_error,
-)
+from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range, rearranged
 from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
@@ -38,16 +33,14 @@ from nnbounds.ir.patterns import (
     fault_rules,
     patterns,
 )
-from nnbounds.ir.primitives import MOVEMENT
-from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.ir.primitives import primitives_with
+from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.ir.structure import with_constants
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
 Box = Mapping[str, tuple[np.ndarray, np.ndarray]]
 """For each input, its least and greatest values: arrays that broadcast to its shape."""
-
-ROW_RULES = frozenset({"matmul", "sum", "cumsum", "reduce_max", "argmax"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,68 +106,70 @@ class _Run:
         return self._step(binding, [self._read(arg) for arg in binding.args], False)
 
     def _step(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
-        if not all(binding.var.shape):
-            return Range.zero(binding.var.rank)
-        if binding.op in ("input", "constant"):
-            return self._given(binding, coarse)
-        if binding.op in MOVEMENT:
-            return _moved(binding, operands, coarse)
-        if binding.op == "select":
-            return selected(binding, operands, self.rules)
-        if binding.var in self.rules.stored:
-            return converted_constant(binding, operands[0], self.profile)
-        kinds = result_kinds(binding, operands, self.rules, self.patterns.get(binding.var) == Shifted())
-        pattern = self.patterns.get(binding.var)
-        if isinstance(pattern, GuardedRowMax) and kinds is not None:
-            masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
-            kinds = kinds if masked else kinds & ~MINUS_INFINITY
-        if binding.op in ROW_RULES:
-            ends = self._along_rows(binding, operands)
-        else:
-            read = operands if binding.op in ("add", "sub", "mul", "div") else [x.extended for x in operands]
-            shape = self._kept(np.broadcast_shapes(*(x.lower.shape for x in read)))
-            ends = self._elementwise(binding, [x.onto(shape) for x in operands])
-        self.computed.append(binding)
-        result = Range.of(ends, kinds)
-        return result.onto(self._kept(result.lower.shape))
+        return (
+            RULES[binding.op](self, binding, operands, coarse)
+            if all(binding.var.shape)
+            else Range.zero(binding.var.rank)
+        )
 
     def _kept(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Channels differ more than positions do, so the leading axes are merged first."""
         merged = next((axis for axis in range(len(shape)) if math.prod(shape[axis:]) <= self.detail), len(shape))
         return (1,) * merged + shape[merged:]
 
-    def _given(self, binding: Binding, coarse: bool) -> Range:
-        var = binding.var
-        if binding.op == "constant":
-            least = most = compact.compacted(binding.params["value"])
-            if coarse and np.isfinite(least).all():
-                least, most = np.asarray(least.min()), np.asarray(least.max())
-        else:
-            ends = np.broadcast_arrays(*self.box[binding.params["name"]])
-            least, most = (end.reshape((1,) * (var.rank - end.ndim) + end.shape) for end in ends)
-        result = Range.holding(least, most)
-        if binding.op == "input" and result.kinds.any():
+    def input(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+        ends = np.broadcast_arrays(*self.box[binding.params["name"]])
+        given = Range.holding(*(end.reshape((1,) * (binding.var.rank - end.ndim) + end.shape) for end in ends))
+        if given.kinds.any():
             raise Doubt(binding, "it may not be finite")
-        if is_float(var.dtype):
-            result = Range.of(flushed(result, FORMATS[var.dtype], self.profile), result.kinds)
-        return result.hull(var.rank) if coarse else result
+        return self._given(binding, given, coarse)
 
-    def _elementwise(self, binding: Binding, operands: list[Range]) -> Interval:
+    def constant(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+        least = most = compact.compacted(binding.params["value"])
+        if coarse and np.isfinite(least).all():
+            least, most = np.asarray(least.min()), np.asarray(least.max())
+        return self._given(binding, Range.holding(least, most), coarse)
+
+    def _given(self, binding: Binding, x: Range, coarse: bool) -> Range:
+        if is_float(binding.var.dtype):
+            x = Range.of(LocalError.of(binding, self.profile).flushed(x), x.kinds)
+        return x.hull(binding.var.rank) if coarse else x
+
+    def cast(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+        if binding.var in self.rules.stored:
+            return converted_constant(binding, operands[0], self.profile)
+        return self.compute(_Run.elementwise, binding, operands)
+
+    def compute(self, rule: Callable[..., Interval], binding: Binding, operands: list[Range]) -> Range:
+        """`rule(run, binding, *operands)` bounds the finite results."""
+        pattern = self.patterns.get(binding.var)
+        kinds = result_kinds(binding, operands, self.rules, pattern == Shifted())
+        if isinstance(pattern, GuardedRowMax) and kinds is not None:
+            masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
+            kinds = kinds if masked else kinds & ~MINUS_INFINITY
+        if self.profile.variance == "one-pass" and pattern == Variance():
+            raise Doubt(binding, "a one-pass variance may be negative")
+        result = Range.of(rule(self, binding, *operands) if binding.terms else Range.zero(binding.var.rank), kinds)
+        self.computed.append(binding)
+        return result.onto(self._kept(result.shape))
+
+    def elementwise(self, binding: Binding, *given: Range) -> Interval:
         pattern, profile = self.patterns.get(binding.var), self.profile
+        reads_infinities = binding.primitive.selecting or binding.var.dtype == BOOL
+        shape = self._kept(np.broadcast_shapes(*((x.extended if reads_infinities else x).shape for x in given)))
+        operands = [x.onto(shape) for x in given]
         if isinstance(pattern, Shifted):
             if profile.online_softmax and operands[0].kinds.any():
                 raise Doubt(binding, "a running maximum may be infinite")
-            difference = (operands[0] - operands[1]).within(-np.inf, normalised.shift_limit(binding, profile))
+            # x − max(x) is at most 0, but for flushing.
+            difference = (operands[0] - operands[1]).within(-np.inf, LocalError.of(binding, profile).flush_limit)
             return nearest(binding, difference, profile)
         if isinstance(pattern, Normalised):
             radius = None if profile.online_softmax and not pattern.root else self._radius(binding, pattern)
             if radius is not None:
-                exact = (quotient if binding.op == "div" else product)(binding, profile, *operands)
+                exact = (product if binding.primitive.multiplying else quotient)(binding, profile, *operands)
                 return nearest(binding, exact.within(-radius, radius), profile)
-        ends = ELEMENTWISE[binding.op](binding, profile, *operands)
-        if binding.op == "exp" and profile.online_softmax and self.patterns.get(binding.args[0]) == Shifted():
-            return self._rescaled(binding, ends)
-        return ends
+        return ELEMENTWISE[binding.op](binding, profile, *operands)
 
     def _radius(self, binding: Binding, pattern: Normalised) -> float | None:
         radius = normalised.radius(pattern, self.ranges, self.profile)
@@ -182,44 +177,48 @@ class _Run:
             self.radii[binding.var] = radius
         return radius
 
-    def _rescaled(self, binding: Binding, ends: Interval) -> Interval:
+    def exp(self, binding: Binding, x: Range) -> Interval:
         """An online softmax holds each weight at 1 or less until it rescales it, and Π(1 + ε) ≤ 1 ÷ (1 − Σε)."""
-        drift = normalised.online_drift(binding, binding.var.sizes[-1] + 1, self.profile)
+        ends, model = self.elementwise(binding, x), LocalError.of(binding, self.profile)
+        if not self.profile.online_softmax or self.patterns.get(binding.args[0]) != Shifted():
+            return ends
+        drift = model.online_drift(binding.var.sizes[-1] + 1)
         if drift >= Fraction(1, 2):
             raise Doubt(binding, "an online softmax of this length has no error bound")
         weights = Interval(np.zeros_like(ends.lower), np.full_like(ends.upper, above(1 / (1 - drift))))
-        return inside(binding, weights, FORMATS[binding.var.dtype], self.profile)
+        return inside(binding, weights, model.format, self.profile)
 
-    def _along_rows(self, binding: Binding, operands: list[Range]) -> Interval:
-        x, count = operands[0], binding.args[0].sizes[-1]
-        if self.profile.variance == "one-pass" and self.patterns.get(binding.var) == Variance():
-            raise Doubt(binding, "a one-pass variance may be negative")
-        if binding.op == "reduce_max":
-            floor = np.maximum(x.extended.lower.max(-1, keepdims=True), x.lower.min(-1, keepdims=True))
-            return Interval(floor, x.upper.max(-1, keepdims=True))
-        if binding.op == "argmax" or not count:
-            zero = Range.zero(binding.var.rank)
-            return Interval(zero.lower, zero.upper + max(count - 1, 0))
-        x = x.onto((*self._kept((*x.lower.shape[:-1], count))[:-1], count))
-        if binding.op == "matmul":
-            w = operands[1].lower.shape
-            x = x.onto((*self._kept(np.broadcast_shapes((*x.lower.shape[:-1], 1), (*w[:-2], 1, w[-1])))[:-1], count))
-        # A term that is left out is 0. That covers the partial sums, and the shorter rows of a coarse proof.
-        rows = x.join(ZERO) if binding.op == "cumsum" or not self.detail else x
-        if binding.op == "matmul":
-            return self._product(binding, rows, operands[1] if self.detail else self._read(binding.args[1]))
-        flat = rows.moved(lambda end: end.reshape(-1, end.shape[-1]))
-        ends = sums.accumulated(binding, self.profile, sums.boxed_terms(flat, Interval.point([[1]]), count))
+    def row_maximum(self, binding: Binding, x: Range) -> Interval:
+        floor = np.maximum(x.extended.lower.max(-1, keepdims=True), x.lower.min(-1, keepdims=True))
+        return Interval(floor, x.upper.max(-1, keepdims=True))
+
+    def argmax(self, binding: Binding, x: Range) -> Interval:
+        zero = Range.zero(binding.var.rank)
+        return Interval(zero.lower, zero.upper + (binding.terms - 1))
+
+    def _rows(self, binding: Binding, x: Range, shape: tuple[int, ...]) -> Range:
+        """With the leading axes merged as they would be in that shape."""
+        return x.onto((*self._kept(shape)[:-1], binding.terms))
+
+    def total(self, binding: Binding, x: Range, running: bool = False) -> Interval:
+        """A term that is left out is 0. That covers running sums, and the shorter rows of a coarse proof."""
+        x = self._rows(binding, x, (*x.shape[:-1], binding.terms))
+        rows = (x.join(ZERO) if running or not self.detail else x).moved(lambda end: end.reshape(-1, end.shape[-1]))
+        ends = sums.accumulated(binding, self.profile, sums.boxed_terms(rows, Interval.point([[1]]), binding.terms))
         if isinstance(pattern := self.patterns.get(binding.var), SoftmaxSum):
             least = normalised.least_total(binding, pattern, self.profile)
             ends = inside(binding, ends.within(least, np.inf), FORMATS[binding.var.dtype], self.profile)
-        return ends.moved(lambda end: end.reshape(*rows.shape[:-1], 1))
+        return ends.moved(lambda end: end.reshape(*x.shape[:-1], 1))
 
-    def _product(self, binding: Binding, x: Interval, w: Interval) -> Interval:
-        pattern, count = self.patterns.get(binding.var), binding.args[0].sizes[-1]
+    def matmul(self, binding: Binding, a: Range, b: Range) -> Interval:
+        pattern, count = self.patterns.get(binding.var), binding.terms
+        a = self._rows(binding, a, (*a.shape[:-1], count))
+        a = self._rows(binding, a, np.broadcast_shapes((*a.shape[:-1], 1), (*b.shape[:-2], 1, b.shape[-1])))
+        x: Interval = a if self.detail else a.join(ZERO)
+        w: Interval = b if self.detail else self._read(binding.args[1])
         if not isinstance(pattern, Product):
             return sums.accumulated(binding, self.profile, sums.boxed_terms(x, w, count))
-        if format := operand_format(binding, self.profile):
+        if format := LocalError.of(binding, self.profile).operand_format:
             x, w = (inside(binding, operand, format, self.profile) for operand in (x, w))
         envelope = self._envelope(binding, pattern)
         size = None if envelope is None else sums.enveloped_size(envelope, w, count)
@@ -239,12 +238,13 @@ class _Run:
             return None
         source = self.patterns[pattern.source]
         assert isinstance(source, Normalised)
-        others = [(step.binding.op, self.ranges[step.other]) for step in pattern.path if step.other is not None]
-        if any(x.kinds.any() or (op == "select" and x.mag.any()) for op, x in others):
+        others = [(step.binding.primitive, self.ranges[step.other]) for step in pattern.path if step.other is not None]
+        if any(x.kinds.any() or (primitive.selecting and x.mag.any()) for primitive, x in others):
             return None
-        errors = [step_error(step.binding, self.profile) for step in pattern.path]
-        if format := operand_format(binding, self.profile):
-            errors.append(normalised.truncation(format))
+        errors = [
+            *normalised.step_errors(pattern.path, self.profile),
+            LocalError.of(binding, self.profile).narrowing_error(),
+        ]
         scale, shift = (None if var is None else self._by_channel(var) for var in (pattern.scale, pattern.shift))
         return normalised.envelope(source.order, self.radii[pattern.source], errors, scale, shift)
 
@@ -253,18 +253,48 @@ class _Run:
         return np.asarray(sizes.reshape(-1, sizes.shape[-1]).max(0))
 
 
-def _moved(binding: Binding, operands: list[Range], coarse: bool) -> Range:
-    rank = binding.var.rank
-    if binding.op == "gather":
-        table, indices = operands
-        length = binding.args[0].sizes[binding.params["axis"]]
-        if not -length <= indices.lower.min() <= indices.upper.max() < length:
-            raise Doubt(binding, f"an index may be out of range for a table of {length:,} entries", indices)
-        if coarse:
-            return table.hull(rank)
-        return rearranged(
-            [table], lambda x, merge: compact.gathered(binding, x[0], indices.lower, indices.upper, merge)
-        )
+def _moved(run: _Run, binding: Binding, operands: list[Range], coarse: bool) -> Range:
     if coarse:
-        return rearranged(operands, lambda x, merge: np.reshape(merge([p.ravel() for p in x], axis=None), (1,) * rank))
+        scalar = (1,) * binding.var.rank
+        return rearranged(operands, lambda x, merge: np.reshape(merge([p.ravel() for p in x], axis=None), scalar))
     return rearranged(operands, lambda x, merge: compact.moved(binding, x))
+
+
+def _gathered(run: _Run, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+    table, indices = operands
+    length = binding.args[0].sizes[binding.params["axis"]]
+    if not -length <= indices.lower.min() <= indices.upper.max() < length:
+        raise Doubt(binding, f"an index may be out of range for a table of {length:,} entries", indices)
+    if coarse:
+        return table.hull(binding.var.rank)
+    return rearranged([table], lambda x, merge: compact.gathered(binding, x[0], indices.lower, indices.upper, merge))
+
+
+def _folded(run: _Run, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+    raise AssertionError(f"with_fixed_integers makes every {binding.op} a constant")
+
+
+Rule = Callable[[_Run, Binding, list[Range], bool], Range]
+"""`rule(run, binding, operands, coarse)`. If `coarse`, a tensor that is only held or moved has one interval."""
+
+
+def _computing(rule: Callable[..., Interval]) -> Rule:
+    return lambda run, binding, operands, coarse: run.compute(rule, binding, operands)
+
+
+RULES: dict[str, Rule] = {
+    "input": _Run.input,
+    "constant": _Run.constant,
+    "iota": _folded,
+    **dict.fromkeys(primitives_with("movement"), _moved),
+    "gather": _gathered,
+    "select": lambda run, binding, operands, coarse: selected(binding, operands, run.rules),
+    **dict.fromkeys(ELEMENTWISE, _computing(_Run.elementwise)),
+    "cast": _Run.cast,
+    "exp": _computing(_Run.exp),
+    "matmul": _computing(_Run.matmul),
+    "sum": _computing(_Run.total),
+    "cumsum": _computing(partial(_Run.total, running=True)),
+    "reduce_max": _computing(_Run.row_maximum),
+    "argmax": _computing(_Run.argmax),
+}

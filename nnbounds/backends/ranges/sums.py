@@ -81,7 +81,7 @@ def accumulated(binding: Binding, profile: Profile, terms: Terms, bias: float | 
         return whole(binding, terms.exact)
     format = FORMATS[binding.var.dtype]
     size = terms.size if bias is None else sum_above(terms.size, bias)
-    error = sum_error(binding, binding.args[0].sizes[-1] + (bias is not None), profile).at(size)
+    error = sum_error(binding, binding.terms + (bias is not None), profile).at(size)
     partial = sum_above(size, error)
     if not np.all(partial <= format.largest):
         raise Doubt(binding, f"a partial sum may overflow {format.name}", Interval(-partial, partial))

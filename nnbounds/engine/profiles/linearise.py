@@ -14,8 +14,8 @@ from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.linearised.plan import plan_for
 from nnbounds.backends.linearised.propagate import Propagation
+from nnbounds.backends.linearised.tightening import tightening_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable
 from nnbounds.engine.refine import missing_bits, per_input_maximum, run_real
@@ -60,10 +60,10 @@ def linearise(
     """
     with np.errstate(all="ignore"):
         outputs, reals = _real_values(runnable, inputs, effort)
-        plan = plan_for(runnable.program)
-        plan = plan if substitute else replace(plan, tightened=frozenset())
+        tightening = tightening_for(runnable.program)
+        tightening = tightening if substitute else replace(tightening, tightened=frozenset())
         stacked = (runnable.program, runnable.count, runnable.fault_rules)
-        return _summary(Propagation(*stacked, plan, profile, inputs.arrays, uncertainty or {}, reals), outputs)
+        return _summary(Propagation(*stacked, tightening, profile, inputs.arrays, uncertainty or {}, reals), outputs)
 
 
 def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[Mapping[str, Reals], dict[Var, Any]]:
@@ -109,7 +109,7 @@ def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
         found = _claims(results[var])
         errors[name], lower[name], upper[name] = (np.broadcast_to(x, (count, *var.sizes[1:])) for x in found)
     lost = [program.bindings[at].source if at < len(position) else None for at in first.tolist()]
-    return Linearised(real, errors, lower, upper, lost, propagation.plan.affordable)
+    return Linearised(real, errors, lower, upper, lost, propagation.tightening.affordable)
 
 
 def _claims(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,9 +9,9 @@ import pytest
 from onnx import TensorProto
 
 from nnbounds.analysis.regions import box_errors, subdivide
-from nnbounds.analysis.regions.injected import injected
 from nnbounds.analysis.regions.slopes import SLOPES
 from nnbounds.arith.intervals import Interval
+from nnbounds.backends.local_error import SharpError
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
 from nnbounds.semantics.kernels import PINNED
@@ -28,6 +28,11 @@ from tests.worst_members import KEEPING, LANDMARKS, LEAST, NORMAL, NUDGE, U, cha
 def quiet():
     with np.errstate(all="ignore"):
         yield
+
+
+def injected(binding, profile, operands, exact, bias):
+    step = box_errors._Step(binding, exact, operands, bias)
+    return box_errors.INJECTED[binding.op](SharpError.of(binding, profile), step)
 
 
 def error_of(binding, profile, operands, bias=None):

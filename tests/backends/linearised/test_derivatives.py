@@ -41,7 +41,7 @@ def test_the_change_of_a_function_is_within_its_expansion(op, operands):
         value = function(*(arb(middle, radius) if radius else arb(middle) for middle, radius, _ in operands))
         value = Interval.around(float(value.mid()), float(value.rad()) + 1e-15)
         taylor = TAYLOR[op](value, *(Bounded(Interval.around(x, r), np.array(float(e))) for x, r, e in operands))
-        assert taylor.defined
+        assert taylor.smooth
         for reals in product(*({x - radius, x + radius} for x, radius, _ in operands)):
             for errors in product(*({-error, error / 4, error} for _, _, error in operands)):
                 change = function(*(arb(x) + d for x, d in zip(reals, errors, strict=True))) - function(

@@ -19,16 +19,16 @@ from nnbounds.backends.linearised import reductions
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded
 from nnbounds.backends.linearised.dot_products import summed_again
-from nnbounds.backends.linearised.elementwise import elementwise
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.linearised.elementwise import elementwise, floor
 from nnbounds.backends.linearised.softmax import softmax
+from nnbounds.backends.local_error import LocalError
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64
 from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.arith.test_intervals import exact
 from tests.arith.test_rational_enclosures import ball
 from tests.worst_members import LEAST, NORMAL, NUDGE, U, chain, nearest, results
 
-WIDE, HALF = Rounding(PORTABLE, FLOAT64), Rounding(PORTABLE, FLOAT16)
+WIDE, HALF = LocalError(PORTABLE, FLOAT64), LocalError(PORTABLE, FLOAT16)
 EXACTLY = {"add": operator.add, "mul": operator.mul, "div": operator.truediv, "floor": lambda x: x // 1}
 each_kind = pytest.mark.parametrize("linear", [True, False], ids=["with a linear form", "without"])
 
@@ -62,6 +62,8 @@ def enclosed(real):
 
 def step(op, *operands, rounding=WIDE):
     real, member = (EXACTLY[op](*(getattr(x, field) for x in operands)) for field in ("real", "member"))
+    if op == "floor":
+        return Run(floor(rounding, enclosed(real), operands[0].bounded), real, member)
     return Run(elementwise(op, rounding, enclosed(real), [x.bounded for x in operands]), real, member)
 
 
@@ -120,7 +122,7 @@ def test_an_elementwise_step(op, operands, linear):
 
 def test_zero_does_not_hide_a_step_that_may_fault():
     zero, unbounded = given([0]), given([1], 2)
-    divides = Rounding(Profile(reciprocal=False), FLOAT32)
+    divides = LocalError(Profile(reciprocal=False), FLOAT32)
     quotient = step("div", zero, unbounded, rounding=divides)
     assert quotient.bounded.error == step("mul", zero, quotient).bounded.error == np.inf
 
@@ -142,9 +144,9 @@ def test_a_run_of_steps_on_one_tensor(name):
         assert_covered(EXPANSIONS[name](x, given([0], constant, linear=False)), x)
 
 
-def product_of(a, b, rounding=WIDE, narrowed=(False, False)):
+def product_of(a, b, rounding=WIDE):
     real = a.real @ b.real
-    bounded, sums = reductions.matmul(rounding, enclosed(real), a.bounded, b.bounded, None, narrowed)
+    bounded, sums = reductions.matmul(rounding, enclosed(real), a.bounded, b.bounded, None)
     return Run(bounded, real, a.member @ b.member), sums
 
 
@@ -176,28 +178,28 @@ def test_a_factor_with_no_bound_leaves_none_beside_zeros():
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "narrowed", "flush"),
+    ("left", "right", "flush"),
     [
-        ((1 + 2 * U - NUDGE, 1), (1, 1), (True, False), True),
-        ((1, 1), (1 + 2 * U - NUDGE, 1), (False, True), True),
-        ((NORMAL - LEAST, 0), (1, 1), (True, False), True),
-        ((0.75 * LEAST, 0), (1, 1), (True, False), False),
-        ((0.51 * LEAST, LEAST), (0.51 * LEAST, LEAST), (True, True), True),
-        ((65520, math.inf), (1, 1), (True, False), True),
-        ((1 + 1.01 * U, 1 + 2 * U), (2.0**128 / (1 + 1.9 * U),) * 2, (True, False), True),
+        ((1 + 2 * U - NUDGE, 1), (1, 1), True),
+        ((1, 1), (1 + 2 * U - NUDGE, 1), True),
+        ((NORMAL - LEAST, 0), (1, 1), True),
+        ((0.75 * LEAST, 0), (1, 1), False),
+        ((0.51 * LEAST, LEAST), (0.51 * LEAST, LEAST), True),
+        ((65520, math.inf), (1, 1), True),
+        ((1 + 1.01 * U, 1 + 2 * U), (2.0**128 / (1 + 1.9 * U),) * 2, True),
     ],
 )
-def test_a_product_that_reads_its_operands_in_float16(left, right, narrowed, flush):
+def test_a_product_that_reads_its_operands_in_float16(left, right, flush):
     """Each operand is given with what is read of it."""
-    rounding = Rounding(Profile(operands="float16", flush=flush), FLOAT32)
-    result = product_of(given([[left[0]]]), given([[right[0]]]), rounding, narrowed)[0]
+    rounding = LocalError(Profile(operands="float16", flush=flush), FLOAT32)
+    result = product_of(given([[left[0]]]), given([[right[0]]]), rounding)[0]
     member = math.inf if left[1] == math.inf else nearest(left[1] * right[1], FLOAT32)
     assert_covered(replace(result, member=np.array([[[member]]], object)))
 
 
 def test_two_sums_of_the_same_products_may_err_in_opposite_ways():
     """Each chains the terms that round its own way, and then adds the exact sum of the others."""
-    up, down, rounding = [U + NUDGE] * 15, [U - NUDGE] * 15, Rounding(Profile(sum_depth=16), FLOAT16)
+    up, down, rounding = [U + NUDGE] * 15, [U - NUDGE] * 15, LocalError(Profile(sum_depth=16), FLOAT16)
     first, second = (chain([1, *own], PORTABLE, False) + sum(exact(rest)) for own, rest in ((up, down), (down, up)))
     product, sums = product_of(given([[1, *up, *down]]), given([[1]] * 31), rounding)
     assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= first - second
@@ -205,8 +207,8 @@ def test_two_sums_of_the_same_products_may_err_in_opposite_ways():
 
 
 def test_two_sums_of_the_same_products_may_narrow_them_in_opposite_ways():
-    rounding = Rounding(Profile(operands="float16"), FLOAT32)
-    product, sums = product_of(given([[1 + 1.5 * U]]), given([[1]]), rounding, (True, False))
+    rounding = LocalError(Profile(operands="float16"), FLOAT32)
+    product, sums = product_of(given([[1 + 1.5 * U]]), given([[1]]), rounding)
     assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= 2 * U
 
 

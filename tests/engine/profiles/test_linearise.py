@@ -6,15 +6,13 @@ import onnxruntime
 import pytest
 
 from nnbounds.arith.native import computing
-from nnbounds.backends.linearised import plan
-from nnbounds.backends.linearised.derivatives import TAYLOR
+from nnbounds.backends.linearised import tightening
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.profiles.linearise import linearise
 from nnbounds.engine.tensors import Query
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT64, Arithmetic
 from nnbounds.semantics.profiles import GPU, PORTABLE, FunctionError, FunctionErrors
 from tests import example_files
@@ -78,12 +76,6 @@ def transformer(layers=2, mask=LOWEST, tokens=4, width=8):
         gelu = m.node("Mul", m.node("Mul", h, m.node("Add", m.node("Erf", m.node("Div", h, 2**0.5)), 1.0)), 0.5)
         x = norm(m.node("Add", x, dense(gelu, 2 * width, width)))
     return m.finish(x), {"x": floats(0, tokens, width)}
-
-
-def test_every_primitive_has_a_rule():
-    elsewhere = {"input", "constant", "literal", "iota", "select", "matmul", "sum", "cumsum", "reduce_max"}
-    decisions = {"less", "equal", "is_nan", "argmax", "not", "and", "or"}
-    assert set(TAYLOR) | MOVEMENT | elsewhere | decisions == set(PRIMITIVES)
 
 
 @pytest.mark.parametrize(
@@ -277,7 +269,7 @@ def test_without_back_substitution_bounds_hold_but_are_far_looser(monkeypatch):
     with computing(1):
         added = linearise(case.prepared.stacked(1), case.stacked, PORTABLE, Effort(jobs=1), substitute=False)
     assert (added.errors[case.output][0] > 20 * tight).all()
-    monkeypatch.setattr(plan, "WORK_LIMIT", 0)
+    monkeypatch.setattr(tightening, "WORK_LIMIT", 0)
     assert not case.bounds().affordable
     assert (case.bound() > 20 * tight).all()
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from nnbounds.arith.intervals import Interval
-from nnbounds.backends.linearised.dot_products import DotProducts
-from nnbounds.backends.linearised.rounding import Rounding
+from nnbounds.backends.local_error import LocalError
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
 from nnbounds.semantics.profiles import PORTABLE
 from tests.worst_members import (
@@ -41,7 +40,7 @@ def quiet():
 
 @pytest.mark.parametrize("profile", [PORTABLE, KEEPING])
 def test_a_rounding_of_any_value_in_an_interval(profile):
-    rounding = Rounding(profile, FLOAT16)
+    rounding = LocalError(profile, FLOAT16)
     for value in LANDMARKS:
         error = worst(value, results(value, profile))
         for x in (point(value), point(value + NORMAL, NORMAL), point(round(value), abs(value - round(value)))):
@@ -54,7 +53,7 @@ def test_a_rounding_of_any_value_in_an_interval(profile):
 def test_a_function_and_the_flushing_of_its_result(profile):
     for value in LANDMARKS:
         error = worst(value, function_results(value, "tanh", profile))
-        assert Rounding(profile, FLOAT16).function("tanh", point(value)).item() >= error
+        assert LocalError(profile, FLOAT16).call("tanh", point(value)).item() >= error
 
 
 @pytest.mark.parametrize(
@@ -65,7 +64,7 @@ def test_a_function_and_the_flushing_of_its_result(profile):
 def test_a_quotient_by_way_of_a_reciprocal(a, b):
     inverses = results(1 / Fraction(b), PORTABLE)
     found = [math.inf] if math.inf in inverses else [y for x in inverses for y in results(Fraction(a) * x, PORTABLE)]
-    bound = Rounding(PORTABLE, FLOAT16).quotient(point(a) / point(b), point(a), point(b))
+    bound = LocalError(PORTABLE, FLOAT16).quotient(point(a) / point(b), point(a), point(b))
     assert bound.item() >= worst(Fraction(a) / Fraction(b), found)
 
 
@@ -73,12 +72,12 @@ def test_a_quotient_by_way_of_a_reciprocal(a, b):
 def test_a_sum(name):
     terms, profile, products, error = sum_and_error(name)
     sizes = np.array(math.fsum(map(abs, terms))), np.array(abs(math.fsum(terms)))
-    assert Rounding(profile, FLOAT16).sum(len(terms), *sizes, products).item() >= error
+    assert LocalError(profile, FLOAT16).sum(len(terms), *sizes, products).item() >= error
 
 
 def with_bias(terms, bias, profile=PORTABLE):
     sizes = np.array(math.fsum(map(abs, terms))), np.array(abs(math.fsum(terms)))
-    return DotProducts(Rounding(profile, FLOAT16), len(terms), *sizes, np.zeros(())).error(point(bias)).item()
+    return LocalError(profile, FLOAT16).biased_sum(len(terms), *sizes, point(bias)).item()
 
 
 @pytest.mark.parametrize(("terms", "bias"), [([1 + U], U), ([U] * 20, 1), ([7], -65504), ([-16], -65504)])
@@ -109,5 +108,5 @@ def test_wider_formats_may_carry_the_lowest_float_further_than_its_terms_do():
 )
 def test_a_one_pass_variance_of_a_row_whose_mean_is_zero(row, profile, sum_of_squares):
     squares = math.fsum(x * x for x in row)
-    bound = Rounding(profile, FLOAT32).one_pass_variance(len(row), squares)
+    bound = LocalError(profile, FLOAT32).one_pass_variance(len(row), squares)
     assert bound.item() >= abs(sum_of_squares - squares) / len(row)
