@@ -109,13 +109,13 @@ def _product(kernel: Callable[..., None], format: Format, a: np.ndarray, b: np.n
     return out
 
 
-def largest_size(x: np.ndarray) -> float:
+def largest_abs(x: np.ndarray) -> float:
     """The largest magnitude: NaN if there is one, and 0 if there are no elements."""
     return cached(x, "largest", lambda: _kernels.largest_size(x))
 
 
 def all_finite(x: np.ndarray) -> bool:
-    return largest_size(x) < np.inf
+    return largest_abs(x) < np.inf
 
 
 def from_integers(format: Format, x: np.ndarray) -> np.ndarray:

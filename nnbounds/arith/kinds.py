@@ -64,16 +64,18 @@ _BINARY = {
     "min": _keeping_nan(min),
 }
 
-# What each function gives for −∞, a negative number, 0, a positive number and +∞; 1 stands for any finite value.
-_UNARY = {
+# What each function gives for −∞, a negative number, 0, a positive number and +∞.
+# A finite limit at an infinity is exact, and an integer. In the other three places 1 stands for any finite value.
+UNARY: dict[str, tuple[float, ...]] = {
     "neg": (inf, 1, 1, 1, -inf),
     "abs": (inf, 1, 1, 1, inf),
     "floor": (-inf, 1, 1, 1, inf),
-    "reciprocal": (1, 1, nan, 1, 1),
+    "reciprocal": (0, 1, nan, 1, 0),
     "sqrt": (nan, nan, 1, 1, inf),
     "log": (nan, nan, -inf, 1, inf),
-    "exp": (1, 1, 1, 1, inf),
-    **dict.fromkeys(("erf", "tanh", "sigmoid"), (1, 1, 1, 1, 1)),
+    "exp": (0, 1, 1, 1, inf),
+    "sigmoid": (0, 1, 1, 1, 1),
+    **dict.fromkeys(("erf", "tanh"), (-1, 1, 1, 1, 1)),
     **dict.fromkeys(("sin", "cos"), (nan, 1, 1, 1, nan)),
 }
 
@@ -90,7 +92,7 @@ def binary_table(op: str) -> np.ndarray:
 
 @cache
 def unary_table(op: str) -> np.ndarray:
-    results = dict(zip((-inf, -1.0, 0.0, 1.0, inf), _UNARY[op], strict=True))
+    results = dict(zip((-inf, -1.0, 0.0, 1.0, inf), UNARY[op], strict=True))
     return np.array([_common_kind([results.get(x, nan) for x in members]) for members in _MEMBERS], np.int8)
 
 

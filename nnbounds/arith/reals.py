@@ -100,20 +100,18 @@ _UNARY: dict[str, Callable[[Balls, int], Balls]] = {
     "floor": algebra.floor,
     "reciprocal": algebra.reciprocal,
 }
-_PARTIAL = frozenset({"sqrt", "log", "reciprocal"})
-"""Not finite for every finite operand."""
-_LIMITS = {"reciprocal": (0, 0), "exp": (0, 0), "erf": (-1, 1), "tanh": (-1, 1), "sigmoid": (0, 1)}
-"""At −∞ and +∞, where finite."""
 
 
 def unary(op: str, x: Reals, limbs: int) -> Reals:
     balls = _UNARY[op](x.balls, limbs)
-    if x.special is None and op not in _PARTIAL:
+    at_minus_infinity, *at_finite, at_plus_infinity = kinds.UNARY[op]
+    always_finite = all(map(math.isfinite, at_finite))
+    if x.special is None and always_finite:
         return Reals(balls)
-    if x.special is not None and op in _LIMITS:
-        for kind, limit in zip((MINUS_INFINITY, PLUS_INFINITY), _LIMITS[op], strict=True):
-            balls = replaced(balls, x.special == kind, number(limit))
-    return Reals(balls, kinds.unary_table(op)[x.classes() if op in _PARTIAL else x.kinds])
+    for kind, limit in ((MINUS_INFINITY, at_minus_infinity), (PLUS_INFINITY, at_plus_infinity)):
+        if x.special is not None and math.isfinite(limit):
+            balls = replaced(balls, x.special == kind, number(int(limit)))
+    return Reals(balls, kinds.unary_table(op)[x.kinds if always_finite else x.classes()])
 
 
 _BINARY = {

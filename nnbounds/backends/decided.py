@@ -118,7 +118,9 @@ def _gather(binding: Binding, x: Decided, indices: Decided) -> Decided:
 
 
 DECIDED: dict[str, Rule] = {
-    **dict.fromkeys(primitives_with("source", "on_integers"), _source),
+    "input": _source,
+    "constant": _source,
+    "iota": _source,
     **dict.fromkeys(_SPREAD, _compute),
     **dict.fromkeys(MOVES, _move),
     "gather": _gather,

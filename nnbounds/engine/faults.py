@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from nnbounds.arith.floats import largest_size
+from nnbounds.arith.floats import largest_abs
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
@@ -43,7 +43,7 @@ class FaultWatch:
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         reads = not self._unfinite.isdisjoint(binding.args)
         moves = not (binding.primitive.may_fault or binding.primitive.source)
-        size = largest_size(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
+        size = largest_abs(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
         if size and not moves and binding.var not in self.rules.stored:
             self._note_size(binding, result, size)
         if not size < np.inf:

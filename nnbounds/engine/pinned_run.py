@@ -19,7 +19,6 @@ from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import FORMATS
 
 _HEADROOM_NODES = 10
-_WITH_KNOWN = {**PINNED, "known": lambda binding: binding.params["value"]}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ def run_pinned(
     """The outputs in their carrier types, with an entry on axis 0 for each input."""
     runnable, inputs = prepared.stacked(inputs.count), prepared.fed(inputs)
     if effort.backend == "native" and observe is None:
-        outputs = evaluate(runnable.with_pinned_constants, _WITH_KNOWN, inputs.arrays)
+        outputs = evaluate(runnable.program, PINNED, inputs.arrays, known=runnable.pinned_constants)
     else:
         outputs = evaluate(
             runnable.program, ROUNDED if effort.backend == "rational" else PINNED, inputs.arrays, observe

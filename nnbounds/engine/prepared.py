@@ -50,8 +50,8 @@ class Runnable:
         return fault_rules(self.program)
 
     @cached_property
-    def with_pinned_constants(self) -> Program:
-        """For the native pinned run alone: what no input affects is bound to `known`, whose value is its parameter.
+    def pinned_constants(self) -> Mapping[Var, np.ndarray | None]:
+        """The native pinned values that no input affects, as `evaluate` takes them.
 
         Large results are left out unless the weights keep them anyway, since there is a program for each shape.
         """
@@ -59,7 +59,7 @@ class Runnable:
         read = {arg for var in program.varying for arg in program.definition[var].args} - program.varying
         values = evaluate(program.returning({str(id(var)): var for var in read}), PINNED, {})
         known = {var: x for var in read if (x := values[str(id(var))]).size <= _KNOWN_ELEMENTS or is_constant(x)}
-        return with_constants(program, known, op="known")
+        return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
 
     @cached_property
     def is_small(self) -> bool:

@@ -21,7 +21,7 @@ from nnbounds.frontend.nodes import (
     source_of,
     text,
 )
-from nnbounds.frontend.order import in_order
+from nnbounds.frontend.sorting import in_order
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
 

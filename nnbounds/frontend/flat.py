@@ -38,7 +38,7 @@ class Names:
 
 
 @dataclass(frozen=True, eq=False)
-class Flat:
+class FlatModel:
     model: ModelProto
     """It has no initializers and no Constant nodes. Each branch of an If makes its own outputs."""
     graph: Graph
@@ -51,7 +51,7 @@ class Flat:
     """For the nodes that have a name in the original graph, outside its functions."""
 
 
-def flattened(graph: Graph, proto: ModelProto | None = None) -> Flat:
+def flattened(graph: Graph, proto: ModelProto | None = None) -> FlatModel:
     """`graph` was read from `proto`, or else from its path."""
     model = ModelProto()
     if proto is not None:
@@ -67,7 +67,7 @@ def flattened(graph: Graph, proto: ModelProto | None = None) -> Flat:
     flattening = _Flattening(graph)
     flattening.rewrite(model.graph, {name: name for name in (*graph.inputs, *graph.weights)}, top=True)
     model = ModelProto.FromString(model.SerializeToString())  # only a new message lets go of the old one's weights
-    return Flat(
+    return FlatModel(
         model,
         graph_of(model, flattening.weights, graph),
         {node.name: node for node in _all_protos(model.graph.node)},

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
 
-from nnbounds.frontend.flat import Flat, Names, all_nodes, graph_of
+from nnbounds.frontend.flat import FlatModel, Names, all_nodes, graph_of
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node
 from nnbounds.frontend.tensors import type_name
@@ -27,7 +27,7 @@ Rounding = Callable[[np.ndarray, np.dtype], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class NodeTypes:
     types: Mapping[str, np.dtype]
     """By node, the type of all its float tensors. Other nodes stay as stored."""
     substitutes: Mapping[str, np.ndarray]
@@ -60,9 +60,9 @@ class Mixed:
         return model, {name: value for name, value in weights.items() if reads[name]}
 
 
-def mixed(flat: Flat, dtypes: Mapping[str, np.dtype], plan: Plan) -> Mixed:
-    """`dtypes` are the stored types of the tensors that the nodes of the plan read and make."""
-    mixing = _Mixing(flat, dtypes, plan)
+def mixed(flat: FlatModel, dtypes: Mapping[str, np.dtype], assigned: NodeTypes) -> Mixed:
+    """`dtypes` are the stored types of the tensors that the assigned nodes read and make."""
+    mixing = _Mixing(flat, dtypes, assigned)
     nodes = mixing.converted(flat.graph.nodes, flat.graph.outputs, {})
     model = ModelProto()
     model.CopyFrom(flat.model)
@@ -101,8 +101,8 @@ _Versions = dict[tuple[str, np.dtype], str]
 
 
 class _Mixing:
-    def __init__(self, flat: Flat, dtypes: Mapping[str, np.dtype], plan: Plan) -> None:
-        self.flat, self.dtypes, self.plan = flat, dtypes, plan
+    def __init__(self, flat: FlatModel, dtypes: Mapping[str, np.dtype], assigned: NodeTypes) -> None:
+        self.flat, self.dtypes, self.assigned = flat, dtypes, assigned
         self.weights = dict(flat.graph.weights)
         made = (name for node in flat.protos.values() for name in node.output)
         self.names = Names({*flat.graph.inputs, *self.weights, *flat.protos, *made})
@@ -118,7 +118,7 @@ class _Mixing:
         for node in nodes:
             proto = NodeProto()
             proto.CopyFrom(self.flat.protos[node.source.node])
-            dtype = self.plan.types.get(proto.name)
+            dtype = self.assigned.types.get(proto.name)
             any_type = proto.op_type in SIZE_READERS or (proto.op_type == "Cast" and self._casts_anyway(node))
             for at, name in enumerate(proto.input):
                 if any_type:
@@ -159,7 +159,7 @@ class _Mixing:
             proto.attribute.append(helper.make_attribute("value", numpy_helper.from_array(value)))
 
     def _substitute(self, name: str, dtype: np.dtype) -> np.ndarray | None:
-        value = self.plan.substitutes.get(name)
+        value = self.assigned.substitutes.get(name)
         return value if value is not None and value.dtype == dtype else None
 
     def _read(self, name: str, dtype: np.dtype, versions: _Versions, nodes: list[NodeProto]) -> str:

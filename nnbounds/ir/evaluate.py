@@ -20,12 +20,19 @@ class BadOperand(Exception):
 
 
 def evaluate(
-    program: Program, rules: Mapping[str, Rule], feeds: Mapping[str, Any], observe: Observer | None = None
+    program: Program,
+    rules: Mapping[str, Rule],
+    feeds: Mapping[str, Any],
+    observe: Observer | None = None,
+    known: Mapping[Var, Any] | None = None,
 ) -> dict[str, Any]:
-    """Run a lowered program. Each value is freed after its last use."""
-    values: dict[Var, Any] = {}
+    """Run a lowered program. Each value is freed after its last use.
+
+    `known` has the values of bindings that are not to be run again, or None where no binding that runs reads one.
+    """
+    values = dict(known or {})
     results = set(program.outputs.values())
-    for binding in program.bindings:
+    for binding in [binding for binding in program.bindings if binding.var not in values]:
         operands = [feeds[binding.params["name"]]] if binding.op == "input" else [values[x] for x in binding.args]
         try:
             values[binding.var] = rules[binding.op](binding, *operands)

@@ -26,9 +26,10 @@ def structure(program: Program) -> list[Binding]:
     ]
 
 
-def with_constants(program: Program, values: Mapping[Var, np.ndarray], op: str = "constant") -> Program:
+def with_constants(program: Program, values: Mapping[Var, np.ndarray]) -> Program:
     """The program with these variables bound to constants, less what fed only them."""
     bindings = tuple(
-        replace(b, op=op, args=(), params={"value": values[b.var]}) if b.var in values else b for b in program.bindings
+        replace(b, op="constant", args=(), params={"value": values[b.var]}) if b.var in values else b
+        for b in program.bindings
     )
     return replace(program, bindings=bindings).returning(program.outputs)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import UsageError
-from nnbounds.frontend.flat import Flat, all_nodes
+from nnbounds.frontend.flat import FlatModel, all_nodes
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.mixed import SIZE_READERS, Mixed, Plan, can_take, is_float_in, mixed
+from nnbounds.frontend.mixed import SIZE_READERS, Mixed, NodeTypes, can_take, is_float_in, mixed
 from nnbounds.frontend.nodes import Node
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import only_carries
@@ -27,7 +27,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 class Network:
     """Nodes and tensors go by their names in the flat model."""
 
-    def __init__(self, flat: Flat, format: Format, uses: Iterable[tuple[Shapes, int]]) -> None:
+    def __init__(self, flat: FlatModel, format: Format, uses: Iterable[tuple[Shapes, int]]) -> None:
         """`uses` are the shapes of the inputs, each with how many inputs have it."""
         self.flat, self.format = flat, format
         self.nodes = {node.source.node: node for node in all_nodes(flat.graph.nodes)}
@@ -77,7 +77,7 @@ class Network:
         for key in kept:
             if all(self.dtypes[name] != FLOAT64.dtype for name in self.floats(key)):
                 types[key] = FLOAT32.dtype
-        return mixed(self.flat, self.dtypes, Plan(types, substitutes))
+        return mixed(self.flat, self.dtypes, NodeTypes(types, substitutes))
 
     def around(self, tensor: str) -> set[str]:
         """The free nodes that hold a tensor."""

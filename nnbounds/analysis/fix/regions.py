@@ -24,7 +24,7 @@ from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import RegionTask, Task
-from nnbounds.frontend.flat import Flat
+from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Region
@@ -42,7 +42,7 @@ _WORK_PER_RANGE = 10
 
 def repair_region(
     original: Workspace,
-    flat: Flat,
+    flat: FlatModel,
     task: RegionTask,
     format: Format,
     output: Path,

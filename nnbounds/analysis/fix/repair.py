@@ -20,7 +20,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
 from nnbounds.files import anchored
-from nnbounds.frontend.flat import Flat
+from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.model_files import drafted, publish
 from nnbounds.semantics.formats import Format
@@ -28,7 +28,7 @@ from nnbounds.semantics.formats import Format
 
 def repair(
     original: Workspace,
-    flat: Flat,
+    flat: FlatModel,
     task: Task,
     format: Format,
     output: Path,

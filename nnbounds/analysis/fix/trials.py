@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from nnbounds.arith.enclosure import Enclosure
-from nnbounds.arith.floats import largest_size
+from nnbounds.arith.floats import largest_abs
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned, run_watched
 from nnbounds.engine.prepared import Prepared, Workspace
@@ -79,7 +79,7 @@ class Trials:
 
             def note(binding: Binding, _: Sequence[np.ndarray], x: np.ndarray, own: dict[Var, float] = by_var) -> None:
                 if is_float(binding.var.dtype):
-                    size = largest_size(x)
+                    size = largest_abs(x)
                     own[binding.var] = size if size < np.inf else float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
             run_pinned(prepared, shard.inputs, self.effort, note)

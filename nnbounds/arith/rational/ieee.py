@@ -15,9 +15,6 @@ from nnbounds.arith.rational.functions import ENCLOSURES, literal, power
 from nnbounds.arith.rational.interval import Interval, Real, Special, exponent_of, from_float, power_of_two
 from nnbounds.semantics.formats import Format
 
-_ODD_FUNCTIONS = frozenset({"sqrt", "erf", "tanh", "sin"})
-"""Those that take −0 to −0."""
-
 _SPECIAL_FLOATS = {
     Special.POSITIVE_INFINITY: math.inf,
     Special.NEGATIVE_INFINITY: -math.inf,
@@ -133,11 +130,10 @@ def correctly_rounded(op: str, format: Format, *operands: float) -> float:
     if op == "pow":
         return _power(format, *map(float, operands))
     (x,) = map(float, operands)
-    if x == 0 and op in _ODD_FUNCTIONS:
-        return x
     if op == "exp" and x > format.max_exponent + 1:
         return math.inf
-    return _ziv(partial(ENCLOSURES[op], from_float(x)), format)
+    result = _ziv(partial(ENCLOSURES[op], from_float(x)), format)
+    return x if x == result == 0 else result  # a function that takes 0 to 0 keeps its sign
 
 
 def rounded_literal(name: str, format: Format) -> float:
