@@ -30,6 +30,20 @@ def require_writable(path: StrPath) -> None:
         raise UsageError(f"cannot write {path}: {obstacle}")
 
 
+def require_destination(output: StrPath, *sources: object) -> None:
+    """`output` can be written, and will not replace a file that is being read. Only sources that are paths count."""
+    require_writable(output)
+    if not os.path.isfile(output):
+        return
+    for source in sources:
+        if not (isinstance(source, str | os.PathLike) and os.path.exists(source)):
+            continue
+        if os.path.samefile(output, source):
+            raise UsageError(f"the output {output} would replace {source}, which this command reads")
+        if os.fspath(output).endswith(".pb") and Path(output).resolve().is_relative_to(Path(source).resolve()):
+            raise UsageError(f"the output {output} would replace a file in {source}, which this command reads")
+
+
 def _obstacle(path: StrPath) -> str | None:
     target = Path(os.path.realpath(path))
     if target.is_dir() or os.fspath(path).endswith(os.sep):

@@ -10,15 +10,10 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from nnbounds.analysis.first_order import effects
-from nnbounds.arith.balls.algebra import sub
-from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
-from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.refine import Judged, RealRun, refine
-from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.shard import Shard
-from nnbounds.engine.tensors import bits_for_bounds
+from nnbounds.engine.tensors import Query
 from nnbounds.ir.patterns import origins
 from nnbounds.ir.program import Binding, Program
 from nnbounds.records import Record
@@ -88,21 +83,13 @@ def attribute(prepared: Prepared, shard: Shard, effort: Effort) -> Attribution |
 
 def _signed_errors(prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
     """Float less real for each float output, and NaN where that is not finite or not counted."""
-    floats = run_pinned(prepared, shard.inputs, effort)
-    outputs = {name: var for name, var in prepared.program.outputs.items() if is_float(var.dtype)}
-
-    def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, np.ndarray]]:
-        errors, missing = {}, np.array([-np.inf])
-        for name, var in outputs.items():
-            real, counted = run.outputs[name], shard.counted(name, var.sizes, which)
-            roundoff = Roundoff(floats[name], real, var.dtype, counted)
-            difference = sub(Reals.exactly(floats[name]).balls, real.balls, real.balls.limbs + 3)
-            known = counted & np.isfinite(floats[name]) & np.isfinite(roundoff.interval[1])
-            errors[name] = np.where(known, difference.bounds().outward()[0], np.nan)[0, ...]
-            missing = np.maximum(missing, roundoff.missing_bits)
-        return Judged([errors], missing, np.array([False]))
-
-    return refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)[0]
+    counted = {name: shard.counted(name, var.sizes, np.arange(1)) for name, var in prepared.program.outputs.items()}
+    signed = {}
+    for name, error in Query(prepared, shard.inputs, effort).roundoffs(counted).items():
+        if is_float(error.dtype):
+            known = error.counted & np.isfinite(error.floats) & np.isfinite(error.interval[1])
+            signed[name] = np.where(known, error.difference.bounds().outward()[0], np.nan)[0, ...]
+    return signed
 
 
 def _owner(program: Program, step: Binding) -> tuple[Kind, str]:

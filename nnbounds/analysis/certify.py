@@ -14,7 +14,7 @@ from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Accuracy, InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject, anchored
+from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.engine.parallel.local import map_in_threads
@@ -24,6 +24,7 @@ from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.engine.work import Work
+from nnbounds.files import anchored
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels

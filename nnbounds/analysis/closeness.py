@@ -35,7 +35,7 @@ def shortfalls(
                 lines.append(_worst(name, error, tolerance, bool(fails[0])))
             if not (holds[0] or fails[0]):
                 missing, undecided = np.maximum(missing, error.missing_bits), True
-        return Judged([lines], missing, np.array([undecided]))
+        return Judged([lines], missing, undecided)
 
     return refine(prepared, feeds, effort, bits_for_bounds(prepared.program), judge)[0]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.floats import all_finite
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY
 from nnbounds.backends.real import enclosed
@@ -16,7 +17,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import run_real
-from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff, rounded_up
+from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Binding, Program, Source, Var

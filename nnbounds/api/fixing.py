@@ -17,9 +17,8 @@ from nnbounds.arith.native import computing
 from nnbounds.engine.options import Effort
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
-from nnbounds.files import StrPath, require_writable
+from nnbounds.files import StrPath, require_destination, require_writable
 from nnbounds.frontend.flat import flattened
-from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.region_reading import Dims, Ranges
 from nnbounds.semantics.formats import FLOAT64, Arithmetic, format_named
@@ -67,23 +66,10 @@ def fix(
     if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
     destination, tried = Path(output), contained(progress) or (lambda trials: None)
-    _require_apart(destination, graph, inputs, tokenizer, vnnlib)
+    require_destination(destination, *graph.files, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):
         if inputs is None:
             whole = region_task(workspace, claims, ranges, dims, vnnlib, budget)
             return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
         return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
-
-
-def _require_apart(output: Path, graph: Graph, *others: object) -> None:
-    """The certificate refers to these files, so they must outlast the call."""
-    own = [graph.path, *(graph.path.parent / name for name in graph.external_sha256)] if graph.path else []
-    for source in (*own, *others):
-        if (
-            isinstance(source, str | os.PathLike)
-            and os.path.exists(source)
-            and output.is_file()
-            and output.samefile(source)
-        ):
-            raise UsageError(f"the output {output} would replace {source}, which fix reads")

@@ -10,7 +10,9 @@ back, and keeps exact zeros, so that an exact tensor stays exact.
 from __future__ import annotations
 
 import math
+from decimal import ROUND_CEILING, Context, Decimal
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -37,6 +39,17 @@ def above(x: Fraction) -> float:
     if x > FLOAT64.largest:
         return math.inf
     return float(x) if float(x) >= x else math.nextafter(float(x), math.inf)
+
+
+def rounded_up(bound: float, digits: int = 4) -> float | None:
+    """To so many decimal digits, or None if it is not finite. Rounding to float64 is monotone, so cannot undo that."""
+    result = float(_upward(digits).plus(Decimal(bound))) if bound < math.inf else math.inf
+    return result if result < math.inf else None
+
+
+@cache
+def _upward(digits: int) -> Context:
+    return Context(digits, ROUND_CEILING)
 
 
 def sum_above(a: Floats, b: Floats) -> np.ndarray:

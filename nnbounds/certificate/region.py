@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import io
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
@@ -16,9 +14,10 @@ from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
 from nnbounds.certificate.subjects import ElementType, ModelSubject
-from nnbounds.files import StrPath, replacing
+from nnbounds.files import StrPath
+from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Stored
-from nnbounds.semantics.formats import BFLOAT16, Arithmetic, is_float
+from nnbounds.semantics.formats import Arithmetic, is_float
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import Profile
 
@@ -81,13 +80,7 @@ class Witness(Record):
 
     def save(self, path: StrPath) -> None:
         """As an npz file with this one input. NumPy cannot store bfloat16, so float32 holds it."""
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as archive:
-            for name, x in self.feeds.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, x.astype(np.float32) if x.dtype == BFLOAT16.dtype else x)
-        with replacing(path) as stream:
-            stream.write(content.getvalue())
+        write_npz(path, self.feeds)
 
     def _require_consistent(self) -> None:
         if self.verdict == "unknown":

@@ -12,7 +12,6 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from nnbounds.files import anchored  # noqa: F401
 from nnbounds.records import Count, Key, Record, Sha256, Stored
 
 ElementType = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16)\Z")]

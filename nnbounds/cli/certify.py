@@ -16,9 +16,10 @@ from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
+from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.parallel.journal import discard
 from nnbounds.errors import UsageError
+from nnbounds.files import require_destination
 from nnbounds.report.certificate import unseen_inputs
 from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
@@ -126,7 +127,7 @@ def _runs(options: Namespace) -> list[_Run]:
 def _loaded(path: str, written: list[str]) -> Model:
     model = load(path)
     for output in written:
-        require_destination(output, *beside(path, workspace_of(model).graph.external_sha256))
+        require_destination(output, *workspace_of(model).graph.files)
     return model
 
 

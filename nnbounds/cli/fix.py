@@ -9,8 +9,9 @@ from nnbounds.api.fixing import fix
 from nnbounds.api.model import load, workspace_of
 from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json, show_lines
+from nnbounds.cli.terminal import progress_bar, show, show_json, show_lines
 from nnbounds.errors import UsageError
+from nnbounds.files import require_destination
 from nnbounds.report.fixed import node_lists
 from nnbounds.report.results import summarise
 
@@ -29,10 +30,8 @@ def declare(parser: ArgumentParser) -> None:
 
 def execute(options: Namespace) -> int:
     model = load(options.model)
-    data = beside(options.model, workspace_of(model).graph.external_sha256)
-    read = (options.model, *data, options.inputs, options.tokenizer, options.vnnlib)
-    require_destination(options.output, *read)
     if options.certificate is not None:
+        read = (*workspace_of(model).graph.files, options.inputs, options.tokenizer, options.vnnlib)
         require_destination(options.certificate, *read)
         if os.path.realpath(options.certificate) == os.path.realpath(options.output):
             raise UsageError(f"the model and its certificate cannot both be written to {options.output}")

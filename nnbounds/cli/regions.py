@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nnbounds.certificate.region import RegionCertificate
-from nnbounds.cli.terminal import require_destination
 from nnbounds.errors import UsageError
+from nnbounds.files import require_destination
 
 
 def add_region(parser: ArgumentParser) -> None:
@@ -61,6 +61,6 @@ def save_witness(certificate: RegionCertificate, saved_at: str | None, *sources:
     if not output.is_file() or output.parent == Path("/dev"):
         return None
     path = output.with_name(f"{output.name.removesuffix('.json').removesuffix('.cert')}.witness.npz")
-    require_destination(str(path), *sources)
+    require_destination(path, *sources)
     certificate.witness.save(path)
     return path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 
@@ -10,16 +9,16 @@ import numpy as np
 
 from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
-from nnbounds.cli.terminal import beside, progress_bar, require_destination, show, show_json
+from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.run import run_set
 from nnbounds.engine.task import Task
-from nnbounds.files import replacing
+from nnbounds.files import require_destination
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_reading import read_inputs
+from nnbounds.inputs.numpy_files import storable, write_npz
 from nnbounds.report.run import run_rows, written_rows
-from nnbounds.semantics.formats import BFLOAT16
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -34,15 +33,13 @@ def execute(options: Namespace) -> int:
     claims = Claims(arithmetic=arguments.arithmetic(options))
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
-    require_destination(
-        options.output, options.model, options.inputs, options.tokenizer, *beside(options.model, graph.external_sha256)
-    )
+    require_destination(options.output, *graph.files, options.inputs, options.tokenizer)
     task = Task(read_inputs(graph, options.inputs, options.tokenizer), claims)
     with progress_bar("Running") as progress:
         run = run_set(Workspace(graph), task, effort, progress)
     batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}
     arrays = _joined(run.outputs, batches)
-    _save(options.output, arrays)
+    write_npz(options.output, arrays)
     faults = [
         {"index": index, "verdict": fault.kind, "first_fault": fault.binding.source.node}
         for index, fault in enumerate(run.faults)
@@ -69,13 +66,4 @@ def _joined(outputs: Mapping[str, list[np.ndarray]], batches: set[int]) -> dict[
             arrays[name] = np.concatenate(values)
         else:
             arrays[name] = np.stack(values)
-    # NumPy's files have no bfloat16, and float32 holds it exactly.
-    return {name: x.astype(np.float32) if x.dtype == BFLOAT16.dtype else x for name, x in arrays.items()}
-
-
-def _save(path: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """As `np.savez`, which cannot take an array named 'file'."""
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+    return {name: storable(x) for name, x in arrays.items()}

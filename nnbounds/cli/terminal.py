@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from nnbounds.errors import UsageError
-from nnbounds.files import require_writable
 from nnbounds.report.terminal import Showable, rendered
 from nnbounds.strict_json import dumps
 
@@ -53,19 +49,3 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int | None], None]]:
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def beside(model: str, names: Iterable[str]) -> list[str]:
-    """The paths of a model's external data files."""
-    return [os.path.join(os.path.dirname(model), name) for name in names]
-
-
-def require_destination(output: str, *sources: str | None) -> None:
-    """The result can be written, and will not replace a file that is being read."""
-    require_writable(output)
-    for source in sources:
-        inside = source and os.path.isdir(source) and Path(output).resolve().is_relative_to(Path(source).resolve())
-        if inside and os.path.isfile(output) and output.endswith(".pb"):
-            raise UsageError(f"the output {output} would replace a file in {source}, which this command reads")
-        if source and os.path.isfile(output) and os.path.exists(source) and os.path.samefile(output, source):
-            raise UsageError(f"the output {output} would replace {source}, which this command reads")

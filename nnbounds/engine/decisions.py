@@ -60,6 +60,6 @@ def argmax_stability(output: Roundoff) -> list[bool | None]:
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:
-    doubtful = per_input_maximum(counted & ~found.certain, False).tolist()
+    uncertain = per_input_maximum(counted & ~found.certain, False).tolist()
     differs = per_input_maximum(counted & ~found.possible, False).tolist()
-    return [False if no else None if maybe else True for maybe, no in zip(doubtful, differs, strict=True)]
+    return [False if no else None if maybe else True for maybe, no in zip(uncertain, differs, strict=True)]

@@ -52,7 +52,8 @@ class Judged(Generic[T]):
     answers: Sequence[T]
     missing_bits: np.ndarray
     """How much too wide the enclosure is: at most 0 if narrow enough, inf if it says nothing."""
-    undecided: np.ndarray
+    undecided: np.ndarray | bool = False
+    """Whether a question is still open, however narrow the enclosure."""
 
 
 def refine(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.shard import ShardResult
 from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
-from nnbounds.records import Record, from_json
+from nnbounds.records import Record, from_json, to_json
 
 _Tally = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -56,9 +56,7 @@ class ShardJournal:
             "the formats": [x and x.name for x in (arithmetic.format, arithmetic.accumulate)],
             "the nodes kept in float32": arithmetic.keep_float32,
             "the treatment of constants": arithmetic.constants,
-            "the tolerance": claims.tolerance and asdict(claims.tolerance),
-            "the padding": claims.padding and asdict(claims.padding),
-            "the top k": claims.top_k,
+            **{f"the {name.replace('_', ' ')}": to_json(getattr(claims, name)) for name in claims.beyond()},
             "the profile": (claims.profile or claims.kernels).to_json(),
             "the precision limit": effort.max_bits,
         }

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context, Decimal
 from functools import cached_property
 
 import numpy as np
 
 from nnbounds.arith.balls.algebra import add, mul, sub
 from nnbounds.arith.balls.tensor import Balls
-from nnbounds.arith.directed import up
+from nnbounds.arith.directed import rounded_up, up
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Tolerance
@@ -20,7 +19,6 @@ from nnbounds.semantics.formats import FLOAT64, FORMATS, Format
 
 MASKED_BELOW = -1e30
 """Entries under this are taken for masks. Leaving them out of the largest magnitude only asks for more."""
-_FOUR_DIGITS = Context(prec=4, rounding=ROUND_CEILING)
 
 
 def _sizes(x: Balls) -> tuple[np.ndarray, np.ndarray]:
@@ -39,6 +37,11 @@ def largest_magnitude(real: Reals, format: Format, counted: np.ndarray | bool = 
     return low, high
 
 
+def missing_relative_bits(real: Reals, format: Format, bits: int, counted: np.ndarray | bool = True) -> np.ndarray:
+    """As `missing_bits`, for a width of 2^-bits of the largest magnitude."""
+    return missing_bits(real, np.log2(largest_magnitude(real, format, counted)[0]) - bits, counted)
+
+
 @dataclass(frozen=True, eq=False)
 class Roundoff:
     """Axis 0 counts inputs. An element that is not `counted` has no error and no magnitude."""
@@ -53,7 +56,8 @@ class Roundoff:
         return Reals.exactly(self.floats) if self.dtype in FORMATS else Reals.of_integers(self.floats)
 
     @cached_property
-    def _difference(self) -> Balls:
+    def difference(self) -> Balls:
+        """Float less real, where both are finite."""
         return sub(self._computed.balls, self.real.balls, self.real.balls.limbs + 3)
 
     @cached_property
@@ -64,7 +68,7 @@ class Roundoff:
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds on each |float − real|. Equal infinities differ by 0, and other values by
         infinity from an infinity or a NaN. Nothing is claimed beside a real value that is undefined or unknown."""
-        lower, upper = _sizes(self._difference)
+        lower, upper = _sizes(self.difference)
         if self._both_finite.all():
             return lower, upper
         silent = (self.real.kinds == UNDEFINED) | (self.real.kinds == UNKNOWN)
@@ -118,11 +122,11 @@ class Roundoff:
 
     def within(self, tolerance: Tolerance) -> tuple[np.ndarray, np.ndarray]:
         """For each input, whether every element is proved within the tolerance, and whether one is proved not."""
-        limbs = self._difference.limbs + 3
+        limbs = self.difference.limbs + 3
         allowed = Balls.exactly(tolerance.atol)
         if tolerance.rtol:
             allowed = add(allowed, mul(Balls.exactly(tolerance.rtol), abs(self.real.balls), limbs), limbs)
-        margin = sub(allowed, abs(self._difference), limbs).bounds()
+        margin = sub(allowed, abs(self.difference), limbs).bounds()
         lower, upper = self.interval
         holds = np.where(self._both_finite, margin.lower >= 0, upper == 0)
         fails = np.where(self._both_finite, margin.upper < 0, lower == np.inf)
@@ -132,9 +136,3 @@ class Roundoff:
 def all_finite(errors: Iterable[Roundoff]) -> np.ndarray:
     """For each input, whether every float is finite, counted or not."""
     return np.asarray(np.all([~per_input_maximum(~np.isfinite(error.floats), False) for error in errors], axis=0))
-
-
-def rounded_up(bound: float) -> float | None:
-    """To four digits, or None if it is not finite. Rounding to float64 is monotone, so it cannot undo that."""
-    result = float(_FOUR_DIGITS.plus(Decimal(bound))) if bound < np.inf else np.inf
-    return result if result < np.inf else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, missing_bits, refine
-from nnbounds.engine.roundoff import Roundoff, largest_magnitude
+from nnbounds.engine.roundoff import Roundoff, missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program
 from nnbounds.semantics.formats import FLOAT64, FORMATS
@@ -48,29 +49,32 @@ class Query:
             answer, missing = {}, np.array([-np.inf])
             for name, real in run.outputs.items():
                 format = FORMATS.get(self.prepared.program.outputs[name].dtype, FLOAT64)
-                wanted = np.log2(largest_magnitude(real, format)[0]) - RELATIVE_WIDTH_BITS
-                own = missing_bits(real, (wanted if width is None else np.array([math.log2(width)])) - 1)
+                if width is None:
+                    own = missing_relative_bits(real, format, RELATIVE_WIDTH_BITS + 1)
+                else:
+                    own = missing_bits(real, np.array([math.log2(width) - 1]))
                 rationals = run.rationals[name][0, ...] if name in run.rationals else None
                 answer[name] = Enclosure(Reals(real.balls[0], real.kinds[0, ...]), bool(own[0] <= 0), rationals)
                 missing = np.maximum(missing, own)
-            return Judged([answer], missing, np.array([False]))
+            return Judged([answer], missing)
 
         bits = RELATIVE_WIDTH_BITS if width is None else max(-math.floor(math.log2(width)), 16)
         return refine(self.prepared, self.feeds, self.effort, bits + _GUARD_BITS, judge)[0]
 
-    def error_bounds(self) -> dict[str, np.ndarray]:
+    def roundoffs(self, counted: Mapping[str, np.ndarray | bool]) -> dict[str, Roundoff]:
+        """From enclosures that make each bound tight. Every element counts of a tensor that `counted` lacks."""
         program = self.prepared.program
         floats = run_pinned(self.prepared, self.feeds, self.effort)
 
-        def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, np.ndarray]]:
+        def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, Roundoff]]:
             errors = {
-                name: Roundoff(floats[name], run.outputs[name], var.dtype) for name, var in program.outputs.items()
+                name: Roundoff(floats[name], run.outputs[name], var.dtype, counted.get(name, True))
+                for name, var in program.outputs.items()
             }
-            missing = np.array([max((error.missing_bits[0] for error in errors.values()), default=-np.inf)])
-            return Judged(
-                [{name: error.interval[1][0, ...] for name, error in errors.items()}],
-                missing,
-                np.array([False]),
-            )
+            missing = max((error.missing_bits[0] for error in errors.values()), default=-np.inf)
+            return Judged([errors], np.array([missing]))
 
         return refine(self.prepared, self.feeds, self.effort, bits_for_bounds(program), judge)[0]
+
+    def error_bounds(self) -> dict[str, np.ndarray]:
+        return {name: error.interval[1][0, ...] for name, error in self.roundoffs({}).items()}

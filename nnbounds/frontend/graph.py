@@ -49,6 +49,11 @@ class Graph:
     nodes: tuple[Node, ...] = field(repr=False)
     """Each comes after the nodes that it reads from."""
 
+    @property
+    def files(self) -> list[Path]:
+        """Its own file and its external data, if it was read from a file."""
+        return [self.path, *(self.path.parent / name for name in self.external_sha256)] if self.path else []
+
 
 def read_model(source: StrPath | onnx.ModelProto) -> Graph:
     """Read a model and check all that does not depend on shapes. The result does not refer to a proto."""

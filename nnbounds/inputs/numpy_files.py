@@ -1,4 +1,4 @@
-"""Reading NumPy's files, within limits. Nothing is ever unpickled."""
+"""Reading NumPy's files, within limits, and writing them. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import struct
 import warnings
 import zipfile
 import zlib
+from collections.abc import Mapping
 from tokenize import TokenError
 
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.files import StrPath, replacing
 from nnbounds.frontend.limits import require_size
 from nnbounds.inputs.mapped_files import MappedFile
 from nnbounds.reading import LARGEST_FILE
+from nnbounds.semantics.formats import BFLOAT16
 
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")
 _HEADER_BYTES = 2**18
@@ -97,3 +100,16 @@ def _npy(owner: str, data: memoryview) -> np.ndarray:
     if needed != stored:
         raise InputError(f"{owner} is truncated or damaged: it declares {needed:,} bytes, and holds {stored:,}")
     return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape, order="F" if fortran_order else "C")
+
+
+def storable(array: np.ndarray) -> np.ndarray:
+    """NumPy's files have no bfloat16, and float32 holds it exactly."""
+    return array.astype(np.float32) if array.dtype == BFLOAT16.dtype else array
+
+
+def write_npz(path: StrPath, arrays: Mapping[str, np.ndarray]) -> None:
+    """As `np.savez`, which cannot take an array named 'file'."""
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, storable(array), allow_pickle=False)

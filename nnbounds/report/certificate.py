@@ -10,8 +10,9 @@ from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.report.summary import Row, Summary
+from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.kernels import Kernels
 from nnbounds.wording import counted
 
 _SHOWN = 5
@@ -29,12 +30,12 @@ def certificate_summary(certificate: Certificate) -> Summary:
     return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
 
 
-def profile_note(family: Profile | None, status: Status) -> str:
-    if family is None:
+def profile_note(side: FloatSide, status: Status) -> str:
+    if isinstance(side, Kernels):
         return PINNED_NOTE
     if status == "refuted":
-        return f"{family.name}: the witness is nnbounds' own run, which is one of the runtimes in this profile"
-    return f"{family.name}: the claims hold for every runtime in this profile"
+        return f"{side.name}: the witness is nnbounds' own run, which is one of the runtimes in this profile"
+    return f"{side.name}: the claims hold for every runtime in this profile"
 
 
 def described(arithmetic: Arithmetic) -> str:
@@ -80,7 +81,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     if reference := certificate.reference:
         yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
     yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", profile_note(certificate.family, certificate.status)
+    yield "Profile", profile_note(certificate.claims.float_side, certificate.status)
     for warning in certificate.warnings[:_SHOWN]:
         yield "Note", warning
     if len(certificate.warnings) > _SHOWN:

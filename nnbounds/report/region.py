@@ -50,5 +50,5 @@ def _rows(certificate: RegionCertificate) -> Iterator[Row]:
         otherwise = ", or is a mask" if tensor.masked else ""
         yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]{otherwise}"
     yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", profile_note(certificate.family, certificate.status)
+    yield "Profile", profile_note(certificate.claims.float_side, certificate.status)
     yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])

@@ -51,4 +51,4 @@ def side_by_side(certificates: Mapping[str, Certificate]) -> Group:
     for label in columns[0]:
         table.add_row(label, *(Text(printable(column[label])) for column in columns))
     first = next(iter(certificates.values()))
-    return Group(table, Text(), _labelled([("Profile", profile_note(first.family, first.status))]))
+    return Group(table, Text(), _labelled([("Profile", profile_note(first.claims.float_side, first.status))]))

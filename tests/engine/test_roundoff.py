@@ -10,8 +10,9 @@ import pytest
 import nnbounds
 from benchmarks import flint_reference
 from nnbounds.arith.balls.tensor import Balls
+from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.reals import Reals
-from nnbounds.engine.roundoff import Roundoff, rounded_up
+from nnbounds.engine.roundoff import Roundoff
 from nnbounds.semantics.formats import format_named
 from tests import example_files
 from tests.onnx_models import Fed, ModelBuilder, single_node

@@ -28,6 +28,7 @@ TABLES = [
     ("nnbounds.frontend.static_values:ON_INTEGERS", ON_INTEGERS),
     ("nnbounds.frontend.static_values:_STORED", ON_FLOATS),
     ("nnbounds.frontend.static_values:_EXACT", ON_FLOATS),
+    ("nnbounds.analysis.regions.witness:_GOALS", primitives_with("singular")),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
     ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise"))),
     (

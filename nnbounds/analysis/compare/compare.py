@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import ROUND_CEILING, Context, Decimal
 from functools import lru_cache
 
 from nnbounds.analysis.compare.distance import distances
@@ -23,13 +21,13 @@ from nnbounds.analysis.compare.results import (
 )
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.tally import Tally
+from nnbounds.arith.directed import rounded_up
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, Task, shards
 
 _MARGIN = 4
 """Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""
-_TWO_DIGITS = Context(prec=2, rounding=ROUND_CEILING)
 
 
 def compare(
@@ -94,18 +92,14 @@ def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], tas
     if error is None or any(result.finding == "not-round-off" for result in results):
         return None
     settled = all(result.finding == "round-off" for result in results)
-    bound = max(tally.end_to_end for tally in tallies)
-    if settled and 2 * bound < math.inf and (profile := task.claims.profile):
+    apart = rounded_up(2 * max(tally.end_to_end for tally in tallies), digits=2)
+    if settled and apart is not None and (profile := task.claims.profile):
         explanation = f"no two runtimes of the profile {profile.name!r} differ by more on these inputs"
-        return SuggestedTolerance(_up(2 * bound), "proved", explanation)
+        return SuggestedTolerance(apart, "proved", explanation)
     last_place = max(distance.last_place for tally in tallies for distance in tally.distances)
-    value = _up(_MARGIN * max(error, last_place))
+    value = rounded_up(_MARGIN * max(error, last_place), digits=2)
     explanation = (
         f"{_MARGIN} times the largest error on these inputs, or of one rounding; it promises nothing for other "
         "inputs or runtimes" + ("" if settled else ", and a bug has not been ruled out")
     )
-    return SuggestedTolerance(value, "measured", explanation) if value < math.inf else None
-
-
-def _up(x: float) -> float:
-    return float(_TWO_DIGITS.plus(Decimal(x)))
+    return SuggestedTolerance(value, "measured", explanation) if value is not None else None

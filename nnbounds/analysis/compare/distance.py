@@ -42,7 +42,7 @@ def distances(
         errors = [shard.errors(prepared.program, recorded.tensors, run, which) for recorded in recordings]
         missing = np.max([error.missing_bits for own in errors for error in own.values()], axis=0)
         columns = [_measured(own, first, len(which)) for own in errors]
-        return Judged(list(zip(*columns, strict=True)), missing, np.zeros(len(which), bool))
+        return Judged(list(zip(*columns, strict=True)), missing)
 
     answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
     return list(zip(*answers, strict=True))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
 from nnbounds.analysis.compare.spans import Span
-from nnbounds.arith.directed import Floats, or_infinite, plus
+from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up, ulp
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
@@ -18,7 +18,7 @@ from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.fallback import profile_bounds
 from nnbounds.engine.profiles.linearise import linearise
 from nnbounds.engine.refine import per_input_maximum
-from nnbounds.engine.roundoff import Roundoff, largest_magnitude, rounded_up
+from nnbounds.engine.roundoff import Roundoff, largest_magnitude
 from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
@@ -52,7 +52,7 @@ class _MemberBounds:
 
     centre: Reals
     errors: np.ndarray
-    diverged_at: list[Source | None]
+    diverges_at: list[Source | None]
     safe: np.ndarray
 
 
@@ -62,8 +62,7 @@ def skipped_rounding(values: np.ndarray, format: Format, profile: Profile) -> np
     Rounding in any direction, once or by way of wider formats, gives one of the number's two neighbours in the
     format. So it is within the gap above |value|. A zero may also be a flushed subnormal.
     """
-    sizes = np.clip(np.abs(values.astype(np.float64)), format.smallest_normal, format.largest)
-    gaps = np.ldexp(1.0, np.frexp(sizes)[1] - format.precision)
+    gaps = ulp(np.minimum(np.abs(values.astype(np.float64)), format.largest), format)
     return np.where((values == 0) & profile.flush, format.smallest_normal, gaps)
 
 
@@ -101,7 +100,7 @@ class Judge:
         for finding, marked in ((UNEXPLAINED, outside), (UNDECIDED, undecided)):
             for at in np.flatnonzero(findings == finding)[:1].tolist():
                 report = self._report(span, finding, at, marked[at], least[at], allowed[at])
-                reason = _reason(finding, report, members.diverged_at[at], useful[at].all())
+                reason = _reason(finding, report, members.diverges_at[at], useful[at].all())
                 reports[finding] = replace(report, reason=reason)
         finite = members.centre.kinds == FINITE
         nan, overflow = (per_input_maximum(finite & test(values), False) for test in (np.isnan, np.isposinf))
@@ -130,12 +129,14 @@ class Judge:
         several = len(span.nodes) > 1
         if several and not uncertainty:
             found = profile_bounds(prepared, inputs, profile, self.effort)
-            bounds, safe = found.bounds, [doubt is None for doubt in found.doubts]
+            bounds, safe = found.bounds, [fault is None for fault in found.possible_faults]
         else:
             runnable = prepared.stacked(inputs.count)
             bounds = linearise(runnable, inputs, profile, self.effort, uncertainty, substitute=several)
-            safe = [source is None for source in bounds.lost]
-        return _MemberBounds(bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.lost), np.array(safe))
+            safe = [source is None for source in bounds.diverges_at]
+        return _MemberBounds(
+            bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.diverges_at), np.array(safe)
+        )
 
     def _widening(self, name: str, var: Var, rounded: bool) -> Floats:
         """`rounded` says that the saved value is the member's own, as an output is."""
@@ -173,9 +174,9 @@ def _pinned_bounds(span: Span, prepared: Prepared, inputs: Stacked, effort: Effo
     run = run_watched(prepared, typed, effort)
     result = np.array(run.outputs[span.tensor])
     centre = Reals.exactly(result) if span.var.dtype in FORMATS else Reals.of_integers(result)
-    diverged_at = [fault.binding.source if fault else None for fault in run.faults]
-    safe = np.array([x is None for x in diverged_at])
-    return _MemberBounds(centre, np.where(np.isnan(result), np.inf, 0.0), diverged_at, safe)
+    diverges_at = [fault.binding.source if fault else None for fault in run.faults]
+    safe = np.array([x is None for x in diverges_at])
+    return _MemberBounds(centre, np.where(np.isnan(result), np.inf, 0.0), diverges_at, safe)
 
 
 def _each(per_input: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -192,13 +193,13 @@ def _useful_below(real: Reals, var: Var, counted: np.ndarray | bool) -> np.ndarr
     return useful_fraction(format) * np.where(real.kinds == FINITE, np.maximum(own, largest), largest)
 
 
-def _reason(finding: int, report: SpanReport, diverged_at: Source | None, useful: bool) -> str:
+def _reason(finding: int, report: SpanReport, diverges_at: Source | None, useful: bool) -> str:
     if finding == UNEXPLAINED:
         if report.distance is None:
             return f"it is {report.value}, which no runtime of the profile gives there"
         return f"it is off by {report.distance:.3g}, and round-off explains at most {report.bound:.3g}"
     if report.bound is None:
-        return "the profile gives no bound there" + (f": it diverges at {diverged_at}" if diverged_at else "")
+        return "the profile gives no bound there" + (f": it diverges at {diverges_at}" if diverges_at else "")
     if useful:
         return f"it is too near the bound, {report.bound:.3g}, to tell"
     return f"the profile's bound, {report.bound:.3g}, is too wide to mean anything"

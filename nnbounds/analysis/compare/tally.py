@@ -21,7 +21,7 @@ from nnbounds.analysis.compare.results import (
 )
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.walk import walk
-from nnbounds.engine.roundoff import rounded_up
+from nnbounds.arith.directed import rounded_up
 from nnbounds.semantics.float_side import RecordedOutputs
 
 _MOST_REPORTS = 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnbounds.analysis.probe.trials import Trial, trials
-from nnbounds.arith.directed import or_infinite, plus, times
+from nnbounds.arith.directed import or_infinite, plus, rounded_up, times
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Status
@@ -15,7 +15,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable, Workspace
 from nnbounds.engine.profiles.linearise import linearise
 from nnbounds.engine.refine import run_real
-from nnbounds.engine.roundoff import Roundoff, rounded_up
+from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.engine.task import Progress
 from nnbounds.errors import ModelError

@@ -12,6 +12,7 @@ from nnbounds.analysis.certify import certify, model_subject
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.box_errors import BoxErrors
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
+from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
 from nnbounds.backends.ranges import Doubt
 from nnbounds.certificate.claims import InputResult
@@ -22,7 +23,6 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.reference import prepare_pair
-from nnbounds.engine.roundoff import rounded_up
 from nnbounds.engine.task import Progress, RegionTask, Task
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Sizes
@@ -138,16 +138,16 @@ class _Certifier:
 
     def _fault(self, attempt: proof.Attempt) -> witness.Point | None:
         """Short inputs are tried first, since they are quick to run and to read."""
-        doubted, _, run = attempt.runs[-1]
+        failed, _, run = attempt.runs[-1]
         short = {name: min(max(16, least), most) for name, (least, most) in self.region.dims.items()}
-        for sizes in [doubted] if short == doubted else [short, doubted]:
+        for sizes in [failed] if short == failed else [short, failed]:
             prepared = self._prepared(sizes)
             points = self._samples(sizes, 12)
             if found := witness.first_faulty(prepared, points, self.effort):
                 return found
         if not run.doubt:
             return None
-        climb = witness.Climb(run.program, run.doubt.binding, self.region.box(doubted), self.effort)
+        climb = witness.Climb(run.program, run.doubt.binding, self.region.box(failed), self.effort)
         best = climb.best(points, self.random, time.monotonic() + self.task.budget)
         return witness.first_faulty(prepared, [best], self.effort)
 

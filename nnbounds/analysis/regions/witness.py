@@ -23,6 +23,8 @@ Point = dict[str, np.ndarray]
 _GENERATION = 32
 _PATIENCE = 40
 """Generations without a better score."""
+_GOALS = {"div": "zero", "log": "negative", "sqrt": "negative", "pow": "large"}
+"""For a singular step, where to push its last operand. The goal "large" is for its result, as for any other step."""
 
 
 def _at(lower: np.ndarray, upper: np.ndarray, share: np.ndarray | float) -> np.ndarray:
@@ -68,13 +70,13 @@ def first_faulty(prepared: Prepared, points: list[Point], effort: Effort) -> Poi
 
 
 class Climb:
-    """Pushes the tensor that the proof doubted towards its fault, by mutations and by steps along its gradient."""
+    """Pushes the step where the proof stopped towards a fault, by mutations and by steps along its gradient."""
 
-    def __init__(self, program: Program, doubted: Binding, box: Box, effort: Effort) -> None:
+    def __init__(self, program: Program, step: Binding, box: Box, effort: Effort) -> None:
         self.box = box
         self.effort = effort
-        self.goal = {"div": "zero", "log": "negative", "sqrt": "negative"}.get(doubted.op, "large")
-        self.var = doubted.var if self.goal == "large" else doubted.args[-1]
+        self.goal = _GOALS[step.op] if step.primitive.singular else "large"
+        self.var = step.var if self.goal == "large" else step.args[-1]
         self.watched = Prepared(program.returning({"watched": self.var}))
         self.backward = None
         wanted = {name: var for name, var in self.watched.program.inputs.items() if is_float(var.dtype)}

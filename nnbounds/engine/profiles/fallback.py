@@ -1,4 +1,4 @@
-"""Where linearisation loses its grip, structural ranges may still prove that no member faults."""
+"""Where the linearised bound diverges, structural ranges may still prove that no member faults."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ from nnbounds.semantics.profiles import Profile
 @dataclass(frozen=True, eq=False)
 class ProfileBounds:
     bounds: Linearised
-    doubts: list[str | None]
+    possible_faults: list[str | None]
     """For each input, None if no member meets a fault, or else why that is not proved."""
 
 
 def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort: Effort) -> ProfileBounds:
     found = linearise(prepared.stacked(inputs.count), inputs, profile, effort)
-    doubts: list[str | None] = [None] * inputs.count
-    if not any(found.lost):
-        return ProfileBounds(found, doubts)
+    possible_faults: list[str | None] = [None] * inputs.count
+    if not any(found.diverges_at):
+        return ProfileBounds(found, possible_faults)
     lower, upper = ({name: np.array(x) for name, x in ends.items()} for ends in (found.lower, found.upper))
-    for at in (at for at, source in enumerate(found.lost) if source):
+    for at in (at for at, source in enumerate(found.diverges_at) if source):
         point = {name: (x[at, ...], x[at, ...]) for name, x in inputs.arrays.items()}
         run = analyse(prepared.program, point, profile)
         if run.doubt:
-            doubts[at] = f"a fault is not ruled out at {run.doubt.binding.source}: {run.doubt.reason}"
+            possible_faults[at] = f"a fault is not ruled out at {run.doubt.binding.source}: {run.doubt.reason}"
             continue
         for name, var in run.program.outputs.items():
             ends = run.ranges[var].extended
@@ -44,7 +44,7 @@ def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort
         name: np.minimum(error, _distance(lower[name], upper[name], found.real[name]))
         for name, error in found.errors.items()
     }
-    return ProfileBounds(replace(found, errors=errors, lower=lower, upper=upper), doubts)
+    return ProfileBounds(replace(found, errors=errors, lower=lower, upper=upper), possible_faults)
 
 
 def _distance(lower: np.ndarray, upper: np.ndarray, real: Reals) -> np.ndarray:

@@ -18,8 +18,8 @@ from nnbounds.backends.linearised.propagate import Propagation
 from nnbounds.backends.linearised.tightening import tightening_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable
-from nnbounds.engine.refine import missing_bits, per_input_maximum, run_real
-from nnbounds.engine.roundoff import largest_magnitude
+from nnbounds.engine.refine import per_input_maximum, run_real
+from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.patterns import only_carries
 from nnbounds.ir.program import BOOL, Binding, Source, Var
@@ -40,7 +40,7 @@ class Linearised:
     lower: Mapping[str, np.ndarray]
     upper: Mapping[str, np.ndarray]
     """Every member's value lies between these, unless they are −inf and inf: then it may be a NaN too."""
-    lost: Sequence[Source | None]
+    diverges_at: Sequence[Source | None]
     """None if no member meets a fault. Otherwise the first node that may, or whose error has no finite bound."""
     affordable: bool
     """False if the program was too large to linearise, so that errors were only added up."""
@@ -81,8 +81,8 @@ def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[M
     native, bits = Effort("native", effort.jobs, effort.max_bits), _BITS
     while True:
         outputs = run_real(runnable, inputs, native, bits, record).outputs
-        allowed = ((x, np.log2(largest_magnitude(x, FLOAT32)[0]) - _ENOUGH_BITS) for x in outputs.values())
-        if bits >= effort.max_bits or all(missing_bits(x, exponent).max() <= 0 for x, exponent in allowed):
+        missing = (missing_relative_bits(x, FLOAT32, _ENOUGH_BITS).max() for x in outputs.values())
+        if bits >= effort.max_bits or all(own <= 0 for own in missing):
             return outputs, values
         bits *= 3
 
@@ -98,22 +98,21 @@ def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
         if is_output:
             results[binding.var] = value
         if isinstance(value, Decided):
-            doubted = propagation.may_fault(binding)
+            diverges = propagation.may_fault(binding)
         elif is_output or binding.var not in stored:
-            doubted = per_input_maximum(~np.isfinite(value.unmasked().error if is_output else value.error), False)
+            diverges = per_input_maximum(~np.isfinite(value.unmasked().error if is_output else value.error), False)
         else:
             continue
-        first = np.where(doubted, np.minimum(first, position[binding]), first)
+        first = np.where(diverges, np.minimum(first, position[binding]), first)
     errors, lower, upper = {}, {}, {}
     for name, var in program.outputs.items():
-        found = _claims(results[var])
+        found = _error_and_ends(results[var])
         errors[name], lower[name], upper[name] = (np.broadcast_to(x, (count, *var.sizes[1:])) for x in found)
-    lost = [program.bindings[at].source if at < len(position) else None for at in first.tolist()]
-    return Linearised(real, errors, lower, upper, lost, propagation.tightening.affordable)
+    diverges_at = [program.bindings[at].source if at < len(position) else None for at in first.tolist()]
+    return Linearised(real, errors, lower, upper, diverges_at, propagation.tightening.affordable)
 
 
-def _claims(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The error, and the two ends."""
+def _error_and_ends(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if isinstance(value, Decided):
         whole = Interval.of_reals(Reals.of_integers(value.values))
         value = Bounded(whole, np.where(value.mask, 1.0 if value.values.dtype == BOOL else np.inf, 0.0))

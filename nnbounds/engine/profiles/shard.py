@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.intervals import Interval
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
@@ -18,7 +19,6 @@ from nnbounds.engine.profiles.fallback import profile_bounds
 from nnbounds.engine.profiles.linearise import Linearised
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
-from nnbounds.engine.roundoff import rounded_up
 from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard
 from nnbounds.ir.program import Program
 
@@ -38,7 +38,7 @@ def certify_profile_shard(prepared: Prepared, shard: Shard, effort: Effort) -> S
     outside = nodes_outside(prepared.program, profile)
     notes = [_divergence(bounds, at) for at in range(shard.inputs.count)]
     results = [
-        _with_witness(proved.result(at, own.index, found.doubts[at], notes[at]), own, outside)
+        _with_witness(proved.result(at, own.index, found.possible_faults[at], notes[at]), own, outside)
         for at, own in enumerate(pinned.inputs)
     ]
     warnings = [note for note, result in zip(notes, results, strict=True) if note and result.verdict == "finite"]
@@ -46,7 +46,7 @@ def certify_profile_shard(prepared: Prepared, shard: Shard, effort: Effort) -> S
 
 
 def _divergence(bounds: Linearised, at: int) -> str | None:
-    where = f"the error bound diverges at {bounds.lost[at]}" if bounds.lost[at] else None
+    where = f"the error bound diverges at {bounds.diverges_at[at]}" if bounds.diverges_at[at] else None
     if bounds.affordable:
         return where
     return "the input is too large to linearise, so errors were only added up" + (f", and {where}" if where else "")
@@ -78,18 +78,18 @@ class _Proved:
         first = next(iter(program.outputs))
         return _Proved(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)
 
-    def result(self, at: int, index: int, doubt: str | None, note: str | None) -> InputResult:
+    def result(self, at: int, index: int, possible_fault: str | None, note: str | None) -> InputResult:
         bounds = {name: rounded_up(float(column[at]) * _SLACK) for name, column in self.largest.items()}
         errors = {name: capped(bound, self.tolerance, bool(self.within[at])) for name, bound in bounds.items()}
         known = [error for error in errors.values() if error is not None]
-        reason = "; ".join(filter(None, (doubt, note))) or None
+        reason = "; ".join(filter(None, (possible_fault, note))) or None
         if reason is None and len(known) < len(errors):
             reason = "members may differ on a decision, or the real value is not known"
         if reason is None and self.tolerance and not self.within[at]:
             reason = "the bound exceeds the tolerance, but no member is known to"
         return InputResult(
             index=index,
-            verdict="unknown" if doubt else "finite",
+            verdict="unknown" if possible_fault else "finite",
             first_fault=None,
             outputs_finite=bool(self.finite[at]),
             max_error=max(known) if len(known) == len(errors) else None,

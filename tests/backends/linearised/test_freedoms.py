@@ -85,7 +85,7 @@ def test_a_bias_with_a_mask_in_it_counts_and_keeps_the_bound(mask):
 
 def test_a_bias_may_overflow_a_partial_sum():
     operands = Fed(np.float32([[-1e38, 1e38]])), Fed(COLUMN[:2]), np.float32([-3e38])
-    assert Case(*single_node("Gemm", *operands)).bounds().lost[0].node == "it"
+    assert Case(*single_node("Gemm", *operands)).bounds().diverges_at[0].node == "it"
 
 
 @pytest.mark.parametrize("decision", ["less", "equal", "masked integer"])
@@ -104,7 +104,7 @@ def test_a_decision_that_faults_is_never_finite(decision):
 
 @pytest.mark.parametrize("infinity", [np.inf, -np.inf])
 def test_comparing_with_an_infinity_is_no_fault(infinity):
-    assert Case(*single_node("Less", Fed(ROW), np.float32([infinity]))).bounds().lost == [None]
+    assert Case(*single_node("Less", Fed(ROW), np.float32([infinity]))).bounds().diverges_at == [None]
 
 
 @pytest.mark.parametrize(("shape", "axes"), [((8, 2), [0]), ((2, 4), [0, 1]), ((2, 8), [1])])
@@ -139,8 +139,8 @@ def test_an_online_softmax_with_no_rule_is_left_to_the_ranges(spelling):
         weights = m.node("Exp", m.node("Sub", x, m.node("ReduceMax", x, [1])))
         model = m.finish(m.node("Div", weights, m.node("ReduceSum", weights, [1])), weights)
     case = Case(model, {"x": floats(0, 1, 64)})
-    assert case.bounds().lost == [None]
-    assert case.bounds(ONLINE).lost != [None]
+    assert case.bounds().diverges_at == [None]
+    assert case.bounds(ONLINE).diverges_at != [None]
     assert nnbounds.certify(model, [case.feeds], profile=GPU).inputs[0].verdict == "finite"
 
 
@@ -151,7 +151,7 @@ def test_attention_with_a_mask_keeps_its_bound(mask, causal):
     model, feeds = single_node("Attention", *operands, is_causal=causal, opset=23)
     case = Case(model, feeds)
     pinned = nnbounds.load(model).roundoff(feeds)[case.output]
-    assert case.bounds().lost == [None]
+    assert case.bounds().diverges_at == [None]
     assert (pinned <= case.bound()).all() and case.bound().max() < 1e-4
 
 
@@ -159,7 +159,7 @@ def test_the_padding_of_a_max_pool_keeps_the_bound():
     m = ModelBuilder()
     x = m.node("Tanh", m.input("x", [1, 1, 4, 4]))
     case = Case(m.finish(m.node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)), {"x": floats(0, 1, 1, 4, 4)})
-    assert case.bounds().lost == [None]
+    assert case.bounds().diverges_at == [None]
     assert (case.worst(PORTABLE) <= case.bound()).all() and case.bound().max() < 1e-5
 
 

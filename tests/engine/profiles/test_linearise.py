@@ -84,7 +84,7 @@ def transformer(layers=2, mask=LOWEST, tokens=4, width=8):
 def test_hostile_members_come_near_the_bound_but_never_pass_it(profile, layers, reached):
     case = Case(*transformer(layers))
     found = case.bounds(profile)
-    assert found.lost == [None]
+    assert found.diverges_at == [None]
     assert reached < (case.worst(profile) / found.errors[case.output][0]).max() <= 1
 
 
@@ -250,7 +250,7 @@ def test_an_online_softmax_is_covered_only_if_the_profile_allows_it():
 )
 def test_a_fault_in_any_member_is_never_ruled_out(op, operands):
     found = Case(*single_node(op, *(Fed(np.array(x, np.float32)) for x in operands))).bounds()
-    assert found.lost[0].node == "it"
+    assert found.diverges_at[0].node == "it"
     assert np.isinf(found.errors["it"]).all()
 
 
@@ -259,7 +259,7 @@ def test_inputs_in_a_stack_do_not_affect_each_other():
     stacked = Stacked.of([{"x": case.feeds["x"] * np.float32(1e30)}, case.feeds])
     with computing(2):
         found = linearise(case.prepared.stacked(2), stacked, PORTABLE, Effort(jobs=2))
-    assert [source is None for source in found.lost] == [False, True]
+    assert [source is None for source in found.diverges_at] == [False, True]
     np.testing.assert_allclose(found.errors[case.output][1], case.bound(), rtol=1e-4)
 
 
