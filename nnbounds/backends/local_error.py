@@ -395,6 +395,7 @@ ELEMENT_ERRORS: dict[str, Callable[..., np.ndarray]] = {
     "add": lambda model, exact, a, b: model.addition(exact, a, b),
     "sub": lambda model, exact, a, b: model.addition(exact, a, b),
     "mul": lambda model, exact, a, b: model.product(exact, a, b),
+    "fma": lambda model, exact, a, b, c: model.rounding(exact),
     "div": lambda model, exact, a, b: model.quotient(exact, a, b),
 }
 """`rule(model, exact, *operands)`."""

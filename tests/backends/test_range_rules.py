@@ -117,6 +117,16 @@ def test_a_rounding_of_either_sign(profile):
             assert_within(nearest(half("add", 2), point(value), profile), [result])
 
 
+def test_a_fused_multiply_add_is_rounded_once():
+    """The product alone would overflow, and the sum cancels most of it."""
+    a, b, c = Interval.between([255.875], [256]), point([-300.25]), point([60000])
+    found = ELEMENTWISE["fma"](half("fma", 3), PORTABLE, a, b, c)
+    ends = [Fraction(x) * Fraction(-300.25) + 60000 for x in (256, 255.875)]
+    for result in (y for end in ends for y in results(end, PORTABLE)):
+        assert_within(found, [result])
+    assert found.upper - found.lower <= ends[1] - ends[0] + 2 * 16
+
+
 def test_a_value_past_the_largest_float_may_round_further_out_or_overflow():
     assert nearest(half("add", 2), point(65504 + 5), PORTABLE).upper >= 65504 + 8  # in a format of 13 bits
     with pytest.raises(Doubt):

@@ -127,6 +127,7 @@ ELEMENTWISE: dict[str, ElementRule] = {
     "sub": _exactly(operator.sub),
     "mul": lambda binding, profile, a, b: rounded(binding, profile, product(binding, profile, a, b)),
     "div": lambda binding, profile, a, b: rounded(binding, profile, quotient(binding, profile, a, b)),
+    "fma": _exactly(lambda a, b, c: a * b + c),
     "pow": _power,
     "max": _plain(_maximum),
     "min": _plain(_minimum),

@@ -75,7 +75,7 @@ def _negated(kinds: np.ndarray) -> np.ndarray:
 
 KINDS: dict[str, Callable[..., np.ndarray]] = {
     **dict.fromkeys(primitives_with("library") + primitives_with("logical"), _nan),
-    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "less", "equal"), _nan),
+    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "fma", "less", "equal"), _nan),
     **dict.fromkeys((*primitives_with("accumulating"), "argmax"), _nan_anywhere),
     "cast": lambda binding, x: x,
     "exp": _exp,

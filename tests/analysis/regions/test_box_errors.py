@@ -49,6 +49,7 @@ def test_a_rounding_or_a_conversion(profile):
     for value in LANDMARKS[:-1]:
         error = worst(value, results(value, profile))
         assert error_of(half("mul", 2), profile, [value, 1]) >= error
+        assert error_of(half("fma", 3), profile, [value, 0.5, value / 2]) >= error
         assert error_of(cast(), profile, [value]) >= error
         assert injected(cast(), profile, [], Interval.between(round(value - 0.5), value), None) >= error
 

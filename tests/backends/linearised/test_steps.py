@@ -29,7 +29,13 @@ from tests.arith.test_rational_enclosures import ball
 from tests.worst_members import LEAST, NORMAL, NUDGE, U, chain, nearest, results
 
 WIDE, HALF = LocalError(PORTABLE, FLOAT64), LocalError(PORTABLE, FLOAT16)
-EXACTLY = {"add": operator.add, "mul": operator.mul, "div": operator.truediv, "floor": lambda x: x // 1}
+EXACTLY = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floor": lambda x: x // 1,
+    "fma": lambda a, b, c: a * b + c,
+}
 each_kind = pytest.mark.parametrize("linear", [True, False], ids=["with a linear form", "without"])
 
 
@@ -101,6 +107,8 @@ def assert_covered(result, *sources):
         ("mul", [(1 / 3, 1e-20), (0, 1)]),
         ("mul", [(1, 0.5), (1, 0.5)]),
         ("div", [(1, 0.5), (1, 0.5)]),
+        ("fma", [(1, 0.5), (3, 0.25), (-3, 0.125)]),
+        ("fma", [(1 + 2 * U, 0), (1.5, 0), (0.25, 0)]),
         ("floor", [(1, 0.25)]),
         ("add", [(0, 1 + U), (0, 0)]),
         ("add", [(-LEAST, 0), (NORMAL, 0)]),
