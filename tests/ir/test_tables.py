@@ -50,7 +50,7 @@ TABLES = [
     ("nnbounds.analysis.regions.box_errors:INJECTED", EVERY - MOVEMENT - {"iota"}),
     ("nnbounds.analysis.regions.slopes:SLOPES", TO_FLOATS),
     ("nnbounds.analysis.first_order:_IN_FLOAT64", TO_FLOATS),
-    ("nnbounds.proof.coq.rules:RULES", EVERY - NOT_YET),
+    ("nnbounds.proof.coq.rules:RULES", EVERY),
 ]
 
 

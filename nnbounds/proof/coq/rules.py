@@ -175,7 +175,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     # Spec.v has an operator of the same name for each of these.
     **dict.fromkeys(("floor", "max", "min", "less", "equal"), Translator._exact),
     **dict.fromkeys(("neg", "abs"), lambda t, binding, x: t._fitted(binding, t._exact(binding, x))),
-    **dict.fromkeys(("add", "sub", "mul"), Translator._rounded),
+    **dict.fromkeys(("add", "sub", "mul", "fma"), Translator._rounded),
     **dict.fromkeys(("sqrt", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos"), Translator._rounded),
     **dict.fromkeys(("div", "pow"), Translator._truncating),
     "and": lambda t, binding, x, y: t._map("Map2 Exact Min", x, y),

@@ -41,6 +41,8 @@ STEPS = {
     "subnormal result": ([2**-100], lambda b, x: b.bind("mul", x, constant(b, [[2**-29]]))),
     "quotient": ([TINY], lambda b, x: b.bind("div", x, x)),
     "function": ([0], lambda b, x: b.bind("exp", x)),
+    "fma": ([1 + 2**-12], lambda b, x: b.bind("fma", x, x, constant(b, [[-1]]))),
+    "subnormal fma": ([2**-100], lambda b, x: b.bind("fma", x, constant(b, [[2**-29]]), constant(b, [[0]]))),
     "bias": ([1.5, 1.5], biased),
 }
 PROFILES = {
@@ -76,6 +78,7 @@ def reach(compiled):
         ("subnormal input", 0, "strict"),
         ("subnormal constant", 0, "strict"),
         ("subnormal result", 0, "strict"),
+        ("subnormal fma", 0, "strict"),
         ("function", 1 + 4 * 2**-23, "strict"),
         ("bias", 2**25, "pinned"),
     ],
@@ -90,6 +93,12 @@ def test_a_result_that_needs_a_freedom_is_covered_only_with_it(reach, step, valu
 def test_every_order_of_a_sum_is_covered(reach):
     least, most = reach["sum", "strict"]
     assert least <= 0 and 1 <= most < 8
+
+
+@pytest.mark.slow
+def test_every_member_rounds_an_fma_once(reach):
+    exact = 2**-11 + 2**-24
+    assert reach["fma", "pinned"] == reach["fma", "portable"] == (exact, exact)
 
 
 @pytest.mark.slow

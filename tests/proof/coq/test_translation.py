@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nnbounds
+from nnbounds.arith.rational import ieee
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rational import rational_rules
 from nnbounds.ir.builder import Builder
@@ -134,6 +135,24 @@ def test_a_multiply_add_is_rounded_once(coq):
 
 
 @pytest.mark.slow
+def test_fma_is_the_exact_result_rounded_once(coq):
+    """The third operand cancels the rounded product, or is so small that it only breaks a tie."""
+    runs, expected = [], []
+    for format in FORMATS.values():
+        s, random = Sample(), np.random.default_rng(format.precision)
+        ties = random.integers(1, 2 ** (format.precision // 2 + 2), (2, 40)) / 2 ** (format.precision // 2)
+        small = random.standard_normal((2, 20)) * np.sqrt(format.smallest_normal) / 4
+        a, b = np.hstack([random.standard_normal((2, 20)), ties, small]).astype(format.dtype)
+        c = np.array([-(a * b), np.full_like(a, format.smallest_subnormal), b], format.dtype)
+        s.keep("fma", s.fed([a], format.dtype), s.constant([b], format.dtype), s.fed(c, format.dtype))
+        runs.append(s.run())
+        operands = np.stack(np.broadcast_arrays(a, b, c), -1).astype(np.float64).reshape(-1, 3).tolist()
+        expected.append([ieee.fused_multiply_add(format, *row) for row in operands])
+        assert expected[-1] != (a * b + c).astype(np.float64).ravel().tolist()
+    assert [found[:, 0].tolist() for found in in_coq(coq, runs)] == expected
+
+
+@pytest.mark.slow
 def test_casts_and_masks_give_the_bits_of_the_kernels(coq):
     s = Sample()
     x = s.fed([0, 1 + 2.0**-11, 1 + 2.0**-8, 1 + 2.0**-24, -2.7, 2.0**-25, 3 * 2.0**-25, 1e-44, 99.9], np.float64)
@@ -196,6 +215,7 @@ def test_a_fault_or_a_wrapped_integer_has_no_meaning(coq):
     for op, dtype, *operands in [
         ("add", np.float16, [65504], [16]),
         ("mul", np.float64, [1e200], [1e200]),
+        ("fma", np.float16, [256], [255], [240]),
         ("sum", np.float16, [6e4, 6e4, -6e4]),
         ("matmul", np.float16, [[300, -300]], [[300], [300]]),
         ("exp", np.float32, [89]),
