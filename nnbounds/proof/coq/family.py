@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import astuple
 
-from nnbounds.ir.patterns import Product, fault_rules, only_carries, patterns
-from nnbounds.ir.program import Program, Var
+from nnbounds.ir.patterns import Bias, biases_of
+from nnbounds.ir.program import Program
 from nnbounds.proof.coq.notation import double
+from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.order import CHAIN
 from nnbounds.semantics.profiles import Profile
 
 IMPORT = "From NNBounds Require Import Family.\n"
@@ -23,10 +25,10 @@ def definition(profile: Profile) -> str:
     return "\n".join([*lines, "    | _ => None", "    end |}.\n"])
 
 
-def biases(program: Program) -> dict[Var, tuple[Var, ...]]:
-    """For each matrix product that has any, the tensors that a member may take as one more term."""
-    found = patterns(program, fault_rules(program).stored)
-    return {var: pattern.biases for var, pattern in found.items() if isinstance(pattern, Product) and pattern.biases}
+def biases(program: Program) -> list[Bias]:
+    """The tensors that a member may take as one more term of a float matrix product."""
+    products = (x for x in program.bindings if x.primitive.multiplying and x.primitive.accumulating)
+    return [bias for product in products if is_float(product.var.dtype) for bias in biases_of(program, product)]
 
 
 def lacking(profile: Profile, program: Program) -> str | None:
@@ -39,8 +41,9 @@ def lacking(profile: Profile, program: Program) -> str | None:
         "truncated sums": profile.truncate,
         "an online softmax": profile.online_softmax,
         "a one-pass variance": profile.variance == "one-pass",
-        "a bias inside a product of constants": not program.varying.issuperset(biased),
-        "a bias inside a product that has another reader": any(_has_two_readers(program, var) for var in biased),
+        "a bias inside a product of constants": any(bias.path[0].var not in program.varying for bias in biased),
+        "a bias inside a product that has another reader": any(_has_other_readers(program, x) for x in biased),
+        "any order of a sum that the program takes in parts": any(x.order != CHAIN for x in program.bindings),
     }
     return ", ".join(freedom for freedom, needed in freedoms.items() if needed) or None
 
@@ -52,9 +55,6 @@ def scope(lacks: str | None) -> str:
     return "Every member of the profile is a run of the family."
 
 
-def _has_two_readers(program: Program, var: Var) -> bool:
-    """A member may then sum the product twice, once with its bias, and a run of Family.v gives it one value."""
-    uses = program.uses[var]
-    if len(uses) + (var in program.outputs.values()) > 1:
-        return True
-    return any(only_carries(use) and _has_two_readers(program, use.var) for use in uses)
+def _has_other_readers(program: Program, bias: Bias) -> bool:
+    """A member may then sum an element of the product twice, and a run of Family.v gives it one value."""
+    return not bias.exclusive or any(step.var in program.outputs.values() for step in bias.path)

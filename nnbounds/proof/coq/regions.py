@@ -27,7 +27,7 @@ _BASIS = Basis(
     trusted=(
         library.TRUSTED,
         "the definitions in Spec.v and Family.v, and the translation of the program, profile and region into them",
-        "the ONNX importer and its placing of roundings, and the rules for masks",
+        "the ONNX importer and its placing of roundings, the rules for masks, and the matching of biases",
         "the certificate's proofs, which are evidence for Z3 and not claims",
     ),
 )

@@ -7,7 +7,7 @@ proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is fals
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +31,19 @@ class Fed:
 
     view: View
     dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class _Total:
+    """A running total: `start`, or 0 if there is none, to which these terms are still to be added."""
+
+    start: View | None = None
+    terms: tuple[int, ...] = ()
+
+
+def _taken(x: Operand, places: int | Sequence[int]) -> Operand:
+    """Along the last axis."""
+    return type(x)(x.array[..., np.asarray(places, np.intp)])
 
 
 def _rounding(binding: Binding, kind: str = "Nearest") -> str:
@@ -139,16 +152,56 @@ class Translator:
             result[entry] = np.moveaxis(cells, range(len(own)), range(axis, axis + len(own)))
         return View(result)
 
+    def _sum(self, binding: Binding, x: Operand) -> Operand:
+        def chain(start: View | None, terms: Sequence[int]) -> View:
+            row = _taken(x, terms)
+            if start:  # 0 + start is exact
+                row = View(np.concatenate([start.array, self.listing.viewed(row).array], -1))
+            return self._fold(f"{_rounding(binding)} Add 0%float", row)
+
+        return self._in_order(binding, chain)
+
     def _matmul(self, binding: Binding, a: Operand, b: Operand) -> Operand:
-        columns = type(b)(np.swapaxes(b.array, -1, -2))
-        width, left, right = b.array.shape[-1], a.array.shape[:-1], (*b.array.shape[:-2], 1)
+        columns, rounding = type(b)(np.swapaxes(b.array, -1, -2)), _rounding(binding)
+        left, right = type(a)(a.array[..., :, None, :]), type(b)(columns.array[..., None, :, :])
+        if not binding.order.fused:
+            totals = self._sum(binding, self._map(f"Map2 {rounding} Mul", left, right))
+            return View(totals.array[..., 0])
+
+        def chain(start: View | None, terms: Sequence[int]) -> View:
+            if not start:
+                return self._dots(binding, _taken(a, terms), _taken(columns, terms))
+            for k in terms:
+                start = self._map(f"Map3 {rounding} Fma", _taken(left, k), _taken(right, k), start)
+            return start
+
+        return self._in_order(binding, chain)
+
+    def _dots(self, binding: Binding, a: Operand, columns: Operand) -> View:
+        width, left, right = columns.array.shape[-2], a.array.shape[:-1], (*columns.array.shape[:-2], 1)
         rows, starts = np.broadcast_arrays(
             np.arange(math.prod(left)).reshape(left), width * np.arange(math.prod(right)).reshape(right)
         )
         pairs = listed(map(str, zip(rows.ravel().tolist(), starts.ravel().tolist(), strict=True)))
         operands = [self.listing.arranged(a), self.listing.arranged(columns)]
-        products = self.listing.add(f"Dots {_rounding(binding)} {{}} {{}} {width} {pairs}", operands, binding.var.sizes)
-        return self._fitted(binding, products)
+        return self.listing.add(f"Dots {_rounding(binding)} {{}} {{}} {width} {pairs}", operands, binding.var.sizes)
+
+    def _in_order(self, binding: Binding, chain: Callable[[View | None, Sequence[int]], View]) -> Operand:
+        """Follow the binding's schedule for all elements at once. `chain(start, terms)` adds the terms one by one.
+
+        Adding a total that is still 0 is exact, and is left out.
+        """
+
+        def value(total: _Total) -> View:
+            return total.start if total.start and not total.terms else chain(total.start, total.terms)
+
+        def add(x: _Total, y: _Total) -> _Total:
+            if _Total() in (x, y):
+                return y if x == _Total() else x
+            return _Total(self._map(f"Map2 {_rounding(binding)} Add", value(x), value(y)))
+
+        total = binding.order.follow(binding.terms, _Total(), lambda x, k: _Total(x.start, (*x.terms, k)), add)
+        return self._fitted(binding, value(total))
 
     def _greatest(self, x: Operand) -> View:
         return self._fold("Exact (Masked Max) neg_infinity", x)
@@ -183,7 +236,7 @@ RULES: dict[str, Callable[..., Operand]] = {
     "not": lambda t, binding, x: t._is_zero(x),
     "is_nan": Translator._is_nan,
     "matmul": Translator._matmul,
-    "sum": lambda t, binding, x: t._fitted(binding, t._fold(f"{_rounding(binding)} Add 0%float", x)),
+    "sum": Translator._sum,
     "cumsum": lambda t, binding, x: t._fitted(binding, t._map(f"Scan {_rounding(binding)} Add 0%float", x)),
     "reduce_max": lambda t, binding, x: t._greatest(x),
     "argmax": Translator._argmax,

@@ -90,10 +90,9 @@ def translate(
 def _biases(program: Program, listing: Listing, values: Mapping[Var, Operand]) -> str:
     listing.note = "a bias"
     pairs = [
-        (listing.arranged(values[product]), listing.arranged(values[bias]))
-        for product, own in family.biases(program).items()
-        for bias in own
-        if product in program.varying
+        (listing.arranged(values[product]), listing.arranged(values[bias.constant]))
+        for bias in family.biases(program)
+        if (product := bias.path[0].var) in program.varying
     ]
     number = listing.numbers()
     return listed(f"({number[product]}, {number[bias]})" for product, bias in pairs)

@@ -11,6 +11,7 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.translation import translate
 from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.order import Order
 from nnbounds.semantics.profiles import GPU, PORTABLE, FunctionError, FunctionErrors
 
 F32 = np.dtype(np.float32)
@@ -27,10 +28,14 @@ def constant(b, rows):
     return b.constant(np.float32(rows), F32)
 
 
-def biased(b, x, twice=False):
+def biased(b, x, twice=False, bias=(2**25,)):
     product = b.bind("matmul", x, constant(b, [[1], [1]]))
-    result = b.bind("add", product, constant(b, [[2**25]]))
+    result = b.bind("add", product, constant(b, [bias]))
     return b.bind("add", result, product) if twice else result
+
+
+def in_lanes(b, x):
+    return b.bind("sum", x, order=Order(lanes=(2,)))
 
 
 STEPS = {
@@ -110,10 +115,13 @@ def test_a_reciprocal_may_overflow(reach):
 def test_the_freedoms_that_coq_lacks_are_named():
     once, twice = program(2, biased), program(2, lambda b, x: biased(b, x, twice=True))
     constants = program(2, lambda b, x: b.bind("mul", b.bind("sum", x), biased(b, constant(b, [[1, 2]]))))
+    stretched = program(2, lambda b, x: biased(b, x, bias=[1, 2]))
     assert family.lacking(PORTABLE, once) is None
     assert family.lacking(replace(PORTABLE, sum_depth=2), once) is None
     assert family.lacking(PINNED.family, twice) is None
     assert family.lacking(PORTABLE, twice) == "a bias inside a product that has another reader"
     assert family.lacking(PORTABLE, constants) == "a bias inside a product of constants"
+    assert family.lacking(PORTABLE, stretched) == "a bias inside a product that has another reader"
+    assert family.lacking(PORTABLE, program(4, in_lanes)) == "any order of a sum that the program takes in parts"
     assert family.lacking(GPU, once) == "narrower operands, truncated sums, an online softmax"
     assert family.lacking(replace(PORTABLE, variance="one-pass"), once) == "a one-pass variance"

@@ -22,6 +22,7 @@ from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.translation import translate
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.order import Order
 from tests.example_files import MODEL, some_tokens
 from tests.primitive_calls import MOVEMENTS
 
@@ -150,6 +151,43 @@ def test_fma_is_the_exact_result_rounded_once(coq):
         expected.append([ieee.fused_multiply_add(format, *row) for row in operands])
         assert expected[-1] != (a * b + c).astype(np.float64).ravel().tolist()
     assert [found[:, 0].tolist() for found in in_coq(coq, runs)] == expected
+
+
+ORDERS = [
+    Order(block=8),
+    Order(fused=False),
+    Order(groups=(4, 2, 1), fused=False),
+    Order(groups=(4,)),
+    Order(lanes=(8,)),
+    Order(lanes=(8, 4, 1), fold="halves"),
+    Order(block=13, groups=(3, 1), lanes=(2, 1)),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", [FLOAT16, FLOAT32, FLOAT64], ids=lambda format: format.name)
+def test_sums_and_products_follow_their_order(coq, format):
+    s, random, dtype = Sample(), np.random.default_rng(format.precision), format.dtype
+    for terms in (0, 1, 3, 31):
+        x, w = s.fed(random.standard_normal((2, 3, terms)), dtype), random.standard_normal((1, terms, 4))
+        for order in ORDERS:
+            s.keep("sum", x, order=order)
+            s.keep("matmul", x, s.constant(w, dtype), order=order)
+            s.keep("matmul", s.constant(w.swapaxes(1, 2), dtype), s.transpose(x, (0, 2, 1)), order=order)
+    longest = list(evaluate(s.run()[0], PINNED, s.feeds).values())[-3 * len(ORDERS) :]
+    assert len({product.tobytes() for product in longest[1::3]}) == len(ORDERS)
+    assert_same_as_the_kernels(coq, s.run())
+
+
+@pytest.mark.slow
+def test_an_overflow_depends_on_the_order(coq):
+    runs = []
+    for order in (Order(), Order(lanes=(2,))):
+        s = Sample()
+        s.keep("sum", s.fed([6e4, -6e4, 6e4, -6e4], np.float16), order=order)
+        runs.append(s.run())
+    chain, lanes = in_coq(coq, runs)
+    assert not chain.any() and lanes is None
 
 
 @pytest.mark.slow
