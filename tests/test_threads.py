@@ -11,7 +11,7 @@ import pytest
 from mpmath.libmp import libelefun
 
 import nnbounds
-from nnbounds.arith.rational import Interval
+from nnbounds.arith.rational import RationalInterval
 from nnbounds.arith.rational.functions import ENCLOSURES
 from nnbounds.engine import pinned_run
 from nnbounds.proof.arb import checker
@@ -81,7 +81,7 @@ def test_a_thread_never_sees_mpmaths_constants_half_stored():
         previous = sys.gettrace()
         sys.settrace(pause)
         try:
-            return [ENCLOSURES["exp"](Interval.point(3), more) for more in bits]
+            return [ENCLOSURES["exp"](RationalInterval.point(3), more) for more in bits]
         finally:
             sys.settrace(previous)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.arith.native import computing
-from nnbounds.arith.rational import Interval, Special
+from nnbounds.arith.rational import RationalInterval, Special
 from nnbounds.arith.reals import SPECIALS, Reals
 from nnbounds.environment import standard_environment
 from nnbounds.errors import UsageError
@@ -53,7 +53,7 @@ class Enclosure:
         """The lower and upper ends in full, as arrays of `Fraction`. Ends that are not finite are floats."""
         ends: list[tuple[Fraction, Fraction] | tuple[float, float]]
         if self._rationals is not None:
-            ends = [(x.lower, x.upper) if isinstance(x, Interval) else _ENDS[x] for x in self._rationals.flat]
+            ends = [(x.lower, x.upper) if isinstance(x, RationalInterval) else _ENDS[x] for x in self._rationals.flat]
         else:
             pairs = zip(self._reals.kinds.flat, self._reals.balls.intervals(), strict=True)
             ends = [_ENDS[SPECIALS[kind]] if kind else interval or (-inf, inf) for kind, interval in pairs]

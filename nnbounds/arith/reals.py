@@ -16,7 +16,7 @@ from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, POSITIVE, ZERO, Balls,
 from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
 from nnbounds.arith.native import common_shape
-from nnbounds.arith.rational import Interval, Special
+from nnbounds.arith.rational import RationalInterval, Special
 
 SPECIALS = {
     PLUS_INFINITY: Special.POSITIVE_INFINITY,
@@ -57,7 +57,7 @@ class Reals:
     def of_rationals(values: np.ndarray, limbs: int) -> Reals:
         """An array of the rational backend's values."""
         codes = {special: kind for kind, special in SPECIALS.items()}
-        finite = [x if isinstance(x, Interval) else Interval.point(0) for x in values.flat]
+        finite = [x if isinstance(x, RationalInterval) else RationalInterval.point(0) for x in values.flat]
         balls = Balls.between([x.lower for x in finite], [x.upper for x in finite], limbs)
         special = np.array([codes[x] if isinstance(x, Special) else FINITE for x in values.flat], np.int8)
         return Reals(balls.reshape(values.shape), special.reshape(values.shape))

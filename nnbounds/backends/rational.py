@@ -1,6 +1,6 @@
 """The real meaning in rational arithmetic: the slow, obvious twin of the fast real backend.
 
-A float tensor is an array of `Interval | Special` objects, and any other tensor is `Decided`. Every rule
+A float tensor is an array of `RationalInterval | Special` objects, and any other tensor is `Decided`. Every rule
 applies a scalar operation of `nnbounds.arith.rational`, and so inherits its inclusion rule.
 """
 
@@ -12,7 +12,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnbounds.arith.rational import Interval, Real, Special, functions, interval
+from nnbounds.arith.rational import RationalInterval, Real, Special, functions, interval
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
 from nnbounds.backends.discrete import by_type
 from nnbounds.backends.movement import MOVES
@@ -51,8 +51,8 @@ def _cast(binding: Binding, x: Tensor) -> Tensor:
     """An undecided integer is still finite: it lies between the limits of its type."""
     dtype = binding.var.dtype
     if isinstance(x, Decided):
-        anything = Interval(*map(Fraction, _limits(x.values.dtype)))
-        return each_element(lambda n, undecided: anything if undecided else Interval.point(n), x.values, x.mask)
+        anything = RationalInterval(*map(Fraction, _limits(x.values.dtype)))
+        return each_element(lambda n, undecided: anything if undecided else RationalInterval.point(n), x.values, x.mask)
     if is_float(dtype):
         return x
     if dtype == BOOL:

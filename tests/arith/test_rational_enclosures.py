@@ -10,13 +10,13 @@ import flint
 import pytest
 from flint import arb, fmpq
 
-from nnbounds.arith.rational import Interval, Special, functions, interval, literal
+from nnbounds.arith.rational import RationalInterval, Special, functions, interval, literal
 from nnbounds.arith.rational.functions import ENCLOSURES, power
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 
 INF, MINUS_INF = Special.POSITIVE_INFINITY, Special.NEGATIVE_INFINITY
 UNDEFINED, UNKNOWN = Special.UNDEFINED, Special.UNKNOWN
-point = Interval.point
+point = RationalInterval.point
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +67,7 @@ def test_a_function_of_an_interval_holds_its_value_at_each_point(op):
     for _ in range(60):
         lower = abs(draw(rng, -4, 3)) if op in ("sqrt", "log") else draw(rng, -4, 3)
         width = abs(draw(rng, -70, 2))
-        enclosure = ENCLOSURES[op](Interval(lower, lower + width), 64)
+        enclosure = ENCLOSURES[op](RationalInterval(lower, lower + width), 64)
         for share in (0, Fraction(rng.random()), 1):
             assert meets(enclosure, true_value(op, lower + share * width))
 
@@ -77,7 +77,7 @@ def test_a_power_holds_its_value_at_each_point():
     for _ in range(100):
         x, y = abs(draw(rng, -8, 8)), draw(rng, -4, 4)
         dx, dy = (rng.choice([0, abs(draw(rng, -60, 0))]) for _ in range(2))
-        enclosure = power(Interval(x, x + dx), Interval(y, y + dy), 80)
+        enclosure = power(RationalInterval(x, x + dx), RationalInterval(y, y + dy), 80)
         for s, t in itertools.product((0, Fraction(1, 3), 1), repeat=2):
             assert meets(enclosure, ball(x + s * dx) ** ball(y + t * dy))
         assert dx or dy or enclosure.upper - enclosure.lower <= enclosure.lower / 2**77
@@ -112,7 +112,7 @@ def test_extreme_operands_are_answered_at_once():
         assert tiny.lower == 0 < tiny.upper < Fraction(1, 2**4000)
     for op in ("erf", "tanh", "sigmoid"):
         for x in (1e30, 1e300):
-            assert ENCLOSURES[op](point(x), 64) == Interval(1 - Fraction(1, 2**64), Fraction(1))
+            assert ENCLOSURES[op](point(x), 64) == RationalInterval(1 - Fraction(1, 2**64), Fraction(1))
     assert functions.exp(point(1e300), 64) is UNKNOWN
     assert power(point(-1.5), point(1e300), 64) is UNKNOWN
     assert power(point(-1), point(1e300), 64) == point(1)
@@ -165,11 +165,11 @@ def test_extended_reals(function, operands, expected):
 
 GRID = [Fraction(n, 2) for n in (-6, -4, -2, -1, 0, 1, 2, 6)]
 SHARP = [*map(point, GRID), INF, MINUS_INF, UNDEFINED]
-VALUES = [*SHARP, UNKNOWN, *itertools.starmap(Interval, itertools.combinations(GRID, 2))]
+VALUES = [*SHARP, UNKNOWN, *itertools.starmap(RationalInterval, itertools.combinations(GRID, 2))]
 
 
 def allows(wide, narrow):
-    if isinstance(wide, Interval) and isinstance(narrow, Interval):
+    if isinstance(wide, RationalInterval) and isinstance(narrow, RationalInterval):
         return narrow.lower in wide and narrow.upper in wide
     return wide is None or wide is UNKNOWN or wide == narrow
 
@@ -211,4 +211,4 @@ def test_the_rounding_of_an_operand_counts_where_a_function_magnifies_it(op, x):
 
 
 def test_an_even_power_across_zero_reaches_zero():
-    assert 0 in power(Interval(Fraction(-1), Fraction(2)), point(2), 16)
+    assert 0 in power(RationalInterval(Fraction(-1), Fraction(2)), point(2), 16)

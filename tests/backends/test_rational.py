@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flint import arb, fmpq
 
-from nnbounds.arith.rational import Interval, Special
+from nnbounds.arith.rational import RationalInterval, Special
 from nnbounds.backends.rational import rational_rules
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
@@ -17,7 +17,7 @@ from nnbounds.ir.lower import lower
 from nnbounds.ir.program import BOOL, INT64
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
 
-point = Interval.point
+point = RationalInterval.point
 exact = np.frompyfunc(Fraction, 1, 1)
 
 
@@ -110,7 +110,7 @@ def test_an_undecided_condition_covers_both_branches():
         return b.bind("select", below_its_own_round_trip(b, x), chosen, otherwise)
 
     result = run(choose, [1.0, 2.0, 2.0], [5.0, 5.0, math.inf], [3.0])
-    assert result.tolist() == [point(3), Interval(Fraction(3), Fraction(5)), Special.UNKNOWN]
+    assert result.tolist() == [point(3), RationalInterval(Fraction(3), Fraction(5)), Special.UNKNOWN]
 
 
 def test_an_undecided_integer_spreads_to_the_floats_that_depend_on_it():
@@ -120,7 +120,7 @@ def test_an_undecided_integer_spreads_to_the_floats_that_depend_on_it():
     result = run(look_up, [[1.0, 2.0], [3.0, 4.0]], [1.0, 2.0])
     assert result.tolist() == [[point(1), point(2)], [Special.UNKNOWN] * 2]
     result = run(lambda b, x: b.cast(below_its_own_round_trip(b, x), FLOAT64.dtype), [1.0, 2.0])
-    assert result.tolist() == [point(0), Interval(Fraction(0), Fraction(1))]
+    assert result.tolist() == [point(0), RationalInterval(Fraction(0), Fraction(1))]
 
 
 def test_more_bits_decide_a_close_argmax():

@@ -10,7 +10,7 @@ import pytest
 
 from nnbounds.arith.balls.tensor import NONE, Balls, all_reals
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
-from nnbounds.arith.rational import Interval, Special
+from nnbounds.arith.rational import RationalInterval, Special
 from nnbounds.arith.rational.interval import from_float
 from nnbounds.arith.reals import SPECIALS, Reals
 from nnbounds.backends.decided import Decided
@@ -46,7 +46,7 @@ def choices(rng, x):
     def value(kind, point):
         if kind == UNKNOWN:
             return ANYTHING[rng.integers(len(ANYTHING))]
-        return Interval.point(point) if kind == FINITE else SPECIALS[kind]
+        return RationalInterval.point(point) if kind == FINITE else SPECIALS[kind]
 
     return [each_element(value, x.kinds, tensor) for tensor in points(rng, x.balls)]
 
@@ -94,7 +94,7 @@ def some(rng, shape, width, special=0.1):
 def blurred_landmarks():
     """Each landmark exactly, and the finite ones with a radius, and an unknown value."""
     finite = [Fraction(x) for x in LANDMARKS[np.isfinite(LANDMARKS)]]
-    around = [Interval(x - Fraction(1, 64), x + Fraction(1, 64)) for x in finite]
+    around = [RationalInterval(x - Fraction(1, 64), x + Fraction(1, 64)) for x in finite]
     return Reals.of_rationals(np.array([*ANYTHING, *around, Special.UNKNOWN], object), LIMBS)
 
 

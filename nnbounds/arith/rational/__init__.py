@@ -2,6 +2,6 @@
 
 from nnbounds.arith.rational.functions import literal
 from nnbounds.arith.rational.ieee import correctly_rounded, round_to_format
-from nnbounds.arith.rational.interval import Interval, Real, Special
+from nnbounds.arith.rational.interval import RationalInterval, Real, Special
 
-__all__ = ["Interval", "Real", "Special", "correctly_rounded", "literal", "round_to_format"]
+__all__ = ["RationalInterval", "Real", "Special", "correctly_rounded", "literal", "round_to_format"]

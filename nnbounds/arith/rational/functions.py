@@ -23,7 +23,7 @@ from nnbounds.arith.rational.interval import (
     MAX_EXPONENT,
     ONE,
     ZERO,
-    Interval,
+    RationalInterval,
     Real,
     Special,
     absolute,
@@ -45,8 +45,8 @@ from nnbounds.arith.rational.interval import (
 
 _GUARD_BITS = 64
 _DISTRUSTED_BITS = 32
-_MINUS_ONE = Interval.point(-1)
-_UNIT_RANGE = Interval(Fraction(-1), Fraction(1))
+_MINUS_ONE = RationalInterval.point(-1)
+_UNIT_RANGE = RationalInterval(Fraction(-1), Fraction(1))
 _MPMATH = threading.Lock()
 """It keeps π and log 2 apart from their precision, and a thread could read one old and the other new."""
 
@@ -54,22 +54,22 @@ PointRule = Callable[[Fraction, int], Real]
 """Encloses a function at one rational, working with this many bits."""
 
 
-def _widened(value: Any, precision: int) -> Interval:
+def _widened(value: Any, precision: int) -> RationalInterval:
     """|true − value| ≤ 2^(33 − precision) × |value|, by the trust placed in mpmath."""
     negative, mantissa, exponent, _ = value
     middle = (-1 if negative else 1) * int(mantissa) * power_of_two(int(exponent))
     radius = abs(middle) * power_of_two(_DISTRUSTED_BITS + 1 - precision)
-    return Interval(middle - radius, middle + radius)
+    return RationalInterval(middle - radius, middle + radius)
 
 
-def _mpmath(routine: Callable[..., Any], x: Fraction, precision: int) -> Interval:
+def _mpmath(routine: Callable[..., Any], x: Fraction, precision: int) -> RationalInterval:
     """The routine's function at x, a binary fraction of at most `precision` bits."""
     operand = libmp.from_man_exp(x.numerator, 1 - x.denominator.bit_length())
     with _MPMATH:
         return _widened(routine(operand, precision, libmp.round_nearest), precision)
 
 
-def _increasing(at: PointRule, x: Interval, bits: int) -> Real:
+def _increasing(at: PointRule, x: RationalInterval, bits: int) -> Real:
     """f(l) ≤ f(x) ≤ f(u) for an increasing f, where l ≤ x ≤ u are x's ends rounded outward."""
     precision = bits + _GUARD_BITS
     ends = {round_down(x.lower, precision), round_up(x.upper, precision)}
@@ -77,14 +77,14 @@ def _increasing(at: PointRule, x: Interval, bits: int) -> Real:
 
 
 def _shortened(x: Real, bits: int) -> Real:
-    return outward(x.lower, x.upper, bits) if isinstance(x, Interval) else x
+    return outward(x.lower, x.upper, bits) if isinstance(x, RationalInterval) else x
 
 
 def _within_unit_range(x: Real) -> Real:
     """For a function whose values are known to lie in [−1, 1]."""
     if isinstance(x, Special):
         return x
-    return Interval(max(x.lower, _UNIT_RANGE.lower), min(x.upper, _UNIT_RANGE.upper))
+    return RationalInterval(max(x.lower, _UNIT_RANGE.lower), min(x.upper, _UNIT_RANGE.upper))
 
 
 def _integer_root(n: int, degree: int) -> int:
@@ -105,11 +105,11 @@ def _exact_root(x: Fraction, degree: int) -> Fraction | None:
     return Fraction(above, below) if (above**degree, below**degree) == x.as_integer_ratio() else None
 
 
-def _sqrt_at(x: Fraction, precision: int) -> Interval:
+def _sqrt_at(x: Fraction, precision: int) -> RationalInterval:
     """√(n/d) = √(n d s²)/(d s) for s = 2^precision, and r ≤ √m < r + 1 for r = isqrt(m)."""
     square, scale = (x.numerator * x.denominator) << (2 * precision), x.denominator << precision
     root = math.isqrt(square)
-    return Interval(Fraction(root, scale), Fraction(root + (root * root != square), scale))
+    return RationalInterval(Fraction(root, scale), Fraction(root + (root * root != square), scale))
 
 
 def sqrt(x: Real, bits: int) -> Real:
@@ -120,14 +120,14 @@ def sqrt(x: Real, bits: int) -> Real:
     if x.lower < 0:
         return Special.UNKNOWN
     if x.is_point and (root := _exact_root(x.lower, 2)) is not None:
-        return Interval.point(root)
+        return RationalInterval.point(root)
     return _increasing(_sqrt_at, x, bits)
 
 
 def _exp_at(x: Fraction, precision: int) -> Real:
     """0 < e^x < 2^m for x < m < 0, which spares writing out a tiny value."""
     if x < min_exponent(precision):
-        return Interval(Fraction(0), power_of_two(min_exponent(precision)))
+        return RationalInterval(Fraction(0), power_of_two(min_exponent(precision)))
     if x > MAX_EXPONENT:
         return Special.UNKNOWN
     return _mpmath(libmp.mpf_exp, x, precision) if x else ONE
@@ -170,7 +170,7 @@ def sigmoid(x: Real, bits: int) -> Real:
     return _increasing(_sigmoid_at, x, bits)
 
 
-def _wave(routine: Callable[..., Any], at_zero: Interval, x: Real, bits: int) -> Real:
+def _wave(routine: Callable[..., Any], at_zero: RationalInterval, x: Real, bits: int) -> Real:
     """|f(x) − f(m)| ≤ |x − m| and |f| ≤ 1 for sine and cosine. Here m is near the middle of x."""
     if isinstance(x, Special):
         return Special.UNDEFINED if x in INFINITIES else x
@@ -181,7 +181,7 @@ def _wave(routine: Callable[..., Any], at_zero: Interval, x: Real, bits: int) ->
     radius = x.upper - middle
     if radius >= 2 or middle.numerator.bit_length() > EXACT_BITS:
         return _UNIT_RANGE
-    return _within_unit_range(add(_mpmath(routine, middle, precision), Interval(-radius, radius), bits))
+    return _within_unit_range(add(_mpmath(routine, middle, precision), RationalInterval(-radius, radius), bits))
 
 
 ENCLOSURES: dict[str, Callable[[Real, int], Real]] = {
@@ -206,15 +206,15 @@ def _power_at(x: Fraction, y: Fraction, bits: int) -> Real:
         magnitude = _power_at(-x, y, bits)
         return negate(magnitude) if y.numerator % 2 else magnitude
     if x in (0, 1):
-        return Interval.point(x)
+        return RationalInterval.point(x)
     root = x if y.denominator == 1 else _exact_root(x, y.denominator)
     if root is not None and (size_in_bits(root) - 1) * abs(y.numerator) <= EXACT_BITS:
-        return Interval.point(root**y.numerator)
+        return RationalInterval.point(root**y.numerator)
     precision = bits + _GUARD_BITS
-    return exp(multiply(Interval.point(y), log(Interval.point(x), precision), precision), bits)
+    return exp(multiply(RationalInterval.point(y), log(RationalInterval.point(x), precision), precision), bits)
 
 
-def _finite_power(x: Interval, y: Interval, bits: int) -> Real:
+def _finite_power(x: RationalInterval, y: RationalInterval, bits: int) -> Real:
     """x^y lies between its values at the corners, and 0 if x may be 0.
 
     On either side of x = 0 it is monotone in x for each y, and in y for each x > 0.
@@ -238,7 +238,7 @@ def _infinite_power(x: Real, y: Real) -> Real:
         return Special.UNKNOWN
     if less(ONE, magnitude) != (sign(y) == 1):
         return ZERO
-    if x is Special.NEGATIVE_INFINITY and isinstance(y, Interval) and (math.ceil(y.lower) | 1) in y:
+    if x is Special.NEGATIVE_INFINITY and isinstance(y, RationalInterval) and (math.ceil(y.lower) | 1) in y:
         return Special.NEGATIVE_INFINITY if y.is_point else Special.UNKNOWN
     return Special.POSITIVE_INFINITY
 
@@ -250,7 +250,7 @@ def power(x: Real, y: Real, bits: int) -> Real:
     """
     if x == ONE or y == ZERO:
         return ONE
-    if isinstance(x, Interval) and isinstance(y, Interval):
+    if isinstance(x, RationalInterval) and isinstance(y, RationalInterval):
         return _finite_power(x, y, bits)
     if Special.UNKNOWN in (x, y):
         return Special.UNKNOWN
@@ -264,18 +264,18 @@ def _root_of_two_over_pi(bits: int) -> Real:
     precision = bits + _GUARD_BITS
     with _MPMATH:
         pi = _widened(libmp.mpf_pi(precision, libmp.round_nearest), precision)
-    return sqrt(divide(Interval.point(2), pi, precision), bits)
+    return sqrt(divide(RationalInterval.point(2), pi, precision), bits)
 
 
 _LITERALS: dict[str, Callable[[int], Real]] = {
-    "sqrt(2)": partial(sqrt, Interval.point(2)),
+    "sqrt(2)": partial(sqrt, RationalInterval.point(2)),
     "sqrt(2/pi)": _root_of_two_over_pi,
-    "0.044715": lambda bits: Interval.point(Fraction("0.044715")),
+    "0.044715": lambda bits: RationalInterval.point(Fraction("0.044715")),
 }
 
 
-def literal(name: str, bits: int) -> Interval:
+def literal(name: str, bits: int) -> RationalInterval:
     """An enclosure of one of the IR's `LITERALS`."""
     value = _LITERALS[name](bits)
-    assert isinstance(value, Interval)
+    assert isinstance(value, RationalInterval)
     return value

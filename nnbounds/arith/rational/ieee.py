@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import partial
 
 from nnbounds.arith.rational.functions import ENCLOSURES, literal, power
-from nnbounds.arith.rational.interval import Interval, Real, Special, exponent_of, from_float, power_of_two
+from nnbounds.arith.rational.interval import RationalInterval, Real, Special, exponent_of, from_float, power_of_two
 from nnbounds.semantics.formats import Format
 
 _SPECIAL_FLOATS = {
@@ -103,7 +103,7 @@ def _ziv(enclose: Callable[[int], Real], format: Format) -> float:
     bits = 2 * format.precision
     while True:
         value = enclose(bits)
-        if isinstance(value, Interval):
+        if isinstance(value, RationalInterval):
             rounded = round_to_format(value.lower, format)
             if rounded.hex() == round_to_format(value.upper, format).hex():
                 return rounded

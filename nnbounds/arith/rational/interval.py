@@ -1,7 +1,7 @@
 """Extended reals as rational intervals, with the four operations and their order.
 
 The inclusion rule, for this whole package: for every choice of values that the operands allow, the result
-allows the operation's value. An `Interval` allows the finite reals between its ends. UNKNOWN allows
+allows the operation's value. An `RationalInterval` allows the finite reals between its ends. UNKNOWN allows
 everything, and each other `Special` only itself. A decision is None unless every choice agrees.
 """
 
@@ -21,7 +21,7 @@ MAX_EXPONENT = 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Interval:
+class RationalInterval:
     lower: Fraction
     upper: Fraction
 
@@ -30,7 +30,7 @@ class Interval:
             raise ValueError("the ends of an interval are out of order")
 
     @classmethod
-    def point(cls, value: Fraction | float) -> Interval:
+    def point(cls, value: Fraction | float) -> RationalInterval:
         exact = Fraction(value)
         return cls(exact, exact)
 
@@ -51,17 +51,17 @@ class Special(Enum):
     """This precision cannot tell: it could be finite, infinite or undefined."""
 
 
-Real = Interval | Special
+Real = RationalInterval | Special
 
-ZERO = Interval.point(0)
-ONE = Interval.point(1)
+ZERO = RationalInterval.point(0)
+ONE = RationalInterval.point(1)
 INFINITIES = (Special.POSITIVE_INFINITY, Special.NEGATIVE_INFINITY)
 
 
 def from_float(value: float) -> Real:
     if math.isnan(value):
         return Special.UNDEFINED
-    return _infinity(1 if value > 0 else -1) if math.isinf(value) else Interval.point(value)
+    return _infinity(1 if value > 0 else -1) if math.isinf(value) else RationalInterval.point(value)
 
 
 def _infinity(sign: int | None) -> Special:
@@ -73,7 +73,7 @@ def _infinity(sign: int | None) -> Special:
 
 def _ends(x: Real) -> tuple[Fraction | float, Fraction | float]:
     """Bounds on x wherever it is defined."""
-    if isinstance(x, Interval):
+    if isinstance(x, RationalInterval):
         return x.lower, x.upper
     return (
         math.inf if x is Special.POSITIVE_INFINITY else -math.inf,
@@ -123,10 +123,10 @@ def round_up(value: Fraction, bits: int) -> Fraction:
 def outward(lower: Fraction, upper: Fraction, bits: int) -> Real:
     """An enclosure of [lower, upper] that is cheap to hold: an exact point, or ends of `bits` bits."""
     if lower == upper and size_in_bits(lower) <= EXACT_BITS:
-        return Interval(lower, upper)
+        return RationalInterval(lower, upper)
     if exponent_of(max(-lower, upper)) > MAX_EXPONENT:
         return Special.UNKNOWN
-    return Interval(round_down(lower, bits), round_up(upper, bits))
+    return RationalInterval(round_down(lower, bits), round_up(upper, bits))
 
 
 # Arithmetic.
@@ -139,37 +139,39 @@ def _contagious(a: Real, b: Real) -> Special | None:
 
 def hull(a: Real, b: Real) -> Real:
     """A value that allows all that either allows."""
-    if isinstance(a, Interval) and isinstance(b, Interval):
-        return Interval(min(a.lower, b.lower), max(a.upper, b.upper))
+    if isinstance(a, RationalInterval) and isinstance(b, RationalInterval):
+        return RationalInterval(min(a.lower, b.lower), max(a.upper, b.upper))
     return a if a is b else Special.UNKNOWN
 
 
 def negate(x: Real) -> Real:
-    if isinstance(x, Interval):
-        return Interval(-x.upper, -x.lower)
+    if isinstance(x, RationalInterval):
+        return RationalInterval(-x.upper, -x.lower)
     return INFINITIES[1 - INFINITIES.index(x)] if x in INFINITIES else x
 
 
 def absolute(x: Real) -> Real:
-    if isinstance(x, Interval):
-        return Interval(max(x.lower, -x.upper, Fraction(0)), max(-x.lower, x.upper))
+    if isinstance(x, RationalInterval):
+        return RationalInterval(max(x.lower, -x.upper, Fraction(0)), max(-x.lower, x.upper))
     return Special.POSITIVE_INFINITY if x in INFINITIES else x
 
 
 def floor(x: Real) -> Real:
     """⌊lower⌋ ≤ ⌊x⌋ ≤ ⌊upper⌋, since the floor never decreases."""
-    if isinstance(x, Interval):
-        return Interval(Fraction(math.floor(x.lower)), Fraction(math.floor(x.upper)))
+    if isinstance(x, RationalInterval):
+        return RationalInterval(Fraction(math.floor(x.lower)), Fraction(math.floor(x.upper)))
     return x
 
 
 def add(a: Real, b: Real, bits: int) -> Real:
     """a.lower + b.lower ≤ a + b ≤ a.upper + b.upper. Opposite infinities have no sum."""
-    if isinstance(a, Interval) and isinstance(b, Interval):
+    if isinstance(a, RationalInterval) and isinstance(b, RationalInterval):
         return outward(a.lower + b.lower, a.upper + b.upper, bits)
     if special := _contagious(a, b):
         return special
-    return b if isinstance(a, Interval) else a if isinstance(b, Interval) or a is b else Special.UNDEFINED
+    return (
+        b if isinstance(a, RationalInterval) else a if isinstance(b, RationalInterval) or a is b else Special.UNDEFINED
+    )
 
 
 def subtract(a: Real, b: Real, bits: int) -> Real:
@@ -178,14 +180,14 @@ def subtract(a: Real, b: Real, bits: int) -> Real:
 
 def multiply(a: Real, b: Real, bits: int) -> Real:
     """a × b lies between the products of the ends, being linear in each factor. 0 × ∞ is undefined."""
-    if isinstance(a, Interval) and isinstance(b, Interval):
+    if isinstance(a, RationalInterval) and isinstance(b, RationalInterval):
         corners = [x * y for x in _distinct_ends(a) for y in _distinct_ends(b)]
         return outward(min(corners), max(corners), bits)
     left, right = sign(a), sign(b)
     return _contagious(a, b) or _infinity(None if left is None or right is None else left * right)
 
 
-def _distinct_ends(x: Interval) -> tuple[Fraction, ...]:
+def _distinct_ends(x: RationalInterval) -> tuple[Fraction, ...]:
     return (x.lower,) if x.is_point else (x.lower, x.upper)
 
 
@@ -195,7 +197,7 @@ def _reciprocal(x: Real) -> Real:
         return ZERO if x in INFINITIES else x
     if 0 in x:
         return Special.UNDEFINED if x.is_point else Special.UNKNOWN
-    return Interval(1 / x.upper, 1 / x.lower)
+    return RationalInterval(1 / x.upper, 1 / x.lower)
 
 
 def divide(a: Real, b: Real, bits: int) -> Real:
@@ -205,8 +207,8 @@ def divide(a: Real, b: Real, bits: int) -> Real:
 
 def maximum(a: Real, b: Real) -> Real:
     """max(a.lower, b.lower) ≤ max(a, b) ≤ max(a.upper, b.upper), since max never decreases."""
-    if isinstance(a, Interval) and isinstance(b, Interval):
-        return Interval(max(a.lower, b.lower), max(a.upper, b.upper))
+    if isinstance(a, RationalInterval) and isinstance(b, RationalInterval):
+        return RationalInterval(max(a.lower, b.lower), max(a.upper, b.upper))
     return _contagious(a, b) or (b if less(a, b) else a)
 
 
