@@ -20,7 +20,7 @@ from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import sum_error
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
-from nnbounds.ir.patterns import Product, Shifted, Variance, biases_of, fault_rules, patterns
+from nnbounds.ir.patterns import biases_of, is_self_product, rearranged
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
@@ -87,14 +87,15 @@ class BoxErrors:
         self.biases = {}
         self.summed_again: dict[Binding, list[tuple[Binding, ...]]] = {}
         """For an addition of a bias that is not a product's only reader, the steps from the product to it."""
-        for var, pattern in patterns(program, fault_rules(program).stored).items():
-            if _is_rearranged(pattern, profile):
-                raise NotFlat(f"the profile may compute {program.definition[var].source} in another way")
-            if isinstance(pattern, Product) and pattern.biases and not profile.rounds_as_written:
-                self.biases[var] = _largest(program, pattern.biases, profile)
-                for bias in biases_of(program, program.definition[var]):
-                    if not bias.exclusive:
-                        self.summed_again.setdefault(bias.addition, []).append(bias.path)
+        products = [b for b in program.bindings if b.op == "matmul" and is_float(b.var.dtype)]
+        if uncovered := [*rearranged(program, profile), *(b.var for b in products if profile.operands)]:
+            raise NotFlat(f"the profile may compute {program.definition[uncovered[0]].source} in another way")
+        for product in products if not profile.rounds_as_written else ():
+            if biases := biases_of(program, product):
+                self.biases[product.var] = _largest(program, tuple(bias.constant for bias in biases), profile)
+            for bias in biases:
+                if not bias.exclusive:
+                    self.summed_again.setdefault(bias.addition, []).append(bias.path)
         for binding in (layer.binding for layer in self.flat.layers):
             if not is_float(binding.var.dtype) and binding.primitive.row_wise:
                 raise NotFlat(f"{binding.source} has no slope")
@@ -162,8 +163,7 @@ class BoxErrors:
             return literal(binding), ()
         if not is_float(binding.var.dtype) and binding.op != "select":
             return ELEMENTWISE[binding.op](binding, self.profile, *map(Range.of, operands)), [ZERO] * len(operands)
-        is_square = binding.op == "mul" and binding.args[0] is binding.args[1]
-        return (squared if is_square else SLOPES[binding.op])(*operands)
+        return (squared if is_self_product(binding) else SLOPES[binding.op])(*operands)
 
     def _backward(self, forward: _Forward) -> np.ndarray:
         """Axis 1 of an adjoint counts the output elements."""
@@ -198,14 +198,6 @@ def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> 
     if run.doubt:
         raise run.doubt
     return max(float(run.ranges[var].extended.mag.max()) for var in constants)
-
-
-def _is_rearranged(pattern: object, profile: Profile) -> bool:
-    if isinstance(pattern, Variance):
-        return profile.variance == "one-pass"
-    if isinstance(pattern, Shifted):
-        return profile.online_softmax
-    return isinstance(pattern, Product) and bool(profile.operands)
 
 
 def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:

@@ -64,7 +64,7 @@ class Propagation:
 
     @cached_property
     def without_rule(self) -> frozenset[Var]:
-        return without_rule(self.program, self.fault_rules.stored, self.profile)
+        return without_rule(self.program, self.profile)
 
     def _finished(self, var: Var, value: Bounded) -> Bounded:
         """An adjoint for each weight would be too large, so the errors of constants are only added up."""

@@ -11,6 +11,6 @@ from nnbounds.ir.patterns.freedoms import bypassed, rearranged, without_rule
 from nnbounds.ir.patterns.masks import free_of_data, possible_masks
 from nnbounds.ir.patterns.norms import Normalised
 from nnbounds.ir.patterns.products import Bias, Product, biases_first, biases_of
-from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, is_softmax_exp, softmax_at
+from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, softmax_at
 from nnbounds.ir.patterns.tracing import Path, Step, is_self_product, only_carries, origins, uniform_value
 from nnbounds.ir.patterns.variance import Variance, variance_at

@@ -22,7 +22,7 @@ def rearranged(program: Program, profile: Profile) -> dict[Var, list[Binding]]:
     return {var: subtractions for var, subtractions in found.items() if subtractions}
 
 
-def without_rule(program: Program, stored: frozenset[Var], profile: Profile) -> frozenset[Var]:
+def without_rule(program: Program, profile: Profile) -> frozenset[Var]:
     """The rearranged steps that are no part of a plain softmax or a plain variance, so that no rule bounds them."""
     steps = set(rearranged(program, profile))
     for binding in program.bindings if steps else ():
