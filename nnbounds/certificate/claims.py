@@ -76,6 +76,10 @@ class Claims:
     top_k: int | None = None
     """Decide whether so many largest entries of each row of the first output are those of the reals."""
 
+    def __post_init__(self) -> None:
+        if self.top_k is not None and not (isinstance(self.top_k, int) and self.top_k >= 1):
+            raise UsageError(f"top_k must be a whole number from 1, not {self.top_k!r}")
+
     @property
     def kernels(self) -> Kernels:
         return kernels_of(self.float_side)

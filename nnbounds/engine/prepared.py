@@ -15,7 +15,7 @@ import numpy as np
 
 from nnbounds.arith import floats
 from nnbounds.arith.constant_cache import is_constant
-from nnbounds.backends.pinned import PINNED
+from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import Graph
@@ -28,9 +28,8 @@ from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
-from nnbounds.semantics import kernels as known_kernels
 from nnbounds.semantics.formats import FORMATS, Arithmetic
-from nnbounds.semantics.kernels import Kernels
+from nnbounds.semantics.kernels import PINNED, Kernels
 
 T = TypeVar("T")
 
@@ -57,7 +56,7 @@ class Runnable:
         """
         program = self.program
         read = {arg for var in program.varying for arg in program.definition[var].args} - program.varying
-        values = evaluate(program.returning({str(id(var)): var for var in read}), PINNED, {})
+        values = evaluate(program.returning({str(id(var)): var for var in read}), pinned.PINNED, {})
         known = {var: x for var in read if (x := values[str(id(var))]).size <= _KNOWN_ELEMENTS or is_constant(x)}
         return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
 
@@ -163,7 +162,7 @@ class Workspace:
         shapes: Mapping[str, tuple[int, ...]],
         arithmetic: Arithmetic,
         tensors: Sequence[str] | None = None,
-        kernels: Kernels = known_kernels.PINNED,
+        kernels: Kernels = PINNED,
     ) -> Prepared:
         """The program that computes `tensors`, or else the outputs."""
         return self._prepare(tuple(shapes.items()), arithmetic, kernels, None if tensors is None else tuple(tensors))
@@ -188,7 +187,7 @@ def _prepare(
     if not bindings:
         return Prepared(lower(program, arithmetic, kernels), (), hint)
     as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
-    values = [np.array(value, order="C") for value in evaluate(as_stored, PINNED, {}).values()]
+    values = [np.array(value, order="C") for value in evaluate(as_stored, pinned.PINNED, {}).values()]
     listed = tuple(
         Structure(b.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
         for b, value in zip(bindings, values, strict=True)

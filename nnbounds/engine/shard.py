@@ -67,8 +67,6 @@ class ShardResult:
 def require_judgeable(claims: Claims, program: Program) -> None:
     """Before any work is done."""
     k, shape = claims.top_k, next(iter(program.outputs.values())).sizes
-    if k is not None and not (isinstance(k, int) and k >= 1):
-        raise UsageError(f"top_k must be a whole number from 1, not {k!r}")
     if k and not (shape and shape[-1] > k):
         raise UsageError(f"the top {k} needs a first output with more classes than that, not of shape {list(shape)}")
 

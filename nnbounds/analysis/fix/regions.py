@@ -28,8 +28,7 @@ from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Region
-from nnbounds.semantics.formats import Arithmetic, Format
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.formats import Format
 
 _SAMPLES = 24
 _SHORT = 16
@@ -100,6 +99,6 @@ class _RegionTrials(Trials):
         return sizes
 
     def _attempt(self, graph: Graph) -> proof.Attempt:
-        attempt = proof.prove(Workspace(graph), self.region, Arithmetic(), PINNED.family, lambda done, total: None)
+        attempt = proof.prove(Workspace(graph), self.region, Claims(), lambda done, total: None)
         self.work += _WORK_PER_RANGE * sum(len(run.program.bindings) for _, _, run in attempt.runs)
         return attempt

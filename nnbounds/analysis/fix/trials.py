@@ -17,8 +17,8 @@ from nnbounds.arith.floats import largest_abs
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned, run_watched
 from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.refine import Judged, RealRun, missing_bits, per_input_maximum, refine
-from nnbounds.engine.roundoff import largest_magnitude
+from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
+from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.task import Task, shards
 from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
@@ -144,12 +144,11 @@ class Trials:
             missing, ends = [], {}
             for name, real in run.outputs.items():
                 counted = shard.counted(name, real.shape[1:], which)
-                wanted = np.log2(largest_magnitude(real, FLOAT64, counted)[0]) - RELATIVE_WIDTH_BITS
-                missing.append(missing_bits(real, wanted, counted))
+                missing.append(missing_relative_bits(real, FLOAT64, RELATIVE_WIDTH_BITS, counted))
                 enclosure = Enclosure(real, tight=False)
                 ends[name] = enclosure.lower, enclosure.upper
             answers = [{name: (x[at], y[at]) for name, (x, y) in ends.items()} for at in range(len(which))]
-            return Judged(answers, np.max(missing, axis=0), np.zeros(len(which), bool))
+            return Judged(answers, np.max(missing, axis=0))
 
         prepared = self.original.prepare(shard.inputs.shapes, Arithmetic())
         each = refine(prepared, shard.inputs, self.effort, RELATIVE_WIDTH_BITS + 16, judge)

@@ -55,7 +55,7 @@ class _Certifier:
         self.random = np.random.default_rng(0)
 
     def certificate(self) -> RegionCertificate:
-        attempt = proof.prove(self.workspace, self.region, self.claims.arithmetic, self.claims.family, self.progress)
+        attempt = proof.prove(self.workspace, self.region, self.claims, self.progress)
         result = self._by_ranges(attempt)
         points = self.region.points()
         if points and (len(points) == 1 or len(points) * _work(self._program(self.greatest)) <= _MOST_WORK):

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nnbounds.backends.ranges import Range, RangeRun, analyse, with_fixed_integers
-from nnbounds.certificate.claims import Structure
+from nnbounds.certificate.claims import Claims, Structure
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.certificate.ranges import RangeProof, StepRange, TensorRange
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.reference import prepare_pair
 from nnbounds.engine.task import Progress
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Var
-from nnbounds.semantics.formats import FLOAT64, FORMATS, Arithmetic, is_float
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _SMALL_PROGRAM = 1 << 18
 """Elements. Up to here, a proof for a single size goes entry by entry at once, for its tighter ranges."""
@@ -34,23 +34,21 @@ class Attempt:
     """Why the proof is not complete."""
 
 
-def prove(
-    workspace: Workspace, region: Region, arithmetic: Arithmetic, profile: Profile, progress: Progress
-) -> Attempt:
+def prove(workspace: Workspace, region: Region, claims: Claims, progress: Progress) -> Attempt:
     """From the greatest sizes down. Sizes that the last coarse proof covers need none of their own."""
     attempt, choices = Attempt(), list(region.sizes())
     cover, intervals = None, 0
     for done, sizes in enumerate(choices):
         progress(done, len(choices))
-        prepared = workspace.prepare(region.shapes(sizes), arithmetic)
+        prepared = prepare_pair(workspace, None, region.shapes(sizes), claims)
         attempt.structure |= dict.fromkeys(prepared.structure)
         program = with_fixed_integers(prepared.program)
         if cover and cover.covers(program):
             continue
         coarse = len(choices) > 1 or sum(math.prod(b.var.sizes) for b in program.bindings) > _SMALL_PROGRAM
-        run = analyse(program, region.ends, profile, 0) if coarse else None
+        run = analyse(program, region.ends, claims.family, 0) if coarse else None
         if run is None or run.doubt:
-            coarse, run = False, analyse(program, region.ends, profile)
+            coarse, run = False, analyse(program, region.ends, claims.family)
         attempt.runs.append((sizes, coarse, run))
         if doubt := run.doubt:
             span = f": its range is [{doubt.ends[0]:.6g}, {doubt.ends[1]:.6g}]" if doubt.ends else ""
