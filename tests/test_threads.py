@@ -54,14 +54,14 @@ def test_other_threads_do_not_swap_the_program_under_an_analysis(monkeypatch):
 
 def test_checkers_in_several_threads_keep_their_precision(monkeypatch):
     """Arb has one precision for the whole process."""
-    certificate, enclosed, seen = certified(), checker._enclosed, []
+    certificate, enclosed, seen = certified(), checker.real_outputs, []
 
     def slowly(*arguments):
         time.sleep(0.02)
         seen.append(flint.ctx.prec)
         return enclosed(*arguments)
 
-    monkeypatch.setattr(checker, "_enclosed", slowly)
+    monkeypatch.setattr(checker, "real_outputs", slowly)
     before = flint.ctx.prec
     assert all(together([lambda: nnbounds.check(certificate, "arb", model=small_model(), jobs=1)] * 3))
     assert flint.ctx.prec == before < min(seen)

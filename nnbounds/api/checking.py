@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,8 @@ import onnx
 from nnbounds.api.model import Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.region import RegionCertificate, load_either
+from nnbounds.certificate.encoding import Document
+from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.environment import contained
@@ -21,15 +21,13 @@ from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs
-from nnbounds.proof import checking, exporting
-from nnbounds.proof.common.findings import Obligation
-from nnbounds.proof.common.subject import Sources, read_certificate
+from nnbounds.proof import checking, exporting, region_checking
+from nnbounds.proof.common.findings import Obligation, Progress
+from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.result import CheckResult
 
 AnyModel = Model | StrPath | onnx.ModelProto
 AnyCertificate = Certificate | RegionCertificate
-
-REGION_LANGUAGES = ("gappa", "fpcore")
 
 
 @computing(1)
@@ -46,7 +44,7 @@ def check(
     jobs: int | None = None,
     scheduler: str | None = None,
     timeout: float | None = None,
-    progress: checking.Progress | None = None,
+    progress: Progress | None = None,
 ) -> CheckResult:
     """Verify every claim with "z3", "coq" or "arb". By default Z3 is used where it is affordable, and else Arb.
 
@@ -56,13 +54,11 @@ def check(
     """
     effort = Effort.using("native", jobs, scheduler=scheduler)
     mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
-    plan = checking.CheckOptions(checker, sample, effort.jobs, timeout, mapper)
-    read, sources = _read(certificate), replace(_sources(model, inputs, labels, tokenizer), reference=_graph(reference))
+    options = checking.CheckOptions(checker, sample, effort.jobs, timeout, mapper)
+    read, sources = _read(certificate), Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
     if isinstance(read, RegionCertificate):
-        from nnbounds.proof.ranges import checking as region_checking  # Z3 is slow to import
-
-        return region_checking.check(read, sources, plan, contained(progress))
-    return checking.check(read, sources, plan, contained(progress))
+        return region_checking.check(read, sources, options, _told(progress))
+    return checking.check(read, sources, options, _told(progress))
 
 
 @computing(1)
@@ -75,12 +71,11 @@ def obligations(
     inputs: Inputs | None = None,
     labels: Any = None,
     tokenizer: StrPath | None = None,
+    reference: AnyModel | None = None,
 ) -> Iterator[Obligation]:
     """Walk the proof obligations without writing them. Each has `file`, `text`, `claim`, `input` and `node`."""
-    read, sources = _read(certificate, to), _sources(model, inputs, labels, tokenizer)
-    if isinstance(read, RegionCertificate):
-        return _each_computed(_region_obligations(read, sources, to, sample))
-    return _each_computed(exporting.obligations(read, sources, to, sample))
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    return _each_computed(exporting.obligations(_read(certificate), sources, to, sample)[0])
 
 
 def _each_computed(lazy: Iterator[Obligation]) -> Iterator[Obligation]:
@@ -104,35 +99,24 @@ def export(
     inputs: Inputs | None = None,
     labels: Any = None,
     tokenizer: StrPath | None = None,
-    progress: checking.Progress | None = None,
+    reference: AnyModel | None = None,
+    progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Write the proof obligations and index.json, and give that index. A false claim gives one that fails."""
-    read, sources = _read(certificate, to), _sources(model, inputs, labels, tokenizer)
-    if isinstance(read, RegionCertificate):
-        header = {"to": to, "model_sha256": read.model.sha256}
-        return exporting.write(_region_obligations(read, sources, to, sample), folder, header)
-    return exporting.export(read, sources, to, folder, sample, contained(progress))
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    files, header = exporting.obligations(_read(certificate), sources, to, sample)
+    return exporting.write(files, folder, header, _told(progress))
 
 
-def _read(source: AnyCertificate | StrPath, to: str | None = None) -> AnyCertificate:
-    read = load_either(source) if isinstance(source, str | os.PathLike) else source
-    if isinstance(read, RegionCertificate):
-        return read
-    if to in REGION_LANGUAGES:
-        raise UsageError(f"only a certificate for a region can be exported to {to}")
-    return read_certificate(read)
+def _read(source: AnyCertificate | StrPath) -> AnyCertificate:
+    read = Document.load(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(read, AnyCertificate):
+        raise UsageError(f"a certificate is a path or a Certificate, not {type(source).__name__}")
+    return read
 
 
-def _region_obligations(read: RegionCertificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
-    from nnbounds.proof.ranges import exporting as region_exporting
-
-    if sample is not None:
-        raise UsageError("a certificate for a region has no inputs to sample")
-    return region_exporting.obligations(read, sources, to)
-
-
-def _sources(model: AnyModel | None, inputs: Inputs | None, labels: Any, tokenizer: StrPath | None) -> Sources:
-    return Sources(_graph(model), inputs, labels, tokenizer)
+def _told(progress: Progress | None) -> Progress:
+    return contained(progress) or (lambda done, total: None)
 
 
 def _graph(model: AnyModel | None) -> Graph | StrPath | onnx.ModelProto | None:

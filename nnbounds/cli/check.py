@@ -8,10 +8,10 @@ from nnbounds.api.checking import check
 from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
 from nnbounds.cli.terminal import progress_bar, show, show_json
-from nnbounds.proof.tools import CHECKERS
+from nnbounds.proof.table import CHECKERS
 from nnbounds.report.checked import check_summary
 
-_MOVABLE = ("model", "inputs", "labels", "tokenizer")
+_MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference")
 
 
 def add_certificate(parser: ArgumentParser) -> None:
@@ -29,7 +29,6 @@ def declare(parser: ArgumentParser) -> None:
         "--with", dest="checker", choices=CHECKERS, help="the checker (default: z3 where it is affordable, else arb)"
     )
     arguments.add_jobs(parser)
-    parser.add_argument("--reference", metavar="PATH", help="where to find the reference model, if it has moved")
     arguments.add_scheduler(parser)
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long")
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from argparse import ArgumentParser, Namespace
 
-from nnbounds.api.checking import REGION_LANGUAGES, export
+from nnbounds.api.checking import export
 from nnbounds.cli import arguments
 from nnbounds.cli.check import add_certificate
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
-from nnbounds.proof.tools import EXPORTERS
+from nnbounds.proof.table import LANGUAGES
 from nnbounds.report.checked import export_note
 
 
 def declare(parser: ArgumentParser) -> None:
     add_certificate(parser)
-    parser.add_argument("--to", required=True, choices=[*EXPORTERS, *REGION_LANGUAGES], help="the language to write")
+    parser.add_argument("--to", required=True, choices=LANGUAGES, help="the language to write")
     parser.add_argument("-o", "--output", required=True, metavar="DIR", help="the folder to write to")
 
 

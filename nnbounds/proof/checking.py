@@ -1,11 +1,11 @@
-"""Checking a certificate: choosing the checker, gathering its findings, and judging the whole."""
+"""Checking a certificate for a set of inputs: gathering the checkers' findings, and judging the whole."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 from nnbounds.certificate.claims import Status
@@ -13,17 +13,12 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
 from nnbounds.proof import workers
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.findings import Basis, Finding, ProvedBound
+from nnbounds.proof.common.findings import Basis, Finding, Progress, ProvedBound
 from nnbounds.proof.common.set_claims import accuracy_problems, contradictions
-from nnbounds.proof.common.subject import Case, Sources, Subject, open_subject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import Case, Subject, open_subject
 from nnbounds.proof.result import CheckResult
-from nnbounds.proof.tools import FOR_PROFILES, checker_named
-
-Progress = Callable[[int, int], None]
-"""Told how many inputs are done, and how many there are."""
-
-_ELEMENTS_FOR_A_JOB = 200_000
-"""Arb computes about this many tensor elements in the time that a process takes to start."""
+from nnbounds.proof.table import CHECKERS, Checker, NotCovered, checkers_for, imported
 
 _ALWAYS = Basis(
     recomputed=("the hashes of the model and the data", "the claims about the set, from those about its inputs"),
@@ -49,96 +44,81 @@ class CheckOptions:
     """Runs the work on other machines."""
 
     def __post_init__(self) -> None:
-        if self.checker is not None:
-            checker_named(self.checker)
+        if self.checker not in (None, *CHECKERS):
+            raise UsageError(f"unknown checker {self.checker!r}: choose from {', '.join(CHECKERS)}")
         if not (isinstance(self.jobs, Integral) and 1 <= self.jobs <= 1024):
             raise UsageError(f"jobs must be a whole number from 1 to 1024, not {self.jobs!r}")
         if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
 
 
-def uncovered(certificate: Certificate, tool: str | None) -> str | None:
-    """Why this checker or exporter does not take this kind of certificate. The one place where kinds are told apart."""
-    if certificate.family is None and (certificate.profile != "pinned" or tool == FOR_PROFILES):
-        return "the certificate stores no settings for a family of runtimes"
-    if certificate.reference and (certificate.family or tool not in (None, "arb")):
-        return "only the Arb checker covers a certificate with a reference model, and only for the pinned profile"
-    if certificate.top_k and tool not in (None, "arb"):
-        return "only the Arb checker covers a certificate with a top k"
-    return None
-
-
-def check(
-    certificate: Certificate, sources: Sources, plan: CheckOptions, progress: Progress | None = None
-) -> CheckResult:
-    deadline = Deadline.after(plan.timeout)
-    if reason := uncovered(certificate, plan.checker):
-        return CheckResult("unknown", reason, certificate.status, (), 0, len(certificate.inputs))
+def check(certificate: Certificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
+    deadline = Deadline.after(options.timeout)
+    try:
+        checkers = checkers_for(certificate, "inputs", options.checker)
+    except NotCovered as error:
+        return CheckResult("unknown", str(error), certificate.status, (), 0, len(certificate.inputs))
     subject = open_subject(certificate, sources)
-    cases = subject.sampled(plan.sample)
+    cases = subject.sampled(options.sample)
     problems = list(contradictions(subject))
     found: dict[int | None, Finding] = {}
     used = []
-    contradictory = any(problem.outcome == "rejected" for problem in problems)
-    for checker in [] if contradictory else _checkers(certificate, plan, cases):
+    for checker in checkers:
         pending = [case for case in cases if case.index not in found or found[case.index].outcome == "unknown"]
-        if not pending or not deadline.remaining() or any(x.outcome == "rejected" for x in found.values()):
+        rejected = any(finding.outcome == "rejected" for finding in (*problems, *found.values()))
+        if rejected or not pending or not deadline.remaining():
             break
-        used.append(checker)
-        report = progress or (lambda done, total: None)
-        report(len(cases) - len(pending), len(cases))
-        if plan.mapper:
-            stream = workers.findings_elsewhere(checker, pending, plan.mapper, deadline)
+        if checker is not checkers[-1] and checker.affordable and not imported(checker.affordable)(pending):
+            continue
+        used.append(checker.name)
+        progress(len(cases) - len(pending), len(cases))
+        if options.mapper:
+            stream = workers.findings_elsewhere(checker.function, pending, options.mapper, deadline)
         else:
-            stream = workers.findings(checker, pending, _jobs(checker, pending, plan), deadline)
+            stream = workers.findings(checker.function, pending, _jobs(checker, pending, options.jobs), deadline)
         with closing(stream):
             for done, finding in enumerate(stream, len(cases) - len(pending) + 1):
                 found[finding.index] = finding
-                report(done, len(cases))
+                progress(done, len(cases))
                 if finding.outcome == "rejected":
                     break
     findings = [found[case.index] for case in cases if case.index in found]
-    return _judged(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
+    return _judged_set(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
 
 
-def _checkers(certificate: Certificate, plan: CheckOptions, cases: Sequence[Case]) -> list[str]:
-    """Each takes the inputs that those before it left unknown."""
-    if certificate.family and plan.checker != "coq":
-        return [FOR_PROFILES]
-    if plan.checker:
-        return [plan.checker]
-    return ["z3", "arb"] if not uncovered(certificate, "z3") and checker_named("z3").affordable(cases) else ["arb"]
+def _jobs(checker: Checker, cases: Sequence[Case], most: int) -> int:
+    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].programs.float.varying)
+    return min(most, 1 + elements // checker.elements_for_a_job)
 
 
-def _jobs(checker: str, cases: Sequence[Case], plan: CheckOptions) -> int:
-    if checker not in ("arb", FOR_PROFILES):
-        return plan.jobs
-    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].float_program.varying)
-    return min(plan.jobs, 1 + elements // _ELEMENTS_FOR_A_JOB)
-
-
-def _judged(
+def _judged_set(
     subject: Subject, findings: list[Finding], of_the_set: list[Finding], checkers: tuple[str, ...], timed_out: bool
 ) -> CheckResult:
     certificate, total = subject.certificate, len(subject.cases)
-    confirmed = [finding for finding in findings if finding.outcome == "confirmed"]
-    problems = of_the_set + [finding for finding in findings if finding.outcome != "confirmed"]
-    if certificate.accuracy and len(confirmed) == total:
-        problems += accuracy_problems(certificate.accuracy, confirmed)
-    problems.sort(key=lambda finding: finding.outcome != "rejected")
-    status: Status = "unknown"
+    every = of_the_set + findings
+    if certificate.accuracy and sum(finding.outcome == "confirmed" for finding in findings) == total:
+        every += accuracy_problems(certificate.accuracy, findings)
+    result = judged(certificate.status, every, checkers, total, _ALWAYS)
+    if result and result.confirmed < total:
+        cause = "the time limit was reached" if timed_out else "only a sample was checked"
+        reason = f"{cause}: {result.confirmed:,} of {total:,} inputs are confirmed"
+        result = replace(result, status="unknown", reason=reason)
+    if result.status == "unknown" and (bounds := [x.proved_bound for x in findings if x.proved_bound]):
+        result = replace(result, reason=f"{result.reason}. {ProvedBound.summary(bounds, total)}")
+    return result
+
+
+def judged(
+    claimed: Status, findings: list[Finding], checkers: tuple[str, ...], total: int, *more: Basis
+) -> CheckResult:
+    """The first finding that rejects a claim decides, or else the first that is unknown."""
+    confirmed = [finding.basis for finding in findings if finding.outcome == "confirmed"]
+    problems = sorted((x for x in findings if x.outcome != "confirmed"), key=lambda x: x.outcome != "rejected")
+    status: Status = "proved"
+    reason = None
     if problems:
         first = problems[0]
         status = "refuted" if first.outcome == "rejected" else "unknown"
         reason = first.reason if first.index is None else f"input {first.index}: {first.reason}"
-    elif len(confirmed) < total:
-        cause = "the time limit was reached" if timed_out else "only a sample was checked"
-        reason = f"{cause}: {len(confirmed):,} of {total:,} inputs are confirmed"
-    else:
-        status, reason = "proved", None
-    if status == "unknown" and (own := [finding.proved_bound for finding in findings if finding.proved_bound]):
-        reason = f"{reason}. {ProvedBound.summary(own, total)}"
-    basis = Basis.joined([*(finding.basis for finding in confirmed), _ALWAYS])
-    return CheckResult(
-        status, reason, certificate.status, checkers, len(confirmed), total, tuple(problems), **vars(basis)
-    )
+    basis = vars(Basis.joined([*confirmed, *more]))
+    return CheckResult(status, reason, claimed, checkers, len(confirmed), total, tuple(problems), **basis)

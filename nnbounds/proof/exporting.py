@@ -11,64 +11,41 @@ from pathlib import Path
 from typing import Any
 
 from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.encoding import dumps
+from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
-from nnbounds.proof.checking import Progress, uncovered
-from nnbounds.proof.common.findings import Obligation
-from nnbounds.proof.common.subject import Sources, Subject, open_subject
-from nnbounds.proof.tools import exporter_named
+from nnbounds.proof.common.findings import Obligation, Progress
+from nnbounds.proof.common.region_subject import RegionSubject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import open_subject
+from nnbounds.proof.table import exporter_for
+from nnbounds.strict_json import dumps
 
 INDEX = "index.json"
 _KIND = "nnbounds-obligations"
 
 
-def _opened(certificate: Certificate, sources: Sources, to: str) -> Subject:
-    if reason := uncovered(certificate, to):
-        raise UsageError(reason)
-    return open_subject(certificate, sources)
+def obligations(
+    certificate: Certificate | RegionCertificate, sources: Sources, to: str, sample: int | None
+) -> tuple[Iterator[Obligation], dict[str, Any]]:
+    """The files, each made when it is reached, and what the index says of them all."""
+    header = {"to": to, "model_sha256": certificate.model.sha256}
+    if isinstance(certificate, RegionCertificate):
+        if sample is not None:
+            raise UsageError("a certificate for a region has no inputs to sample")
+        return exporter_for(certificate, "ranges", to)(RegionSubject.open(certificate, sources)), header
+    exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
+    cases = subject.sampled(sample)
+    scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": len(subject.cases)}
+    return exporter(subject, cases), header | scope
 
 
-def obligations(certificate: Certificate, sources: Sources, to: str, sample: int | None) -> Iterator[Obligation]:
-    exporter, subject = exporter_named(to, bool(certificate.family)), _opened(certificate, sources, to)
-    return exporter.obligations(subject, subject.sampled(sample))
-
-
-def export(
-    certificate: Certificate,
-    sources: Sources,
-    to: str,
-    folder: StrPath,
-    sample: int | None,
-    progress: Progress | None = None,
+def write(
+    files: Iterable[Obligation], folder: StrPath, header: Mapping[str, Any], progress: Progress
 ) -> dict[str, Any]:
-    """Give the index."""
-    exporter, subject = exporter_named(to, bool(certificate.family)), _opened(certificate, sources, to)
-    cases, report = subject.sampled(sample), progress or (lambda done, total: None)
-
-    def reported() -> Iterator[Obligation]:
-        begun = set()
-        for obligation in exporter.obligations(subject, cases):
-            yield obligation
-            if obligation.input is not None:
-                begun.add(obligation.input)
-                report(len(begun) - 1, len(cases))
-
-    header = {
-        "to": to,
-        "model_sha256": certificate.model.sha256,
-        "inputs_sha256": certificate.input_set.values_sha256,
-        "exported": len(cases),
-        "total": len(subject.cases),
-    }
-    index = write(reported(), folder, header)
-    report(len(cases), len(cases))
-    return index
-
-
-def write(files: Iterable[Obligation], folder: StrPath, header: Mapping[str, Any]) -> dict[str, Any]:
     """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
     target, entries = Path(os.path.realpath(folder)), []
+    begun: set[int] = set()
     try:
         earlier = _earlier_export(target)
         draft = target / f".nnbounds-{secrets.token_hex(6)}.part"
@@ -78,6 +55,9 @@ def write(files: Iterable[Obligation], folder: StrPath, header: Mapping[str, Any
                 (draft / obligation.file).parent.mkdir(parents=True, exist_ok=True)
                 (draft / obligation.file).write_text(obligation.text, "utf-8")
                 entries.append({key: value for key, value in vars(obligation).items() if key != "text"})
+                if obligation.input is not None:
+                    begun.add(obligation.input)
+                    progress(len(begun) - 1, header["exported"])
             index = {"kind": _KIND, **header, "obligations": entries}
             (draft / INDEX).write_text(dumps(index), "utf-8")
             _publish(draft, target, earlier, [*(entry["file"] for entry in entries), INDEX])
@@ -85,6 +65,8 @@ def write(files: Iterable[Obligation], folder: StrPath, header: Mapping[str, Any
             shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise UsageError(f"cannot write {folder}: {error.strerror or error}") from None
+    if "exported" in header:
+        progress(header["exported"], header["exported"])
     return index
 
 

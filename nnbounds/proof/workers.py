@@ -16,29 +16,29 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nnbounds.errors import NNBoundsError
+from nnbounds.ir.pair import ProgramPair
 from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.tools import checker_named
+from nnbounds.proof.table import imported
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nnbounds.proof.workers import serve; serve()"
 _PORTIONS = 64
-_PROGRAMS = ("float_program", "real_program")
-"""The fields of a case that are sent once, and not with each."""
 
 _Portion = tuple[list[dict[str, Any]], float]
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
 
 
 def findings(checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline) -> Generator[Finding, None, None]:
-    """In the order in which they come. Cases that time ran out for have none."""
+    """In the order in which they come. Cases that time ran out for have none. `checker` names a function."""
     jobs = min(jobs, len(cases))
     if jobs == 1 and deadline.at == math.inf:
-        yield from checker_named(checker).check(cases, deadline)
+        yield from imported(checker)(cases, deadline)
         return
     messages: queue.Queue[Finding | Exception | None] = queue.Queue()
     with ExitStack() as stack:
@@ -69,31 +69,28 @@ def findings(checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline)
 def findings_elsewhere(
     checker: str, cases: Sequence[Case], mapper: Mapper, deadline: Deadline
 ) -> Generator[Finding, None, None]:
-    """As `findings`, through a map that runs on other machines. Only the programs and the cases travel."""
-    programs = list(dict.fromkeys(one for case in cases for one in (case.float_program, case.real_program)))
+    """As `findings`, through a map that runs on other machines. The programs travel once, and not with each case."""
+    pairs = list(dict.fromkeys(case.programs for case in cases))
     size = -(-len(cases) // _PORTIONS)
 
     def portions() -> Iterator[_Portion]:
         for start in range(0, len(cases), size):
             if deadline.remaining():
-                some = [
-                    vars(case) | {key: programs.index(getattr(case, key)) for key in _PROGRAMS}
-                    for case in cases[start : start + size]
-                ]
+                some = [vars(case) | {"programs": pairs.index(case.programs)} for case in cases[start : start + size]]
                 yield some, deadline.remaining()
 
-    with closing(mapper(partial(_check_portion, checker, programs), portions())) as results:
+    with closing(mapper(partial(_check_portion, checker, pairs), portions())) as results:
         for found in results:
             yield from found
 
 
-def _check_portion(checker: str, programs: Sequence[Any], portion: _Portion) -> list[Finding]:
+def _check_portion(checker: str, pairs: Sequence[ProgramPair], portion: _Portion) -> list[Finding]:
     fields, seconds = portion
-    cases = [Case(**one | {key: programs[one[key]] for key in _PROGRAMS}) for one in fields]
+    cases = [replace(Case(**one), programs=pairs[one["programs"]]) for one in fields]
     found: list[Finding] = []
     deadline = Deadline.after(seconds)
     with suppress(OutOfTime):
-        for finding in checker_named(checker).check(cases, deadline):
+        for finding in imported(checker)(cases, deadline):
             found.append(finding)
     return found
 
@@ -133,7 +130,7 @@ def serve() -> None:
         checker, cases, seconds = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_follow_parent, daemon=True).start()
         try:
-            for finding in checker_named(checker).check(cases, Deadline.after(seconds)):
+            for finding in imported(checker)(cases, Deadline.after(seconds)):
                 pickle.dump(finding, channel)
                 channel.flush()
         except OutOfTime:

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, primitives_with
+from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT, PRIMITIVES, primitives_with
 
 EVERY = set(PRIMITIVES)
 ON_FLOATS, ON_INTEGERS, SOURCES = (set(primitives_with(trait)) for trait in ("on_floats", "on_integers", "source"))
@@ -50,6 +50,31 @@ TABLES = [
     ("nnbounds.analysis.regions.box_errors:INJECTED", EVERY - MOVEMENT - {"iota"}),
     ("nnbounds.analysis.regions.slopes:SLOPES", TO_FLOATS),
     ("nnbounds.analysis.first_order:_IN_FLOAT64", TO_FLOATS),
+    ("nnbounds.proof.common.exact:INTEGER", ON_INTEGERS),
+    ("nnbounds.proof.common.exact:_OPERATIONS", ON_INTEGERS - MOVEMENT - {"constant", "iota"}),
+    ("nnbounds.proof.common.exact:MOVES", MOVEMENT),
+    ("nnbounds.proof.common.faults:ALL_READ", primitives_with("row_wise")),
+    ("nnbounds.proof.common.functions:ON_BALLS", FUNCTIONS),
+    ("nnbounds.proof.common.functions:LIMITS", FUNCTIONS),
+    ("nnbounds.proof.common.replay:REPLAY", EVERY),
+    ("nnbounds.proof.common.replay:_FLOAT", ON_FLOATS),
+    ("nnbounds.proof.arb.tensors:ENCLOSE", EVERY),
+    ("nnbounds.proof.arb.tensors:_FLOAT", ON_FLOATS),
+    ("nnbounds.proof.arb.tensors:UNDECIDED", MOVEMENT.union(primitives_with("logical"))),
+    ("nnbounds.proof.smt.cost:FOR_EACH_TERM", EVERY - MOVEMENT),
+    ("nnbounds.proof.smt.floats:FLOAT_STEPS", ON_FLOATS - MOVEMENT - set(primitives_with("source", "exact"))),
+    ("nnbounds.proof.smt.functions:FUNCTIONS", primitives_with("library")),
+    ("nnbounds.proof.smt.functions:TO_ROUND", primitives_with("library")),
+    ("nnbounds.proof.smt.integers:VALUES", ON_INTEGERS - MOVEMENT - SOURCES),
+    ("nnbounds.proof.smt.layout:ROWS_READ", primitives_with("row_wise")),
+    ("nnbounds.proof.smt.reals:REAL_STEPS", ON_FLOATS - set(primitives_with("source", "exact"))),
+    ("nnbounds.proof.profiles.curves:CURVES", FUNCTIONS),
+    ("nnbounds.proof.profiles.rules:RULES", ON_FLOATS),
+    ("nnbounds.proof.ranges.elementwise:FACTS", {"literal", *primitives_with("elementwise", "may_fault")}),
+    ("nnbounds.proof.ranges.known:FLAGS", set(primitives_with("on_floats", "may_fault")) - SOURCES),
+    ("nnbounds.proof.ranges.steps:ROW_ENDS", primitives_with("row_wise")),
+    ("nnbounds.proof.scalar.fpcore:TERMS", TO_FLOATS & set(primitives_with("elementwise", "may_fault"))),
+    ("nnbounds.proof.scalar.gappa:FORMULAS", TO_FLOATS & set(primitives_with("elementwise", "may_fault"))),
     ("nnbounds.proof.coq.rules:RULES", EVERY),
 ]
 

@@ -108,11 +108,11 @@ def holds(obligation):
     return z3.Z3_eval_smtlib2_string(context.ref(), obligation.text).strip() == obligation.expected
 
 
-def status_by(judge, path):
+def status_by(judge, path, **sources):
     if judge != "files":
-        return check(path, judge, jobs=1).status
+        return check(path, judge, jobs=1, **sources).status
     # The lemmas are the same for every certificate, and have their own tests.
-    own = (x for x in obligations(path) if not x.file.startswith("lemmas/") and x.claim != "hypotheses")
+    own = (x for x in obligations(path, **sources) if not x.file.startswith("lemmas/") and x.claim != "hypotheses")
     return "proved" if all(map(holds, own)) else "refuted"
 
 
@@ -165,8 +165,24 @@ def test_the_top_k_is_checked_by_arb_alone(tmp_path):
 
 def test_what_a_checker_does_not_cover_is_unknown(tmp_path):
     certificate = nnbounds.Certificate.load(issue(tmp_path))
-    assert check(replace(certificate, reference=certificate.model), "z3").status == "unknown"
     assert check(replace(certificate, top_k=2), "coq").status == "unknown"
+
+
+def converted(dtype, weight):
+    m = ModelBuilder()
+    return m.finish(m.node("MatMul", m.input("x", [1, 2], dtype), np.full((2, 2), weight, dtype), name="y"))
+
+
+@each_judge
+def test_the_real_side_is_that_of_the_reference(judge):
+    """The float16 model is exact on this input: all its error is from the conversion of its weights and inputs."""
+    models = {"model": converted(np.float16, 0.5), "reference": converted(np.float32, 0.5001)}
+    true = nnbounds.certify(inputs={"x": np.float32([[1.0001, 3]])}, **models)
+    assert status_by(judge, true, **models) == "proved"
+    (result,) = true.inputs
+    for bound in (0.0, result.max_error * 0.98):
+        false = replace(true, inputs=(replace(result, max_error=bound, tight=False),), tight=False)
+        assert status_by(judge, false, **models) == "refuted"
 
 
 def test_a_sample_or_a_time_limit_leaves_the_whole_unknown():

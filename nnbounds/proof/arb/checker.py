@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 from flint import ctx
 
-from nnbounds.ir.evaluate import Rule, evaluate
+from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.arb.claims import Comparison
-from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
+from nnbounds.proof.arb.tensors import ENCLOSE, real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
 from nnbounds.proof.common.findings import Basis, Finding
@@ -33,23 +33,18 @@ _BASIS = Basis(
 )
 
 
-def affordable(cases: Sequence[Case]) -> bool:
-    """There is no cheaper checker to turn to."""
-    return True
-
-
 def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
     @lru_cache(maxsize=4)
     def rules(program: Program, bits: int | None) -> Mapping[str, Rule]:
         return _sharing(program, REPLAY if bits is None else ENCLOSE, deadline)
 
     for case in cases:
-        run = judged_run(case.float_program, case.float_feeds, rules(case.float_program, None))
-        finding = _false_about_the_run(case, run)
+        run = judged_run(case.programs.float, case.float_feeds, rules(case.programs.float, None))
+        finding = next(run.contradictions(case.result, "verdict", "first_fault", "outputs_finite"), None)
         if finding is None:
-            for attempt, bits in enumerate(_precisions(case.float_program)):
+            for attempt, bits in enumerate(_precisions(case.programs.real)):
                 with working_precision(bits):
-                    finding = _compared(case, run, _enclosed(case, rules(case.real_program, bits)))
+                    finding = _compared(case, run, real_outputs(case, deadline, rules(case.programs.real, bits)))
                 # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
                 open_rows = finding.tally and finding.tally.certain < finding.tally.possible and attempt < 2
                 if finding.outcome != "unknown" and not open_rows:
@@ -80,21 +75,6 @@ def _precisions(program: Program) -> Iterator[int]:
         yield bits
         bits *= 2
     yield _MOST_BITS
-
-
-def _false_about_the_run(case: Case, run: Run) -> Finding | None:
-    for claim in ("verdict", "first_fault", "outputs_finite"):
-        claimed, found = getattr(case.claims, claim), getattr(run, claim)
-        if claimed != found:
-            return Finding(case.index, "rejected", claim, f"{claim} is {found!r}, not {claimed!r}")
-    return None
-
-
-def _enclosed(case: Case, rules: Mapping[str, Rule]) -> Mapping[str, np.ndarray]:
-    try:
-        return evaluate(case.real_program, rules, case.real_feeds)
-    except Undecided:
-        return {name: np.full(var.sizes, None) for name, var in case.float_program.outputs.items()}
 
 
 def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:

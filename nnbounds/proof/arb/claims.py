@@ -13,10 +13,10 @@ from flint import arb
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
-from nnbounds.proof.arb.tensors import integers_as_reals, reals
+from nnbounds.proof.arb.tensors import as_reals
 from nnbounds.proof.common.findings import Tally
 from nnbounds.proof.common.subject import Case
-from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
+from nnbounds.semantics.formats import FLOAT64, FORMATS
 
 _MASKED_BELOW = -1e30
 
@@ -93,28 +93,26 @@ class Comparison:
         self._outputs = {}
         self._rows: list[tuple[tuple[int, ...], np.ndarray, list[Real]]] | None = None
         """For each counted row of the first output: its place, its computed values, and its real values."""
-        for position, (name, var) in enumerate(case.float_program.outputs.items()):
-            convert = reals if is_float(var.dtype) else integers_as_reals
-            values, counted = convert(real[name]), case.counted(name)
-            self._outputs[name] = _Output(
-                var.dtype, convert(computed[name][counted]).tolist(), values[counted].tolist()
-            )
+        for position, (name, var) in enumerate(case.programs.float.outputs.items()):
+            values, counted = real[name], case.counted(name)
+            floats = as_reals(computed[name][counted], var.dtype)
+            self._outputs[name] = _Output(var.dtype, floats.tolist(), values[counted].tolist())
             if position == 0 and var.rank and var.sizes[-1]:
                 places = [row for row in np.ndindex(var.sizes[:-1]) if counted[row].any()]
                 self._rows = [(row, computed[name][row], values[row].tolist()) for row in places]
 
     def decisions(self) -> Iterator[Decision]:
-        claims = self._case.claims
+        result = self._case.result
         for name, output in self._outputs.items():
-            if (bound := claims.output_errors[name]) is not None:
+            if (bound := result.output_errors[name]) is not None:
                 statement = f"the error of {name!r} is at most {bound!r} (it is {_shown(output.largest_error)})"
                 yield Decision("max_error", _at_most(output.largest_error, arb(bound)), statement)
-        if claims.within_tolerance is not None and self._case.tolerance:
-            yield self._tolerance(self._case.tolerance, claims.within_tolerance)
-        if claims.argmax_stable is not None:
-            yield self._stability(claims.argmax_stable)
-        if claims.top_k_stable is not None and self._case.top_k:
-            yield self._top(self._case.top_k, claims.top_k_stable)
+        if result.within_tolerance is not None and self._case.claims.tolerance:
+            yield self._tolerance(self._case.claims.tolerance, result.within_tolerance)
+        if result.argmax_stable is not None:
+            yield self._stability(result.argmax_stable)
+        if result.top_k_stable is not None and self._case.claims.top_k:
+            yield self._top(self._case.claims.top_k, result.top_k_stable)
         for name, bound in self._case.tight_errors.items():
             output = self._outputs[name]
             statement = f"the bound on {name!r} is tight (the error is {_shown(output.largest_error)})"

@@ -13,7 +13,8 @@ from typing import TypeAlias
 
 from flint import arb
 
-from nnbounds.proof.common.functions import AT_INFINITY, ON_BALLS, positive_power, rounded_power
+from nnbounds.ir.primitives import PRIMITIVES
+from nnbounds.proof.common.functions import LIMITS, ON_BALLS, positive_power, rounded_power
 from nnbounds.semantics.formats import FLOAT64
 
 Real: TypeAlias = "arb | float | None"
@@ -137,12 +138,13 @@ def select(condition: Answer, chosen: Real, otherwise: Real) -> Real:
 def function(op: str, x: Real) -> Real:
     if x is None or _undefined(x):
         return x
+    below, at_zero, above = LIMITS[op]
     if isinstance(x, float):
-        return exactly(AT_INFINITY[op][x > 0])
-    if op in ("sqrt", "log") and x < 0:
+        return exactly(above if x > 0 else below)
+    if PRIMITIVES[op].singular and x < 0:
         return math.nan
-    if op == "log" and x.is_zero():
-        return -math.inf
+    if x.is_zero():
+        return exactly(at_zero)
     return _checked(ON_BALLS[op](x))
 
 

@@ -6,19 +6,20 @@ An integer or boolean tensor is a plain array, or an array of objects with None 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from flint import arb, arb_mat
 
-from nnbounds.ir.evaluate import Rule
-from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
+from nnbounds.ir.evaluate import Rule, evaluate
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.arb import scalars
-from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
-from nnbounds.proof.common.functions import LITERALS
+from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.exact import INTEGER, MOVES, by_type, integer_limits
+from nnbounds.proof.common.functions import LITERALS, ON_BALLS
+from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import is_float
 
 
@@ -36,8 +37,9 @@ def reals(x: np.ndarray) -> np.ndarray:
     return x if x.dtype == object else each(scalars.exactly, x.astype(np.float64))
 
 
-def integers_as_reals(x: np.ndarray) -> np.ndarray:
-    return each(lambda n: None if n is None else arb(int(n)), x)
+def as_reals(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A tensor of any type as `Real` objects."""
+    return reals(x) if is_float(dtype) else each(lambda n: None if n is None else arb(int(n)), x)
 
 
 def _decided(binding: Binding, answers: np.ndarray) -> np.ndarray:
@@ -65,11 +67,9 @@ def _each_row(function: Callable[[list], Any], binding: Binding, x: np.ndarray) 
     return result
 
 
-def _total(terms: Any) -> scalars.Real:
-    total: scalars.Real = arb(0)
-    for term in terms:
-        total = scalars.add(total, term)
-    return total
+def _total(terms: Iterable[scalars.Real]) -> scalars.Real:
+    zero: scalars.Real = arb(0)
+    return reduce(scalars.add, terms, zero)
 
 
 def _cumsum(binding: Binding, x: np.ndarray) -> np.ndarray:
@@ -106,11 +106,10 @@ def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
     target = binding.var.dtype
     if is_float(target):
-        return x if is_float(binding.args[0].dtype) else integers_as_reals(x)
+        return x if is_float(binding.args[0].dtype) else as_reals(x, binding.args[0].dtype)
     if target == BOOL:
         return _decision(lambda value: scalars.negation(scalars.equal(value, arb(0))))(binding, x)
-    limits = np.iinfo(target)
-    return _decision(partial(scalars.truncated, limits.min, limits.max))(binding, x)
+    return _decision(partial(scalars.truncated, *integer_limits(target)))(binding, x)
 
 
 def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
@@ -129,7 +128,7 @@ _FLOAT: dict[str, Rule] = {
     "neg": _elementwise(scalars.negate),
     "abs": _elementwise(scalars.absolute),
     "floor": _elementwise(scalars.floor),
-    **{op: _elementwise(partial(scalars.function, op)) for op in FUNCTIONS},
+    **{op: _elementwise(partial(scalars.function, op)) for op in ON_BALLS},
     "add": _elementwise(scalars.add),
     "sub": _elementwise(scalars.subtract),
     "mul": _elementwise(scalars.multiply),
@@ -147,7 +146,7 @@ _FLOAT: dict[str, Rule] = {
     "argmax": lambda binding, x: _decided(binding, _each_row(scalars.argmax, binding, x)),
 }
 
-_OPEN: dict[str, Rule] = {
+UNDECIDED: dict[str, Rule] = {
     **MOVES,
     "gather": _gather,
     "not": lambda binding, x: each(scalars.negation, x),
@@ -157,15 +156,22 @@ _OPEN: dict[str, Rule] = {
 """The steps that can carry an undecided element."""
 
 
-def _step(binding: Binding, *operands: np.ndarray) -> np.ndarray:
-    if involves_floats(binding):
-        with np.errstate(all="ignore"):
-            return np.asarray(_FLOAT[binding.op](binding, *operands))
+def _integer_step(binding: Binding, *operands: np.ndarray) -> np.ndarray:
     if all(x.dtype != object for x in operands):
         return np.asarray(INTEGER[binding.op](binding, *operands))
-    if binding.op in _OPEN:
-        return _decided(binding, np.asarray(_OPEN[binding.op](binding, *operands), object))
+    if binding.primitive.movement or binding.primitive.logical:
+        return _decided(binding, np.asarray(UNDECIDED[binding.op](binding, *operands), object))
     raise Undecided
 
 
-ENCLOSE: dict[str, Rule] = dict.fromkeys(PRIMITIVES, _step)
+ENCLOSE = by_type(_FLOAT, dict.fromkeys(INTEGER, _integer_step))
+
+
+def real_outputs(case: Case, deadline: Deadline, rules: Mapping[str, Rule] = ENCLOSE) -> dict[str, np.ndarray]:
+    """As `Real` objects, which are all None if a decision was left open. `rules` may be `ENCLOSE` with a cache."""
+    outputs = case.programs.real.outputs
+    try:
+        found = evaluate(case.programs.real, rules, case.real_feeds, lambda *step: deadline.require_time())
+    except Undecided:
+        return {name: np.full(var.sizes, None) for name, var in outputs.items()}
+    return {name: as_reals(found[name], var.dtype) for name, var in outputs.items()}

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from nnbounds.ir.evaluate import BadOperand, Rule
-from nnbounds.ir.program import Binding
+from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import is_float
 
 
 def involves_floats(binding: Binding) -> bool:
     return is_float(binding.var.dtype) or any(is_float(arg.dtype) for arg in binding.args)
+
+
+def integer_limits(dtype: np.dtype) -> tuple[int, int]:
+    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def _reshape(binding: Binding, x: np.ndarray) -> np.ndarray:
@@ -110,3 +114,13 @@ INTEGER: dict[str, Rule] = {
     **MOVES,
 }
 """For the bindings that do not involve floats."""
+
+
+def by_type(on_floats: Mapping[str, Rule], on_integers: Mapping[str, Rule] = INTEGER) -> dict[str, Rule]:
+    """One table from two. A binding takes its rule from the first if it involves floats."""
+
+    def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.asarray((on_floats if involves_floats(binding) else on_integers)[binding.op](binding, *operands))
+
+    return dict.fromkeys([*on_floats, *on_integers], rule)

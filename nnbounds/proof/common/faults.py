@@ -5,20 +5,19 @@ Which bindings may meet a mask or a guarded NaN is read from ir/patterns/, which
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nnbounds.certificate.claims import Verdict
+from nnbounds.certificate.claims import InputResult, Verdict
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.patterns import FaultRules, fault_rules
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.replay import replay
 
-_NEVER_FAULT = MOVEMENT | {"constant", "select", "is_nan"}
 _RULES: WeakKeyDictionary[Program, FaultRules] = WeakKeyDictionary()
 
 
@@ -28,6 +27,14 @@ class Run:
     verdict: Verdict
     first_fault: str | None
     outputs_finite: bool
+
+    def contradictions(self, result: InputResult, *claims: str) -> Iterator[Finding]:
+        """The named claims of `result` that are not what this run gives."""
+        for claim in claims:
+            if (claimed := getattr(result, claim)) != (found := getattr(self, claim)):
+                yield Finding(
+                    result.index, "rejected", claim, f"in the float run {claim} is {found!r}, not {claimed!r}"
+                )
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping
 
 def _events(rules: FaultRules, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> list[_Event]:
     var, source = binding.var, binding.source
-    if binding.op in _NEVER_FAULT or var in rules.stored or not result.size:
+    if not binding.primitive.may_fault or var in rules.stored or not result.size:
         return []
     if binding.op == "input":
         return [_Event("nan" if np.isnan(result).any() else "overflow", source)]
@@ -80,11 +87,14 @@ def _events(rules: FaultRules, binding: Binding, operands: Sequence[np.ndarray],
 def _reads_only_finite(binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
     """For each element of the result."""
     finite = [np.isfinite(x) for x in operands]
-    match binding.op:
-        case "matmul":
-            return np.asarray(finite[0].all(-1)[..., :, None] & finite[1].all(-2)[..., None, :])
-        case "cumsum":
-            return np.logical_and.accumulate(finite[0], -1)
-        case "sum" | "reduce_max" | "argmax":
-            return np.asarray(finite[0].all(-1, keepdims=True))
+    if binding.primitive.row_wise:
+        return np.asarray(ALL_READ[binding.op](*finite))
     return np.asarray(np.all(np.broadcast_arrays(*finite), axis=0))
+
+
+ALL_READ: dict[str, Callable[..., np.ndarray]] = {
+    "matmul": lambda a, b: a.all(-1)[..., :, None] & b.all(-2)[..., None, :],
+    "cumsum": lambda x: np.logical_and.accumulate(x, -1),
+    **dict.fromkeys(("sum", "reduce_max", "argmax"), lambda x: x.all(-1, keepdims=True)),
+}
+"""For each element of a row-wise result, whether all that it reads is true."""

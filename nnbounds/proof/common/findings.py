@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 Outcome = Literal["confirmed", "rejected", "unknown"]
+Progress = Callable[[int, int], None]
+"""Told how many parts of the work are done, and how many there are."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from flint import arb
 
+from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.proof.common.precision import working_precision
 from nnbounds.proof.common.rounding import rounded_dyadic
 from nnbounds.semantics.formats import Format
@@ -22,17 +23,20 @@ ON_BALLS: dict[str, Callable[[arb], arb]] = {
     "cos": arb.cos,
 }
 
-AT_INFINITY = {
-    "sqrt": (math.nan, math.inf),
-    "exp": (0.0, math.inf),
-    "log": (math.nan, math.inf),
-    "erf": (-1.0, 1.0),
-    "tanh": (-1.0, 1.0),
-    "sigmoid": (0.0, 1.0),
-    "sin": (math.nan, math.nan),
-    "cos": (math.nan, math.nan),
+LIMITS = {
+    "sqrt": (math.nan, 0.0, math.inf),
+    "exp": (0.0, 1.0, math.inf),
+    "log": (math.nan, -math.inf, math.inf),
+    "erf": (-1.0, 0.0, 1.0),
+    "tanh": (-1.0, 0.0, 1.0),
+    "sigmoid": (0.0, 0.5, 1.0),
+    "sin": (math.nan, 0.0, math.nan),
+    "cos": (math.nan, 1.0, math.nan),
 }
-"""The limits at −∞ and +∞, or NaN where there is none."""
+"""At −∞, 0 and +∞, or NaN where there is none. Those that are `singular` are undefined below 0."""
+
+FLAT_BEYOND = 2000.0
+"""Further from 0, a function with a limit at −∞ is within 2^-2800 of its limits, or above 2^2800."""
 
 LITERALS: dict[str, Callable[[], arb]] = {
     "sqrt(2)": lambda: arb(2).sqrt(),
@@ -64,15 +68,13 @@ def _rounded_point(point: arb, format: Format) -> float:
 
 def rounded_function(op: str, format: Format, x: float) -> float:
     """With the special cases of IEEE 754 §9.2.1."""
-    if math.isnan(x) or (x < 0 and op in ("sqrt", "log")):
+    below, at_zero, above = LIMITS[op]
+    if math.isnan(x) or (x < 0 and PRIMITIVES[op].singular):
         return math.nan
-    # Beyond 2000, these four are within 2^-2800 of their limits, or above 2^2800.
-    if math.isinf(x) or (abs(x) > 2000 and op in ("exp", "erf", "tanh", "sigmoid")):
-        return AT_INFINITY[op][x > 0]
-    if x == 0 and op in ("sqrt", "erf", "tanh", "sin"):
-        return x
-    if x == 0 and op == "log":
-        return -math.inf
+    if math.isinf(x) or (abs(x) > FLAT_BEYOND and math.isfinite(below)):
+        return above if x > 0 else below
+    if x == 0:
+        return at_zero or x  # a zero keeps its sign
     return nearest(lambda: ON_BALLS[op](arb(x)), format)
 
 

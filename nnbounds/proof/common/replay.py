@@ -1,4 +1,4 @@
-"""The pinned meaning, written apart from the engine's kernels.
+"""The float meaning, written apart from the engine's kernels.
 
 A float tensor is a float64 array that holds values of its format. Any NaN stands for the one NaN pattern.
 """
@@ -12,11 +12,10 @@ from functools import partial
 import numpy as np
 
 from nnbounds.ir.evaluate import Observer, Rule, evaluate
-from nnbounds.ir.primitives import FUNCTIONS, PRIMITIVES
 from nnbounds.ir.program import BOOL, Binding, Program
-from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
-from nnbounds.proof.common.functions import LITERALS, nearest, rounded_function, rounded_power
-from nnbounds.proof.common.rounding import fused, require_ieee, rounded, rounded_dyadic
+from nnbounds.proof.common.exact import INTEGER, MOVES, by_type, integer_limits
+from nnbounds.proof.common.functions import LITERALS, ON_BALLS, nearest, rounded_function, rounded_power
+from nnbounds.proof.common.rounding import clamped, fused, require_ieee, rounded, rounded_dyadic
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 
@@ -57,8 +56,8 @@ def _power(binding: Binding, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _truncated(dtype: np.dtype, x: float) -> int:
-    limits = np.iinfo(dtype)
-    return 0 if math.isnan(x) else int(min(max(x, limits.min), limits.max))
+    least, most = integer_limits(dtype)
+    return 0 if math.isnan(x) else int(min(max(x, least), most))
 
 
 def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
@@ -68,10 +67,7 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
     format = FORMATS[target]
     if not is_float(x.dtype):
         return _each(lambda n: rounded_dyadic(int(n), 0, format), x)
-    if binding.params.get("clamp"):
-        size = np.minimum(np.maximum(np.abs(x), format.smallest_subnormal), format.largest)
-        x = np.where((x == 0) | ~np.isfinite(x), x, np.copysign(size, x))
-    return rounded(x, format)
+    return rounded(clamped(x, format) if binding.params.get("clamp") else x, format)
 
 
 def _maximum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -84,19 +80,30 @@ def _row_maximum(binding: Binding, x: np.ndarray) -> np.ndarray:
     return np.where((largest == 0) & has_positive_zero, 0.0, largest)
 
 
+def _added(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return rounded(a + b, format)
+
+
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    total, format = np.zeros(binding.var.sizes), _format(binding)
-    for k in range(a.shape[-1]):
-        total = fused(a[..., :, k : k + 1], b[..., k : k + 1, :], total, format)
-    return total
+    format, order = _format(binding), binding.order
+
+    def add_term(total: np.ndarray, k: int) -> np.ndarray:
+        x, y = a[..., :, k : k + 1], b[..., k : k + 1, :]
+        return fused(x, y, total, format) if order.fused else _added(format, total, rounded(x * y, format))
+
+    return order.follow(binding.terms, np.zeros(binding.var.sizes), add_term, partial(_added, format))
 
 
-def _partial_sums(binding: Binding, x: np.ndarray) -> np.ndarray:
-    """Entry k is the sum of the first k terms, from +0."""
+def _sum(binding: Binding, x: np.ndarray) -> np.ndarray:
+    add, zero = partial(_added, _format(binding)), np.zeros(binding.var.sizes)
+    return binding.order.follow(binding.terms, zero, lambda total, k: add(total, x[..., k : k + 1]), add)
+
+
+def _cumsum(binding: Binding, x: np.ndarray) -> np.ndarray:
     sums, format = np.zeros((*x.shape[:-1], x.shape[-1] + 1)), _format(binding)
     for k in range(x.shape[-1]):
-        sums[..., k + 1] = rounded(sums[..., k] + x[..., k], format)
-    return sums
+        sums[..., k + 1] = _added(format, sums[..., k], x[..., k])
+    return sums[..., 1:]
 
 
 _FLOAT: dict[str, Rule] = {
@@ -109,7 +116,7 @@ _FLOAT: dict[str, Rule] = {
     "neg": lambda binding, x: -x,
     "abs": lambda binding, x: np.abs(x),
     "floor": lambda binding, x: np.floor(x),
-    **dict.fromkeys(FUNCTIONS, _function),
+    **dict.fromkeys(ON_BALLS, _function),
     "sqrt": _basic(np.sqrt),
     "add": _basic(np.add),
     "sub": _basic(np.subtract),
@@ -122,16 +129,10 @@ _FLOAT: dict[str, Rule] = {
     "equal": lambda binding, a, b: a == b,
     "is_nan": lambda binding, x: x != x,
     "matmul": _matmul,
-    "sum": lambda binding, x: _partial_sums(binding, x)[..., -1:],
-    "cumsum": lambda binding, x: _partial_sums(binding, x)[..., 1:],
+    "sum": _sum,
+    "cumsum": _cumsum,
     "reduce_max": _row_maximum,
     "argmax": INTEGER["argmax"],
 }
 
-
-def _step(binding: Binding, *operands: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.asarray((_FLOAT if involves_floats(binding) else INTEGER)[binding.op](binding, *operands))
-
-
-REPLAY: dict[str, Rule] = dict.fromkeys(PRIMITIVES, _step)
+REPLAY = by_type(_FLOAT)

@@ -6,6 +6,7 @@ This trusts the machine's float64 arithmetic, and its conversion to float32, to 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -24,16 +25,26 @@ def require_ieee() -> None:
         raise UsageError("another library has changed how this thread rounds floats: check in a fresh process")
 
 
+def on_grid(x: np.ndarray, format: Format, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Rounded by `whole` to the format's precision, with no overflow. The scalings to and from integers are exact."""
+    last_place = np.maximum(np.frexp(x)[1], format.min_exponent + 1) - format.precision
+    return np.asarray(np.ldexp(whole(np.ldexp(x, -last_place)), last_place))
+
+
 def rounded(x: np.ndarray, format: Format) -> np.ndarray:
-    """Scale so that the last place is 1, round to an integer, and scale back. Both scalings are exact."""
     if format == FLOAT64:
         return np.asarray(x)
     with np.errstate(all="ignore"):
         if format == FLOAT32:
             return np.asarray(x).astype(np.float32).astype(np.float64)
-        last_place = np.maximum(np.frexp(x)[1], format.min_exponent + 1) - format.precision
-        nearest = np.ldexp(np.rint(np.ldexp(x, -last_place)), last_place)
+        nearest = on_grid(x, format, np.rint)
         return np.where(np.abs(nearest) > format.largest, np.copysign(np.inf, x), nearest)
+
+
+def clamped(x: np.ndarray, format: Format) -> np.ndarray:
+    """With each finite magnitude but 0 taken into the format's range."""
+    size = np.minimum(np.maximum(np.abs(x), format.smallest_subnormal), format.largest)
+    return np.where((x == 0) | ~np.isfinite(x), x, np.copysign(size, x))
 
 
 def rounded_dyadic(mantissa: int, exponent: int, format: Format) -> float:
@@ -47,7 +58,7 @@ def rounded_dyadic(mantissa: int, exponent: int, format: Format) -> float:
         kept, rest = divmod(size, 1 << dropped)
         half = 1 << (dropped - 1)
         size, exponent = kept + (rest > half or (rest == half and kept % 2 == 1)), last_place
-    if size.bit_length() + exponent > format.max_exponent + 1:
+    if size.bit_length() + exponent > format.max_exponent + 1 or math.ldexp(size, exponent) > format.largest:
         return sign * math.inf
     return sign * math.ldexp(size, exponent)
 

@@ -12,26 +12,29 @@ from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Subject
-from nnbounds.proof.profiles.family import family_problems
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import GPU, PORTABLE
 
 
 def implied_status(certificate: Certificate) -> Status:
     results = certificate.inputs
     if any(result.verdict in ("overflow", "nan") or result.within_tolerance is False for result in results):
         return "refuted"
-    undecided = certificate.tolerance and any(result.within_tolerance is None for result in results)
+    undecided = certificate.claims.tolerance and any(result.within_tolerance is None for result in results)
     return "unknown" if undecided or any(result.verdict == "unknown" for result in results) else "proved"
 
 
 def contradictions(subject: Subject) -> Iterator[Finding]:
     """What is false, or cannot be confirmed, whatever the inputs' findings are."""
     certificate = subject.certificate
-    yield from family_problems(certificate)
+    yield from _profile_problems(certificate)
     if certificate.structure != subject.structure:
         yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
-    if certificate.tolerance is None and any(result.within_tolerance is not None for result in certificate.inputs):
+    if certificate.claims.tolerance is None and any(
+        result.within_tolerance is not None for result in certificate.inputs
+    ):
         yield Finding(None, "rejected", "within_tolerance", "within_tolerance is claimed, but there is no tolerance")
-    if not certificate.top_k and any(result.top_k_stable is not None for result in certificate.inputs):
+    if not certificate.claims.top_k and any(result.top_k_stable is not None for result in certificate.inputs):
         yield Finding(None, "rejected", "top_k_stable", "top_k_stable is claimed, but there is no top_k")
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
@@ -40,6 +43,18 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
     if certificate.status != (implied := implied_status(certificate)):
         reason = f"the inputs' results give the status {implied!r}, not {certificate.status!r}"
         yield Finding(None, "rejected", "status", reason)
+
+
+def _profile_problems(certificate: Certificate) -> Iterator[Finding]:
+    """The stored settings are what is checked, so they must not pass under another profile's name."""
+    profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
+    if profile is None:
+        return
+    misnamed = any(own.name == profile.name and own != profile for own in (PINNED.family, PORTABLE, GPU))
+    if misnamed or profile.name != certificate.profile or profile.rounds_as_written:
+        yield Finding(None, "rejected", "profile", f"the stored settings are not those of {certificate.profile!r}")
+    if profile.accumulate not in (None, accumulate and accumulate.name):
+        yield Finding(None, "rejected", "profile", "the profile and the arithmetic name different accumulators")
 
 
 def _tight_bounds_are_maxima(certificate: Certificate) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import judged_run
 from nnbounds.proof.common.findings import Basis, Finding, Tally
+from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import library, members
 from nnbounds.proof.coq.notation import Uncovered
@@ -36,11 +37,6 @@ Print found_{n}.
 _PRINTED_REPORT = re.compile(r"Report \[([^]]*)\] (?:None|\(Some (\d+)\)) (?:None|\(Some (\d+)\))")
 
 
-def affordable(cases: Sequence[Case]) -> bool:
-    """Coq is used only when it is asked for."""
-    return False
-
-
 def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
     compiled = library.compiled(deadline)
     statements = []
@@ -60,7 +56,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
 
 def _findings(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
     """For a profile, Coq reports on a group's pinned runs, and then on all its members."""
-    profile = parts[0].statements[0].case.family
+    profile = parts[0].statements[0].case.claims.profile
     texts = [members.heading(profile) if profile else "", *(x.weights + x.program for x in translations(parts))]
     for n, part in enumerate(parts):
         texts += [part.definition(f"group_{n}"), _REPORT.format(n=n), members.assessment(part, n) if profile else ""]
@@ -101,12 +97,9 @@ def _finding(entry: Statement, verdicts: list[str], float_hits: str, real_hits: 
 
 def _unproved(case: Case, reason: str) -> Finding:
     """Coq says nothing of a run with a fault, but a replay can still show that the verdict is false."""
-    run = judged_run(case.float_program, case.float_feeds)
-    if case.family:
-        problems = witness.fault_problems(case, run, witness.outside(case.float_program, case.family))
-        return next(problems, Finding(case.index, "unknown", "verdict", reason))
-    for key in ("verdict", "first_fault"):
-        found, claimed = getattr(run, key), getattr(case.claims, key)
-        if found != claimed:
-            return Finding(case.index, "rejected", key, f"a replay gives the {key} {found!r}, not {claimed!r}")
-    return Finding(case.index, "unknown", "verdict", reason)
+    run = judged_run(case.programs.float, case.float_feeds)
+    if case.claims.profile:
+        problems = witness.fault_problems(case, run, outside(case.programs.float, case.claims.profile))
+    else:
+        problems = run.contradictions(case.result, "verdict", "first_fault")
+    return next(problems, Finding(case.index, "unknown", "verdict", reason))

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.proof.common.findings import Obligation
+from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.set_claims import contradictions
 from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.coq import members
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations, within
-from nnbounds.proof.profiles.witness import outside
 
 _CLAIMS = "fun p c => Forall (satisfies p (input c))"
 
@@ -23,7 +23,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     certificate, shared = subject.certificate, by_real_program(list(map(_statement, cases)))
     parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
     profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
-    if not (profile and any(outside(entries[0].case.float_program, profile) for entries in shared)):
+    if not (profile and any(outside(entries[0].case.programs.float, profile) for entries in shared)):
         common = _common_claims(certificate, cases)
         counts = _counts(certificate) if len(cases) == len(subject.cases) else {}
         theorems = _theorems(subject, len(cases), common, counts)
@@ -54,11 +54,11 @@ def _common_claims(certificate: Certificate, cases: Sequence[Case]) -> dict[str,
     """What is claimed of every input, by the name of its theorem."""
     bound = certificate.max_error
     if bound is None:
-        bound = max(error or 0.0 for case in cases for error in case.claims.output_errors.values())
+        bound = max(error or 0.0 for case in cases for error in case.result.output_errors.values())
     common = {"error_bound": within(bound, 0)}
-    if certificate.tolerance and all(case.claims.within_tolerance for case in cases):
+    if certificate.tolerance and all(case.result.within_tolerance for case in cases):
         common["within_tolerance"] = within(certificate.tolerance.atol, certificate.tolerance.rtol)
-    if all(case.claims.argmax_stable for case in cases):
+    if all(case.result.argmax_stable for case in cases):
         common["same_argmax"] = "SameArgmax"
     return common
 

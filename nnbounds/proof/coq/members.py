@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, ProvedBound
+from nnbounds.proof.common.membership import outside
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.folder import file
 from nnbounds.proof.coq.notation import listed
@@ -74,8 +75,11 @@ def assessment(part: Group, n: int) -> str:
 def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding:
     """`pinned` judges the same claims for the pinned run, which can refute them only while it is a member."""
     case, (bound, stable, flags) = entry.case, answer.groups()
-    assert case.family
-    later, lacking = witness.outside(case.float_program, case.family), family.lacking(case.family, case.float_program)
+    assert case.claims.profile
+    later, lacking = (
+        outside(case.programs.float, case.claims.profile),
+        family.lacking(case.claims.profile, case.programs.float),
+    )
     if pinned.outcome == "rejected" and not later:
         return replace(pinned, reason=f"{pinned.reason} of the pinned run, which is a member")
     if bound is None:
@@ -87,7 +91,7 @@ def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding
             undecided.append((claim.key, f"Coq's bound of {own.bound!r} is too loose for the claim in {claim.key}"))
     if lacking:
         undecided.append(("profile", "Coq's family is smaller than the profile"))
-    if case.claims.tight:
+    if case.result.tight:
         undecided.append(("tight", "tight is not covered for a profile"))
     if pinned.outcome != "confirmed":
         undecided.append((pinned.claim, f"in the pinned run, {pinned.reason}"))
@@ -101,7 +105,7 @@ def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float |
     batches = listed((f"\n  {_batch(part, n)}" for n, part in enumerate(parts)), ";")
     definitions = family.IMPORT, family.definition(profile), f"Definition batches : list batch := {batches}.\n"
     exported = sum(len(part.statements) for part in parts)
-    lacking = dict.fromkeys(family.lacking(profile, part.statements[0].case.float_program) for part in parts)
+    lacking = dict.fromkeys(family.lacking(profile, part.statements[0].case.programs.float) for part in parts)
     theorems = _THEOREMS.format(
         count=f"{exported:,} of the certificate's {total:,} inputs",
         scope=family.scope(", ".join(filter(None, lacking))),

@@ -12,13 +12,13 @@ from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.findings import Basis, Finding, Obligation
+from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
+from nnbounds.proof.common.region_subject import RegionSubject
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Translation, translate
-from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.semantics.formats import is_float
 
 _BASIS = Basis(
@@ -124,7 +124,7 @@ def _range(output: int, tensor: TensorRange) -> str:
     return f"{notation.comment(tensor.name)} Range {output} {ends} {str(tensor.masked).lower()}"
 
 
-def check(subject: RegionSubject, deadline: Deadline) -> Finding:
+def check(subject: RegionSubject, deadline: Deadline, progress: Progress) -> Finding:
     """Coq finds ranges of its own, and does not read the certificate's `proofs`. May raise `OutOfTime`."""
     compiled = library.compiled(deadline)
     try:

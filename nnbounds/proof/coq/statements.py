@@ -62,34 +62,34 @@ def _either(term: str, holds: bool) -> str:
 
 
 def _claims(case: Case) -> list[Claim]:
-    result = case.claims
+    result = case.result
     claims = []
-    if result.outputs_finite or not case.family:
+    if result.outputs_finite or not case.claims.profile:
         claims.append(Claim("outputs_finite", _either("OutputsFinite", result.outputs_finite)))
-    for place, output in enumerate(case.float_program.outputs):
+    for place, output in enumerate(case.programs.float.outputs):
         if (bound := result.output_errors[output]) is not None:
             claims.append(Claim("output_errors", f"OutputWithin {place} ({float(bound)!r})%float"))
     if result.argmax_stable is not None:
-        if not next(iter(case.float_program.outputs.values())).rank:
+        if not next(iter(case.programs.float.outputs.values())).rank:
             raise Uncovered("the first output is a scalar, so Coq has no argmax to compare")
         claims.append(Claim("argmax_stable", _either("SameArgmax", result.argmax_stable)))
-    if case.tolerance and result.within_tolerance is not None:
-        tolerance = within(case.tolerance.atol, case.tolerance.rtol)
+    if case.claims.tolerance and result.within_tolerance is not None:
+        tolerance = within(case.claims.tolerance.atol, case.claims.tolerance.rtol)
         claims.append(Claim("within_tolerance", _either(tolerance, result.within_tolerance)))
     return claims
 
 
 def _signature(case: Case) -> Signature:
     """The theorem is about the values as given, so that it covers their rounding by the float side."""
-    names = {**case.real_program.inputs, **case.float_program.inputs}
+    names = {**case.programs.real.inputs, **case.programs.float.inputs}
     feeds = {name: np.asarray(case.real_feeds[name]) for name in names}
-    outputs = tuple(case.float_program.outputs)
-    padded = tuple(output for output in outputs if case.padding and output in case.padding.axes)
+    outputs = tuple(case.programs.float.outputs)
+    padded = tuple(output for output in outputs if case.claims.padding and output in case.claims.padding.axes)
     return Signature(tuple((name, x.dtype, x.shape) for name, x in feeds.items()), outputs, padded)
 
 
 def _labels(case: Case) -> list[tuple[int, int]]:
-    counted = as_rows(case.counted(next(iter(case.float_program.outputs))))
+    counted = as_rows(case.counted(next(iter(case.programs.float.outputs))))
     if (counted.any(-1) != counted.all(-1)).any() and counted.size:
         raise Uncovered("Coq proofs do not cover padding along the last axis of the first output")
     if case.labels is None:
@@ -98,9 +98,9 @@ def _labels(case: Case) -> list[tuple[int, int]]:
 
 
 def statement(case: Case) -> Statement:
-    if case.claims.verdict != "finite" or case.claims.first_fault is not None:
+    if case.result.verdict != "finite" or case.result.first_fault is not None:
         raise Uncovered("Coq proofs cover only runs without a fault")
-    if None in case.claims.output_errors.values():
+    if None in case.result.output_errors.values():
         raise Uncovered("Coq proofs cover only inputs that have a bound")
     signature = _signature(case)
     arrays = [np.asarray(case.real_feeds[name]) for name, _, _ in signature.inputs]
@@ -115,7 +115,7 @@ def by_real_program(statements: Sequence[Statement]) -> list[list[Statement]]:
     """Inputs of one shape share a real program. Their float programs may differ, as recorded outputs do."""
     shared: dict[tuple[Program, Signature], list[Statement]] = {}
     for entry in statements:
-        shared.setdefault((entry.case.real_program, entry.signature), []).append(entry)
+        shared.setdefault((entry.case.programs.real, entry.signature), []).append(entry)
     return list(shared.values())
 
 
@@ -123,13 +123,13 @@ def groups(statements: Sequence[Statement], name: str) -> list[Group]:
     """For one list from `by_real_program`, in its order. A program that is on both sides is written once."""
     first, signature = statements[0].case, statements[0].signature
     written, found = WeightNames(), list[Group]()
-    real_profile = first.family if first.float_program is first.real_program else None
-    real = translate(first.real_program, name, signature, real_profile, written=written)
-    translated = {first.real_program: real}
-    for program, run in groupby(statements, lambda entry: entry.case.float_program):
+    real_profile = first.claims.profile if first.programs.float is first.programs.real else None
+    real = translate(first.programs.real, name, signature, real_profile, written=written)
+    translated = {first.programs.real: real}
+    for program, run in groupby(statements, lambda entry: entry.case.programs.float):
         if program not in translated:
             own = f"{name}_float_{len(translated) - 1}"
-            translated[program] = translate(program, own, signature, first.family, written=written)
+            translated[program] = translate(program, own, signature, first.claims.profile, written=written)
         entries, cost = list(run), max(translated[program].cost, real.cost, 1)
         size = min(max(_GROUP_COST // cost, 1), _LARGEST_GROUP)
         found += [Group(translated[program], real, entries[at : at + size]) for at in range(0, len(entries), size)]

@@ -55,7 +55,7 @@ class Allowances:
     def rounding(self, exact: Form) -> np.ndarray:
         """By the lemmas "spacing" and "nearest". What is under the largest float plus half a step rounds to it."""
         format = self.format
-        half_step = 0.0 if format == FLOAT64 else format.unit_roundoff * 2.0**format.max_exponent
+        half_step = 0.0 if format == FLOAT64 else format.largest_spacing / 2
         _require_finite(exact.size < format.largest + half_step)
         small = np.where(_reaches_under(exact, format.smallest_normal), np.minimum(exact.size, self._underflow), 0.0)
         return np.maximum(up(exact.size * format.unit_roundoff), small)

@@ -15,7 +15,8 @@ from nnbounds.proof.profiles import witness
 from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
-from nnbounds.proof.profiles.members import Ends, extreme_argmaxes
+from nnbounds.proof.profiles.members import Ends
+from nnbounds.proof.profiles.rules import extreme_argmaxes
 from nnbounds.proof.smt.solver import SolverFailure, proves
 
 _BASIS = Basis(
@@ -28,17 +29,18 @@ _BASIS = Basis(
     ),
     trusted=(
         "Z3, Arb, NumPy's IEEE 754 arithmetic, and that the affine arithmetic applies the lemmas as stated",
+        "the matching of a matrix product with its bias",
         *(f"axiom: {axiom}" for axiom in AXIOMS),
     ),
 )
 
 
 def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
-    profile = cases[0].family
+    profile = cases[0].claims.profile
     assert profile is not None
-    gatherer, doubt = Gatherer(profile, deadline), _unproved_lemma(cases, deadline)
+    gatherer, unproved = Gatherer(profile, deadline), _unproved_lemma(cases, deadline)
     for case in cases:
-        yield Finding(case.index, "unknown", reason=doubt) if doubt else _finding(case, gatherer.evidence(case))
+        yield Finding(case.index, "unknown", reason=unproved) if unproved else _finding(case, gatherer.evidence(case))
 
 
 def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:
@@ -51,9 +53,9 @@ def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:
 def _finding(case: Case, found: Evidence) -> Finding:
     with working_precision(BITS):
         problems = [
-            *witness.fault_problems(case, found.run, found.later),
-            *(() if found.later else witness.output_problems(case, found.run, found.real)),
-            *witness.unwitnessed(case, found.later),
+            *witness.fault_problems(case, found.run, found.outside),
+            *(() if found.outside else witness.output_problems(case, found.run, found.real)),
+            *witness.unwitnessed(case, found.outside),
             *uncovered_claims(case),
             *_unconfirmed(witness.about_every_member(case), found),
         ]
@@ -64,26 +66,26 @@ def _finding(case: Case, found: Evidence) -> Finding:
 
 
 def uncovered_claims(case: Case) -> Iterator[Finding]:
-    for claim, made in (("tight", case.claims.tight), ("top_k_stable", case.claims.top_k_stable is not None)):
+    for claim, made in (("tight", case.result.tight), ("top_k_stable", case.result.top_k_stable is not None)):
         if made:
             yield Finding(case.index, "unknown", claim, f"{claim} is not covered for a profile")
 
 
 def universal_claims(case: Case) -> list[str]:
     """The keys that claim something of every member."""
-    claims = case.claims
+    result = case.result
     made = {
-        "verdict": claims.verdict == "finite",
-        "outputs_finite": claims.outputs_finite,
-        "max_error": any(bound is not None for bound in claims.output_errors.values()),
-        "within_tolerance": claims.within_tolerance and case.tolerance,
-        "argmax_stable": claims.argmax_stable,
+        "verdict": result.verdict == "finite",
+        "outputs_finite": result.outputs_finite,
+        "max_error": any(bound is not None for bound in result.output_errors.values()),
+        "within_tolerance": result.within_tolerance and case.claims.tolerance,
+        "argmax_stable": result.argmax_stable,
     }
     return [claim for claim, is_made in made.items() if is_made]
 
 
 def masked_outputs(case: Case, ends: Ends) -> Iterator[Finding]:
-    if case.claims.outputs_finite and not all(np.isfinite(pair).all() for pair in ends.values()):
+    if case.result.outputs_finite and not all(np.isfinite(pair).all() for pair in ends.values()):
         yield Finding(case.index, "unknown", "outputs_finite", "an output is a mask")
 
 
@@ -101,7 +103,7 @@ def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
                 reason = f"at the end of the checker's own range, it is not shown that {decision.statement}"
                 yield Finding(case.index, "unknown", decision.claim, reason)
     name, (lower, upper) = next(iter(found.ends.items()))
-    if case.claims.argmax_stable and lower.ndim and lower.shape[-1]:
+    if case.result.argmax_stable and lower.ndim and lower.shape[-1]:
         best, worst = extreme_argmaxes(lower, upper)
         if ((best != worst) & case.counted(name)).any():
             yield Finding(case.index, "unknown", "argmax_stable", "the checker's own ranges for two classes overlap")

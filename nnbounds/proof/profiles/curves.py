@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from flint import arb, arb_series
 
+from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.proof.profiles.forms import Form, NoAffineForm, combined, up
 
 Curve = Callable[[arb_series], arb_series]
@@ -18,7 +19,7 @@ def _sigmoid(x: arb_series) -> arb_series:
     return 1 / (1 + (-x).exp()) if x[0].mid() > 0 else 1 - 1 / (1 + x.exp())
 
 
-_CURVES: dict[str, Curve] = {
+CURVES: dict[str, Curve] = {
     "sqrt": arb_series.sqrt,
     "exp": arb_series.exp,
     "log": arb_series.log,
@@ -34,10 +35,10 @@ _VANISHING = -800.0
 
 def function(op: str, x: Form) -> Form:
     """A mask may reach only the exponential."""
-    if op in ("sqrt", "log") and not ((x.lower > 0) | ((x.size == 0) & (op == "sqrt"))).all():
+    zero = (x.size == 0) & (op == "sqrt")
+    if PRIMITIVES[op].singular and not ((x.lower > 0) | zero).all():
         raise NoAffineForm(f"the operand of {op} may not be positive")
-    zero = x.upper < _VANISHING if op == "exp" else (x.size == 0) & (op == "sqrt")
-    return _expanded(lambda at: _CURVES[op], x, zero)
+    return _expanded(lambda at: CURVES[op], x, x.upper < _VANISHING if op == "exp" else zero)
 
 
 def reciprocal(x: Form) -> Form:

@@ -8,15 +8,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from nnbounds.ir.evaluate import evaluate
-from nnbounds.proof.arb.tensors import ENCLOSE, Undecided
+from nnbounds.proof.arb.tensors import real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
+from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.precision import working_precision
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Ends, Members
-from nnbounds.proof.profiles.witness import outside
 from nnbounds.semantics.profiles import Profile
 
 BITS = 384
@@ -27,7 +26,7 @@ BITS = 384
 class Evidence:
     run: Run
     """The pinned one."""
-    later: frozenset[str]
+    outside: frozenset[str]
     """The nodes at which it is no longer a member."""
     real: Mapping[str, np.ndarray]
     """Arb's enclosures of the outputs."""
@@ -43,17 +42,10 @@ class Gatherer:
     def evidence(self, case: Case) -> Evidence:
         ends: Ends | NoAffineForm
         try:
-            ends = self._members(case.float_program).ends(case.float_feeds)
+            ends = self._members(case.programs.float).ends(case.float_feeds)
         except NoAffineForm as lost:
             ends = lost
-        run = judged_run(case.float_program, case.float_feeds)
-        return Evidence(run, outside(case.float_program, self._profile), self._real(case), ends)
-
-    def _real(self, case: Case) -> Mapping[str, np.ndarray]:
-        try:
-            with working_precision(BITS):
-                return evaluate(
-                    case.float_program, ENCLOSE, case.float_feeds, lambda *step: self._deadline.require_time()
-                )
-        except Undecided:
-            return {name: np.full(var.sizes, None) for name, var in case.float_program.outputs.items()}
+        run = judged_run(case.programs.float, case.float_feeds)
+        with working_precision(BITS):
+            real = real_outputs(case, self._deadline)
+        return Evidence(run, outside(case.programs.float, self._profile), real, ends)

@@ -14,7 +14,6 @@ from flint import arb
 
 from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.arb.scalars import Real
-from nnbounds.proof.arb.tensors import integers_as_reals, reals
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Finding, Obligation
 from nnbounds.proof.common.precision import working_precision
@@ -27,9 +26,8 @@ from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import lemmas
 from nnbounds.proof.profiles.members import Ends
 from nnbounds.proof.smt import exporter as pinned
-from nnbounds.proof.smt.statement import Statement
+from nnbounds.proof.smt.statement import Statement, files
 from nnbounds.proof.smt.terms import all_of, any_of, boolean, first_maximum, rational
-from nnbounds.semantics.formats import is_float
 
 _README = """\
 These files are for a certificate about a family of runtimes. They do NOT prove it alone.
@@ -49,10 +47,10 @@ A file whose title begins "recorded" only holds the outcome of that computation,
 
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
-    profile = subject.certificate.family
+    profile = subject.certificate.claims.profile
     assert profile is not None
     yield Obligation("README.txt", _README, "readme")
-    yield from _files("lemmas", list(lemmas(cases)))
+    yield from files("lemmas", lemmas(cases))
     gatherer, witnesses, counts = Gatherer(profile, Deadline()), [], []
     for case in cases:
         found = gatherer.evidence(case)
@@ -61,8 +59,8 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
             counts.append(
                 Finding(case.index, "confirmed", tally=Comparison(case, found.run.outputs, found.real).tally())
             )
-        yield from _files(f"input-{case.index}", statements, case.index)
-        if witness.claims_a_fault(case) or False in (case.claims.within_tolerance, case.claims.argmax_stable):
+        yield from files(f"input-{case.index}", statements, case.index)
+        if witness.claims_a_fault(case) or False in (case.result.within_tolerance, case.result.argmax_stable):
             witnesses.append(_as_pinned(case, found))
     for obligation in pinned.obligations(subject, witnesses) if witnesses else ():
         if not obligation.file.startswith("set/"):
@@ -71,15 +69,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     if len(cases) == len(subject.cases) and subject.certificate.accuracy:
         claims.append("accuracy")
         problems += accuracy_problems(subject.certificate.accuracy, counts)
-    yield from _files("set", list(_recorded(claims, problems)))
-
-
-def _files(folder: str, statements: Sequence[Statement], index: int | None = None) -> Iterator[Obligation]:
-    for at, statement in enumerate(statements):
-        stem = f"{folder}/{at:04}-{statement.claim}"
-        yield Obligation(f"{stem}.smt2", statement.script(), statement.claim, index, None, "unsat")
-        if statement.hypotheses:
-            yield Obligation(f"{stem}.hypotheses.smt2", statement.companion(), "hypotheses", index, None, "sat")
+    yield from files("set", _recorded(claims, problems))
 
 
 def _recorded(claims: Sequence[str], problems: Sequence[Finding]) -> Iterator[Statement]:
@@ -92,17 +82,17 @@ def _recorded(claims: Sequence[str], problems: Sequence[Finding]) -> Iterator[St
 
 def _as_pinned(case: Case, found: Evidence) -> Case:
     """The claims that need a witness, and the pinned run's own facts in place of the others."""
-    claims = replace(witness.about_some_member(case).claims, outputs_finite=found.run.outputs_finite)
+    result = replace(witness.about_some_member(case).result, outputs_finite=found.run.outputs_finite)
     if not witness.claims_a_fault(case):
-        claims = replace(claims, verdict=found.run.verdict, first_fault=found.run.first_fault)
-    return replace(case, claims=claims, labels=None, family=None)
+        result = replace(result, verdict=found.run.verdict, first_fault=found.run.first_fault)
+    return replace(case, result=result, labels=None, claims=replace(case.claims, float_side=case.claims.kernels))
 
 
 def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
     made = universal_claims(case)
     problems = [
-        *witness.fault_problems(case, found.run, found.later),
-        *witness.unwitnessed(case, found.later),
+        *witness.fault_problems(case, found.run, found.outside),
+        *witness.unwitnessed(case, found.outside),
         *uncovered_claims(case),
     ]
     if isinstance(found.ends, NoAffineForm):
@@ -130,8 +120,8 @@ class _Ranges:
     def of(case: Case, found: Evidence, ends: Ends) -> _Ranges:
         """A variable is left free where no finite range is known, so that any claim about it fails."""
         numbers, masks, hypotheses, count = {}, set(), [], 0
-        for name, var in case.float_program.outputs.items():
-            real = (reals if is_float(var.dtype) else integers_as_reals)(found.real[name])
+        for name, var in case.programs.float.outputs.items():
+            real = found.real[name]
             numbers[name] = np.arange(count, count + real.size).reshape(var.sizes)
             for lower, upper, value in zip(*(np.ravel(x).tolist() for x in (*ends[name], real)), strict=True):
                 hypotheses += [*_between(f"x{count}", lower, upper), *_between(f"r{count}", *_outward(value))]
@@ -165,11 +155,9 @@ def _goals(claim: str, case: Case, ranges: _Ranges) -> Iterator[str]:
 
 
 def _limit(claim: str, case: Case, output: str, n: int) -> str | None:
-    if claim == "within_tolerance" and case.tolerance:
-        return (
-            f"(+ {rational(case.tolerance.atol)} (* {rational(case.tolerance.rtol)} (ite (< r{n} 0.0) (- r{n}) r{n})))"
-        )
-    bound = case.claims.output_errors[output]
+    if claim == "within_tolerance" and (tolerance := case.claims.tolerance):
+        return f"(+ {rational(tolerance.atol)} (* {rational(tolerance.rtol)} (ite (< r{n} 0.0) (- r{n}) r{n})))"
+    bound = case.result.output_errors[output]
     return None if bound is None else rational(bound)
 
 

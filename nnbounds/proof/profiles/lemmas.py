@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.smt.statement import Statement, symbols
+from nnbounds.proof.smt.statement import Statement, lemma
 from nnbounds.proof.smt.terms import float_literal, float_sort, widths
 from nnbounds.semantics.formats import FORMATS, Format
 
@@ -19,51 +19,44 @@ def _within(x: str, bound: str) -> str:
     return f"(<= (- {bound}) {x} {bound})"
 
 
-def _lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
-    """Each single letter is a real variable."""
-    letters = sorted(x for x in symbols(" ".join([conclusion, *hypotheses])) if len(x) == 1 and x.isalpha())
-    declarations = tuple(f"(declare-const {letter} Real)" for letter in letters)
-    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA")
-
-
 _NEAREST = _within("(- r y)", "(ite (< {0} y) (- y {0}) (- {0} y))")
 
 _OF_REALS = (
     # y lies between neighbouring floats l and h, and r is no further from it than either. The smallest step is s.
-    _lemma(
+    lemma(
         "nearest",
         f"(or {_within('(- r y)', '(* u y)')} (and (< l N) {_within('(- r y)', 's')} {_within('(- r y)', 'y')}))",
         *("(<= 0.0 l y h)", "(> u 0.0)", _NEAREST.format("l"), _NEAREST.format("h")),
         "(or (<= (- h l) (* 2.0 u l)) (and (< l N) (= (- h l) s)))",
     ),
     # Rounding takes y no further than any float a of that format is.
-    _lemma("nearer", _within("(- r y)", "B"), _NEAREST.format("a"), _within("(- y a)", "B")),
+    lemma("nearer", _within("(- r y)", "B"), _NEAREST.format("a"), _within("(- y a)", "B")),
     # Two partial sums a and b have errors d and e, and A and B are the sums of their terms' sizes.
-    _lemma(
+    lemma(
         "one more addition",
         _within("(+ d e (* t (+ a d b e)))", "(* (- (* (+ 1.0 g) (+ 1.0 u)) 1.0) (+ A B))"),
         *("(>= g 0.0)", _within("a", "A"), _within("b", "B"), _within("t", "u")),
         *(_within("d", "(* g A)"), _within("e", "(* g B)")),
     ),
     # The positive terms come to P and the negative ones to −N. A partial sum takes p and n of them.
-    _lemma(
+    lemma(
         "partial sums",
         _within("(- p n)", "(/ (+ T S) 2.0)"),
         *("(<= 0.0 p P)", "(<= 0.0 n N)", "(<= (+ P N) T)", _within("(- P N)", "S")),
     ),
     # Of k terms, all but the largest, m, lose its last place. Then the result y is truncated. Both are at most T.
-    _lemma(
+    lemma(
         "aligned terms",
         "(<= (+ (* (- k 1.0) 2.0 u m) (* 2.0 u y)) (* (- k 1.0) 4.0 u T))",
         *("(>= k 2.0)", "(> u 0.0)", "(<= 0.0 m T)", "(<= 0.0 y T)"),
     ),
-    _lemma(
+    lemma(
         "product",
         _within("(- (* (+ p d) (+ q e)) (+ (* q (+ p d)) (* p e)))", "(* D E)"),
         *(_within("d", "D"), _within("e", "E")),
     ),
-    _lemma("square", "(<= 0.0 (- (* (+ p d) (+ p d)) (+ (* p (+ p d)) (* p d))) (* D D))", _within("d", "D")),
-    _lemma(
+    lemma("square", "(<= 0.0 (- (* (+ p d) (+ p d)) (+ (* p (+ p d)) (* p d))) (* D D))", _within("d", "D")),
+    lemma(
         "maximum",
         "(<= 0.0 (- (ite (< a b) b a) (+ (* w a) (* (- 1.0 w) b))) G)",
         *("(<= 0.0 w 1.0)", "(<= (- B) (- a b) A)", "(>= G (* (- 1.0 w) A))", "(>= G (* w B))"),
@@ -95,6 +88,6 @@ def _spacing(format: Format) -> Statement:
 
 
 def lemmas(cases: Sequence[Case]) -> Iterator[Statement]:
-    dtypes = {binding.var.dtype for program in {case.float_program for case in cases} for binding in program.bindings}
+    dtypes = {binding.var.dtype for program in {case.programs.float for case in cases} for binding in program.bindings}
     yield from _OF_REALS
     yield from (_spacing(format) for dtype, format in FORMATS.items() if dtype in dtypes)

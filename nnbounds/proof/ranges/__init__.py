@@ -1,1 +1,1 @@
-"""Checking and exporting region certificates."""
+"""Checking the range proofs of a region certificate, with Z3."""

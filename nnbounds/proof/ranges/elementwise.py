@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.ranges.function_ends import function_ends, literal_ends, power_ends
+from nnbounds.proof.common.exact import integer_limits
+from nnbounds.proof.ranges.function_ends import (
+    Ends,
+    flattening_ends,
+    increasing_ends,
+    literal_ends,
+    power_ends,
+    wave_ends,
+)
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import flush_level, limits, real, step_loss
 from nnbounds.semantics.formats import FORMATS, Format, is_float
@@ -19,37 +26,13 @@ from nnbounds.semantics.profiles import Profile
 
 Row = Sequence[float]
 
-# {0} and {1} are the first operand's ends, and {2} and {3} the second's.
-_ARITHMETIC = {
-    "add": ("(+ {0} {2})", "(+ {1} {3})"),
-    "sub": ("(- {0} {3})", "(- {1} {2})"),
-    "mul": ("(product_low {0} {1} {2} {3})", "(product_high {0} {1} {2} {3})"),
-    "square": ("(* (near {0} {1}) (near {0} {1}))", "(* (far {0} {1}) (far {0} {1}))"),
-    "div": ("(product_low {0} {1} (/ 1.0 {3}) (/ 1.0 {2}))", "(product_high {0} {1} (/ 1.0 {3}) (/ 1.0 {2}))"),
-    "integer div": ("(ite (and (>= {0} 0.0) (> {2} 0.0)) 0.0 (- (far {0} {1})))", "(far {0} {1})"),
-    "cast": ("{0}", "{1}"),
-    "neg": ("(- {1})", "(- {0})"),
-    "abs": ("(near {0} {1})", "(far {0} {1})"),
-}
-# Here each operand's ends are followed by its ends with infinities: {0} to {3}, and then {4} to {7}.
-_DECISIONS = {
-    "floor": ("(to_real (to_int {0}))", "(to_real (to_int {1}))"),
-    **dict.fromkeys(("max", "or"), ("(most (most {2} {6}) (least {0} {4}))", "(most {1} {5})")),
-    **dict.fromkeys(("min", "and"), ("(least {0} {4})", "(least (least {3} {7}) (most {1} {5}))")),
-    "less": ("(truth (< {3} {6}))", "(truth (< {2} {7}))"),
-    "equal": ("(truth (and (= {2} {7}) (= {3} {6})))", "(truth (and (<= {2} {7}) (<= {6} {3})))"),
-    "not": ("(- 1.0 {1})", "(- 1.0 {0})"),
-    "cast": ("(truth (> (near {2} {3}) 0.0))", "(truth (> (far {2} {3}) 0.0))"),
-}
+Rule = Callable[["Elementwise", Sequence[Known], Known], Iterator[str]]
+"""From a step, its operands and its claimed range."""
 
 
 def distinct_rows(*columns: np.ndarray) -> list[list[float]]:
     table = np.stack(np.broadcast_arrays(*columns), -1).astype(np.float64).reshape(-1, len(columns))
     return list(np.unique(table, axis=0).tolist())
-
-
-def integer_limits(dtype: np.dtype) -> tuple[int, int]:
-    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 @dataclass(frozen=True)
@@ -62,20 +45,9 @@ class Elementwise:
     ceiling: float = math.inf
 
     def facts(self, operands: Sequence[Known], claim: Known) -> Iterator[str]:
-        op, ends = self.binding.op, (claim.lower, claim.upper)
-        if op == "is_nan":
-            rows = distinct_rows(operands[0].nan, *ends)
-            return (f"(contains 0.0 {' '.join(map(real, row))})" for row in rows)
-        if op in _DECISIONS and (op != "cast" or self.binding.var.dtype == BOOL):
-            rows = distinct_rows(*(end for x in operands for end in (x.lower, x.upper, *x.reach)), *ends)
-            template = f"(contains {' '.join(_DECISIONS[op])} {{lo}} {{hi}})"
-            return (template.format(*map(real, row), lo=real(row[-2]), hi=real(row[-1])) for row in rows)
-        rows = distinct_rows(*(end for x in operands for end in (x.lower, x.upper)), *ends)
-        if op in FUNCTIONS or op == "pow":
-            return (self._function(row, bool(operands[0].minus.any())) for row in rows)
-        return map(self._arithmetic, rows)
+        return FACTS[self.binding.op](self, operands, claim)
 
-    def _rounded(self, low: str, high: str, row: Row, rule: str = "nearest") -> str:
+    def rounded(self, low: str, high: str, row: Row, rule: str = "nearest") -> str:
         dtype = self.binding.var.dtype
         if self.floor > -math.inf:
             low = f"(most {low} {real(self.floor)})"
@@ -84,55 +56,142 @@ class Elementwise:
         ends = f"{low} {high} {real(row[-2])} {real(row[-1])}"
         if not is_float(dtype):
             return f"(whole {ends} {' '.join(map(real, integer_limits(dtype)))})"
-        if self.binding.op in ("neg", "abs"):
+        if self.binding.primitive.exact:
             return f"(contains {ends})"
         return f"({rule} {ends} {limits(FORMATS[dtype], self.profile)})"
 
-    def _arithmetic(self, row: Row) -> str:
-        op, args, dtype = self.binding.op, self.binding.args, self.binding.var.dtype
-        terms = list(map(real, row))
-        if op == "literal":
-            low, high = literal_ends(self.binding.params["name"])
-            return self._rounded(real(low), real(high), row)
-        if op == "cast" and is_float(args[0].dtype) and not is_float(dtype):
-            least, most = map(real, integer_limits(dtype))
-            saturated = [f"(least (most (truncated {end}) {least}) {most})" for end in terms[:2]]
-            return self._rounded(saturated[0], saturated[1], row)
-        conditions = [f"(> (near {terms[2]} {terms[3]}) 0.0)"] if op == "div" else []
-        if op == "mul" and args[0] is args[1]:
-            op = "square"
-        elif op == "div" and not is_float(dtype):
-            op = "integer div"
-        elif op == "div" and self.profile.reciprocal and row[2] * math.copysign(1, row[3]) > 0 and row[3]:
-            format = FORMATS[dtype]
-            inverse = [
-                real(sign * self._below(sign / Fraction(end), format)) for end, sign in ((row[3], 1), (row[2], -1))
-            ]
-            exact = f"(/ 1.0 {terms[3]}) (/ 1.0 {terms[2]})"
-            conditions.append(f"(directed {exact} {' '.join(inverse)} {limits(format, self.profile)})")
-            op, terms = "mul", [*terms[:2], *inverse]
-        lower, upper = (template.format(*terms) for template in _ARITHMETIC[op])
-        return f"(and true {' '.join(conditions)} {self._rounded(lower, upper, row)})"
 
-    def _below(self, x: Fraction, format: Format) -> Fraction:
-        """The greatest value of the format that is at most x, or 0 if that may be flushed."""
-        exponent = abs(x.numerator).bit_length() - x.denominator.bit_length()
-        exponent -= abs(x) < Fraction(2) ** exponent
-        place = Fraction(2) ** (max(exponent, format.min_exponent) + 1 - format.precision)
-        value = math.floor(x / place) * place
-        return Fraction(0) if 0 < value < flush_level(format, self.profile) else value
+def _rows(operands: Sequence[Known], claim: Known) -> list[list[float]]:
+    """Each has the two ends of each operand, and then those that are claimed."""
+    return distinct_rows(*(end for x in operands for end in (x.lower, x.upper)), claim.lower, claim.upper)
 
-    def _function(self, row: Row, masked: bool) -> str:
-        op, dtype = self.binding.op, self.binding.var.dtype
-        if op == "pow" and not is_float(dtype):
-            defined = f"(or (> (near {real(row[0])} {real(row[1])}) 0.0) (>= {real(row[2])} 0.0))"
-            return f"(and {defined} {self._rounded(real(-math.inf), real(math.inf), row)})"
-        lower, upper = power_ends(*row[:4]) if op == "pow" else function_ends(op, row[0], row[1])
-        exact = f"{real(min(lower, Fraction(0)) if masked else lower)} {real(upper)}"
-        if self.profile.rounds_as_written:
-            return f"(directed {exact} {real(row[-2])} {real(row[-1])} {limits(FORMATS[dtype], self.profile)})"
-        loss = step_loss(self.binding, self.profile)
-        low, high = (f"(inexact_{end} {exact} {loss.relative} {loss.absolute})" for end in ("low", "high"))
-        if op in ("exp", "sqrt") or (op == "pow" and row[2] == row[3] and not math.fmod(row[2], 2)):
-            low = f"(most {low} 0.0)"
-        return self._rounded(low, high, row, "directed")
+
+def _each_row(fact: Callable[[Elementwise, Row], str]) -> Rule:
+    return lambda step, operands, claim: (fact(step, row) for row in _rows(operands, claim))
+
+
+def _arithmetic(low: str, high: str) -> Rule:
+    """In these templates for the exact result's ends, {0} and {1} are the first operand's, {2} and {3} the second's."""
+    return _each_row(lambda step, row: step.rounded(low.format(*map(real, row)), high.format(*map(real, row)), row))
+
+
+def _decision(low: str, high: str) -> Rule:
+    """Here each operand's ends are followed by its ends with infinities: {0} to {3}, and then {4} to {7}."""
+    template = f"(contains {low} {high} {{lo}} {{hi}})"
+
+    def facts(step: Elementwise, operands: Sequence[Known], claim: Known) -> Iterator[str]:
+        rows = distinct_rows(*(end for x in operands for end in (x.lower, x.upper, *x.reach)), claim.lower, claim.upper)
+        return (template.format(*map(real, row), lo=real(row[-2]), hi=real(row[-1])) for row in rows)
+
+    return facts
+
+
+def _is_nan(step: Elementwise, operands: Sequence[Known], claim: Known) -> Iterator[str]:
+    rows = distinct_rows(operands[0].nan, claim.lower, claim.upper)
+    return (f"(contains 0.0 {' '.join(map(real, row))})" for row in rows)
+
+
+def _literal(step: Elementwise, row: Row) -> str:
+    low, high = literal_ends(step.binding.params["name"])
+    return step.rounded(real(low), real(high), row)
+
+
+def _cast(step: Elementwise, operands: Sequence[Known], claim: Known) -> Iterator[str]:
+    source, target = step.binding.args[0].dtype, step.binding.var.dtype
+    if target == BOOL:
+        rule = _decision("(truth (> (near {2} {3}) 0.0))", "(truth (> (far {2} {3}) 0.0))")
+    elif is_float(source) and not is_float(target):
+        least, most = map(real, integer_limits(target))
+        rule = _arithmetic(*(f"(least (most (truncated {end}) {least}) {most})" for end in ("{0}", "{1}")))
+    else:
+        rule = _arithmetic("{0}", "{1}")
+    return rule(step, operands, claim)
+
+
+def _product_ends(*ends: str) -> tuple[str, str]:
+    return f"(product_low {' '.join(ends)})", f"(product_high {' '.join(ends)})"
+
+
+def _product(step: Elementwise, row: Row) -> tuple[str, str]:
+    """The ends of the exact product of the first two operands, which may be a square."""
+    if step.binding.args[0] is not step.binding.args[1]:
+        return _product_ends(*map(real, row[:4]))
+    near, far = (f"({size} {real(row[0])} {real(row[1])})" for size in ("near", "far"))
+    return f"(* {near} {near})", f"(* {far} {far})"
+
+
+def _quotient(step: Elementwise, row: Row) -> str:
+    (al, ah, bl, bh), dtype, profile = map(real, row[:4]), step.binding.var.dtype, step.profile
+    conditions, inverse = [f"(> (near {bl} {bh}) 0.0)"], [f"(/ 1.0 {bh})", f"(/ 1.0 {bl})"]
+    if not is_float(dtype):
+        low = f"(ite (and (>= {al} 0.0) (> {bl} 0.0)) 0.0 (- (far {al} {ah})))"
+        return f"(and {conditions[0]} {step.rounded(low, f'(far {al} {ah})', row)})"
+    if profile.reciprocal and row[2] * math.copysign(1, row[3]) > 0 and row[3]:
+        format, exact = FORMATS[dtype], " ".join(inverse)
+        inverse = [
+            real(sign * _below(sign / Fraction(end), format, profile)) for end, sign in ((row[3], 1), (row[2], -1))
+        ]
+        conditions.append(f"(directed {exact} {' '.join(inverse)} {limits(format, profile)})")
+    return f"(and {' '.join(conditions)} {step.rounded(*_product_ends(al, ah, *inverse), row)})"
+
+
+def _below(x: Fraction, format: Format, profile: Profile) -> Fraction:
+    """The greatest value of the format that is at most x, or 0 if that may be flushed."""
+    exponent = abs(x.numerator).bit_length() - x.denominator.bit_length()
+    exponent -= abs(x) < Fraction(2) ** exponent
+    place = Fraction(2) ** (max(exponent, format.min_exponent) + 1 - format.precision)
+    value = math.floor(x / place) * place
+    return Fraction(0) if 0 < value < flush_level(format, profile) else value
+
+
+def _from_library(step: Elementwise, lower: Fraction, upper: Fraction, row: Row, never_negative: bool) -> str:
+    exact, profile = f"{real(lower)} {real(upper)}", step.profile
+    if profile.rounds_as_written:
+        return f"(directed {exact} {real(row[-2])} {real(row[-1])} {limits(FORMATS[step.binding.var.dtype], profile)})"
+    loss = step_loss(step.binding, profile)
+    low, high = (f"(inexact_{end} {exact} {loss.relative} {loss.absolute})" for end in ("low", "high"))
+    return step.rounded(f"(most {low} 0.0)" if never_negative else low, high, row, "directed")
+
+
+def _function(ends: Callable[[str, float, float], Ends], never_negative: bool = False) -> Rule:
+    """A mask may reach only the exponential, which takes it to 0."""
+
+    def facts(step: Elementwise, operands: Sequence[Known], claim: Known) -> Iterator[str]:
+        masked = operands[0].minus.any()
+        for row in _rows(operands, claim):
+            lower, upper = ends(step.binding.op, row[0], row[1])
+            yield _from_library(step, min(lower, Fraction(0)) if masked else lower, upper, row, never_negative)
+
+    return facts
+
+
+def _power(step: Elementwise, row: Row) -> str:
+    if is_float(step.binding.var.dtype):
+        return _from_library(step, *power_ends(*row[:4]), row, row[2] == row[3] and not math.fmod(row[2], 2))
+    defined = f"(or (> (near {real(row[0])} {real(row[1])}) 0.0) (>= {real(row[2])} 0.0))"
+    return f"(and {defined} {step.rounded(real(-math.inf), real(math.inf), row)})"
+
+
+FACTS: dict[str, Rule] = {
+    "literal": _each_row(_literal),
+    "cast": _cast,
+    "neg": _arithmetic("(- {1})", "(- {0})"),
+    "abs": _arithmetic("(near {0} {1})", "(far {0} {1})"),
+    "floor": _decision("(to_real (to_int {0}))", "(to_real (to_int {1}))"),
+    "sqrt": _function(increasing_ends, never_negative=True),
+    "exp": _function(flattening_ends, never_negative=True),
+    "log": _function(increasing_ends),
+    **dict.fromkeys(("erf", "tanh", "sigmoid"), _function(flattening_ends)),
+    **dict.fromkeys(("sin", "cos"), _function(wave_ends)),
+    "add": _arithmetic("(+ {0} {2})", "(+ {1} {3})"),
+    "sub": _arithmetic("(- {0} {3})", "(- {1} {2})"),
+    "mul": _each_row(lambda step, row: step.rounded(*_product(step, row), row)),
+    "div": _each_row(_quotient),
+    "pow": _each_row(_power),
+    **dict.fromkeys(("max", "or"), _decision("(most (most {2} {6}) (least {0} {4}))", "(most {1} {5})")),
+    **dict.fromkeys(("min", "and"), _decision("(least {0} {4})", "(least (least {3} {7}) (most {1} {5}))")),
+    "less": _decision("(truth (< {3} {6}))", "(truth (< {2} {7}))"),
+    "equal": _decision("(truth (and (= {2} {7}) (= {3} {6})))", "(truth (and (<= {2} {7}) (<= {6} {3})))"),
+    "is_nan": _is_nan,
+    "not": _decision("(- 1.0 {1})", "(- 1.0 {0})"),
+}

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from flint import arb
 
+from nnbounds.proof.common.functions import FLAT_BEYOND, LIMITS, LITERALS, ON_BALLS
 from nnbounds.proof.common.precision import working_precision
 from nnbounds.proof.ranges.terms import Unsupported
 
@@ -15,13 +16,6 @@ Ends = tuple[Fraction, Fraction]
 
 _BITS = 192
 _TINY = Fraction(1, 2**1100)
-_FLAT_BEYOND = 2000.0
-_RANGES = {"sigmoid": (0, 1), "erf": (-1, 1), "tanh": (-1, 1), "sin": (-1, 1), "cos": (-1, 1)}
-_LITERALS: dict[str, Callable[[], arb]] = {
-    "sqrt(2)": lambda: arb(2).sqrt(),
-    "sqrt(2/pi)": lambda: (2 / arb.pi()).sqrt(),
-    "0.044715": lambda: arb(44715) / 10**6,
-}
 
 
 def _enclosed(compute: Callable[[], arb]) -> Ends:
@@ -36,26 +30,30 @@ def _enclosed(compute: Callable[[], arb]) -> Ends:
 
 
 def literal_ends(name: str) -> Ends:
-    return _enclosed(_LITERALS[name])
+    return _enclosed(LITERALS[name])
 
 
 def _at(op: str, x: float) -> Ends:
-    return _enclosed(lambda: 1 / (1 + arb(-x).exp()) if op == "sigmoid" else getattr(arb(x), op)())
+    return _enclosed(lambda: ON_BALLS[op](arb(x)))
 
 
-def function_ends(op: str, least: float, most: float) -> Ends:
-    """Sine and cosine have slopes of at most 1. The others increase, and far out are within _TINY of their limits."""
-    if op in ("sin", "cos"):
-        width, (lower, upper) = Fraction(most) - Fraction(least), _at(op, least)
-        lower, upper = lower - width, upper + width
-    elif op in ("sqrt", "log"):
-        return _at(op, least)[0], _at(op, most)[1]
-    else:
-        near = [min(max(x, -_FLAT_BEYOND), _FLAT_BEYOND) for x in (least, most)]
-        lower = _at(op, near[0])[0] - _TINY * (least < near[0])
-        upper = _at(op, near[1])[1] + _TINY * (most > near[1])
-    floor, ceiling = _RANGES.get(op, (0, upper))
-    return max(lower, Fraction(floor)), min(upper, Fraction(ceiling))
+def increasing_ends(op: str, least: float, most: float) -> Ends:
+    return _at(op, least)[0], _at(op, most)[1]
+
+
+def flattening_ends(op: str, least: float, most: float) -> Ends:
+    """For a function that increases, has a limit at −∞, and far out is within _TINY of its limits or overflows."""
+    near = [min(max(x, -FLAT_BEYOND), FLAT_BEYOND) for x in (least, most)]
+    lower = _at(op, near[0])[0] - _TINY * (least < near[0])
+    upper = _at(op, near[1])[1] + _TINY * (most > near[1])
+    floor, _, ceiling = LIMITS[op]
+    return max(lower, Fraction(floor)), upper if upper < ceiling else Fraction(ceiling)
+
+
+def wave_ends(op: str, least: float, most: float) -> Ends:
+    """For a function whose size and slope are at most 1."""
+    width, (lower, upper) = Fraction(most) - Fraction(least), _at(op, least)
+    return max(lower - width, Fraction(-1)), min(upper + width, Fraction(1))
 
 
 def _power(x: float, y: float) -> Ends:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from nnbounds.ir import compact
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding
+from nnbounds.proof.common.rounding import clamped, on_grid
 from nnbounds.proof.ranges.terms import Unsupported, flush_level
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 from nnbounds.semantics.profiles import Profile
@@ -67,13 +69,6 @@ def hull(operands: Sequence[Known], rank: int) -> Known:
     return _each(operands, lambda parts, merge: np.full((1,) * rank, merge([merge(part) for part in parts])))
 
 
-def in_format(x: np.ndarray, format: Format, whole: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Rounded by `whole` to the format's precision, with no overflow."""
-    fraction, exponent = np.frexp(x)
-    kept = format.precision - np.maximum(format.min_exponent + 1 - exponent, 0)
-    return np.asarray(np.ldexp(whole(np.ldexp(fraction, kept)), exponent - kept))
-
-
 def with_flush(x: Known, format: Format, profile: Profile) -> Known:
     level = flush_level(format, profile)
     lower = np.where(x.lower < level, np.minimum(x.lower, 0), x.lower)
@@ -82,7 +77,7 @@ def with_flush(x: Known, format: Format, profile: Profile) -> Known:
 
 def narrowed(x: Known, format: Format, profile: Profile) -> Known:
     """After rounding in any direction, or not at all."""
-    ends = replace(x, lower=in_format(x.lower, format, np.floor), upper=in_format(x.upper, format, np.ceil))
+    ends = replace(x, lower=on_grid(x.lower, format, np.floor), upper=on_grid(x.upper, format, np.ceil))
     return with_flush(ends, format, profile)
 
 
@@ -105,14 +100,13 @@ def converted(binding: Binding, x: Known, profile: Profile) -> Known:
     if format.holds(FORMATS[binding.args[0].dtype]):
         return x
     if binding.params.get("clamp"):
-        sizes = (np.minimum(np.maximum(np.abs(end), format.smallest_subnormal), format.largest) for end in x.arrays[:2])
-        x = replace(x, lower=np.sign(x.lower) * next(sizes), upper=np.sign(x.upper) * next(sizes))
-    lower, upper = in_format(x.lower, format, np.rint), in_format(x.upper, format, np.rint)
+        x = replace(x, lower=clamped(x.lower, format), upper=clamped(x.upper, format))
+    lower, upper = on_grid(x.lower, format, np.rint), on_grid(x.upper, format, np.rint)
     x = replace(x, lower=lower, upper=upper) if profile.rounds_as_written else narrowed(x, format, profile)
     minus, plus = lower < -format.largest, upper > format.largest
     if not (minus.any() or plus.any()):
         return x
-    limit = format.largest if profile.rounds_as_written else 2.0 ** (format.max_exponent + 1)
+    limit = format.largest if profile.rounds_as_written else format.largest + format.largest_spacing
     gone = (upper < -format.largest) | (lower > format.largest)
     lower, upper = (np.where(gone, 0, np.clip(end, -limit, limit)) for end in x.arrays[:2])
     return Known(lower, upper, x.minus | minus, x.plus | plus, x.nan)
@@ -148,29 +142,51 @@ def chosen(binding: Binding, operands: Sequence[Known], rules: FaultRules) -> Kn
 
 def flags_after(binding: Binding, operands: Sequence[Known], rules: FaultRules, shifted: bool) -> Flags:
     """For a step that computes. Raises if an infinity or a NaN may be a fault there."""
-    op, never = binding.op, np.zeros((1,) * binding.var.rank, bool)
-    if op == "is_nan" or not any(x.special for x in operands):
+    never = np.zeros((1,) * binding.var.rank, bool)
+    if not (binding.primitive.may_fault and any(x.special for x in operands)):
         return never, never, never
-    a, b = operands[0], operands[-1]
-    if any(x.minus.any() or x.plus.any() for x in operands) and (
-        binding.var not in rules.masking or (op == "exp" and a.plus.any())
-    ):
+    if binding.var not in rules.masking and any(x.minus.any() or x.plus.any() for x in operands):
         raise Unsupported("an infinity may be used as a number")
-    minus, plus, nan = never, never, reduce(np.logical_or, (x.nan for x in operands)) if op != "matmul" else never
-    if op in ("add", "sub"):
-        down, up = (b.minus, b.plus) if op == "add" else (b.plus, b.minus)
-        minus, plus, nan = a.minus | down, never if shifted else a.plus | up, nan | a.minus & up | a.plus & down
-    elif op in ("max", "cast"):
-        minus, plus = a.minus & b.minus, a.plus | b.plus
-    elif op == "min":
-        minus, plus = a.minus | b.minus, a.plus & b.plus
-    elif op == "reduce_max":
-        minus = np.asarray(a.minus.all(-1, keepdims=True))
-        plus, nan = (np.asarray(flag.any(-1, keepdims=True)) for flag in (a.plus, a.nan))
-    elif op in ("matmul", "sum", "cumsum", "argmax"):
-        nan = never | a.nan.any() | b.nan.any()
-    if nan.any() and (op == "pow" or binding.var not in rules.guarded):
+    minus, plus, nan = (np.asarray(never | flag) for flag in FLAGS[binding.op](*operands))
+    if nan.any() and binding.var not in rules.guarded:
         raise Unsupported("a NaN may arise that the graph does not replace")
-    return (
-        (np.asarray(minus), np.asarray(plus), np.asarray(nan)) if is_float(binding.var.dtype) else (never, never, never)
-    )
+    return (minus, never if shifted else plus, nan) if is_float(binding.var.dtype) else (never, never, never)
+
+
+def _added(a: Known, b: Known) -> tuple[Any, ...]:
+    return a.minus | b.minus, a.plus | b.plus, a.nan | b.nan | a.minus & b.plus | a.plus & b.minus
+
+
+def _exp(x: Known) -> tuple[Any, ...]:
+    if x.plus.any():
+        raise Unsupported("an infinity may be used as a number")
+    return False, False, x.nan
+
+
+def _power(a: Known, b: Known) -> tuple[Any, ...]:
+    """Some powers of a NaN are 1, which the range need not hold."""
+    raise Unsupported("a NaN may arise that the graph does not replace")
+
+
+def _row_maximum(x: Known) -> tuple[Any, ...]:
+    return x.minus.all(-1, keepdims=True), x.plus.any(-1, keepdims=True), x.nan.any(-1, keepdims=True)
+
+
+def _only_nan(*operands: Known) -> tuple[Any, ...]:
+    return False, False, reduce(np.logical_or, (x.nan for x in operands))
+
+
+FLAGS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "cast": lambda x: (x.minus, x.plus, x.nan),
+    "exp": _exp,
+    "add": _added,
+    "sub": lambda a, b: _added(a, replace(b, minus=b.plus, plus=b.minus)),
+    "pow": _power,
+    "max": lambda a, b: (a.minus & b.minus, a.plus | b.plus, a.nan | b.nan),
+    "min": lambda a, b: (a.minus | b.minus, a.plus & b.plus, a.nan | b.nan),
+    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "less", "equal"), _only_nan),
+    **dict.fromkeys(("sqrt", "log", "erf", "tanh", "sigmoid", "sin", "cos"), _only_nan),
+    **dict.fromkeys(("matmul", "sum", "cumsum", "argmax"), lambda *xs: (False, False, any(x.nan.any() for x in xs))),
+    "reduce_max": _row_maximum,
+}
+"""Where a result may be −∞, +∞ or NaN, for the steps that may fault. Only those that may read a mask meet one."""

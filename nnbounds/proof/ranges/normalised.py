@@ -36,7 +36,7 @@ def drift(exp: Binding, count: int, profile: Profile) -> str:
 
 def least_total(binding: Binding, pattern: SoftmaxSum, profile: Profile) -> str:
     """Each row has a term exp(−d) ≥ 1 − d, where d is 0 but for flushing. No term is negative."""
-    count, format = binding.args[0].sizes[-1], FORMATS[pattern.exp.var.dtype]
+    count, format = binding.terms, FORMATS[pattern.exp.var.dtype]
     steps = [step_loss(pattern.exp, profile), *path_losses(pattern.casts, profile), sum_loss(binding, count, profile)]
     loss = joined(steps)
     lost = loss.relative, loss.absolute, drift(pattern.exp, count, profile), real(flush_level(format, profile))
@@ -56,7 +56,7 @@ class Radius:
         if profile.online_softmax and not pattern.root:
             raise Unsupported("the weights of an online softmax have no known total")
         yield from self._operands()
-        count = pattern.sum.args[0].sizes[-1]
+        count = pattern.sum.terms
         floor, ceiling = self._ends(pattern.denominator)
         last = path_losses(pattern.quotient, profile)
         growth = multiplied(f"(+ 1.0 {x.relative} (* {x.absolute} {ceiling}))" for x in last)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -21,8 +21,9 @@ from nnbounds.ir.patterns import (
     fault_rules,
     patterns,
 )
-from nnbounds.ir.primitives import ACCUMULATING, MOVEMENT
+from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.proof.common.rounding import on_grid
 from nnbounds.proof.ranges import known, normalised
 from nnbounds.proof.ranges.elementwise import Elementwise, distinct_rows
 from nnbounds.proof.ranges.known import Known
@@ -60,6 +61,19 @@ def goals(node: str, about: str, facts: Iterable[str], definitions: Definitions 
     remaining = iter(facts)
     while lines := "\n".join(islice(remaining, _FACTS_AT_ONCE)):
         yield Goal(node, about, f"{header}(assert (not (and true\n{lines})))\n(check-sat)\n")
+
+
+def _row_maximum(x: Known, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    least = np.maximum(x.reach[0].max(-1, keepdims=True), x.lower.min(-1, keepdims=True))
+    return least, x.upper.max(-1, keepdims=True)
+
+
+ROW_ENDS: dict[str, Callable[[Known, int], tuple[np.ndarray, np.ndarray]]] = {
+    **dict.fromkeys(primitives_with("accumulating"), lambda x, terms: (np.zeros(()), np.zeros(()))),
+    "reduce_max": _row_maximum,
+    "argmax": lambda x, terms: (np.zeros(()), np.array(terms - 1)),
+}
+"""For the row-wise steps that round nothing. A sum is one only if it has no terms."""
 
 
 class Walk:
@@ -133,7 +147,7 @@ class Walk:
             least, most = np.broadcast_arrays(least, most)
             given = known.stored(least, most, self.profile)
             return known.hull([given], var.rank) if coarse else given
-        if binding.op in MOVEMENT:
+        if binding.primitive.movement:
             return known.moved(binding, operands, coarse)
         if binding.op == "select":
             return known.chosen(binding, operands, self.rules)
@@ -148,7 +162,7 @@ class Walk:
         ends = np.stack([step.lower.reshape(shape), step.upper.reshape(shape)])
         if is_float(var.dtype):
             format = FORMATS[var.dtype]
-            held = (known.in_format(ends, format, np.floor) == ends) | (np.abs(ends) > format.largest)
+            held = (on_grid(ends, format, np.floor) == ends) | (np.abs(ends) > format.largest)
         else:
             held = np.floor(ends) == ends
         if not (held.all() and np.isfinite(ends).all() and np.all(ends[0] <= ends[1])):
@@ -158,19 +172,12 @@ class Walk:
     def _facts(
         self, binding: Binding, operands: list[Known], claim: Known, radius: float | None
     ) -> tuple[Iterable[str], Definitions]:
-        op, x = binding.op, operands[0] if operands else claim
-        if op in ACCUMULATING and binding.args[0].sizes[-1]:
+        if not binding.primitive.row_wise:
+            return self._elementwise(binding, [x.merged(claim.lower.shape) for x in operands], claim, radius), ()
+        if binding.primitive.accumulating and binding.terms:
             total = self._sum(binding, operands, claim.lower.shape)
             return total.facts(claim), total.definitions()
-        if op == "reduce_max":
-            exact = (
-                np.maximum(x.reach[0].max(-1, keepdims=True), x.lower.min(-1, keepdims=True)),
-                x.upper.max(-1, keepdims=True),
-            )
-        elif op == "argmax" or op in ACCUMULATING:
-            exact = np.zeros(()), np.array(max(binding.args[0].sizes[-1] - 1, 0))
-        else:
-            return self._elementwise(binding, [x.merged(claim.lower.shape) for x in operands], claim, radius), ()
+        exact = ROW_ENDS[binding.op](operands[0], binding.terms)
         return (f"(contains {' '.join(map(real, row))})" for row in distinct_rows(*exact, claim.lower, claim.upper)), ()
 
     def _elementwise(
@@ -203,7 +210,7 @@ class Walk:
         x = operands[0].merged((*shape[:-1], 0))
         if self.coarse or binding.op == "cumsum":  # a term that is left out is 0
             x = replace(x, lower=np.minimum(x.lower, 0), upper=np.maximum(x.upper, 0))
-        if binding.op != "matmul":
+        if not binding.primitive.multiplying:
             floor = normalised.least_total(binding, pattern, profile) if isinstance(pattern, SoftmaxSum) else None
             if x.lower.ndim == 1:
                 x = Known.finite(x.lower[None], x.upper[None])

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.ir.program import Binding
-from nnbounds.proof.ranges.elementwise import integer_limits
+from nnbounds.proof.common.exact import integer_limits
 from nnbounds.proof.ranges.exact_products import exact_product, root_above
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss
@@ -41,14 +41,10 @@ class Sum:
     bias: float | None = None
     floor: str | None = None
 
-    @property
-    def _count(self) -> int:
-        return self.binding.args[0].sizes[-1]
-
     def definitions(self) -> Iterator[tuple[str, str]]:
         """The terms that every entry shares."""
         if is_float(self.binding.var.dtype):
-            loss = sum_loss(self.binding, self._count + (self.bias is not None), self.profile)
+            loss = sum_loss(self.binding, self.binding.terms + (self.bias is not None), self.profile)
             yield from (("relative", loss.relative), ("absolute", loss.absolute))
         if self.rows:
             yield from (("growth", self.rows.growth), ("lost", self.rows.lost))
@@ -60,8 +56,8 @@ class Sum:
             yield self._fact(f"{real(float(lo))} {real(float(hi))}", numbers[: len(boxed)], numbers[len(boxed) :])
 
     def _product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        left = np.broadcast_to(a, (*a.shape[:-1], self._count))
-        return exact_product(left, np.broadcast_to(b, (*b.shape[:-2], self._count, b.shape[-1])))
+        left = np.broadcast_to(a, (*a.shape[:-1], self.binding.terms))
+        return exact_product(left, np.broadcast_to(b, (*b.shape[:-2], self.binding.terms, b.shape[-1])))
 
     def _boxed(self, x: Known) -> list[np.ndarray]:
         """The least and greatest exact sums, the sum of magnitudes, and whether no term is negative."""
@@ -79,7 +75,7 @@ class Sum:
     def _norms(self, rows: Rows) -> list[np.ndarray]:
         """For each column: ‖scale × w‖ in the dual norm, squared for order 2; Σ shift |w|; and Σ scale |w| + Σ |w|."""
         sizes = self.w.sizes
-        vectors = np.stack(np.broadcast_arrays(rows.shift, rows.scale, np.ones(self._count)))
+        vectors = np.stack(np.broadcast_arrays(rows.shift, rows.scale, np.ones(self.binding.terms)))
         sums = self._product(vectors, sizes)
         if rows.order == 1:
             norm = np.frompyfunc(Fraction, 1, 1)(sizes.max(-2, keepdims=True)) * Fraction(rows.scale.max())

@@ -9,7 +9,6 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from importlib import resources
 
-from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
@@ -49,7 +48,7 @@ def flush_level(format: Format, profile: Profile) -> float:
 
 def limits(format: Format, profile: Profile) -> str:
     """The L, H and N of rules.smt2."""
-    half_place = 2.0 ** (format.max_exponent - format.precision)
+    half_place = format.largest_spacing / 2
     return " ".join(map(real, (format.largest, half_place, flush_level(format, profile))))
 
 
@@ -69,7 +68,7 @@ def joined(losses: Iterable[Loss]) -> Loss:
 def step_loss(binding: Binding, profile: Profile) -> Loss:
     format = FORMATS[binding.var.dtype]
     unit, tiny, flush = real(format.unit_roundoff), real(format.smallest_subnormal), real(flush_level(format, profile))
-    if binding.op not in FUNCTIONS | {"pow"}:
+    if not binding.primitive.library:
         return Loss(unit, f"(most {flush} (/ {tiny} 2.0))")
     ulps, units, normals = map(real, vars(profile.functions.of(binding.op)).values())
     fixed = f"(* {ulps} {tiny})", f"(* {units} {unit})", f"(* {normals} {real(format.smallest_normal)})", flush

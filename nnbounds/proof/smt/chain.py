@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,11 +25,10 @@ from nnbounds.proof.smt.terms import ANYTHING, Enclosure, literals
 from nnbounds.semantics.formats import FORMATS
 
 PRECISIONS = (128, 256, 512, 1024, 2048, 4096)
-_SOURCES = frozenset({"input", "constant", "iota"})
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Trace:
     """The witnesses of one meaning, and the statements that tie each to those of its operands."""
 
     values: dict[Var, np.ndarray] = field(default_factory=dict)
@@ -38,14 +37,13 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    common: tuple[Run, ...]
+    common: tuple[Trace, ...]
     """The steps that no input affects. Chains that can share one have the same object."""
     steps: tuple[Statement, ...]
     claims: tuple[Claim, ...]
     """Each is about the witnesses, so it means something only if every step holds."""
     tally: Tally | None
-    bits: int
-    lost_at: Source | None
+    diverges_at: Source | None
     """The first node at which nothing is known of some real value."""
 
 
@@ -54,7 +52,7 @@ class Chains:
 
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
-        self._common: dict[tuple[Program, int | None], Run] = {}
+        self._common: dict[tuple[Program, int | None], Trace] = {}
 
     def chain(self, case: Case) -> Chain:
         """At the lowest precision that leaves fewest questions open. That choice needs no trust."""
@@ -75,7 +73,7 @@ class Chains:
     def _decided(self, claim: Claim) -> bool:
         return solver.proves(claim.holds, self._deadline) or solver.proves(claim.fails, self._deadline)
 
-    def _at(self, case: Case, floats: Run, bits: int, settled: tuple[Claim, ...]) -> Chain:
+    def _at(self, case: Case, floats: Trace, bits: int, settled: tuple[Claim, ...]) -> Chain:
         reals, t = self._run(case, bits), Tape(self._deadline, bits)
         outputs = Outputs(t, case, floats.values, reals.values)
         claims, tally = tuple(outputs.claims()), None
@@ -86,54 +84,58 @@ class Chains:
                 t.require(f"(= {count} {term})")
             tally = Tally(*counts)
         steps = (*floats.steps, *reals.steps, *t.statements("the rows that meet their labels", "accuracy"))
-        common = (self._common[case.float_program, None], self._common[case.float_program, bits])
-        lost = (b.source for b in case.float_program.bindings if _is_lost(reals.values[b.var]))
-        return Chain(common, steps, settled + claims, tally, bits, next(lost, None))
+        common = (self._common[case.programs.float, None], self._common[case.programs.real, bits])
+        diverged = (b.source for b in case.programs.real.bindings if _diverged(reals.values[b.var]))
+        return Chain(common, steps, settled + claims, tally, next(diverged, None))
 
-    def _run(self, case: Case, bits: int | None) -> Run:
-        """The real meaning at this precision, or with None, the pinned one."""
-        program = case.float_program
+    def _run(self, case: Case, bits: int | None) -> Trace:
+        """The real program's meaning at this precision, or with None, the float program's."""
+        program = case.programs.float if bits is None else case.programs.real
+        meaning, step = ("pinned", _float) if bits is None else ("real", _real)
+
+        def extended(trace: Trace, varying: bool) -> Trace:
+            for at, binding in enumerate(program.bindings):
+                if (binding.var in program.varying) == varying:
+                    t = Tape(self._deadline, bits or 0)
+                    trace.values[binding.var] = step(t, binding, [trace.values[arg] for arg in binding.args], case)
+                    title = f"binding {at} ({binding.op}) in the {meaning} meaning"
+                    trace.steps.extend(t.statements(title, f"{meaning} step", binding.source.node))
+            return trace
+
         if (program, bits) not in self._common:
-            self._common[program, bits] = self._extended(Run(), case, bits, varying=False)
-        return self._extended(Run(dict(self._common[program, bits].values)), case, bits, varying=True)
-
-    def _extended(self, run: Run, case: Case, bits: int | None, varying: bool) -> Run:
-        for at, binding in enumerate(case.float_program.bindings):
-            if (binding.var in case.float_program.varying) == varying:
-                t = Tape(self._deadline, bits or 0)
-                operands = [run.values[arg] for arg in binding.args]
-                run.values[binding.var] = (_pinned if bits is None else _real)(t, binding, operands, case)
-                meaning = "pinned" if bits is None else "real"
-                title = f"binding {at} ({binding.op}) in the {meaning} meaning"
-                run.steps.extend(t.statements(title, f"{meaning} step", binding.source.node))
-        return run
+            self._common[program, bits] = extended(Trace(), varying=False)
+        return extended(Trace(dict(self._common[program, bits].values)), varying=True)
 
 
-def _is_lost(x: np.ndarray) -> bool:
+def _diverged(x: np.ndarray) -> bool:
     return None in x.flat or Enclosure(ANYTHING) in x.flat
+
+
+def _is_given(binding: Binding) -> bool:
+    return binding.primitive.source and binding.primitive.exact
 
 
 def _given(binding: Binding, case: Case) -> np.ndarray:
     """The values that a chain starts from. Floats are widened to float64, which is exact."""
-    if binding.op == "iota":
-        return np.arange(binding.var.sizes[0])
-    values = np.asarray(case.float_feeds[binding.params["name"]] if binding.op == "input" else binding.params["value"])
-    with np.errstate(invalid="ignore"):
-        return values.astype(np.float64) if binding.var.dtype in FORMATS else values
+    fed = [case.real_feeds[binding.params["name"]]] if binding.op == "input" else []
+    return REPLAY[binding.op](binding, *fed)
 
 
 def _real(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
-    if binding.op in _SOURCES:
+    if _is_given(binding):
         return real_source(t, binding.var.dtype, _given(binding, case))
     return real_step(t, binding, operands)
 
 
-def _pinned(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
-    """Movement only rearranges witnesses, so it has no goal."""
-    if binding.op in MOVES:
+def _float(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
+    """Movement only rearranges witnesses, so it has no goal. An input of another type is a cast of the real one."""
+    if binding.primitive.movement:
         return MOVES[binding.op](binding, *operands)
     dtype = binding.var.dtype
-    if binding.op in _SOURCES:
+    if binding.op == "input" and (fed := case.real_feeds[binding.params["name"]]).dtype != dtype:
+        operands = [_given(binding, case)]
+        binding = replace(binding, op="cast", args=(Var(fed.dtype, fed.shape),), params={"dtype": dtype})
+    if _is_given(binding):
         result = _given(binding, case)
     else:
         result = _in_type(REPLAY[binding.op](binding, *operands), binding.var)

@@ -8,7 +8,7 @@ from nnbounds.ir.evaluate import BadOperand
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.smt.chain import Chain, Chains, Run
+from nnbounds.proof.smt.chain import Chain, Chains, Trace
 from nnbounds.proof.smt.cost import UNITS_IN_A_SECOND, cost, too_large
 from nnbounds.proof.smt.lemmas import AXIOMS, LEMMAS
 from nnbounds.proof.smt.solver import SolverFailure, proves
@@ -49,8 +49,8 @@ class _Checker:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
         self._chains = Chains(deadline)
-        self._lemmas = Run(steps=list(LEMMAS))
-        self._common: dict[Run, Statement | None] = {}
+        self._lemmas = Trace(steps=list(LEMMAS))
+        self._common: dict[Trace, Statement | None] = {}
 
     def finding(self, case: Case) -> Finding:
         """A step that fails shows only that a witness is wrong, so it rejects nothing."""
@@ -65,8 +65,8 @@ class _Checker:
             if proves(claim.fails, self._deadline):
                 return Finding(case.index, "rejected", claim.holds.claim, claim.denial, basis=_BASIS)
         if unproved:
-            lost = f": the real value is lost at {chain.lost_at}" if chain.lost_at else ""
-            reason = f"no enclosure within the precision limit decides it{lost}"
+            where = f": the enclosure diverges at {chain.diverges_at}" if chain.diverges_at else ""
+            reason = f"no enclosure within the precision limit decides it{where}"
             return Finding(case.index, "unknown", unproved[0].holds.claim, reason)
         return Finding(case.index, "confirmed", tally=chain.tally, basis=_BASIS)
 

@@ -13,7 +13,7 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.faults import first_faults
 from nnbounds.proof.smt.layout import rows
-from nnbounds.proof.smt.reals import enclosed, real_argmax
+from nnbounds.proof.smt.reals import enclosures, real_argmax
 from nnbounds.proof.smt.statement import Statement, needed
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import (
@@ -56,23 +56,23 @@ def _either_way(t: Tape, key: str, claimed: bool, yes: str, no: str) -> Claim:
 
 
 def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadline) -> Iterator[Claim]:
-    """Those that the pinned run alone decides."""
-    t, claims = Tape(deadline), case.claims
-    faults = first_faults(t, case.float_program, floats)
-    verdict = any_of(formula for kind, _, formula in faults if kind == claims.verdict)
-    node = any_of(formula for _, name, formula in faults if name == claims.first_fault)
+    """Those that the float run alone decides."""
+    t, result = Tape(deadline), case.result
+    faults = first_faults(t, case.programs.float, floats)
+    verdict = any_of(formula for kind, _, formula in faults if kind == result.verdict)
+    node = any_of(formula for _, name, formula in faults if name == result.first_fault)
     no_fault = f"(not {any_of(formula for _, _, formula in faults)})"
-    holds = no_fault if claims.verdict == "finite" else verdict
-    yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the pinned run is not {claims.verdict}")
-    holds = no_fault if claims.first_fault is None else node
-    yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {claims.first_fault!r}")
+    holds = no_fault if result.verdict == "finite" else verdict
+    yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the float run is not {result.verdict}")
+    holds = no_fault if result.first_fault is None else node
+    yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {result.first_fault!r}")
     finite = all_of(
         f"(finite.{FORMATS[var.dtype].name} {y})"
-        for var in case.float_program.outputs.values()
+        for var in case.programs.float.outputs.values()
         if var.dtype in FORMATS
         for y in literals(floats[var], var.dtype).flat
     )
-    yield _either_way(t, "outputs_finite", claims.outputs_finite, finite, f"(not {finite})")
+    yield _either_way(t, "outputs_finite", result.outputs_finite, finite, f"(not {finite})")
 
 
 class Outputs:
@@ -82,35 +82,34 @@ class Outputs:
         self._tape, self._case = t, case
         self._floats: dict[str, np.ndarray] = {}
         self._reals: dict[str, np.ndarray] = {}
-        for name, var in case.float_program.outputs.items():
+        for name, var in case.programs.float.outputs.items():
             if var.dtype in FORMATS:
                 format = FORMATS[var.dtype].name
                 terms = literals(floats[var], var.dtype).flat
                 pairs = [(f"(kind.{format} {y})", f"(value.{format} {t.scale_term} {y})") for y in terms]
-                enclosures = list(reals[var].flat)
             else:
                 pairs = [("FINITE", real(int(n) * t.scale)) for n in floats[var].flat]
-                enclosures = [enclosed(t, var.dtype, n) for n in reals[var].flat]
             self._floats[name] = objects(((t.named("Real", k), t.named("Real", y)) for k, y in pairs), var.sizes)
-            self._reals[name] = objects(enclosures, var.sizes)
-        self._first = next(iter(case.float_program.outputs))
-        self._choices = floats[case.float_program.outputs[self._first]]
+            exact = case.programs.real.outputs[name]
+            self._reals[name] = enclosures(t, exact.dtype, reals[exact])
+        self._first = next(iter(case.programs.float.outputs))
+        self._choices = floats[case.programs.float.outputs[self._first]]
 
     def claims(self) -> Iterator[Claim]:
-        t, claims, tolerance = self._tape, self._case.claims, self._case.tolerance
-        for name, bound in claims.output_errors.items():
+        t, result, tolerance = self._tape, self._case.result, self._case.claims.tolerance
+        for name, bound in result.output_errors.items():
             if bound is not None:
                 within, beyond, undefined = self._against([name], bound, 0.0)
                 denial = f"the error of {name!r} is not at most {bound!r}"
                 yield _claim(t, "output_errors", within, any_of([beyond, undefined]), denial)
-        if claims.within_tolerance is not None and tolerance is None:
+        if result.within_tolerance is not None and tolerance is None:
             yield _claim(t, "within_tolerance", "false", "true", "there is no tolerance")
-        elif claims.within_tolerance is not None and tolerance is not None:
+        elif result.within_tolerance is not None and tolerance is not None:
             within, beyond, undefined = self._against(list(self._floats), tolerance.atol, tolerance.rtol)
-            not_within = any_of([beyond, undefined]) if claims.within_tolerance else beyond
-            yield _either_way(t, "within_tolerance", claims.within_tolerance, within, not_within)
-        if claims.argmax_stable is not None:
-            yield self._stability(claims.argmax_stable)
+            not_within = any_of([beyond, undefined]) if result.within_tolerance else beyond
+            yield _either_way(t, "within_tolerance", result.within_tolerance, within, not_within)
+        if result.argmax_stable is not None:
+            yield self._stability(result.argmax_stable)
         for name, bound in self._case.tight_errors.items():
             yield _claim(t, "tight", *self._tightness(name, bound), f"the bound on {name!r} is not tight")
 
@@ -127,7 +126,7 @@ class Outputs:
         if bound is None:
             return any_of([beyond, undefined]), within
         scale, elements = self._tape.scale_term, self._counted(name)
-        format = FORMATS.get(self._case.float_program.outputs[name].dtype, FLOAT64)
+        format = FORMATS.get(self._case.programs.float.outputs[name].dtype, FLOAT64)
         least, most = self._magnitudes([x for _, x in elements])
         excess = f"(* {scale} {rational(Fraction(bound) - 2 * Fraction(FLOAT64.smallest_subnormal))})"
 

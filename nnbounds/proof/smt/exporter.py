@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.errors import CertificateError, UsageError
@@ -10,20 +10,20 @@ from nnbounds.ir.evaluate import BadOperand
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Obligation, Tally
 from nnbounds.proof.common.subject import Case, Subject
-from nnbounds.proof.smt.chain import Chains, Run
+from nnbounds.proof.smt.chain import Chains, Trace
 from nnbounds.proof.smt.cost import too_large
 from nnbounds.proof.smt.lemmas import LEMMAS
-from nnbounds.proof.smt.statement import Statement
+from nnbounds.proof.smt.statement import Statement, files
 from nnbounds.proof.smt.terms import all_of, any_of, boolean, integer, total
 
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
-    for case in {case.float_program: case for case in cases}.values():
+    for case in {case.programs.float: case for case in cases}.values():
         if reason := too_large(case):
             raise UsageError(f"this model is too large to export as SMT-LIB: {reason}")
-    yield from _files("lemmas", LEMMAS)
+    yield from files("lemmas", LEMMAS)
     chains = Chains(Deadline())
-    written: set[Run] = set()
+    written: set[Trace] = set()
     tallies = []
     for case in cases:
         try:
@@ -32,23 +32,15 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
             raise CertificateError(f"the run of input {case.index} has no meaning: {error}") from None
         for run in chain.common:
             if run not in written:
-                yield from _files(f"common-{len(written)}", run.steps)
+                yield from files(f"common-{len(written)}", run.steps)
                 written.add(run)
         statements = [*chain.steps, *(claim.holds for claim in chain.claims)]
-        yield from _files(f"input-{case.index}", statements, case.index)
+        yield from files(f"input-{case.index}", statements, case.index)
         tallies += [chain.tally] if chain.tally else []
     whole = [_status(subject.certificate), _structure(subject)]
     if len(cases) == len(subject.cases) and subject.certificate.accuracy:
         whole.append(_accuracy(subject.certificate, tallies))
-    yield from _files("set", whole)
-
-
-def _files(folder: str, statements: Iterable[Statement], index: int | None = None) -> Iterator[Obligation]:
-    """Only lemmas have hypotheses. Every other statement is ground, and has definitions alone."""
-    for at, statement in enumerate(statements):
-        stem, node = f"{folder}/{at:04}-{statement.claim.replace(' ', '-')}", statement.node
-        yield Obligation(f"{stem}.smt2", statement.script(), statement.claim, index, node, "unsat")
-        yield Obligation(f"{stem}.hypotheses.smt2", statement.companion(), "hypotheses", index, node, "sat")
+    yield from files("set", whole)
 
 
 def _status(certificate: Certificate) -> Statement:
@@ -56,7 +48,10 @@ def _status(certificate: Certificate) -> Statement:
     refuting, proving = [], []
     for result in certificate.inputs:
         refuting += [boolean(result.verdict != "finite"), boolean(result.within_tolerance is False)]
-        proving += [boolean(result.verdict == "finite"), boolean(result.within_tolerance or not certificate.tolerance)]
+        proving += [
+            boolean(result.verdict == "finite"),
+            boolean(result.within_tolerance or not certificate.claims.tolerance),
+        ]
     refuted, proved = any_of(refuting), all_of(proving)
     goals = {"refuted": refuted, "proved": proved, "unknown": f"(not (or {refuted} {proved}))"}
     return Statement("the claim status", "status", (goals[certificate.status],))

@@ -1,4 +1,4 @@
-"""Faults and their order, as formulas over the witnesses of the pinned run."""
+"""Faults and their order, as formulas over the witnesses of the float run."""
 
 from __future__ import annotations
 
@@ -8,14 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.ir.patterns import FaultRules, fault_rules
-from nnbounds.ir.primitives import MOVEMENT
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import all_of, any_of, literals, objects
 from nnbounds.semantics.formats import is_float
-
-_NEVER_FAULT = MOVEMENT | {"select", "constant", "is_nan"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ def first_faults(t: Tape, program: Program, floats: Mapping[Var, np.ndarray]) ->
     events = [
         _event(t, binding, floats, rules)
         for binding in program.bindings
-        if binding.op not in _NEVER_FAULT
+        if binding.primitive.may_fault
         and binding.var not in rules.stored
         and not unfinite.isdisjoint((binding.var, *binding.args))
     ]

@@ -209,6 +209,7 @@ LITERALS: dict[str, Callable[[Tape], Enclosure]] = {
 }
 
 FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
+    "sqrt": Tape.sqrt,
     "exp": _exp,
     "log": _log,
     "erf": _erf,

@@ -2,59 +2,35 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.smt.terms import first_maximum, integer, total
-
-_EXPRESSIONS = {
-    "neg": "(- {0})",
-    "abs": "(abs {0})",
-    "add": "(+ {0} {1})",
-    "sub": "(- {0} {1})",
-    "mul": "(* {0} {1})",
-    "div": "(quotient {0} {1})",
-    "max": "(greater {0} {1})",
-    "min": "(- (greater (- {0}) (- {1})))",
-    "less": "(bit (< {0} {1}))",
-    "equal": "(bit (= {0} {1}))",
-    "not": "(- 1 {0})",
-    "and": "(* {0} {1})",
-    "or": "(greater {0} {1})",
-    "select": "(ite (= {0} 1) {1} {2})",
-    "cast": "{0}",
-}
-
-
-def limits(dtype: np.dtype) -> tuple[int, int]:
-    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+from nnbounds.proof.common.exact import integer_limits
+from nnbounds.proof.smt.terms import integer, total
 
 
 def integer_goal(binding: Binding, operands: tuple[Any, ...], result: int) -> str:
     """That one element of the result is right, given what `operands_by_element` says it reads."""
-    if binding.op == "argmax":
-        return first_maximum(list(map(integer, operands[0])), result, "(< {} {})", "(>= {} {})")
-    value = _unbounded(binding.op, *operands)
+    value = VALUES[binding.op](*operands)
     if binding.var.dtype == BOOL:
         return f"(= {integer(result)} (bit (distinct {value} 0)))"
-    least, most = limits(binding.var.dtype)
+    least, most = integer_limits(binding.var.dtype)
     return f"(= {integer(result)} (wrapped {integer(least)} {most - least + 1} {value}))"
 
 
-def _unbounded(op: str, *operands: Any) -> str:
-    if op == "matmul":
-        return total(f"(* {integer(a)} {integer(b)})" for a, b in zip(*operands, strict=True))
-    if op in ("sum", "cumsum"):
-        return total(map(integer, operands[0]))
-    if op == "reduce_max":
-        first, *rest = map(integer, operands[0])
-        return "(greater " * len(rest) + first + "".join(f" {term})" for term in rest)
-    if op == "pow":
-        base, exponent = operands
-        return _power(integer(base) if exponent >= 0 else f"(quotient 1 {integer(base)})", abs(exponent))
-    return _EXPRESSIONS[op].format(*map(integer, operands))
+def _formula(template: str) -> Callable[..., str]:
+    return lambda *operands: template.format(*map(integer, operands))
+
+
+def _row_maximum(row: list[int]) -> str:
+    first, *rest = map(integer, row)
+    return "(greater " * len(rest) + first + "".join(f" {term})" for term in rest)
+
+
+def _argmax(row: list[int]) -> str:
+    tests = "".join(f"(ite (= {integer(n)} m) {index} " for index, n in enumerate(row[:-1]))
+    return f"(let ((m {_row_maximum(row)})) {tests}{len(row) - 1}{')' * (len(row) - 1)})"
 
 
 def _power(base: str, exponent: int) -> str:
@@ -62,3 +38,28 @@ def _power(base: str, exponent: int) -> str:
     if exponent == 0:
         return "1"
     return f"(let ((h {_power(base, exponent // 2)})) (mod (* h h {base if exponent % 2 else 1}) {2**64}))"
+
+
+VALUES: dict[str, Callable[..., str]] = {
+    "select": _formula("(ite (= {0} 1) {1} {2})"),
+    "cast": integer,
+    "neg": _formula("(- {0})"),
+    "abs": _formula("(abs {0})"),
+    "add": _formula("(+ {0} {1})"),
+    "sub": _formula("(- {0} {1})"),
+    "mul": _formula("(* {0} {1})"),
+    "div": _formula("(quotient {0} {1})"),
+    "pow": lambda x, n: _power(integer(x) if n >= 0 else f"(quotient 1 {integer(x)})", abs(n)),
+    "max": _formula("(greater {0} {1})"),
+    "min": _formula("(- (greater (- {0}) (- {1})))"),
+    "less": _formula("(bit (< {0} {1}))"),
+    "equal": _formula("(bit (= {0} {1}))"),
+    "not": _formula("(- 1 {0})"),
+    "and": _formula("(* {0} {1})"),
+    "or": _formula("(greater {0} {1})"),
+    "matmul": lambda row, column: total(map(_formula("(* {0} {1})"), row, column)),
+    **dict.fromkeys(("sum", "cumsum"), lambda row: total(map(integer, row))),
+    "reduce_max": _row_maximum,
+    "argmax": _argmax,
+}
+"""The value of one element, before it wraps round."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,19 +17,25 @@ def operands_by_element(binding: Binding, operands: Sequence[np.ndarray]) -> Ite
     A reduction reads a list, a product reads a row and a column, and any other step an element of each operand.
     """
     shape = binding.var.sizes
-    if binding.op == "matmul":
-        a, b = (np.broadcast_to(x, shape[:-2] + x.shape[-2:]) for x in operands)
-        for batch in np.ndindex(shape[:-2]):
-            columns = b[batch].T.tolist()
-            yield from ((row, column) for row in a[batch].tolist() for column in columns)
-    elif binding.op in ("sum", "reduce_max", "argmax"):
-        yield from ((row,) for row in rows(operands[0]))
-    elif binding.op == "cumsum":
-        yield from ((row[: end + 1],) for row in rows(operands[0]) for end in range(len(row)))
-    elif operands:
-        yield from zip(*(np.broadcast_to(x, shape).ravel().tolist() for x in operands), strict=True)
-    else:
-        yield from (() for _ in np.ndindex(shape))
+    if binding.primitive.row_wise:
+        return ROWS_READ[binding.op](*operands)
+    if binding.primitive.source:
+        return (() for _ in np.ndindex(shape))
+    return zip(*(np.broadcast_to(x, shape).ravel().tolist() for x in operands), strict=True)
+
+
+def _rows_and_columns(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, ...]]:
+    batches = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (np.broadcast_to(x, batches + x.shape[-2:]) for x in (a, b))
+    for batch in np.ndindex(batches):
+        yield from product(a[batch].tolist(), b[batch].T.tolist())
+
+
+ROWS_READ: dict[str, Callable[..., Iterator[tuple[Any, ...]]]] = {
+    "matmul": _rows_and_columns,
+    "cumsum": lambda x: ((row[: end + 1],) for row in rows(x) for end in range(len(row))),
+    **dict.fromkeys(("sum", "reduce_max", "argmax"), lambda x: ((row,) for row in rows(x))),
+}
 
 
 def rows(x: np.ndarray) -> list[list[Any]]:

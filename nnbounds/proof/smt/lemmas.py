@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
+from dataclasses import replace
 
-from nnbounds.proof.smt.statement import Statement, symbols
+from nnbounds.proof.smt.statement import Statement, lemma, symbols
 
 AXIOMS = (
     "the power series of exp, atanh, erf, sin, cos and π, and that a tail whose terms halve is at most twice its first",
@@ -16,15 +16,12 @@ AXIOMS = (
 
 _A, _B, _C = "ak al ah", "bk bl bh", "ck cl ch"
 _X, _Y = f"(encloses {_A} xk x)", f"(encloses {_B} yk y)"
-_VARIABLE = re.compile(r"[a-z]|[abcxy][klh]|[SAR]")
 _EXAMPLE = {"S": "4.0", "p": "2.0", "q": "3.0", "al": "1.0", "ah": "1.0", "ak": "FINITE", "bk": "FINITE"}
 
 
 def _lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
-    variables = sorted(filter(_VARIABLE.fullmatch, symbols(" ".join([conclusion, *hypotheses]))))
-    declarations = tuple(f"(declare-const {variable} Real)" for variable in variables)
-    example = tuple(f"(= {variable} {_EXAMPLE[variable]})" for variable in variables if variable in _EXAMPLE)
-    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA", example)
+    stated, used = lemma(name, conclusion, *hypotheses), symbols(" ".join([conclusion, *hypotheses]))
+    return replace(stated, example=tuple(f"(= {x} {value})" for x, value in _EXAMPLE.items() if x in used))
 
 
 def _step(name: str, arguments: str, kind: str, value: str, *hypotheses: str) -> Statement:

@@ -6,16 +6,16 @@ An integer or boolean tensor is an array of Python integers, with None where the
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats
+from nnbounds.proof.common.exact import INTEGER, MOVES, integer_limits, involves_floats
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import FUNCTIONS, LITERALS
-from nnbounds.proof.smt.integers import integer_goal, limits
+from nnbounds.proof.smt.integers import integer_goal
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import (
@@ -33,6 +33,9 @@ from nnbounds.proof.smt.terms import (
 )
 from nnbounds.semantics.formats import FORMATS, is_float
 
+RealStep = Callable[..., np.ndarray]
+"""`step(t, binding, *operands)` gives the result, and puts on the tape what justifies it."""
+
 
 def real_source(t: Tape, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
     """A constant or an input, from its bits."""
@@ -43,29 +46,25 @@ def real_source(t: Tape, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
 
 
 def real_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
-    if binding.op == "gather":
-        return _gather(binding, *operands)
-    if binding.op in MOVES:
-        return MOVES[binding.op](binding, *operands)
-    if not involves_floats(binding):
-        return _integer_step(t, binding, operands)
-    if binding.op == "cast" and is_float(binding.var.dtype) and is_float(binding.args[0].dtype):
-        return operands[0]
-    rule = _rule(t, binding)
-    return objects((rule(*read) for read in operands_by_element(binding, operands)), binding.var.sizes)
+    """For a binding that is neither given nor stored."""
+    if involves_floats(binding) or binding.primitive.movement:
+        return REAL_STEPS[binding.op](t, binding, *operands)
+    return _integer_step(t, binding, operands)
 
 
-def enclosed(t: Tape, dtype: np.dtype, n: int | None) -> Enclosure:
-    """An undecided integer still lies between the limits of its type."""
-    least, most = limits(dtype) if n is None else (n, n)
-    return Enclosure(FINITE, least * t.scale, most * t.scale)
+def enclosures(t: Tape, dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    """For a tensor of any type. An undecided integer still lies between the limits of its type."""
+    if is_float(dtype):
+        return x
+    ends = (integer_limits(dtype) if n is None else (n, n) for n in x.flat)
+    return objects((Enclosure(FINITE, least * t.scale, most * t.scale) for least, most in ends), x.shape)
 
 
 def _filled(x: np.ndarray, dtype: np.dtype, placeholder: int) -> np.ndarray:
     return np.array([placeholder if n is None else n for n in x.flat], dtype).reshape(x.shape)
 
 
-def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def _gather(t: Tape, binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Nothing is known of the result if an index is undecided."""
     if None in indices.flat:
         nothing = Enclosure(ANYTHING) if is_float(binding.var.dtype) else None
@@ -88,34 +87,13 @@ def _integer_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> 
     return objects(results, binding.var.sizes)
 
 
-def _rule(t: Tape, binding: Binding) -> Callable[..., Any]:
-    """The function that gives one element of the result."""
-    if binding.op in FUNCTIONS:
-        return partial(FUNCTIONS[binding.op], t)
-    rules: dict[str, Callable[..., Any]] = {
-        "literal": lambda: LITERALS[binding.params["name"]](t),
-        "select": lambda condition, a, b: t.hull(a, b) if condition is None else a if condition else b,
-        "cast": partial(_cast, t, binding),
-        "neg": t.neg,
-        "abs": t.abs,
-        "floor": t.floor,
-        "sqrt": t.sqrt,
-        "add": t.add,
-        "sub": t.sub,
-        "mul": t.mul,
-        "div": t.div,
-        "max": t.max,
-        "min": t.min,
-        "less": partial(_less, t),
-        "equal": partial(_equal, t),
-        "is_nan": lambda a: None if a.kind == ANYTHING else int(a.kind == UNDEFINED),
-        "matmul": _DotProducts(t),
-        "sum": partial(_sum, t),
-        "cumsum": partial(_sum, t),
-        "reduce_max": partial(reduce, t.max),
-        "argmax": partial(_argmax, t),
-    }
-    return rules[binding.op]
+def _each(rule: Callable[..., Any]) -> RealStep:
+    """`rule(t, *read)` gives one element of the result."""
+
+    def step(t: Tape, binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        return objects((rule(t, *read) for read in operands_by_element(binding, operands)), binding.var.sizes)
+
+    return step
 
 
 def _sum(t: Tape, row: list[Enclosure]) -> Enclosure:
@@ -148,14 +126,18 @@ def _argmax(t: Tape, row: list[Enclosure]) -> int | None:
     return index
 
 
-def _cast(t: Tape, binding: Binding, x: Any) -> Enclosure | int | None:
-    dtype = binding.var.dtype
-    if is_float(dtype):
-        return enclosed(t, binding.args[0].dtype, x)
+def _cast(t: Tape, binding: Binding, x: np.ndarray) -> np.ndarray:
+    source, target = binding.args[0].dtype, binding.var.dtype
+    if not is_float(target):
+        return objects((_to_integer(t, target, entry) for entry in x.flat), x.shape)
+    return enclosures(t, source, x)
+
+
+def _to_integer(t: Tape, dtype: np.dtype, x: Enclosure) -> int | None:
     if dtype == BOOL:
         zero = _equal(t, x, t.exactly(0))
         return None if zero is None else 1 - zero
-    least, most = limits(dtype)
+    least, most = integer_limits(dtype)
     n = witnesses.truncated(t.scale, least, most, x)
     if n is not None:
         of = f"truncated {t.scale_term} {integer(least)} {integer(most)} {real(x.kind)}"
@@ -167,12 +149,11 @@ def _cast(t: Tape, binding: Binding, x: Any) -> Enclosure | int | None:
 class _DotProducts:
     """Finite vectors take one exact product for each term, by the `dot` lemmas. Others go term by term."""
 
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
+    def __init__(self) -> None:
         self._vectors: dict[tuple[Enclosure, ...], tuple[list[str], int, int] | None] = {}
 
-    def __call__(self, row: list[Enclosure], column: list[Enclosure]) -> Enclosure:
-        t, left, right = self._tape, self._summary(row), self._summary(column)
+    def __call__(self, t: Tape, row: list[Enclosure], column: list[Enclosure]) -> Enclosure:
+        left, right = self._summary(t, row), self._summary(t, column)
         if left is None or right is None:
             return _sum(t, [t.mul(a, b) for a, b in zip(row, column, strict=True)])
         (row_names, a, u), (column_names, b, v) = left, right
@@ -181,9 +162,9 @@ class _DotProducts:
         proposal = (sum(x.lo * y.lo for x, y in zip(row, column, strict=True)), a * v + b * u + len(row) * u * v)
         return t.step("dot", f"{t.scale_term} {centre} {radius}", t.scale, *proposal)
 
-    def _summary(self, vector: list[Enclosure]) -> tuple[list[str], int, int] | None:
+    def _summary(self, t: Tape, vector: list[Enclosure]) -> tuple[list[str], int, int] | None:
         """Names for the lower ends, a bound on the sum of their sizes, and a bound on the widths."""
-        key, t = tuple(vector), self._tape
+        key = tuple(vector)
         if key not in self._vectors:
             self._vectors[key] = None
             if all(x.kind == FINITE for x in vector):
@@ -195,3 +176,29 @@ class _DotProducts:
                     t.require(f"(narrow {real(width)} {real(x.kind)} {name} {upper})")
                 self._vectors[key] = (names, sizes, width)
         return self._vectors[key]
+
+
+REAL_STEPS: dict[str, RealStep] = {
+    "literal": lambda t, binding: objects([LITERALS[binding.params["name"]](t)], binding.var.sizes),
+    **dict.fromkeys(MOVES, lambda t, binding, *operands: MOVES[binding.op](binding, *operands)),
+    "gather": _gather,
+    "select": _each(lambda t, condition, a, b: t.hull(a, b) if condition is None else a if condition else b),
+    "cast": _cast,
+    "neg": _each(Tape.neg),
+    "abs": _each(Tape.abs),
+    "floor": _each(Tape.floor),
+    **{op: _each(function) for op, function in FUNCTIONS.items()},
+    "add": _each(Tape.add),
+    "sub": _each(Tape.sub),
+    "mul": _each(Tape.mul),
+    "div": _each(Tape.div),
+    "max": _each(Tape.max),
+    "min": _each(Tape.min),
+    "less": _each(_less),
+    "equal": _each(_equal),
+    "is_nan": _each(lambda t, a: None if a.kind == ANYTHING else int(a.kind == UNDEFINED)),
+    "matmul": lambda t, binding, a, b: _each(_DotProducts())(t, binding, a, b),
+    **dict.fromkeys(("sum", "cumsum"), _each(_sum)),
+    "reduce_max": _each(lambda t, row: reduce(t.max, row)),
+    "argmax": _each(_argmax),
+}

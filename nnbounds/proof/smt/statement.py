@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
+from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.smt.terms import float_sort, widths
 from nnbounds.semantics.formats import FORMATS
+
+_VARIABLE = re.compile(r"lo|hi|[A-Za-z][klh0-9]?")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Statement:
     logic: str = "ALL"
     example: tuple[str, ...] = ()
     """Facts that help a solver to find values that meet the hypotheses."""
+    rules: bool = True
+    """Whether it uses the definitions in rules.smt2."""
 
     def script(self) -> str:
         """Answers `unsat` exactly when the statement holds."""
@@ -37,8 +42,23 @@ class Statement:
 
     def _asking(self, *question: str) -> str:
         body = "\n".join([*self.declarations, *(f"(assert {fact})" for fact in self.hypotheses), *question])
-        rules = needed(_rules(), [body])
+        rules = needed(_rules(), [body]) if self.rules else ()
         return "\n".join([f"; {self.title}", f"(set-logic {self.logic})", *rules, body, "(check-sat)\n"])
+
+
+def lemma(name: str, conclusion: str, *hypotheses: str) -> Statement:
+    """For all real values of its variables: `lo`, `hi`, and each letter, alone or before k, l, h or a digit."""
+    variables = sorted(filter(_VARIABLE.fullmatch, symbols(" ".join([conclusion, *hypotheses]))))
+    declarations = tuple(f"(declare-const {variable} Real)" for variable in variables)
+    return Statement(f"lemma {name}", "lemma", (conclusion,), declarations, hypotheses, None, "QF_NRA")
+
+
+def files(folder: str, statements: Iterable[Statement], index: int | None = None) -> Iterator[Obligation]:
+    """Each statement, and a companion that shows that its hypotheses and definitions can be met."""
+    for at, statement in enumerate(statements):
+        stem, node = f"{folder}/{at:04}-{statement.claim.replace(' ', '-')}", statement.node
+        yield Obligation(f"{stem}.smt2", statement.script(), statement.claim, index, node, "unsat")
+        yield Obligation(f"{stem}.hypotheses.smt2", statement.companion(), "hypotheses", index, node, "sat")
 
 
 def symbols(text: str) -> set[str]:

@@ -26,7 +26,7 @@ def _sign(a: Enclosure) -> int | None:
     return 1 if a.lo > 0 else -1 if a.hi < 0 else 0 if a.lo == a.hi else None
 
 
-def _lost(a: Enclosure, b: Enclosure) -> Enclosure | None:
+def _not_a_number(a: Enclosure, b: Enclosure) -> Enclosure | None:
     kind = max(a.kind, b.kind)
     return Enclosure(kind) if kind >= UNDEFINED else None
 
@@ -45,7 +45,7 @@ def _neg(a: Enclosure) -> Enclosure:
 def _add(a: Enclosure, b: Enclosure) -> Enclosure:
     if a.kind == b.kind == FINITE:
         return Enclosure(FINITE, a.lo + b.lo, a.hi + b.hi)
-    return _lost(a, b) or (_UNDEFINED if a.kind == -b.kind else Enclosure(a.kind or b.kind))
+    return _not_a_number(a, b) or (_UNDEFINED if a.kind == -b.kind else Enclosure(a.kind or b.kind))
 
 
 def _mul(scale: int, a: Enclosure, b: Enclosure) -> Enclosure:
@@ -53,15 +53,15 @@ def _mul(scale: int, a: Enclosure, b: Enclosure) -> Enclosure:
         corners = (a.lo * b.lo, a.lo * b.hi, a.hi * b.lo, a.hi * b.hi)
         return _outward(min(corners), max(corners), scale)
     left, right = _sign(a), _sign(b)
-    return _lost(a, b) or (_ANY if left is None or right is None else Enclosure(left * right or UNDEFINED))
+    return _not_a_number(a, b) or (_ANY if left is None or right is None else Enclosure(left * right or UNDEFINED))
 
 
 def _div(scale: int, a: Enclosure, b: Enclosure) -> Enclosure:
     sign = _sign(b)
     if sign is None:
         return _ANY
-    if lost := _lost(a, b):
-        return lost
+    if result := _not_a_number(a, b):
+        return result
     if sign == 0 or (a.kind and b.kind):
         return _UNDEFINED
     if a.kind or b.kind:
@@ -168,6 +168,6 @@ def rounds_alike(scale: int, a: Enclosure, format: Format) -> bool:
         exponent = max(abs(end).bit_length() - scale.bit_length(), format.min_exponent)
         spacing = Fraction(2) ** (exponent + 1 - format.precision)
         magnitude = round(Fraction(abs(end), scale) / spacing) * spacing
-        return end < 0, min(magnitude, Fraction(2) ** (format.max_exponent + 1))
+        return end < 0, min(magnitude, Fraction(format.largest) + Fraction(format.largest_spacing))
 
     return nearest(a.lo) == nearest(a.hi)

@@ -6,11 +6,13 @@ import pytest
 from nnbounds.arith.rational import ieee
 from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
+from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.common.rounding import fused, rounded
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.order import Order
 from tests.primitive_calls import MOVEMENTS, binding_of
 
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
@@ -88,6 +90,32 @@ def test_products_and_reductions(format):
     for op in ("sum", "cumsum", "reduce_max", "argmax"):
         assert_as_defined(op, format.dtype, x)
     assert_as_defined("matmul", format.dtype, x, samples(format, 12, 7).reshape(3, 4))
+
+
+ORDERS = [
+    Order(fused=False),
+    Order(block=8),
+    Order(groups=(4, 2, 1), fused=False),
+    Order(lanes=(8,)),
+    Order(block=16, lanes=(8, 4, 1), fold="halves"),
+]
+
+
+def cancelling(shape, format):
+    """Terms whose sum depends on their order."""
+    rng = np.random.default_rng(0)
+    return rounded(rng.normal(size=shape) * 2.0 ** rng.integers(-3, 3, shape), format)
+
+
+@each_format
+@pytest.mark.parametrize("order", ORDERS)
+def test_sums_and_products_follow_their_order_as_the_engine_does(order, format):
+    for terms in (0, 1, 7, 37):
+        x = cancelling((5, terms), format)
+        for op, operands in (("matmul", [x[:2], x[2:].T]), ("sum", [x])):
+            assert_as_defined(op, format.dtype, *operands, order=order)
+            binding = binding_of(op, [(format.dtype, x.shape) for x in operands], order=order)
+            assert_same_bits(REPLAY[op](binding, *operands), PINNED[op](binding, *operands))
 
 
 @each_format

@@ -7,7 +7,8 @@ import pytest
 
 import nnbounds
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.subject import Sources, open_subject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import checker
 from nnbounds.semantics.profiles import PORTABLE
 from tests.example_files import MODEL, some_tokens
@@ -49,10 +50,10 @@ def test_the_example_has_a_bound_that_no_hostile_member_passes(compiled):
             "output_errors",
             True,
         )
-        real = real_outputs(case.float_program, case.float_feeds)["logits"]
-        for member in hostile_members(PORTABLE, case.float_program, case.float_feeds, "logits", 1):
+        real = real_outputs(case.programs.float, case.float_feeds)["logits"]
+        for member in hostile_members(PORTABLE, case.programs.float, case.float_feeds, "logits", 1):
             assert (
-                np.abs(member.run(case.float_program, case.float_feeds)["logits"] - real).max()
+                np.abs(member.run(case.programs.float, case.float_feeds)["logits"] - real).max()
                 <= finding.proved_bound.bound
                 < 0.5
             )

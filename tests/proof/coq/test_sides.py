@@ -11,7 +11,8 @@ from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.subject import Sources, open_subject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import checker, exporter
 from nnbounds.semantics.order import Order
 from tests.onnx_models import ModelBuilder
@@ -32,7 +33,7 @@ def subject():
 
 
 def with_float_side(case, program, bound):
-    return replace(case, float_program=program, claims=bounded(case.claims, bound))
+    return replace(case, programs=replace(case.programs, float=program), result=bounded(case.result, bound))
 
 
 def bounded(result, bound):
@@ -59,7 +60,7 @@ def by_polynomial(output, order):
 
 @pytest.mark.slow
 def test_a_runtimes_own_arithmetic_is_held_against_the_real_meaning_of_the_model(compiled, subject):
-    (output,), cases = subject.cases[0].real_program.outputs, []
+    (output,), cases = subject.cases[0].programs.real.outputs, []
     program = by_polynomial(output, Order(block=8, lanes=(4,)))
     for case in subject.cases:
         error = np.abs(evaluate(program, ROUNDED, case.float_feeds)[output] - true_outputs(case)).max()
@@ -71,7 +72,7 @@ def test_a_runtimes_own_arithmetic_is_held_against_the_real_meaning_of_the_model
 def test_a_float_side_may_be_constants_that_differ_for_each_input(compiled, subject):
     cases = []
     for case, error in zip(subject.cases, (0, 1e-3, np.nan), strict=True):
-        b, (output,) = Builder(), case.real_program.outputs
+        b, (output,) = Builder(), case.programs.real.outputs
         recorded = b.finish({output: b.constant(true_outputs(case) + error, F32)})
         cases.append(with_float_side(case, recorded, 2e-7))
     assert outcomes(cases) == [("confirmed", None), ("rejected", "output_errors"), ("rejected", "verdict")]
@@ -82,7 +83,7 @@ def test_a_program_or_a_weight_that_both_sides_have_is_written_once(subject):
         files = {x.file: x.text for x in exporter.obligations(subject, cases)}
         return files["Network.v"].count(": program"), files["Weights.v"].count(float(WEIGHTS[0, 0]).hex()[:9])
 
-    (output,) = subject.cases[0].real_program.outputs
+    (output,) = subject.cases[0].programs.real.outputs
     program = by_polynomial(output, Order())
     assert exported(subject.cases) == (1, 1)
     assert exported([with_float_side(case, program, 1.0) for case in subject.cases]) == (2, 1)

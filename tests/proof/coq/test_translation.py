@@ -243,7 +243,7 @@ def test_a_trained_model_gives_the_bits_of_the_kernels(coq):
     runs = []
     for options in ({"format": "float32"}, {"format": "float16", "accumulate": "float16"}, {"format": "float64"}):
         certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(1, len(runs))}, jobs=1, **options)
-        runs += [(case.float_program, case.float_feeds) for case in open_subject(certificate).cases]
+        runs += [(case.programs.float, case.float_feeds) for case in open_subject(certificate).cases]
     assert_same_as_the_kernels(coq, *runs)
 
 

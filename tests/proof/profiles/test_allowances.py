@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from nnbounds.proof.profiles import members
+from nnbounds.proof.profiles import rules
 from nnbounds.proof.profiles.allowances import Allowances
 from nnbounds.proof.profiles.forms import Form, NoAffineForm
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
@@ -69,4 +69,4 @@ def test_a_sum(name):
 
 
 def test_an_integer_that_float64_cannot_hold_is_not_taken_for_its_neighbour():
-    assert members._from_integers(Allowances(PORTABLE, FLOAT32), np.int64([2**60 + 1])).upper.item() >= 2**60 + 1
+    assert rules._from_integers(Allowances(PORTABLE, FLOAT32), np.int64([2**60 + 1])).upper.item() >= 2**60 + 1

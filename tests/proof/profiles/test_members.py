@@ -7,7 +7,8 @@ from onnx import TensorProto
 import nnbounds
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.replay import replay
-from nnbounds.proof.common.subject import Sources, open_subject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Members
 from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
@@ -24,7 +25,7 @@ def lowered(build, x, **options):
     m = ModelBuilder(20)
     model = m.finish(m.node("Identity", build(m, m.input("x", x.shape)), name="y"))
     certificate = nnbounds.certify(model, [{"x": x}], jobs=1, **options)
-    return open_subject(certificate, Sources(model)).cases[0].float_program
+    return open_subject(certificate, Sources(model)).cases[0].programs.float
 
 
 def ends(program, x, profile=PORTABLE):

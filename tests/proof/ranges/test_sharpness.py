@@ -11,7 +11,7 @@ from onnx import TensorProto
 import nnbounds
 from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.onnx_models import ModelBuilder
-from tests.proof.ranges.test_checking import ranges_hold, with_step
+from tests.proof.test_region_checking import ranges_hold, with_step
 from tests.region_models import spelled_norm, spelled_softmax
 from tests.worst_members import FUNCTION_PROFILES, KEEPING, TRUNCATING, with_functions
 

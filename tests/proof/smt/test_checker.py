@@ -12,7 +12,8 @@ import nnbounds
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.common.replay import REPLAY
-from nnbounds.proof.common.subject import Sources, open_subject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.smt import checker, cost, exporter, solver, statement
 from nnbounds.proof.smt.lemmas import LEMMAS
 from nnbounds.proof.smt.solver import SolverFailure, proves, satisfiable
@@ -49,7 +50,7 @@ def small_subject(format="float16", atol=0.01):
 
 
 def finding(case, **changes):
-    (found,) = checker.check([replace(case, claims=replace(case.claims, **changes), written_errors=None)], Deadline())
+    (found,) = checker.check([replace(case, result=replace(case.result, **changes), written_errors=None)], Deadline())
     return found
 
 
@@ -110,9 +111,9 @@ def test_tallies_add_up_to_the_accuracy(subject):
     assert subject.certificate.accuracy.correct == 1
 
 
-def false_claims(claims):
+def false_claims(result):
     def bounds(factor):
-        return {"output_errors": {name: bound * factor for name, bound in claims.output_errors.items()}}
+        return {"output_errors": {name: bound * factor for name, bound in result.output_errors.items()}}
 
     return {
         "verdict": {"verdict": "overflow"},
@@ -120,8 +121,8 @@ def false_claims(claims):
         "outputs_finite": {"outputs_finite": False},
         "output_errors": bounds(0.99),
         "tight": bounds(1.02),
-        "within_tolerance": {"within_tolerance": not claims.within_tolerance},
-        "argmax_stable": {"argmax_stable": not claims.argmax_stable},
+        "within_tolerance": {"within_tolerance": not result.within_tolerance},
+        "argmax_stable": {"argmax_stable": not result.argmax_stable},
     }
 
 
@@ -130,14 +131,14 @@ KEYS = ("verdict", "first_fault", "outputs_finite", "output_errors", "tight", "w
 
 @pytest.mark.parametrize("key", KEYS)
 def test_a_false_claim_is_rejected(subject, key):
-    found = finding(subject.cases[0], **false_claims(subject.cases[0].claims)[key])
+    found = finding(subject.cases[0], **false_claims(subject.cases[0].result)[key])
     assert (found.outcome, found.claim) == ("rejected", key)
 
 
 def test_refutations_are_checked_both_ways():
     model, feeds = single_node("Add", Fed(floats(1, 1)), floats(0, 1e-9))
     (case,) = certified(model, feeds, atol=1e-10).cases
-    assert (case.claims.within_tolerance, case.claims.argmax_stable) == (False, False)
+    assert (case.result.within_tolerance, case.result.argmax_stable) == (False, False)
     assert finding(case).outcome == "confirmed"
     assert finding(case, within_tolerance=True).outcome == finding(case, argmax_stable=True).outcome == "rejected"
 
@@ -171,7 +172,7 @@ def guarded():
 )
 def test_only_the_first_fault_is_confirmed(model, x, verdict, node):
     (case,) = certified(model, {"x": floats(*x)}).cases
-    assert (case.claims.verdict, case.claims.first_fault) == (verdict, node)
+    assert (case.result.verdict, case.result.first_fault) == (verdict, node)
     assert finding(case).outcome == "confirmed"
     for other in {"finite", "overflow", "nan"} - {verdict}:
         assert finding(case, verdict=other).outcome == "rejected"
@@ -200,7 +201,7 @@ def test_the_precision_rises_until_the_claim_follows():
     m = ModelBuilder()
     third = m.node("Div", m.input("x", [1, 1], np.float64), np.float64(3e100))
     (case,) = certified(m.finish(third), {"x": np.ones((1, 1))}).cases
-    assert 0 < case.claims.max_error < 2.0**-256
+    assert 0 < case.result.max_error < 2.0**-256
     assert finding(case).outcome == "confirmed"
 
 
@@ -229,7 +230,7 @@ def failing_claims(subject, keys):
 @pytest.mark.parametrize("key", KEYS)
 def test_a_false_claim_is_exported_as_a_file_that_answers_sat(subject, key):
     case = subject.cases[0]
-    changed = replace(case, claims=replace(case.claims, **false_claims(case.claims)[key]), written_errors=None)
+    changed = replace(case, result=replace(case.result, **false_claims(case.result)[key]), written_errors=None)
     assert failing_claims(replace(subject, cases=(changed,)), KEYS) == {key}
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from flint import arb, ctx
 
-from nnbounds.ir.primitives import FUNCTIONS, LITERALS, MOVEMENT, PRIMITIVES
+from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.smt import functions, witnesses
-from nnbounds.proof.smt.floats import float_step
-from nnbounds.proof.smt.integers import integer_goal
+from nnbounds.proof.smt.floats import FLOAT_STEPS, float_step
+from nnbounds.proof.smt.integers import VALUES, integer_goal
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.reals import real_source, real_step
 from nnbounds.proof.smt.solver import proves
@@ -20,7 +20,9 @@ from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, UNDEFINED, Enclosure, float_literal
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.order import Order
 from tests.primitive_calls import binding_of
+from tests.proof.common.test_replay import ORDERS, cancelling
 
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "less", "equal")
 ALONG_ROWS = ("sum", "cumsum", "reduce_max", "argmax")
@@ -78,9 +80,9 @@ def assert_only_the_result_holds(binding, operands):
     assert each_fails(other.goals.keys() - right.goals.keys(), other)
 
 
-def test_every_primitive_is_tested_here_or_is_only_data():
-    data = {"input", "constant", "iota", *MOVEMENT}
-    assert {*FLOAT_OPS, *BOOLEAN_OPS, "cast", "literal", *data} == PRIMITIVES.keys()
+def test_every_primitive_is_tested_here():
+    assert {*FLOAT_OPS, "cast", "literal"} == FLOAT_STEPS.keys()
+    assert {*INTEGER_OPS, *BOOLEAN_OPS, "cast"} == VALUES.keys()
 
 
 @pytest.mark.parametrize("op", FLOAT_OPS)
@@ -106,6 +108,17 @@ def test_casts_and_literals_hold_for_their_result_and_for_no_neighbour(format):
     assert_only_the_result_holds(binding_of("cast", [(np.int64, n.shape)], dtype=format.dtype), [n])
     for name in LITERALS:
         assert_only_the_result_holds(binding_of("literal", [], name=name, dtype=format.dtype), [])
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_sum_holds_in_its_own_order_and_not_in_the_chain(order):
+    x = cancelling((6, 23), FLOAT32)
+    for op, operands in (("matmul", [x[:3], x[3:].T]), ("sum", [x])):
+        types = [(FLOAT32.dtype, x.shape) for x in operands]
+        binding, chain = binding_of(op, types, order=order), Tape(Deadline())
+        assert_only_the_result_holds(binding, operands)
+        float_step(chain, binding, operands, REPLAY[op](binding_of(op, types), *operands))
+        assert holds(chain) == (op == "sum" and order == Order(fused=False))
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from nnbounds.errors import UsageError
-from nnbounds.proof.ranges.scalars import Scalar, Scalars
+from nnbounds.ir.primitives import primitives_with
+from nnbounds.proof.scalar.steps import Scalar, Scalars
 from nnbounds.semantics.formats import FORMATS
 
 _HALVINGS, _LEAST_HALVINGS = 12, 5
 """For all inputs together, and for each. Without a limit, Gappa does not stop at a claim that it cannot prove."""
-_ROUNDED = {
+_LITERALS = {"sqrt(2)": "sqrt(2)", "sqrt(2/pi)": None, "0.044715": "0.044715"}
+FORMULAS: dict[str, str | None] = {
+    **dict.fromkeys(("floor", "exp", "log", "erf", "tanh", "sigmoid", "sin", "cos", "pow")),  # Gappa has none of these
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
     "mul": "{0} * {1}",
@@ -18,10 +21,6 @@ _ROUNDED = {
     "fma": "{0} * {1} + {2}",
     "sqrt": "sqrt({0})",
     "cast": "{0}",
-    "sqrt(2)": "sqrt(2)",
-    "0.044715": "0.044715",
-}
-_EXACT = {
     "neg": "-{0}",
     "abs": "|{0}|",
     "max": "({0} + {1} + |{0} - {1}|) / 2",
@@ -37,9 +36,10 @@ def number(x: float) -> str:
 def _formula(scalars: Scalars, step: Scalar) -> str:
     if step.op == "pow" and scalars.steps[step.args[1]].ends == (2, 2):
         return "{0} * {0}"
-    if step.op not in _ROUNDED | _EXACT:
+    formula = (_LITERALS | FORMULAS)[step.op]
+    if formula is None:
         raise UsageError(f"Gappa has no {step.op}, which node {step.node!r} needs: try --to fpcore")
-    return (_ROUNDED | _EXACT)[step.op]
+    return formula
 
 
 def name(scalars: Scalars, place: int, meaning: str) -> str:
@@ -58,7 +58,7 @@ def _definitions(scalars: Scalars, steps: Sequence[tuple[int, Scalar]], meanings
         elif step.op != "constant":
             for meaning in meanings:
                 exact = _formula(scalars, step).format(*(name(scalars, arg, meaning) for arg in step.args))
-                rounds = meaning == "f" and step.op not in _EXACT
+                rounds = meaning == "f" and step.op not in primitives_with("exact")
                 yield f"{meaning}{place} = {f'{step.format.name}_({exact})' if rounds else exact};"
 
 

@@ -1,15 +1,16 @@
-"""A small program in the pinned meaning, as a list of scalar steps that each round at most once."""
+"""A small program in the float meaning, as a list of scalar steps that each round at most once."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from nnbounds.errors import UsageError
 from nnbounds.ir.flatten import ZERO, Layer, NotFlat, flatten
-from nnbounds.ir.program import Program
+from nnbounds.ir.program import Binding, Program
 from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
 
 _MOST_STEPS = 20_000
@@ -17,7 +18,7 @@ _MOST_STEPS = 20_000
 
 @dataclass(frozen=True)
 class Scalar:
-    """`op` is a primitive, or "fma". An input has `ends`, and so has a constant, whose two are equal."""
+    """`op` is a primitive, or the name of a literal. An input has `ends`, and a constant has two equal ones."""
 
     op: str
     format: Format
@@ -72,15 +73,26 @@ class Scalars:
         if op == "literal":
             return self._added(Scalar(binding.params["name"], format, node=node))
         rows = [[self._place[n] for n in np.atleast_1d(numbers[element]).tolist()] for numbers in layer.operands]
-        if op not in ("matmul", "sum", "cumsum", "reduce_max"):
-            return self._added(Scalar(op, format, tuple(row[0] for row in rows), node=node))
-        if op == "matmul":
-            pairs = list(zip(*rows, strict=True))
-            total = self._added(Scalar("mul", format, pairs[0], node=node)) if pairs else 0
-            for pair in pairs[1:]:
-                total = self._added(Scalar("fma", format, (*pair, total), node=node))
-            return total
-        total, *terms = [place for place in rows[0] if place] or [0]
-        for term in terms:
-            total = self._added(Scalar("max" if op == "reduce_max" else "add", format, (total, term), node=node))
-        return total
+        if binding.primitive.accumulating:
+            return self._sum(binding, format, rows)
+        if binding.primitive.row_wise:  # of those that give floats, the only other is the maximum
+            return reduce(lambda a, b: self._added(Scalar("max", format, (a, b), node=node)), rows[0])
+        return self._added(Scalar(op, format, tuple(row[0] for row in rows), node=node))
+
+    def _sum(self, binding: Binding, format: Format, rows: list[list[int]]) -> int:
+        """In the binding's order. Step 0 is zero, and adding it takes no step."""
+
+        def step(op: str, *args: int) -> int:
+            return self._added(Scalar(op, format, args, node=binding.source.node))
+
+        def add(a: int, b: int) -> int:
+            return step("add", a, b) if a and b else a or b
+
+        def add_term(total: int, k: int) -> int:
+            if not binding.primitive.multiplying:
+                return add(total, rows[0][k])
+            if total and binding.order.fused:
+                return step("fma", rows[0][k], rows[1][k], total)
+            return add(total, step("mul", rows[0][k], rows[1][k]))
+
+        return binding.order.follow(binding.terms, 0, add_term, add)

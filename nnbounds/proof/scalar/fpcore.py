@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from nnbounds.proof.ranges.scalars import Scalar, Scalars
+from nnbounds.proof.scalar.steps import Scalar, Scalars
 from nnbounds.semantics.formats import Format
 
 _PRECISIONS = {"float64": "binary64", "float32": "binary32", "float16": "binary16", "bfloat16": "(float 8 16)"}
-_NAMES = {"add": "+", "sub": "-", "mul": "*", "div": "/", "neg": "-", "abs": "fabs", "max": "fmax", "min": "fmin"}
-_ROUNDED_ONCE = {
-    "sigmoid": "(/ 1 (+ 1 (exp (- {0}))))",
-    "sqrt(2)": "(sqrt 2)",
-    "sqrt(2/pi)": "(sqrt (/ 2 PI))",
-    "0.044715": "0.044715",
+_ROUNDED_ONCE = "(cast (! :precision real {}))"
+_LITERALS = {"sqrt(2)": "(sqrt 2)", "sqrt(2/pi)": "(sqrt (/ 2 PI))", "0.044715": "0.044715"}
+TERMS = {
+    **{op: f"({op} {{}})" for op in ("cast", "floor", "sqrt", "exp", "log", "erf", "tanh", "sin", "cos", "pow", "fma")},
+    "neg": "(- {})",
+    "abs": "(fabs {})",
+    "sigmoid": _ROUNDED_ONCE.format("(/ 1 (+ 1 (exp (- {}))))"),
+    "add": "(+ {})",
+    "sub": "(- {})",
+    "mul": "(* {})",
+    "div": "(/ {})",
+    "max": "(fmax {})",
+    "min": "(fmin {})",
 }
+"""`{}` stands for all the operands."""
 
 
 def _in(format: Format, term: str) -> str:
@@ -20,12 +28,11 @@ def _in(format: Format, term: str) -> str:
 
 
 def _term(step: Scalar) -> str:
-    args = [f"t{arg}" for arg in step.args]
     if step.op == "constant":
         return step.ends[0].hex()
-    if step.op in _ROUNDED_ONCE:
-        return f"(cast (! :precision real {_ROUNDED_ONCE[step.op].format(*args)}))"
-    return f"({_NAMES.get(step.op, step.op)} {' '.join(args)})"
+    if step.op in _LITERALS:
+        return _ROUNDED_ONCE.format(_LITERALS[step.op])
+    return TERMS[step.op].format(" ".join(f"t{arg}" for arg in step.args))
 
 
 def core(scalars: Scalars, place: int, title: str, bound: float | None) -> str:

@@ -13,10 +13,11 @@ from benchmarks.fpbench import PROBLEMS, model_of
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.subject import Sources
+from nnbounds.proof.common.region_subject import RegionSubject
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.ranges.checker import range_goals
 from nnbounds.proof.ranges.exact_products import exact_product
 from nnbounds.proof.ranges.lemmas import LEMMAS
-from nnbounds.proof.ranges.subject import RegionSubject
 from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.smt.solver import satisfiable
 from nnbounds.semantics.profiles import PORTABLE
@@ -28,7 +29,7 @@ needs_gappa = pytest.mark.skipif(not shutil.which("gappa"), reason="gappa is not
 
 def ranges_hold(certificate, model):
     """The check of the ranges alone, without the lemmas."""
-    goals = RegionSubject.open(certificate, Sources(model)).range_goals(Deadline())
+    goals = range_goals(RegionSubject.open(certificate, Sources(model)), Deadline())
     try:
         return not any(satisfiable(goal.script, Deadline()) for goal in goals)
     except Unsupported:
@@ -55,9 +56,9 @@ def test_products_are_exact():
 
 
 def test_a_lemma_fails_without_its_hypotheses():
-    lemma = next(lemma for lemma in LEMMAS if lemma.name.startswith("rounding to nearest"))
+    lemma = next(lemma for lemma in LEMMAS if lemma.title.startswith("lemma rounding to nearest"))
     weakened = replace(
-        lemma, hypotheses=lemma.hypotheses.replace("(nearest el eh lo hi L H N)", "(contains el eh lo hi)")
+        lemma, hypotheses=(lemma.hypotheses[0].replace("(nearest el eh lo hi L H N)", "(contains el eh lo hi)"),)
     )
     assert satisfiable(weakened.script(), Deadline())
 

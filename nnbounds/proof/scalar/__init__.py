@@ -1,0 +1,1 @@
+"""Exporting a small region as scalar steps, for Gappa and FPBench."""

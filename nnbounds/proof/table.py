@@ -1,0 +1,163 @@
+"""The one table that says which checker or exporter takes which kind of claim, and why the others do not.
+
+A tool takes a certificate if every row that applies to it names that tool. The first of those rows says which function
+does the work. Functions are named here and imported when first used, since Z3 is slow to import.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from nnbounds.errors import UsageError
+
+Part = Literal["inputs", "ranges", "subdivision"]
+"""What is checked: the inputs of a set, one by one; a region's ranges; or its round-off bound."""
+
+
+class NotCovered(UsageError):
+    """The tool does not take this kind of claim. `check` answers `unknown` with the reason."""
+
+
+@dataclass(frozen=True)
+class Checker:
+    """For inputs, `function(cases, deadline)` yields one finding for each case, as soon as it is known, on one core.
+
+    Each job makes one call, perhaps in another process, so work common to its cases is done once in that call. The
+    caller checks the claims about the whole set. For a region, `function(subject, deadline, progress)` gives one
+    finding. Either may raise `OutOfTime`, or an `NNBoundsError` if a program that it needs is missing.
+    """
+
+    name: str
+    function: str
+    affordable: str | None = None
+    """A function of the cases: whether they take about a minute at most. If not, plain `check` passes over it."""
+    elements_for_a_job: int = 1
+    """It computes about this many tensor elements in the time that a process takes to start."""
+
+
+@dataclass(frozen=True)
+class Row:
+    part: Part
+    applies: Callable[[Any], object]
+    """To a certificate."""
+    checkers: Mapping[str, Checker]
+    """By the name that is asked for. Plain `check` uses those in `DEFAULT`."""
+    exporters: Mapping[str, str]
+    """By language. `function(subject, cases)`, or for a region `function(subject)`, yields the obligations in order.
+    It does not judge: a false claim gives an obligation that fails."""
+    reason: str
+    """Why no other tool takes it. `{}` stands for the tool."""
+
+
+DEFAULT = ("z3", "arb")
+"""Each takes the inputs that those before it left unknown."""
+
+_Z3 = Checker("z3", "smt.checker:check", affordable="smt.checker:affordable")
+_COQ = Checker("coq", "coq.checker:check")
+_ARB = Checker("arb", "arb.checker:check", elements_for_a_job=200_000)
+_AFFINE = Checker("affine", "profiles.checker:check", elements_for_a_job=200_000)
+
+_RANGE_CHECKERS = {"z3": Checker("z3", "ranges.checker:check"), "coq": Checker("coq", "coq.regions:check")}
+_RANGE_EXPORTERS = {"smtlib": "ranges.checker:obligations", "coq": "coq.regions:obligations"}
+_SCALAR_EXPORTERS = {"gappa": "scalar.exporter:for_gappa", "fpcore": "scalar.exporter:in_fpcore"}
+
+TABLE = (
+    Row(
+        "inputs",
+        lambda certificate: certificate.claims.profile is None and certificate.profile != "pinned",
+        checkers={},
+        exporters={},
+        reason="the certificate stores no settings for its profile",
+    ),
+    Row(
+        "inputs",
+        lambda certificate: certificate.claims.profile is None,
+        checkers={"z3": _Z3, "coq": _COQ, "arb": _ARB},
+        exporters={"smtlib": "smt.exporter:obligations", "coq": "coq.exporter:obligations"},
+        reason="{} does not cover a certificate for one run on a set of inputs",
+    ),
+    Row(
+        "inputs",
+        lambda certificate: certificate.claims.profile,
+        checkers={"z3": _AFFINE, "coq": _COQ, "arb": _AFFINE, "affine": _AFFINE},
+        exporters={"smtlib": "profiles.exporter:obligations", "coq": "coq.exporter:obligations"},
+        reason="{} does not cover a certificate for a profile on a set of inputs",
+    ),
+    Row(
+        "inputs",
+        lambda certificate: certificate.claims.profile and certificate.reference,
+        checkers={"z3": _AFFINE, "arb": _AFFINE, "affine": _AFFINE},
+        exporters={"smtlib": "profiles.exporter:obligations"},
+        reason="{} covers a reference model only for one run, and not for a profile",
+    ),
+    Row(
+        "inputs",
+        lambda certificate: certificate.claims.top_k,
+        checkers={"arb": _ARB},
+        exporters={},
+        reason="only the Arb checker covers a certificate with a top k",
+    ),
+    Row(
+        "ranges",
+        lambda certificate: True,
+        checkers=_RANGE_CHECKERS,
+        exporters=_RANGE_EXPORTERS | _SCALAR_EXPORTERS,
+        reason="only z3 and coq check ranges",
+    ),
+    Row(
+        "ranges",
+        lambda certificate: not certificate.proofs,
+        checkers=_RANGE_CHECKERS,
+        exporters=_SCALAR_EXPORTERS,
+        reason="the certificate has no range proof to export",
+    ),
+    Row(
+        "ranges",
+        lambda certificate: certificate.claims.profile,
+        checkers=_RANGE_CHECKERS,
+        exporters=_RANGE_EXPORTERS,
+        reason="{} describes one way to round, so it needs a certificate for the pinned profile",
+    ),
+    Row(
+        "subdivision",
+        lambda certificate: True,
+        checkers={},
+        exporters={},
+        reason="no checker repeats a round-off bound by subdivision: try `export --to gappa`",
+    ),
+)
+
+CHECKERS = tuple(dict.fromkeys(name for row in TABLE for name in row.checkers))
+LANGUAGES = tuple(dict.fromkeys(name for row in TABLE for name in row.exporters))
+
+
+def checkers_for(certificate: Any, part: Part, asked: str | None) -> list[Checker]:
+    """The one that is asked for, or those of the default that take the certificate. Raises `NotCovered` if none."""
+    rows = _rows(certificate, part)
+    names = [name for name in ((asked,) if asked else DEFAULT) if all(name in row.checkers for row in rows)]
+    if not names:
+        name = asked or DEFAULT[-1]
+        raise NotCovered(next(row.reason for row in rows if name not in row.checkers).format(name))
+    return list(dict.fromkeys(rows[0].checkers[name] for name in names))
+
+
+def exporter_for(certificate: Any, part: Part, language: str) -> Callable[..., Any]:
+    if language not in LANGUAGES:
+        raise UsageError(f"unknown export format {language!r}: choose from {', '.join(LANGUAGES)}")
+    rows = _rows(certificate, part)
+    for row in rows:
+        if language not in row.exporters:
+            raise NotCovered(row.reason.format(language))
+    return imported(rows[0].exporters[language])
+
+
+def _rows(certificate: Any, part: Part) -> list[Row]:
+    return [row for row in TABLE if row.part == part and row.applies(certificate)]
+
+
+def imported(function: str) -> Callable[..., Any]:
+    found: Callable[..., Any] = resolve_name(f"nnbounds.proof.{function}")
+    return found
