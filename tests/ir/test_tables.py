@@ -70,7 +70,7 @@ TABLES = [
     ("nnbounds.proof.smt.reals:REAL_STEPS", ON_FLOATS - set(primitives_with("source", "exact"))),
     ("nnbounds.proof.profiles.curves:CURVES", FUNCTIONS),
     ("nnbounds.proof.profiles.rules:RULES", ON_FLOATS),
-    ("nnbounds.proof.ranges.elementwise:FACTS", {"literal", *primitives_with("elementwise", "may_fault")}),
+    ("nnbounds.proof.ranges.elementwise:FACTS", {"literal", *primitives_with("elementwise")} - {"select"}),
     ("nnbounds.proof.ranges.known:FLAGS", set(primitives_with("on_floats", "may_fault")) - SOURCES),
     ("nnbounds.proof.ranges.steps:ROW_ENDS", primitives_with("row_wise")),
     ("nnbounds.proof.scalar.fpcore:TERMS", TO_FLOATS & set(primitives_with("elementwise", "may_fault"))),

@@ -134,6 +134,7 @@ _FLOAT: dict[str, Rule] = {
     "mul": _elementwise(scalars.multiply),
     "div": _elementwise(scalars.divide),
     "pow": _elementwise(scalars.power),
+    "fma": _elementwise(lambda a, b, c: scalars.add(scalars.multiply(a, b), c)),
     "max": _elementwise(scalars.maximum),
     "min": _elementwise(scalars.minimum),
     "less": _decision(scalars.less),

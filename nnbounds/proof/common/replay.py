@@ -123,6 +123,7 @@ _FLOAT: dict[str, Rule] = {
     "mul": _basic(np.multiply),
     "div": _basic(np.divide),
     "pow": _power,
+    "fma": lambda binding, a, b, c: fused(a, b, c, _format(binding)),
     "max": lambda binding, a, b: _maximum(a, b),
     "min": lambda binding, a, b: -_maximum(-a, -b),
     "less": lambda binding, a, b: a < b,

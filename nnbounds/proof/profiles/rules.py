@@ -184,6 +184,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "mul": lambda step, a, b: _arithmetic(operator.mul, step.allowed, a, b, step.rounded(forms.product(a, b))),
     "div": _div,
     "pow": _power,
+    "fma": lambda step, a, b, c: step.rounded(forms.combined((1.0, forms.product(a, b)), (1.0, c))),
     "min": lambda step, a, b: -forms.maximum(-a, -b),
     "matmul": _matmul,
     "sum": partial(_sum, partial(np.sum, keepdims=True)),

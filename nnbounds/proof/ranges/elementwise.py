@@ -120,6 +120,11 @@ def _product(step: Elementwise, row: Row) -> tuple[str, str]:
     return f"(* {near} {near})", f"(* {far} {far})"
 
 
+def _fused(step: Elementwise, row: Row) -> str:
+    low, high = _product(step, row)
+    return step.rounded(f"(+ {low} {real(row[4])})", f"(+ {high} {real(row[5])})", row)
+
+
 def _quotient(step: Elementwise, row: Row) -> str:
     (al, ah, bl, bh), dtype, profile = map(real, row[:4]), step.binding.var.dtype, step.profile
     conditions, inverse = [f"(> (near {bl} {bh}) 0.0)"], [f"(/ 1.0 {bh})", f"(/ 1.0 {bl})"]
@@ -188,6 +193,7 @@ FACTS: dict[str, Rule] = {
     "mul": _each_row(lambda step, row: step.rounded(*_product(step, row), row)),
     "div": _each_row(_quotient),
     "pow": _each_row(_power),
+    "fma": _each_row(_fused),
     **dict.fromkeys(("max", "or"), _decision("(most (most {2} {6}) (least {0} {4}))", "(most {1} {5})")),
     **dict.fromkeys(("min", "and"), _decision("(least {0} {4})", "(least (least {3} {7}) (most {1} {5}))")),
     "less": _decision("(truth (< {3} {6}))", "(truth (< {2} {7}))"),

@@ -184,7 +184,7 @@ FLAGS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "pow": _power,
     "max": lambda a, b: (a.minus & b.minus, a.plus | b.plus, a.nan | b.nan),
     "min": lambda a, b: (a.minus | b.minus, a.plus & b.plus, a.nan | b.nan),
-    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "less", "equal"), _only_nan),
+    **dict.fromkeys(("neg", "abs", "floor", "mul", "div", "fma", "less", "equal"), _only_nan),
     **dict.fromkeys(("sqrt", "log", "erf", "tanh", "sigmoid", "sin", "cos"), _only_nan),
     **dict.fromkeys(("matmul", "sum", "cumsum", "argmax"), lambda *xs: (False, False, any(x.nan.any() for x in xs))),
     "reduce_max": _row_maximum,

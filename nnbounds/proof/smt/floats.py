@@ -177,6 +177,7 @@ FLOAT_STEPS: dict[str, FloatStep] = {
     "mul": _formula("(fp.mul RNE {0} {1})"),
     "div": _formula("(fp.div RNE {0} {1})"),
     "pow": _correctly_rounded(_power),
+    "fma": _formula("(fp.fma RNE {0} {1} {2})"),
     "max": _formula("(maximum.{format} {0} {1})"),
     "min": _formula("(minimum.{format} {0} {1})"),
     "less": _formula("(bit (fp.lt {0} {1}))"),

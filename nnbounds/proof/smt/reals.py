@@ -192,6 +192,7 @@ REAL_STEPS: dict[str, RealStep] = {
     "sub": _each(Tape.sub),
     "mul": _each(Tape.mul),
     "div": _each(Tape.div),
+    "fma": _each(lambda t, a, b, c: t.add(t.mul(a, b), c)),
     "max": _each(Tape.max),
     "min": _each(Tape.min),
     "less": _each(_less),

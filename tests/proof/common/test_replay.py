@@ -56,7 +56,7 @@ def test_a_fused_multiply_add_rounds_once(format):
     with np.errstate(all="ignore"):
         c[:300] = rounded(-a[:300] * b[:300], format)
     expected = [ieee.fused_multiply_add(format, *terms) for terms in zip(*(x.tolist() for x in (a, b, c)), strict=True)]
-    assert_same_bits(fused(a, b, c, format), expected)
+    assert_same_bits(REPLAY["fma"](binding_of("fma", [(format.dtype, a.shape)] * 3), a, b, c), expected)
 
 
 @pytest.mark.parametrize("format", [FLOAT32, FLOAT64], ids=lambda format: format.name)
@@ -115,7 +115,8 @@ def test_sums_and_products_follow_their_order_as_the_engine_does(order, format):
         for op, operands in (("matmul", [x[:2], x[2:].T]), ("sum", [x])):
             assert_as_defined(op, format.dtype, *operands, order=order)
             binding = binding_of(op, [(format.dtype, x.shape) for x in operands], order=order)
-            assert_same_bits(REPLAY[op](binding, *operands), PINNED[op](binding, *operands))
+            carried = operands if format == FLOAT64 else [x.astype(np.float32) for x in operands]
+            assert_same_bits(REPLAY[op](binding, *operands), PINNED[op](binding, *carried))
 
 
 @each_format

@@ -194,7 +194,7 @@ def test_a_value_that_no_precision_finds_is_unknown_by_name():
     (case,) = certified(model, feeds).cases
     found = finding(case, output_errors={"it": 1.0})
     assert found.outcome == "unknown"
-    assert "lost at node 'it' (Exp)" in found.reason
+    assert "diverges at node 'it' (Exp)" in found.reason
 
 
 def test_the_precision_rises_until_the_claim_follows():

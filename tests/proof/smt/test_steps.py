@@ -26,7 +26,7 @@ from tests.proof.common.test_replay import ORDERS, cancelling
 
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "less", "equal")
 ALONG_ROWS = ("sum", "cumsum", "reduce_max", "argmax")
-FLOAT_OPS = (*sorted(FUNCTIONS), "neg", "abs", "floor", "is_nan", *BINARY, *ALONG_ROWS, "matmul", "select")
+FLOAT_OPS = (*sorted(FUNCTIONS), "neg", "abs", "floor", "is_nan", *BINARY, *ALONG_ROWS, "matmul", "select", "fma")
 INTEGER_OPS = ("neg", "abs", *BINARY, *ALONG_ROWS, "matmul", "select")
 BOOLEAN_OPS = ("not", "and", "or", "equal")
 each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
@@ -54,6 +54,8 @@ def call(op, values, dtype):
         operands = [pairs[::11], pairs[::13].T]
     elif op in ALONG_ROWS:
         operands = [pairs]
+    elif op == "fma":
+        operands = [*pairs.T, np.resize(values[1:], len(pairs))]
     elif op == "select":
         operands = [np.arange(len(values)) % 2 == 0, values, values[::-1]]
     else:
