@@ -29,7 +29,6 @@ _BASIS = Basis(
     ),
     trusted=(
         "Z3, Arb, NumPy's IEEE 754 arithmetic, and that the affine arithmetic applies the lemmas as stated",
-        "the matching of a matrix product with its bias",
         *(f"axiom: {axiom}" for axiom in AXIOMS),
     ),
 )

@@ -7,14 +7,14 @@ booleans are plain arrays: the run is given up where members may differ on one.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.patterns import biases_of, fault_rules
+from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.exact import INTEGER, involves_floats
@@ -98,15 +98,28 @@ class Members:
         expects_masks = binding.op in TAKING_MASKS and binding.var in self._faults.masking
         if not expects_masks and any(isinstance(x, Form) and x.masked.any() for x in operands):
             raise NoAffineForm("an infinity is read")
-        bias = self._bias(binding) if binding.op == "matmul" else None
+        bias = self._bias(binding.var) if binding.op == "matmul" else None
         return RULES[binding.op](Step(binding, self._profile, binding.var in self._faults.stored, bias), *operands)
 
-    def _bias(self, product: Binding) -> np.ndarray | None:
-        for bias in biases_of(self._program, product):
-            if not bias.exclusive or any(step.var in self._program.outputs.values() for step in bias.path):
+    def _bias(self, product: Var) -> np.ndarray | None:
+        """Found here, and not by ir/patterns, so that this checker need not trust the engine's matching."""
+        for var, addition, alone in _additions(self._program, product, True):
+            bias = addition.args[1] if addition.args[0] is var else addition.args[0]
+            if bias in self._program.varying:
+                continue
+            if bias is var or not alone or addition.var.shape != var.shape:
                 raise NoAffineForm("a product that has a bias is also read elsewhere, which is not covered")
-            if bias.constant not in self._constants:
-                evaluate(self._program.returning({"bias": bias.constant}), self._rules, {})
-            sizes = np.broadcast_to(self._constants[bias.constant].size, bias.addition.var.sizes)
-            return sizes.reshape(product.var.sizes)
+            if bias not in self._constants:
+                evaluate(self._program.returning({"bias": bias}), self._rules, {})
+            return np.broadcast_to(self._constants[bias].size, var.sizes).reshape(product.sizes)
         return None
+
+
+def _additions(program: Program, var: Var, alone: bool) -> Iterator[tuple[Var, Binding, bool]]:
+    """Those that a tensor reaches by casts and reshapes: the operand, the addition, and if it is the one reader."""
+    alone = alone and len(program.uses[var]) == 1 and var not in program.outputs.values()
+    for use in program.uses[var]:
+        if use.op == "add":
+            yield var, use, alone
+        elif use.op in ("cast", "reshape") and is_float(use.var.dtype):
+            yield from _additions(program, use.var, alone)

@@ -26,7 +26,8 @@ _BASIS = Basis(
     ),
     trusted=(
         "the ONNX importer and its placing of roundings, and the rules for masks and guarded NaN",
-        "the matching of softmax and norms, and of each size's program with the one that covers it",
+        "the matching of softmax, norms, variances, biases and Attention's guard",
+        "the matching of each size's program with the one that covers it",
         "the inductions that join the lemmas over a sum or a chain of roundings",
     ),
 )
