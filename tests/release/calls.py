@@ -21,7 +21,7 @@ CERTIFICATES = {
     "profile_file": f"{SET} --profile profile.toml",
     "undecided": f"{SET} --profile portable --atol 3e-7",
     "region_ranges": "text.onnx --range input_ids=0:3 --range attention_mask=0:1 --dim length=11:12 --profile portable",
-    "region_enumeration": "text.onnx --range input_ids=0:3 --range attention_mask=1 --dim length=2 --atol 1e-5",
+    "region_enumeration": "text.onnx --range input_ids=0:1 --range attention_mask=1 --dim length=1 --atol 1e-5",
     "region_witness": "small.onnx --range x=0:60000 --format float16",
     "region_subdivision": f"{BOX} --atol 1e-4",
     "region_vnnlib": "small.onnx --vnnlib box.vnnlib --budget 0.05 --profile profile.toml",

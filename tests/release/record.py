@@ -120,13 +120,19 @@ def members(thing):
     return sorted(name for name in names if f"{kind.__name__}.{name}" not in UNDOCUMENTED)
 
 
+def shortest(lines):
+    """Without the lines that others imply."""
+    implied = {line[:at] for line in lines for at, sign in enumerate(line) if sign in ".[: "}
+    return sorted(lines - implied)
+
+
 def outcome(line):
     status, printed = command(line)
-    return {"exit": status, "json": sorted(outline(json.loads(printed))) if "--json" in line else []}
+    return {"exit": status, "json": shortest(outline(json.loads(printed))) if "--json" in line else []}
 
 
 def attributes(result):
-    return sorted(outline(as_attributes(result, result.to_json())))
+    return shortest(outline(as_attributes(result, result.to_json())))
 
 
 def certificate(name):
