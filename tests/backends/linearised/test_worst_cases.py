@@ -56,7 +56,7 @@ def test_a_masked_score_may_have_weight_in_the_reals():
     m = ModelBuilder()
     scores = m.node("Add", m.input("x", [1, 2]), np.float32([0, -66000]))
     case = Case(m.finish(m.node("Softmax", scores)), {"x": np.float32([[-6000, 64000]])}, Arithmetic(FLOAT16))
-    assert case.bound().min() >= 1
+    assert case.has_no_bound()
 
 
 def whole(m, x, to=TensorProto.INT64):
@@ -80,7 +80,12 @@ def test_a_member_may_decide_otherwise(name):
     m = ModelBuilder()
     case = Case(m.finish(DECISIONS[name](m, m.input("x", [1, 1]))), {"x": np.float32([[1]])})
     error = case.error(Member(exact=True), {"x": np.float32([[0.5]])})
-    assert 0 < error <= case.bound(uncertainty={"x": np.array(0.5)})
+    uncertainty = {"x": np.array(0.5)}
+    assert error > 0
+    if name in ("argmax", "integer", "gather"):
+        assert case.has_no_bound(uncertainty=uncertainty)
+    else:
+        assert error <= case.bound(uncertainty=uncertainty)
 
 
 def test_a_mask_is_under_every_float_though_its_real_value_is_not():

@@ -42,7 +42,13 @@ class Case:
             return linearise(self.prepared.stacked(1), self.stacked, profile, Effort(jobs=1), uncertainty)
 
     def bound(self, profile=PORTABLE, uncertainty=None):
-        return self.bounds(profile, uncertainty).errors[self.output][0]
+        """It must be finite, since any error is under an infinite one."""
+        bound = self.bounds(profile, uncertainty).errors[self.output][0]
+        assert np.isfinite(bound).all()
+        return bound
+
+    def has_no_bound(self, profile=PORTABLE, uncertainty=None):
+        return np.isinf(self.bounds(profile, uncertainty).errors[self.output]).all()
 
     def error(self, member, feeds=None):
         return np.abs(member.run(self.program, feeds or self.feeds)[self.output] * 1.0 - self.real)
