@@ -23,7 +23,6 @@ from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
@@ -74,16 +73,15 @@ def effects(
     found: dict[Binding, Effect] = {}
 
     def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray | None:
-        if binding.var in values:
-            return values[binding.var]
         result = operands[0] if binding.op == "input" else _in_float64(binding, operands)
         for step in waiting.get(binding.var, ()):
             found[step] = _effect(result, _local_error(step, [values[x] for x in step.args], values[step.var]))
         # The adjoints of all the weights would take twice the memory of the model.
         return result if backward.uses[binding.var] else None
 
+    rules = dict.fromkeys((*MOVES, *DISCRETE, *_IN_FLOAT64, "literal"), rule)
     with np.errstate(all="ignore"):
-        evaluate(backward, dict.fromkeys(PRIMITIVES, rule), {**feeds, **{_SEED + name: x for name, x in seeds.items()}})
+        evaluate(backward, rules, {_SEED + name: x for name, x in seeds.items()}, known=values)
     return {step: found[step] for step in steps.values()}
 
 

@@ -1,15 +1,21 @@
 """Every table that is keyed by primitive has an entry for each primitive in its scope, and for nothing else."""
 
+import re
+from collections.abc import Mapping
+from importlib import import_module
 from operator import attrgetter
-from pkgutil import resolve_name
+from pathlib import Path
+from pkgutil import resolve_name, walk_packages
 
 import pytest
 
+import nnbounds
+from nnbounds.ir import primitives
 from nnbounds.ir.primitives import FUNCTIONS, MOVEMENT, PRIMITIVES, primitives_with
 
 EVERY = set(PRIMITIVES)
 ON_FLOATS, ON_INTEGERS, SOURCES = (set(primitives_with(trait)) for trait in ("on_floats", "on_integers", "source"))
-NOT_YET = {"fma"}
+BINARY_ON_BALLS, UNARY_ON_BALLS = {"add", "sub", "mul", "max", "min"}, {*FUNCTIONS, "neg", "abs", "floor", "reciprocal"}
 TO_FLOATS = EVERY.difference(*map(primitives_with, ("source", "movement", "comparing", "logical")))
 
 # (where the table is, its scope[, the arguments to call it with if a function makes it])
@@ -29,6 +35,13 @@ TABLES = [
     ("nnbounds.frontend.static_values:_STORED", ON_FLOATS),
     ("nnbounds.frontend.static_values:_EXACT", ON_FLOATS),
     ("nnbounds.analysis.regions.witness:_GOALS", primitives_with("singular")),
+    ("nnbounds.arith.balls.functions:FUNCTIONS", FUNCTIONS),
+    ("nnbounds.arith.rational.functions:ENCLOSURES", FUNCTIONS),
+    ("nnbounds.arith.reals:_UNARY", UNARY_ON_BALLS),
+    ("nnbounds.arith.kinds:UNARY", UNARY_ON_BALLS),
+    ("nnbounds.arith.reals:_BINARY", BINARY_ON_BALLS),
+    ("nnbounds.arith.kinds:_BINARY", BINARY_ON_BALLS),
+    ("nnbounds.backends.linearised.derivatives:TAYLOR", TO_FLOATS & set(primitives_with("elementwise")) - {"select"}),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
     ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise"))),
     (
@@ -78,12 +91,49 @@ TABLES = [
     ("nnbounds.proof.coq.rules:RULES", EVERY),
 ]
 
+# Pieces and faster routes, each with the table above that has to be whole.
+PARTS = {
+    "nnbounds.arith.floats:NATIVE_FUNCTIONS": "nnbounds.arith.balls.functions:FUNCTIONS",
+    "nnbounds.frontend.static_values:_ALIKE": "nnbounds.frontend.static_values:_EXACT",
+    "nnbounds.backends.linearised.derivatives:_EXACT_REMAINDERS": "nnbounds.backends.linearised.derivatives:TAYLOR",
+    "nnbounds.proof.profiles.rules:TAKING_MASKS": "nnbounds.proof.profiles.rules:RULES",
+}
+TAPE_STEPS = "nnbounds.proof.smt.witnesses:ENCLOSURES"
+"""Not primitives, though some have the same names."""
+
 
 @pytest.mark.parametrize("entry", TABLES, ids=lambda entry: entry[0])
 def test_a_table_has_exactly_the_primitives_of_its_scope(entry):
     place, scope, *call = entry
     table = resolve_name(place)(*call[0]) if call else resolve_name(place)
     assert set(table) == set(scope)
+
+
+@pytest.mark.parametrize(("part", "whole"), PARTS.items())
+def test_a_part_has_only_primitives_of_its_table(part, whole):
+    assert whole in [entry[0] for entry in TABLES]
+    assert set(resolve_name(part)) <= set(resolve_name(whole))
+
+
+def test_no_table_or_set_of_primitives_is_left_off_the_list():
+    """A set of names should be a trait instead."""
+    places = [*(entry[0] for entry in TABLES), *PARTS, TAPE_STEPS]
+    listed = set(map(id, [*map(resolve_name, places), *vars(primitives).values()]))
+    modules = [found.name for found in walk_packages(nnbounds.__path__, "nnbounds.") if "__main__" not in found.name]
+    unlisted = {
+        id(value): f"{module}:{name}"
+        for module in modules
+        for name, value in vars(import_module(module)).items()
+        if isinstance(value, Mapping | set | frozenset) and not name.startswith("__") and id(value) not in listed
+        if len(EVERY.intersection(value)) > max(len(value) / 2, 1)
+    }
+    assert not unlisted, "\n".join(unlisted.values())
+
+
+def test_no_table_is_filled_by_default():
+    sources = Path(nnbounds.__file__).parent.rglob("*.py")
+    filling = re.compile(r"fromkeys\(PRIMITIVES\b|for op in PRIMITIVES\b")
+    assert [path for path in sources if filling.search(path.read_text("utf-8"))] == []
 
 
 @pytest.mark.parametrize("op", PRIMITIVES)
