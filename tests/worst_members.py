@@ -60,6 +60,11 @@ def function_results(value, function, profile):
     return {result if math.isfinite(nearest(result)) else math.inf for result in found}
 
 
+def covers(bound, error):
+    """An infinite bound is over any error, so it counts only for an infinite one."""
+    return bound == math.inf if error == math.inf else error <= bound < math.inf
+
+
 def worst(value, found):
     return max(abs(result - Fraction(value)) for result in found)
 

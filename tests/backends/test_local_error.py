@@ -20,6 +20,7 @@ from tests.worst_members import (
     TRUNCATING,
     U,
     chain,
+    covers,
     function_results,
     results,
     sum_and_error,
@@ -44,7 +45,7 @@ def test_a_rounding_of_any_value_in_an_interval(profile):
     for value in LANDMARKS:
         error = worst(value, results(value, profile))
         for x in (point(value), point(value + NORMAL, NORMAL), point(round(value), abs(value - round(value)))):
-            assert rounding.nearest(x).item() >= error
+            assert covers(rounding.nearest(x).item(), error)
             assert not (error and rounding.holds(x))
             assert not (profile.flush and value < NORMAL) or rounding.flushing(x) >= value
 
@@ -53,7 +54,7 @@ def test_a_rounding_of_any_value_in_an_interval(profile):
 def test_a_function_and_the_flushing_of_its_result(profile):
     for value in LANDMARKS:
         error = worst(value, function_results(value, "tanh", profile))
-        assert LocalError(profile, FLOAT16).call("tanh", point(value)).item() >= error
+        assert covers(LocalError(profile, FLOAT16).call("tanh", point(value)).item(), error)
 
 
 @pytest.mark.parametrize(
@@ -65,14 +66,14 @@ def test_a_quotient_by_way_of_a_reciprocal(a, b):
     inverses = results(1 / Fraction(b), PORTABLE)
     found = [math.inf] if math.inf in inverses else [y for x in inverses for y in results(Fraction(a) * x, PORTABLE)]
     bound = LocalError(PORTABLE, FLOAT16).quotient(point(a) / point(b), point(a), point(b))
-    assert bound.item() >= worst(Fraction(a) / Fraction(b), found)
+    assert covers(bound.item(), worst(Fraction(a) / Fraction(b), found))
 
 
 @pytest.mark.parametrize("name", SUMS)
 def test_a_sum(name):
     terms, profile, products, error = sum_and_error(name)
     sizes = np.array(math.fsum(map(abs, terms))), np.array(abs(math.fsum(terms)))
-    assert LocalError(profile, FLOAT16).sum(len(terms), *sizes, products).item() >= error
+    assert covers(LocalError(profile, FLOAT16).sum(len(terms), *sizes, products).item(), error)
 
 
 def with_bias(terms, bias, profile=PORTABLE):
@@ -82,8 +83,9 @@ def with_bias(terms, bias, profile=PORTABLE):
 
 @pytest.mark.parametrize(("terms", "bias"), [([1 + U], U), ([U] * 20, 1), ([7], -65504), ([-16], -65504)])
 def test_a_sum_that_starts_at_its_bias(terms, bias):
-    assert with_bias(terms, bias) >= worst(
-        sum(map(Fraction, terms), Fraction(bias)), [chain([bias, *terms], PORTABLE, True)]
+    assert covers(
+        with_bias(terms, bias),
+        worst(sum(map(Fraction, terms), Fraction(bias)), [chain([bias, *terms], PORTABLE, True)]),
     )
 
 
@@ -92,7 +94,7 @@ def test_wider_formats_may_carry_the_lowest_float_further_than_its_terms_do():
     terms, moved = [1 + 2.0**-8, 2.0**-8, 2.0**-8], 0
     for term, spacing in zip(terms, (2, 4, 8), strict=True):
         moved = round((moved + term) / spacing) * spacing
-    assert with_bias(terms, -65504) >= moved - sum(terms) > 6
+    assert math.inf > with_bias(terms, -65504) >= moved - sum(terms) > 6
     assert with_bias([-1.0], -65504, TRUNCATING) == np.inf
 
 
@@ -109,4 +111,4 @@ def test_wider_formats_may_carry_the_lowest_float_further_than_its_terms_do():
 def test_a_one_pass_variance_of_a_row_whose_mean_is_zero(row, profile, sum_of_squares):
     squares = math.fsum(x * x for x in row)
     bound = LocalError(profile, FLOAT32).one_pass_variance(len(row), squares)
-    assert bound.item() >= abs(sum_of_squares - squares) / len(row)
+    assert covers(bound.item(), abs(sum_of_squares - squares) / len(row))

@@ -1,9 +1,12 @@
 """A script written against the release's command line keeps working."""
 
+import io
 import json
+from contextlib import redirect_stdout
 
 import pytest
 
+from nnbounds.cli.main import main
 from tests.release.interface import command, flags, outline, recorded
 
 
@@ -27,3 +30,15 @@ def test_a_command_gives_the_same_exit_status_keys_and_answers(line, files):
     assert status == old["exit"]
     if "--json" in line:
         assert set(old["json"]) - outline(json.loads(printed)) == set()
+
+
+@pytest.mark.parametrize(
+    ("cause", "status"), [(MemoryError, 2), (ZeroDivisionError, 70), (KeyboardInterrupt, 130), (BrokenPipeError, 141)]
+)
+def test_a_command_that_is_stopped_gives_the_same_exit_status(cause, status, files):
+    class Stopping(io.StringIO):
+        def write(self, text):
+            raise cause
+
+    with redirect_stdout(Stopping()):
+        assert main(["inspect", "small.onnx", "--json"]) == status

@@ -21,7 +21,19 @@ from tests.backends.test_range_rules import assert_within, half, point
 from tests.engine.profiles.test_linearise import Case
 from tests.onnx_models import ModelBuilder
 from tests.primitive_calls import binding_of
-from tests.worst_members import KEEPING, LANDMARKS, LEAST, NORMAL, NUDGE, U, chain, function_results, results, worst
+from tests.worst_members import (
+    KEEPING,
+    LANDMARKS,
+    LEAST,
+    NORMAL,
+    NUDGE,
+    U,
+    chain,
+    covers,
+    function_results,
+    results,
+    worst,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -48,29 +60,31 @@ def cast(**params):
 def test_a_rounding_or_a_conversion(profile):
     for value in LANDMARKS[:-1]:
         error = worst(value, results(value, profile))
-        assert error_of(half("mul", 2), profile, [value, 1]) >= error
-        assert error_of(half("fma", 3), profile, [value, 0.5, value / 2]) >= error
-        assert error_of(cast(), profile, [value]) >= error
-        assert injected(cast(), profile, [], Interval.between(round(value - 0.5), value), None) >= error
+        assert covers(error_of(half("mul", 2), profile, [value, 1]), error)
+        assert covers(error_of(half("fma", 3), profile, [value, 0.5, value / 2]), error)
+        assert covers(error_of(cast(), profile, [value]), error)
+        assert covers(injected(cast(), profile, [], Interval.between(round(value - 0.5), value), None), error)
 
 
 def test_what_is_given_may_be_flushed_or_clamped():
     fed = binding_of("input", [], name="x", dtype=FLOAT16.dtype, shape=(1,))
-    assert injected(fed, PORTABLE, [], point(NORMAL - LEAST), None) >= NORMAL - LEAST
-    assert error_of(cast(clamp=True), PINNED.family, [2.0**17]) >= 2**17 - 65504
-    assert error_of(cast(clamp=True), PINNED.family, [LEAST / 4]) >= 0.75 * LEAST
+    assert covers(injected(fed, PORTABLE, [], point(NORMAL - LEAST), None), NORMAL - LEAST)
+    assert covers(error_of(cast(clamp=True), PINNED.family, [2.0**17]), 2**17 - 65504)
+    assert covers(error_of(cast(clamp=True), PINNED.family, [LEAST / 4]), 0.75 * LEAST)
 
 
 def test_the_pinned_run_scales_exactly_only_by_a_power_of_two_and_without_underflow():
-    assert error_of(half("mul", 2), PINNED.family, [3 * LEAST, 0.5]) >= LEAST / 2
-    assert error_of(half("div", 2), PINNED.family, [1, 3]) >= worst(
-        Fraction(1, 3), results(Fraction(1, 3), PINNED.family)
+    assert covers(error_of(half("mul", 2), PINNED.family, [3 * LEAST, 0.5]), LEAST / 2)
+    assert covers(
+        error_of(half("div", 2), PINNED.family, [1, 3]), worst(Fraction(1, 3), results(Fraction(1, 3), PINNED.family))
     )
     assert error_of(binding_of("mul", [(FLOAT64.dtype, (1,))] * 2), PINNED.family, [3 * 2.0**-1074, 0.3]) > 0
 
 
 def test_a_members_function_is_not_correctly_rounded():
-    assert injected(half("tanh"), PORTABLE, [], point(0.5), None) >= worst(0.5, function_results(0.5, "tanh", PORTABLE))
+    assert covers(
+        injected(half("tanh"), PORTABLE, [], point(0.5), None), worst(0.5, function_results(0.5, "tanh", PORTABLE))
+    )
 
 
 def test_a_quotient_by_way_of_a_reciprocal():
@@ -81,13 +95,13 @@ def test_a_quotient_by_way_of_a_reciprocal():
             for rounded in results(1 / Fraction(b), KEEPING):
                 a = float(product / rounded)
                 error = worst(Fraction(a) / Fraction(b), results(Fraction(a) * rounded, PORTABLE))
-                assert error_of(half("div", 2), KEEPING, [a, b]) >= error
+                assert covers(error_of(half("div", 2), KEEPING, [a, b]), error)
 
 
 def test_a_bias_is_one_more_term():
     matmul = binding_of("matmul", [(np.float16, (1, 1))] * 2)
     error = worst(1 + 2 * U, [chain([U, 1 + U], PORTABLE, True)])
-    assert error_of(matmul, KEEPING, [[[1 + U]], [[1]]], bias=U) >= error
+    assert covers(error_of(matmul, KEEPING, [[[1 + U]], [[1]]], bias=U), error)
 
 
 def test_the_terms_that_float64_absorbs_are_enclosed():
@@ -132,7 +146,7 @@ def lost(m, x):
 def test_a_large_error_passes_through(build, error):
     m = ModelBuilder()
     model = m.finish(build(m, m.input("x", [1])))
-    assert error <= bound_at_ones(model, [1], PINNED.family, FLOAT16) < np.inf
+    assert covers(bound_at_ones(model, [1], PINNED.family, FLOAT16), error)
 
 
 @pytest.mark.parametrize(
@@ -154,10 +168,8 @@ def test_errors_whose_shares_each_underflow_add_up():
     y = m.input("x", [1], np.float64)
     for factor in factors:
         y = m.node("Mul", y, np.float64(factor))
-    assert (
-        np.inf
-        > bound_at_ones(m.finish(y), [1], PINNED.family)
-        >= abs(math.prod(exact(factors)) - Fraction(math.prod(factors)))
+    assert covers(
+        bound_at_ones(m.finish(y), [1], PINNED.family), abs(math.prod(exact(factors)) - Fraction(math.prod(factors)))
     )
 
 
@@ -170,10 +182,9 @@ def test_two_sums_of_the_same_products_may_part_by_both_their_errors(narrowed):
     if narrowed:
         product = m.node("Cast", m.node("Cast", product, to=TensorProto.FLOAT16), to=TensorProto.FLOAT)
     model = m.finish(m.node("Sub", m.node("Add", product, 2.0**-60), product))
-    assert (
-        np.inf
-        > bound_at_ones(model, [1, len(weights)], Profile("deep", sum_depth=16))
-        >= (2.0**-11 if narrowed else 29 * 2.0**-24)
+    assert covers(
+        bound_at_ones(model, [1, len(weights)], Profile("deep", sum_depth=16)),
+        (2.0**-11 if narrowed else 29 * 2.0**-24),
     )
 
 

@@ -26,7 +26,7 @@ from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64
 from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.arith.test_intervals import exact
 from tests.arith.test_rational_enclosures import ball
-from tests.worst_members import LEAST, NORMAL, NUDGE, U, chain, nearest, results
+from tests.worst_members import LEAST, NORMAL, NUDGE, U, chain, covers, nearest, results
 
 WIDE, HALF = LocalError(PORTABLE, FLOAT64), LocalError(PORTABLE, FLOAT16)
 EXACTLY = {
@@ -210,14 +210,14 @@ def test_two_sums_of_the_same_products_may_err_in_opposite_ways():
     up, down, rounding = [U + NUDGE] * 15, [U - NUDGE] * 15, LocalError(Profile(sum_depth=16), FLOAT16)
     first, second = (chain([1, *own], PORTABLE, False) + sum(exact(rest)) for own, rest in ((up, down), (down, up)))
     product, sums = product_of(given([[1, *up, *down]]), given([[1]] * 31), rounding)
-    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= first - second
-    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.5).deviation.local.item() >= 0.5
+    assert covers(summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item(), first - second)
+    assert covers(summed_again(product.bounded, sums, Interval.point(0.0), 0.5).deviation.local.item(), 0.5)
 
 
 def test_two_sums_of_the_same_products_may_narrow_them_in_opposite_ways():
     rounding = LocalError(Profile(operands="float16"), FLOAT32)
     product, sums = product_of(given([[1 + 1.5 * U]]), given([[1]]), rounding)
-    assert summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item() >= 2 * U
+    assert covers(summed_again(product.bounded, sums, Interval.point(0.0), 0.0).deviation.local.item(), 2 * U)
 
 
 def weights(scores):
@@ -264,4 +264,4 @@ def test_any_element_that_a_member_may_pick_counts_in_a_maximum():
 
 def test_no_member_picks_a_mask_that_is_the_real_maximum():
     x = replace(given([1, 5]).bounded, masked=np.array([[False, True]]))
-    assert reductions.row_maximum(Interval.point([[5]]), x).error >= 4
+    assert reductions.row_maximum(Interval.point([[5]]), x).error == np.inf
