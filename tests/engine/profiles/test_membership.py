@@ -48,6 +48,8 @@ def test_a_long_sum_of_integers_does_not_keep_a_witness_from_refuting():
     model = m.finish(m.node("Exp", m.input("x", [1]), name="exp"), count)
     options = {"ranges": {"x": (0, 100), "n": (0, 9)}, "budget": 0}
     certificate = nnbounds.certify(model, profile=Profile("shallow", sum_depth=8), **options)
-    assert (certificate.status, certificate.witness.first_fault) == ("refuted", "exp")
+    assert certificate.status == "refuted"
+    assert certificate.witness.first_fault == "exp"
+    assert nnbounds.check(certificate, model=model, jobs=1).status == "proved"
     with np.errstate(over="ignore"):
         assert np.isinf(np.exp(certificate.witness.feeds["x"])).all()
