@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from nnbounds.arith.intervals import Interval
-from nnbounds.backends.local_error import LocalError
+from nnbounds.backends.local_error import LocalError, SharpError
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
-from nnbounds.semantics.profiles import PORTABLE
+from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests.worst_members import (
     FUNCTION_PROFILES,
     KEEPING,
     LANDMARKS,
+    LEAST,
     NORMAL,
     NUDGE,
     SUMS,
@@ -67,6 +68,36 @@ def test_a_quotient_by_way_of_a_reciprocal(a, b):
     found = [math.inf] if math.inf in inverses else [y for x in inverses for y in results(Fraction(a) * x, PORTABLE)]
     bound = LocalError(PORTABLE, FLOAT16).quotient(point(a) / point(b), point(a), point(b))
     assert covers(bound.item(), worst(Fraction(a) / Fraction(b), found))
+
+
+@pytest.mark.parametrize(
+    ("value", "read", "flush"), [(1 + 2 * U - NUDGE, 1, True), (NORMAL - NUDGE, 0, True), (0.99 * LEAST, 0, False)]
+)
+def test_an_operand_that_is_read_in_float16(value, read, flush):
+    model = LocalError(Profile(operands="float16", flush=flush), FLOAT32)
+    assert min(model.narrowing(point(value)), model.narrowing_error().at(np.array(value))) >= value - read
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [
+        ("sqrt", [(0, 1)]),
+        ("log", [(1, 1)]),
+        ("div", [(0, 0), (1, 1)]),
+        ("pow", [(1, 1), (-2, 0)]),
+        ("pow", [(0, 1), (0.5, 0)]),
+    ],
+)
+def test_there_is_no_bound_where_a_member_may_leave_the_domain(op, operands):
+    model = LocalError(Profile(reciprocal=False), FLOAT32)
+    assert model.step(op, point(0), *(point(*x) for x in operands)) == np.inf
+
+
+@pytest.mark.parametrize("profile", FUNCTION_PROFILES)
+def test_the_sharp_error_of_a_function_is_that_of_the_worst_member(profile):
+    for value in LANDMARKS[:-3]:
+        error = worst(value, function_results(value, "tanh", profile))
+        assert error <= SharpError(profile, FLOAT16).call("tanh", point(value)).item() <= error + 2 * NORMAL
 
 
 @pytest.mark.parametrize("name", SUMS)

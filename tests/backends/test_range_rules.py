@@ -13,7 +13,7 @@ from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges import sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, sum_error
-from nnbounds.backends.ranges.values import MINUS_INFINITY, Doubt, Range
+from nnbounds.backends.ranges.values import MINUS_INFINITY, PossibleFault, Range
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.kernels import PINNED
@@ -129,9 +129,9 @@ def test_a_fused_multiply_add_is_rounded_once():
 
 def test_a_value_past_the_largest_float_may_round_further_out_or_overflow():
     assert nearest(half("add", 2), point(65504 + 5), PORTABLE).upper >= 65504 + 8  # in a format of 13 bits
-    with pytest.raises(Doubt):
+    with pytest.raises(PossibleFault):
         nearest(half("add", 2), point(65520), PORTABLE)
-    with pytest.raises(Doubt):
+    with pytest.raises(PossibleFault):
         inside(half("sum"), point(65505), FLOAT16, PORTABLE)
 
 
@@ -157,7 +157,7 @@ def test_a_sum(name):
     if math.isfinite(error):
         assert sum_error(half("sum"), len(terms), profile).at(np.abs(terms).sum()) >= error
     else:
-        with pytest.raises(Doubt):
+        with pytest.raises(PossibleFault):
             summed(terms, profile)
 
 
@@ -172,5 +172,5 @@ def test_a_positive_term_may_lower_the_sum_that_starts_at_its_bias():
 
 
 def test_partial_sums_may_overflow_by_their_roundings_alone():
-    with pytest.raises(Doubt):
+    with pytest.raises(PossibleFault):
         summed([17] * 11, PORTABLE, bias=65504 - 320)

@@ -74,7 +74,7 @@ def test_no_point_of_a_random_model_leaves_its_ranges(profile, format):
     proved = 0
     for seed in range(24):
         run, prepared, box = analysed(*random_model(seed), profile, detail=(4096, 4096, 3, 0)[seed % 4], format=format)
-        if not run.doubt:
+        if not run.possible_fault:
             proved += 1
             assert_holds(run, prepared, box, profile, 4)
     assert proved > 8
@@ -92,7 +92,7 @@ def test_no_point_of_a_random_model_leaves_its_ranges(profile, format):
 )
 def test_no_token_sequence_leaves_the_ranges_of_attention(shape, format, detail):
     run, prepared, box = analysed(attention(**shape), TOKENS, dims={"length": 5}, detail=detail, format=format)
-    assert run.doubt is None
+    assert run.possible_fault is None
     assert len(run.radii) == 2
     assert_holds(run, prepared, box, PORTABLE, 6)
 
@@ -112,23 +112,23 @@ def test_a_norm_whose_squares_underflow_needs_an_epsilon_that_is_not_flushed():
     run, prepared, box = analysed(model, {"x": (-7e-4, 7e-4)}, PINNED.family, **options)
     assert run.radii
     assert_holds(run, prepared, box, PINNED.family, 20)
-    assert analysed(model, {"x": (-1, 1)}, PORTABLE, **options)[0].doubt.reason == "the divisor may be 0"
+    assert analysed(model, {"x": (-1, 1)}, PORTABLE, **options)[0].possible_fault.reason == "the divisor may be 0"
 
 
 @pytest.mark.parametrize("change", [{"power": 4.0}, {"epsilon": -1e-3}])
 def test_what_only_looks_like_a_norm_gets_no_ball(change):
     m = ModelBuilder()
     run, _, _ = analysed(m.finish(spelled_norm(m, m.input("x", [1, 4]), centre=False, **change)), {"x": (0.1, 2)})
-    assert run.doubt is None
+    assert run.possible_fault is None
     assert not run.radii
 
 
 def test_a_row_of_minus_infinity_is_doubted_unless_it_is_guarded_or_cannot_happen():
     model = attention(mask="infinite")
-    assert analysed(model, TOKENS, dims={"length": 4})[0].doubt.binding.source.node == "softmax"
+    assert analysed(model, TOKENS, dims={"length": 4})[0].possible_fault.binding.source.node == "softmax"
     first_kept = TOKENS | {"mask": ([1, 0, 0, 0], 1)}
     run, prepared, box = analysed(model, first_kept, dims={"length": 4})
-    assert run.doubt is None
+    assert run.possible_fault is None
     assert_holds(run, prepared, box, PORTABLE, 4)
 
 
@@ -138,7 +138,7 @@ def test_the_attention_operator_guards_its_own_masked_rows(detail):
     x = m.input("x", [1, 1, 2, 4])
     model = m.finish(m.node("Attention", x, x, x, m.input("mask", [2, 2], np.bool_)))
     run, prepared, box = analysed(model, {"x": (-3, 3), "mask": (0, 1)}, detail=detail)
-    assert run.doubt is None
+    assert run.possible_fault is None
     assert_holds(run, prepared, box, PORTABLE, 8)
 
 
@@ -146,22 +146,22 @@ def test_the_attention_operator_guards_its_own_masked_rows(detail):
 def test_the_lowest_float_plus_a_score_is_finite_until_it_rounds_to_infinity(least, proved):
     m = ModelBuilder()
     model = m.finish(m.node("Add", m.input("x", [1], np.float16), np.float16(-65504)))
-    assert (analysed(model, {"x": (least, 0)})[0].doubt is None) == proved
+    assert (analysed(model, {"x": (least, 0)})[0].possible_fault is None) == proved
 
 
 def test_a_reciprocal_may_overflow_where_the_quotient_does_not():
     m = ModelBuilder()
     model = m.finish(m.node("Div", m.input("x", [1], np.float16), np.float16(1e-5)))
-    assert analysed(model, {"x": (0, 1e-3)}, PINNED.family)[0].doubt is None
-    assert "overflow" in analysed(model, {"x": (0, 1e-3)}, Profile(flush=False))[0].doubt.reason
+    assert analysed(model, {"x": (0, 1e-3)}, PINNED.family)[0].possible_fault is None
+    assert "overflow" in analysed(model, {"x": (0, 1e-3)}, Profile(flush=False))[0].possible_fault.reason
 
 
 def test_a_partial_sum_may_overflow_where_the_total_does_not():
     m = ModelBuilder()
     model = m.finish(m.node("MatMul", m.input("x", [1, 4]), [[1.0], [-1.0], [1.0], [-1.0]]))
-    assert "partial sum" in analysed(model, {"x": 2.0**127})[0].doubt.reason
+    assert "partial sum" in analysed(model, {"x": 2.0**127})[0].possible_fault.reason
 
 
 def test_a_one_pass_variance_is_doubted():
     run, _, _ = analysed(attention(), TOKENS, Profile(variance="one-pass"), {"length": 2})
-    assert "one-pass" in run.doubt.reason
+    assert "one-pass" in run.possible_fault.reason

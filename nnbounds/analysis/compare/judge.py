@@ -9,9 +9,10 @@ import numpy as np
 
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
 from nnbounds.analysis.compare.spans import Span
-from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up, ulp
+from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
+from nnbounds.backends.local_error import SharpError
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
@@ -24,7 +25,6 @@ from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
 from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
-from nnbounds.semantics.profiles import Profile
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
 
@@ -54,16 +54,6 @@ class _MemberBounds:
     errors: np.ndarray
     diverges_at: list[Source | None]
     safe: np.ndarray
-
-
-def skipped_rounding(values: np.ndarray, format: Format, profile: Profile) -> np.ndarray:
-    """How far a number may be from `values` and still be saved as them.
-
-    Rounding in any direction, once or by way of wider formats, gives one of the number's two neighbours in the
-    format. So it is within the gap above |value|. A zero may also be a flushed subnormal.
-    """
-    gaps = ulp(np.minimum(np.abs(values.astype(np.float64)), format.largest), format)
-    return np.where((values == 0) & profile.flush, format.smallest_normal, gaps)
 
 
 def useful_fraction(format: Format) -> float:
@@ -144,7 +134,7 @@ class Judge:
         if rounded or var.dtype not in FORMATS or profile is None:
             return misprint
         sizes = plus(np.abs(self.recorded.tensors[name]), misprint)
-        return plus(skipped_rounding(sizes, FORMATS[var.dtype], profile), misprint)
+        return plus(SharpError(profile, FORMATS[var.dtype]).saving(sizes), misprint)
 
     def _report(
         self, span: Span, finding: int, at: int, marked: np.ndarray, distance: np.ndarray, allowed: np.ndarray

@@ -88,12 +88,12 @@ class _RegionTrials(Trials):
         attempt = self._attempt(graph)
         if attempt.reason is None:
             return None
-        doubt = attempt.runs[-1][2].doubt
-        return Faulted(doubt.binding.source.node if doubt else "")
+        fault = attempt.runs[-1][2].possible_fault
+        return Faulted(fault.binding.source.node if fault else "")
 
     def sizes(self, graph: Graph) -> dict[str, float]:
         sizes = super().sizes(graph)
-        for tensor in proof.tensor_ranges([run for _, _, run in self._attempt(graph).runs if not run.doubt]):
+        for tensor in proof.tensor_ranges([run for _, _, run in self._attempt(graph).runs if not run.possible_fault]):
             ends = [abs(end) for end in (tensor.lower, tensor.upper) if abs(end) < np.inf]
             sizes[tensor.name] = max([sizes.get(tensor.name, 0), *ends])
         return sizes

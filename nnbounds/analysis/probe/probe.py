@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnbounds.analysis.probe.trials import Trial, trials
-from nnbounds.arith.directed import or_infinite, plus, rounded_up, times
-from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY
+from nnbounds.arith.directed import rounded_up, sum_above
+from nnbounds.arith.intervals import Interval
+from nnbounds.arith.kinds import MINUS_INFINITY, PLUS_INFINITY
 from nnbounds.arith.reals import Reals
+from nnbounds.backends.local_error import SharpError
 from nnbounds.certificate.claims import Status
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Runnable, Workspace
@@ -97,24 +99,21 @@ def _allowance(
         found = linearise(runnable, inputs, profile, effort)
         return found.real["y"], found.errors["y"]
     real = run_real(runnable, inputs, effort, _BITS).outputs["y"]
-    return real, _function_allowance(trial.function, inputs.arrays["x"], y, real, profile)
+    operands = [Interval.point(x) for x in (inputs.arrays["x"], *trial.stored)]
+    return real, _function_allowance(trial.function, operands, y, real, profile)
 
 
-def _function_allowance(function: str, x: np.ndarray, y: np.ndarray, real: Reals, profile: Profile) -> np.ndarray:
+def _function_allowance(
+    function: str, operands: list[Interval], y: np.ndarray, real: Reals, profile: Profile
+) -> np.ndarray:
     """The profile's own definition, in ulps of the real value, which is up to twice as sharp as the bounds' rule.
 
     It says nothing where the operand may have been flushed or the result may overflow. A result of 0 may have been
-    flushed, and a negative one of exp or sqrt is allowed nothing.
+    flushed, and a negative one is allowed nothing if the function is never negative.
     """
-    format, stated = FORMATS[y.dtype], profile.functions.of(function)
-    lower, upper = real.balls.bounds().outward()
-    size = np.maximum(np.maximum(-lower, upper), format.smallest_normal)
-    ulp = np.ldexp(1.0, np.frexp(size)[1] - format.precision)
-    flushed = np.where((y == 0) & profile.flush, format.smallest_normal, 0.0)
-    floor = plus(times(stated.units, format.unit_roundoff), times(stated.normals, format.smallest_normal), flushed)
-    allowed = plus(times(ulp, stated.ulps), floor)
-    allowed = np.where((real.kinds == FINITE) & (plus(size, allowed) <= format.largest), allowed, np.inf)
+    model, size = SharpError(profile, FORMATS[y.dtype]), Interval.of_reals(real).mag
+    allowed = sum_above(model.allowance(function, size), np.where(y == 0, model.flush_limit, 0.0))
+    allowed = np.where(sum_above(size, allowed) <= model.format.largest, allowed, np.inf)
     infinite = (real.kinds == PLUS_INFINITY) | (real.kinds == MINUS_INFINITY)
-    allowed = np.where(infinite | ((y < 0) & (function in ("exp", "sqrt"))), 0.0, allowed)
-    subnormal = (x != 0) & (np.abs(x) < format.smallest_normal)
-    return or_infinite(np.where(subnormal & profile.flush, np.inf, allowed))
+    allowed = np.where(infinite | ((y < 0) & model.function(function).never_negative(*operands)), 0.0, allowed)
+    return np.where(model.flushing(operands[0]) > 0, np.inf, allowed)

@@ -195,8 +195,8 @@ class BoxErrors:
 def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> float:
     """At least every member's magnitudes of tensors that no input affects."""
     run = analyse(program.returning({str(at): var for at, var in enumerate(constants)}), {}, profile)
-    if run.doubt:
-        raise run.doubt
+    if run.possible_fault:
+        raise run.possible_fault
     return max(float(run.ranges[var].extended.mag.max()) for var in constants)
 
 

@@ -14,7 +14,7 @@ from nnbounds.analysis.regions.box_errors import BoxErrors
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
 from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
-from nnbounds.backends.ranges import Doubt
+from nnbounds.backends.ranges import PossibleFault
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
@@ -109,7 +109,7 @@ class _Certifier:
     def _bounded(self, result: RegionCertificate) -> RegionCertificate:
         try:
             bounds = self._bounds()
-        except (NotFlat, Doubt) as error:
+        except (NotFlat, PossibleFault) as error:
             return _unbounded(result, str(error))
         errors = {name: rounded_up(max(bound.errors[name] for bound in bounds)) for name in result.output_errors}
         result = replace(result, output_errors=errors)
@@ -145,9 +145,9 @@ class _Certifier:
             points = self._samples(sizes, 12)
             if found := witness.first_faulty(prepared, points, self.effort):
                 return found
-        if not run.doubt:
+        if not run.possible_fault:
             return None
-        climb = witness.Climb(run.program, run.doubt.binding, self.region.box(failed), self.effort)
+        climb = witness.Climb(run.program, run.possible_fault.binding, self.region.box(failed), self.effort)
         best = climb.best(points, self.random, time.monotonic() + self.task.budget)
         return witness.first_faulty(prepared, [best], self.effort)
 

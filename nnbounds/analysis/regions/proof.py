@@ -28,7 +28,7 @@ _MOST_INTERVALS = 1 << 21
 @dataclass
 class Attempt:
     runs: list[tuple[Sizes, bool, RangeRun]] = field(default_factory=list)
-    """Each with its sizes, and whether it is coarse. Only the last can have a doubt."""
+    """Each with its sizes, and whether it is coarse. Only the last can have a possible fault."""
     structure: dict[Structure, None] = field(default_factory=dict)
     reason: str | None = None
     """Why the proof is not complete."""
@@ -47,12 +47,12 @@ def prove(workspace: Workspace, region: Region, claims: Claims, progress: Progre
             continue
         coarse = len(choices) > 1 or sum(math.prod(b.var.sizes) for b in program.bindings) > _SMALL_PROGRAM
         run = analyse(program, region.ends, claims.family, 0) if coarse else None
-        if run is None or run.doubt:
+        if run is None or run.possible_fault:
             coarse, run = False, analyse(program, region.ends, claims.family)
         attempt.runs.append((sizes, coarse, run))
-        if doubt := run.doubt:
-            span = f": its range is [{doubt.ends[0]:.6g}, {doubt.ends[1]:.6g}]" if doubt.ends else ""
-            attempt.reason = f"at {doubt.binding.source}, {doubt.reason}{span}"
+        if fault := run.possible_fault:
+            span = f": its range is [{fault.ends[0]:.6g}, {fault.ends[1]:.6g}]" if fault.ends else ""
+            attempt.reason = f"at {fault.binding.source}, {fault.reason}{span}"
             break
         cover = Cover(program) if coarse else cover
         own = sum(run.ranges[b.var].lower.size for b in run.computed)

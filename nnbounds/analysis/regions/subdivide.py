@@ -81,11 +81,11 @@ def bound_over(
 
 def _judged(errors: BoxErrors, lower: np.ndarray, upper: np.ndarray, tolerance: Tolerance | None) -> _Parts:
     bounds, least = errors(Interval(lower, upper))
-    within = np.ones(lower.shape[1], bool)
+    within: np.ndarray = np.ones(lower.shape[1], bool)
     if tolerance:
         with np.errstate(all="ignore"):
             allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * Interval.point(least)).lower
-        within = (bounds <= allowed).all(0)
+        within = np.asarray((bounds <= allowed).all(0))
     cuts = np.cumsum([len(numbers) for numbers in errors.flat.outputs.values()])[:-1]
     return _Parts(lower, upper, np.stack([x.max(0, initial=0) for x in np.split(bounds, cuts)]), within)
 

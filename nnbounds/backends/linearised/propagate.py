@@ -217,7 +217,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(primitives_with("movement"), lambda run, binding, *operands: moves.moved(binding, operands)),
     "gather": lambda run, binding, x, indices: moves.moved(binding, [x], indices),
     "select": lambda run, binding, *operands: moves.selected(run.reals[binding.var], *operands),
-    **dict.fromkeys(TAYLOR, _computing(_elementwise)),
+    **{op: _computing(_elementwise) for op in TAYLOR},
     "cast": _cast,
     "add": _computing(_add),
     "floor": _unmasked(floor),

@@ -13,7 +13,7 @@ from nnbounds.arith.directed import down, up
 from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges.rounding import inside, nearest, type_limits, whole
-from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range
+from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, PossibleFault, Range
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import FORMATS, is_float
@@ -46,7 +46,7 @@ def product(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Int
 def quotient(binding: Binding, profile: Profile, a: Interval, b: Interval) -> Interval:
     """Before its last rounding. The reciprocal's range holds the exact reciprocal, so it covers a true division."""
     if np.any(b.mig == 0):
-        raise Doubt(binding, "the divisor may be 0", b)
+        raise PossibleFault(binding, "the divisor may be 0", b)
     if not is_float(binding.var.dtype):
         return Interval(-a.mag, a.mag).within(np.where((a.lower >= 0) & (b.lower > 0), 0, -np.inf), np.inf)
     if profile.reciprocal:
@@ -60,7 +60,7 @@ def _function(binding: Binding, profile: Profile, *operands: Range) -> Interval:
     function = model.function(binding.op)
     for reason, outside in function.undefined.items():
         if np.any(outside(*operands)):
-            raise Doubt(binding, reason, x)
+            raise PossibleFault(binding, reason, x)
     result = intervals.function(binding.op, x) if len(operands) == 1 else intervals.power(*operands)
     if len(operands) == 1 and np.any(x.kinds & MINUS_INFINITY):
         result = result.join(ZERO)
@@ -75,7 +75,7 @@ def _power(binding: Binding, profile: Profile, x: Range, y: Range) -> Interval:
     if is_float(binding.var.dtype):
         return _function(binding, profile, x, y)
     if np.any((x.mig == 0) & (y.lower < 0)):
-        raise Doubt(binding, "0 may be raised to a negative power", x)
+        raise PossibleFault(binding, "0 may be raised to a negative power", x)
     return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
 
 

@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnbounds.backends.ranges.values import INFINITE, MINUS_INFINITY, NAN, PLUS_INFINITY, Doubt, Range, any_kind
+from nnbounds.backends.ranges.values import INFINITE, MINUS_INFINITY, NAN, PLUS_INFINITY, PossibleFault, Range, any_kind
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding
@@ -25,12 +25,12 @@ def result_kinds(binding: Binding, operands: Sequence[Range], rules: FaultRules,
     if not binding.primitive.may_fault or not any(k.any() for k in kinds):
         return None
     if binding.var not in rules.masking and any((k & INFINITE).any() for k in kinds):
-        raise Doubt(binding, "an infinite constant may be used as a number")
+        raise PossibleFault(binding, "an infinite constant may be used as a number")
     result = KINDS[binding.op](binding, *kinds)
     if shifted:
         result = result & ~PLUS_INFINITY
     if (result & NAN).any() and binding.var not in rules.guarded:
-        raise Doubt(binding, _MAY_GIVE_NAN)
+        raise PossibleFault(binding, _MAY_GIVE_NAN)
     return result if is_float(binding.var.dtype) else None
 
 
@@ -45,14 +45,14 @@ def _nan_anywhere(binding: Binding, *kinds: np.ndarray) -> np.ndarray:
 
 def _exp(binding: Binding, x: np.ndarray) -> np.ndarray:
     if (x & PLUS_INFINITY).any():
-        raise Doubt(binding, "an infinite constant may reach an exponential")
+        raise PossibleFault(binding, "an infinite constant may reach an exponential")
     return _nan(binding, x)
 
 
 def _pow(binding: Binding, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A power of NaN may be 1, which no guard would replace."""
     if (result := _nan(binding, x, y)).any():
-        raise Doubt(binding, _MAY_GIVE_NAN)
+        raise PossibleFault(binding, _MAY_GIVE_NAN)
     return result
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from nnbounds.arith.directed import on_grid, sum_above
 from nnbounds.arith.intervals import ZERO, Interval
 from nnbounds.backends.local_error import Error, LocalError
-from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, Doubt, Range
+from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, PossibleFault, Range
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
@@ -17,7 +17,7 @@ def sum_error(binding: Binding, terms: int, profile: Profile) -> Error:
     model = LocalError.of(binding, profile)
     error = model.sum_error(terms)
     if error is None:
-        raise Doubt(binding, f"a sum of {terms:,} terms has no error bound in {model.format.name}")
+        raise PossibleFault(binding, f"a sum of {terms:,} terms has no error bound in {model.format.name}")
     return error
 
 
@@ -30,7 +30,7 @@ def outward(x: Interval, format: Format, profile: Profile) -> Interval:
 def inside(binding: Binding, x: Interval, format: Format, profile: Profile) -> Interval:
     """For results that may be rounded in any direction: they must not pass the largest value."""
     if not np.all(x.mag <= format.largest):
-        raise Doubt(binding, f"it may overflow {format.name}", x)
+        raise PossibleFault(binding, f"it may overflow {format.name}", x)
     return outward(x, format, profile)
 
 
@@ -46,7 +46,7 @@ def nearest(binding: Binding, x: Interval, profile: Profile) -> Interval:
         return outward(x, format, profile)
     below, beyond = (sum_above(end, sum_above(end, -largest)) for end in (-x.lower, x.upper))
     if not np.all(np.maximum(below, beyond) - largest < format.largest_spacing / 2):
-        raise Doubt(binding, f"it may overflow {format.name}", x)
+        raise PossibleFault(binding, f"it may overflow {format.name}", x)
     ends = outward(x.within(-largest, largest), format, profile)
     return Interval(np.where(x.lower < -largest, -below, ends.lower), np.where(x.upper > largest, beyond, ends.upper))
 

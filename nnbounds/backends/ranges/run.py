@@ -18,7 +18,7 @@ from nnbounds.backends.ranges import normalised, sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, product, quotient
 from nnbounds.backends.ranges.kinds import result_kinds, selected
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest
-from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, Doubt, Range, rearranged
+from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, PossibleFault, Range, rearranged
 from nnbounds.ir import compact
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
@@ -48,25 +48,25 @@ class RangeRun:
     program: Program
     """As given, with its fixed integers made constants."""
     ranges: Mapping[Var, Range]
-    """Up to the doubt. A stored constant has one interval here."""
+    """Up to the possible fault. A stored constant has one interval here."""
     computed: tuple[Binding, ...]
     """The steps that do more than hold, move or select values."""
     radii: Mapping[Var, float]
     """For each softmax and norm, a bound on the norm of a row."""
-    doubt: Doubt | None
+    possible_fault: PossibleFault | None
     """None if no member of the profile meets a fault on any input of the box."""
 
 
 def analyse(program: Program, box: Box, profile: Profile, detail: int = 4096) -> RangeRun:
     """A computed tensor keeps at most `detail` intervals. With 0 the proof is coarse: see ir/covering.py."""
     run = _Run(with_fixed_integers(program), box, profile, detail)
-    doubt = None
+    possible_fault = None
     try:
         with np.errstate(all="ignore"):
             run.finish()
-    except Doubt as raised:
-        doubt = raised.with_traceback(None)
-    return RangeRun(run.program, run.ranges, tuple(run.computed), run.radii, doubt)
+    except PossibleFault as raised:
+        possible_fault = raised.with_traceback(None)
+    return RangeRun(run.program, run.ranges, tuple(run.computed), run.radii, possible_fault)
 
 
 def with_fixed_integers(program: Program) -> Program:
@@ -96,7 +96,7 @@ class _Run:
             self.ranges[binding.var] = self._step(binding, operands, coarse)
         for var in self.program.outputs.values():
             if np.any(self.ranges[var].kinds & NAN):
-                raise Doubt(self.program.definition[var], "a stored NaN may be an output")
+                raise PossibleFault(self.program.definition[var], "a stored NaN may be an output")
 
     def _read(self, var: Var) -> Range:
         """Stored tensors entry by entry. They are large, so they are not kept."""
@@ -121,7 +121,7 @@ class _Run:
         ends = np.broadcast_arrays(*self.box[binding.params["name"]])
         given = Range.holding(*(end.reshape((1,) * (binding.var.rank - end.ndim) + end.shape) for end in ends))
         if given.kinds.any():
-            raise Doubt(binding, "it may not be finite")
+            raise PossibleFault(binding, "it may not be finite")
         return self._given(binding, given, coarse)
 
     def constant(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
@@ -148,7 +148,7 @@ class _Run:
             masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
             kinds = kinds if masked else kinds & ~MINUS_INFINITY
         if self.profile.variance == "one-pass" and pattern == Variance():
-            raise Doubt(binding, "a one-pass variance may be negative")
+            raise PossibleFault(binding, "a one-pass variance may be negative")
         result = Range.of(rule(self, binding, *operands) if binding.terms else Range.zero(binding.var.rank), kinds)
         self.computed.append(binding)
         return result.onto(self._kept(result.shape))
@@ -160,7 +160,7 @@ class _Run:
         operands = [x.onto(shape) for x in given]
         if isinstance(pattern, Shifted):
             if profile.online_softmax and operands[0].kinds.any():
-                raise Doubt(binding, "a running maximum may be infinite")
+                raise PossibleFault(binding, "a running maximum may be infinite")
             # x − max(x) is at most 0, but for flushing.
             difference = (operands[0] - operands[1]).within(-np.inf, LocalError.of(binding, profile).flush_limit)
             return nearest(binding, difference, profile)
@@ -184,7 +184,7 @@ class _Run:
             return ends
         drift = model.online_drift(binding.var.sizes[-1] + 1)
         if drift >= Fraction(1, 2):
-            raise Doubt(binding, "an online softmax of this length has no error bound")
+            raise PossibleFault(binding, "an online softmax of this length has no error bound")
         weights = Interval(np.zeros_like(ends.lower), np.full_like(ends.upper, above(1 / (1 - drift))))
         return inside(binding, weights, model.format, self.profile)
 
@@ -229,7 +229,7 @@ class _Run:
         else:
             terms = sums.Terms(Interval(-size, size), size, np.array(False))
         if any(var not in self.ranges and var not in self.rules.stored for var in pattern.biases):
-            raise Doubt(binding, "its bias is not known before it")
+            raise PossibleFault(binding, "its bias is not known before it")
         bias = max((float(self._read(var).mag.max()) for var in pattern.biases), default=None)
         return sums.accumulated(binding, self.profile, terms, bias)
 
@@ -264,7 +264,7 @@ def _gathered(run: _Run, binding: Binding, operands: list[Range], coarse: bool) 
     table, indices = operands
     length = binding.args[0].sizes[binding.params["axis"]]
     if not -length <= indices.lower.min() <= indices.upper.max() < length:
-        raise Doubt(binding, f"an index may be out of range for a table of {length:,} entries", indices)
+        raise PossibleFault(binding, f"an index may be out of range for a table of {length:,} entries", indices)
     if coarse:
         return table.hull(binding.var.rank)
     return rearranged([table], lambda x, merge: compact.gathered(binding, x[0], indices.lower, indices.upper, merge))

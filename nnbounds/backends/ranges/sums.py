@@ -9,7 +9,7 @@ import numpy as np
 from nnbounds.arith.directed import dot, sum_above, up
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.ranges.rounding import inside, sum_error, whole
-from nnbounds.backends.ranges.values import Doubt
+from nnbounds.backends.ranges.values import PossibleFault
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
@@ -84,6 +84,6 @@ def accumulated(binding: Binding, profile: Profile, terms: Terms, bias: float | 
     error = sum_error(binding, binding.terms + (bias is not None), profile).at(size)
     partial = sum_above(size, error)
     if not np.all(partial <= format.largest):
-        raise Doubt(binding, f"a partial sum may overflow {format.name}", Interval(-partial, partial))
+        raise PossibleFault(binding, f"a partial sum may overflow {format.name}", Interval(-partial, partial))
     least = np.where(terms.positive & (bias is None), 0, -np.inf)
     return inside(binding, terms.exact.widened(error).within(least, np.inf), format, profile)

@@ -76,7 +76,7 @@ def rearranged(operands: Sequence[Range], move: Callable[[list[np.ndarray], Redu
     )
 
 
-class Doubt(Exception):
+class PossibleFault(Exception):
     """A step is not proved free of faults. That does not show that it has one."""
 
     def __init__(self, binding: Binding, reason: str, ends: Interval | None = None) -> None:

@@ -33,8 +33,10 @@ def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort
     for at in (at for at, source in enumerate(found.diverges_at) if source):
         point = {name: (x[at, ...], x[at, ...]) for name, x in inputs.arrays.items()}
         run = analyse(prepared.program, point, profile)
-        if run.doubt:
-            possible_faults[at] = f"a fault is not ruled out at {run.doubt.binding.source}: {run.doubt.reason}"
+        if run.possible_fault:
+            possible_faults[at] = (
+                f"a fault is not ruled out at {run.possible_fault.binding.source}: {run.possible_fault.reason}"
+            )
             continue
         for name, var in run.program.outputs.items():
             ends = run.ranges[var].extended

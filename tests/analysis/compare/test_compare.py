@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import nnbounds
-from nnbounds.analysis.compare.judge import skipped_rounding
 from nnbounds.api.comparing import compare
+from nnbounds.backends.local_error import SharpError
 from nnbounds.engine.runtimes.onnxruntime import Session
 from nnbounds.errors import InputError, UsageError
 from nnbounds.semantics.formats import FLOAT16
@@ -131,7 +131,7 @@ def test_a_reader_may_have_seen_the_value_before_it_was_rounded():
 
 def test_the_widening_reaches_both_neighbours_of_every_float16():
     values = np.arange(0x7BFF, dtype=np.uint16).view(np.float16)
-    widening = skipped_rounding(values, FLOAT16, PORTABLE)
+    widening = SharpError(PORTABLE, FLOAT16).saving(values)
     assert (widening[1:] == np.spacing(values[1:])).all() and widening[0] == FLOAT16.smallest_normal
 
 
