@@ -4,8 +4,6 @@ Another library may have left the caller's thread in any other. That changes eve
 and the constants of a module that is imported meanwhile. So this module imports nothing that computes.
 """
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Reading a user's file whole, as bytes and as text. `failure` is the error to raise."""
 
-from __future__ import annotations
-
 import codecs
 import stat
 from pathlib import Path

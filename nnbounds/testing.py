@@ -1,7 +1,5 @@
 """Assertions for users' test suites. They pass only on a proof, and their messages say what to do next."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Small pieces of text for people."""
 
-from __future__ import annotations
-
 
 def printable(text: str) -> str:
     """Names from a model stay text: no control character reaches the terminal."""

@@ -1,7 +1,5 @@
 """Results computed from a model's weights, kept for as long as the weights live."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable, Hashable

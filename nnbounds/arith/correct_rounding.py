@@ -1,7 +1,5 @@
 """Correctly rounded functions, by Ziv's strategy: a quick try, then balls, then exact rationals."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.arith import floats, reals

@@ -7,8 +7,6 @@ no bound. Rounding to nearest loses at most 2^-53 of a result, or 2^-1075 if it 
 back, and keeps exact zeros, so that an exact tensor stays exact.
 """
 
-from __future__ import annotations
-
 import math
 from decimal import ROUND_CEILING, Context, Decimal
 from fractions import Fraction

@@ -3,8 +3,6 @@
 Values of every format are held in a carrier type: float64 for float64, and float32 for the rest.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial

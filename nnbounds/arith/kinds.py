@@ -5,8 +5,6 @@ these). Sums and products follow IEEE 754's rules for infinities, so their table
 operation on representative floats.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import cache

@@ -1,7 +1,5 @@
 """What the native kernels run on: the floating-point environment, threads, instruction set and memory."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading

@@ -1,7 +1,5 @@
 """Integers and booleans in the real meaning, where a decision on floats may be beyond the precision."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Primitives on integers and booleans, which mean the same in every backend."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

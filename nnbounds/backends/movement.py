@@ -1,7 +1,5 @@
 """Movement primitives on NumPy arrays of any element type, shared by every backend."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 Floats are arrays in their format's carrier type (see arith/floats.py).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 

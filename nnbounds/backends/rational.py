@@ -4,8 +4,6 @@ A float tensor is an array of `RationalInterval | Special` objects, and any othe
 applies a scalar operation of `nnbounds.arith.rational`, and so inherits its inclusion rule.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from fractions import Fraction
 from functools import partial, reduce

@@ -4,8 +4,6 @@ A float tensor is `Reals`, or a plain array while it is still exactly what was s
 table is never converted, and weights are sliced once. Integers and booleans are `Decided`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

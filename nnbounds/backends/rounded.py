@@ -4,8 +4,6 @@ A float tensor is an array of its carrier type: float64 for float64, and float32
 Integers and booleans are plain arrays.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

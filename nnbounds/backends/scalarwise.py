@@ -1,7 +1,5 @@
 """Tensor operations from functions on Python scalars, for the slow backends. Results hold objects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

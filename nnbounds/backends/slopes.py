@@ -1,7 +1,5 @@
 """The exact values of elementwise primitives over intervals, and with them the formulas of their derivatives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 

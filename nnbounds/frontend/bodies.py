@@ -1,7 +1,5 @@
 """Reading a graph's nodes, with those nested in them: the branches of If, and the bodies of local functions."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """A model made ready for rewriting: functions inlined, every name unique, and every constant set apart as an array."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

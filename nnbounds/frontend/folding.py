@@ -4,8 +4,6 @@ ONNX passes shapes, axes and slice ends as tensors, and the typing rules need th
 folded, since they have a different value in each meaning; static_values.py follows a size that passes through them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading an ONNX model, once, into plain data that can be imported for any input shapes."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """From an ONNX graph to a typed program."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np

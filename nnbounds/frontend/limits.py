@@ -1,7 +1,5 @@
 """The limits on a model and on the arrays that go with it. Each is checked before anything is allocated for it."""
 
-from __future__ import annotations
-
 import math
 import os
 from contextlib import suppress

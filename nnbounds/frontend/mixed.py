@@ -3,8 +3,6 @@
 The model's inputs and outputs, and the outputs of each If, keep their names and types.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Writing an ONNX model: first as a draft that can be examined, then in its place, whole or not at all."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Putting nodes in an order in which every tensor is made before it is read."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Collection, Sequence
 

@@ -4,8 +4,6 @@ Floats are followed twice, as stored and as exact rationals. A caller uses a res
 the program's shapes are right in both meanings.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from fractions import Fraction

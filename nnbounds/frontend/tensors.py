@@ -1,7 +1,5 @@
 """Decoding stored tensors, from the model itself or from data files in its folder."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

@@ -1,7 +1,5 @@
 """Tables of numbers, as programs and spreadsheets save them."""
 
-from __future__ import annotations
-
 import csv
 import re
 from dataclasses import dataclass

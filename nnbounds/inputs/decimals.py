@@ -1,7 +1,5 @@
 """Numbers that are written as text, kept as written until their type is known."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from decimal import Decimal

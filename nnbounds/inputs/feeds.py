@@ -1,7 +1,5 @@
 """Checking arrays against the inputs that a model declares."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The inputs of a transformer that follow from its tokens: mask, token types, positions and an empty cache."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

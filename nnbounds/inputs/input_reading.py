@@ -1,7 +1,5 @@
 """Making a set of inputs for a model from a file, from arrays or from text."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable, Mapping

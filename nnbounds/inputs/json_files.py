@@ -1,7 +1,5 @@
 """Arrays in JSON, JSON Lines and Polygraphy's JSON."""
 
-from __future__ import annotations
-
 import base64
 import json
 import re

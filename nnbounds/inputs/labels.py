@@ -1,7 +1,5 @@
 """Class labels for an input set."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Large files are mapped, not read, so that only the inputs in use take memory."""
 
-from __future__ import annotations
-
 import hashlib
 import mmap
 import os

@@ -1,7 +1,5 @@
 """Reading inputs, labels or outputs from a file or folder in any supported form."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Reading NumPy's files, within limits, and writing them. Nothing is ever unpickled."""
 
-from __future__ import annotations
-
 import io
 import math
 import struct

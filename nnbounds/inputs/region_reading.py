@@ -1,7 +1,5 @@
 """Making a region for a model from ranges, sizes and a VNN-LIB file."""
 
-from __future__ import annotations
-
 import math
 import os
 import shlex

@@ -1,7 +1,5 @@
 """A region: a range for each input, and a range of sizes for each named dimension."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """What a file of arrays holds, before it is matched with a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Turning lines of text into feeds, with a tokenizer.json."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Mapping

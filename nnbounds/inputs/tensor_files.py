@@ -1,7 +1,5 @@
 """ONNX's test data: TensorProto files, in folders named test_data_set_N."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The box of inputs in a VNN-LIB file: bounds on X_0, X_1, and so on."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

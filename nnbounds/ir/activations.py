@@ -1,7 +1,5 @@
 """The composites of activations, written without decisions, and without an exponential that could overflow."""
 
-from __future__ import annotations
-
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.composites import affine, scaled
 from nnbounds.ir.program import Var

@@ -1,7 +1,5 @@
 """The composites of attention. Tensors are laid out as [batch, head, position, feature]."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.ir.builder import Builder

@@ -1,7 +1,5 @@
 """Building programs. Every binding is type-checked as it is made."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

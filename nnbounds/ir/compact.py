@@ -1,7 +1,5 @@
 """Compact arrays: an axis of size 1 stands for an axis along which every entry is the same. No arithmetic is here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ A body is generic in its float type. `lower` runs it in the accumulator format a
 to the node's format. Those that reduce work along the last axis.
 """
 
-from __future__ import annotations
-
 from functools import reduce
 
 from nnbounds.ir.builder import Builder

@@ -3,8 +3,6 @@
 Reverse mode, slopes over intervals and Taylor's remainders are all derived from this table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property

@@ -4,8 +4,6 @@ The adjoint of a variable is the derivative of Σ seed × seeded variable by a c
 Integers and booleans are held fixed, so `floor`, casts to integers and indices contribute nothing.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """The one evaluation loop. A backend is a table with a rule for each primitive."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A small lowered program as numbered scalars, with no movement. Each binding that computes is one layer of them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

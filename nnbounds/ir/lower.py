@@ -4,8 +4,6 @@ In the result each primitive rounds once, to the type of its variable; `matmul`,
 to it after every addition. The real meaning is unchanged, since there a cast between floats is the identity.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import replace

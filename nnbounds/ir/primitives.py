@@ -4,8 +4,6 @@ Operands of elementwise primitives and of `matmul` have equal ranks, and an axis
 Reductions work on the last axis and leave it with size 1. Axes in parameters are never negative.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

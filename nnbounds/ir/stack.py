@@ -1,7 +1,5 @@
 """Run a program on several inputs at once, without assuming that the model keeps batch rows apart."""
 
-from __future__ import annotations
-
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Binding, Program, Var
 

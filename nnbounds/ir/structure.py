@@ -4,8 +4,6 @@ It is computed once, as stored, and is then the same in every meaning. That matt
 T5's position buckets take log 0, and their float values differ from the real ones.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """The typed tensors that a program's bindings make and read."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The float side of a claim: one arithmetic, a family of them, or what a runtime really gave."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Kernels: one deterministic arithmetic, as data. They decide how a program is lowered, and one evaluator runs it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 

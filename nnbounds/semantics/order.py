@@ -1,7 +1,5 @@
 """The order in which `matmul` and `sum` add their terms, as data. There is no arithmetic here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The four operations, square roots, maxima and reductions on balls. `limbs` is the result's length."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import lru_cache
 

@@ -5,8 +5,6 @@ Slices hold integers of at most 2^21, so a dot product of up to 2^11 of them nev
 and adds the entries (Strassen's method, which none in NumPy uses, would form larger sums).
 """
 
-from __future__ import annotations
-
 from itertools import product
 
 import numpy as np

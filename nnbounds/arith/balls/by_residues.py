@@ -1,7 +1,5 @@
 """The product of sliced matrices by 16-bit residues: see kernels/ball_residues.hpp."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """Mathematical constants as balls, from series summed in integers."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import cache
 

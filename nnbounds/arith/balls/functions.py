@@ -1,7 +1,5 @@
 """The elementary functions on balls, each by its quickest route."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

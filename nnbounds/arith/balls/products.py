@@ -1,7 +1,5 @@
 """Matrix products of balls. Both operands are cut into slices, whose product is computed exactly."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A series is cut by putting a ball round 0 in place of its first missing coeffici
 terms to take and where to start from; no bound rests on them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Rows of balls cut into slices of digits under one exponent: see kernels/ball_products.hpp."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 The tables are computed in ball arithmetic, and meet the conditions in kernels/ball_tables.hpp.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -6,8 +6,6 @@ asked for p bits at an operand of at most p bits, mpmath's exp, log, erf, tanh, 
 relative error under 2^(32 − p). They aim at 2^(1 − p).
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable

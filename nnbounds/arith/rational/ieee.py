@@ -4,8 +4,6 @@ Operands and results are Python floats, which hold every value of every format. 
 only ever supplies a zero, an infinity or a NaN.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Activations. Each is one composite."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

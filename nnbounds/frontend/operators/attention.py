@@ -1,7 +1,5 @@
 """Attention and RotaryEmbedding. Each result is one composite; heads, caches and masks are arranged round it."""
 
-from __future__ import annotations
-
 from functools import reduce
 
 import numpy as np

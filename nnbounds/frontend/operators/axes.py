@@ -1,7 +1,5 @@
 """ONNX's axis numbers, and bringing an axis to the end, where the reducing primitives work."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ The terms of a chain run in row-major order over the summed labels, in the left 
 only one operand has, and the result lacks, is summed before any product.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Operators that work element by element. Where one takes several primitives, at most one of them rounds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """The attention and embedding nodes that onnxruntime's transformer optimiser writes for BERT."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.frontend.operators.activations import on_floats

@@ -1,7 +1,5 @@
 """Operators that make a tensor from attributes and sizes."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 

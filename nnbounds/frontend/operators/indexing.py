@@ -1,7 +1,5 @@
 """Operators that read or write at tensors of indices. All become `gather`, which checks the indices' range."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Operators that rearrange or pick elements."""
 
-from __future__ import annotations
-
 import math
 
 from nnbounds.frontend.folding import FoldingBuilder, Integers

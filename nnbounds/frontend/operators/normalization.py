@@ -1,7 +1,5 @@
 """Softmax and the norms. Each result is one composite, with movement round it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

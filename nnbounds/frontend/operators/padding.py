@@ -1,7 +1,5 @@
 """Pad, and the padding that other operators need."""
 
-from __future__ import annotations
-
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import part, resolve_axes
 from nnbounds.frontend.operators.elementwise import mod

@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from functools import wraps
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reductions and running sums."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Slice and Split."""
 
-from __future__ import annotations
-
 from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.operators.axes import resolve_axes, resolve_axis
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal, minimum, steps_within

@@ -9,8 +9,6 @@ ONNX's schema decides what a node may carry at each opset, so one function serve
 meaning is the same, even where a list has moved from an attribute to an input.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 
 from nnbounds.frontend.operators import (

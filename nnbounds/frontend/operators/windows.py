@@ -1,7 +1,5 @@
 """Convolution and pooling: the input is padded, and each window is gathered into a row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Where the graph itself expects an infinity or a NaN, so that meeting one is no fault."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nnbounds.ir.patterns.masks import masking

@@ -1,7 +1,5 @@
 """The pattern that ends at each step of a program."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from nnbounds.ir.patterns.norms import Normalised, normalised

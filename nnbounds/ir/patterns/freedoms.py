@@ -1,7 +1,5 @@
 """Where a profile lets a member take several steps of a program by another formula."""
 
-from __future__ import annotations
-
 from nnbounds.ir.patterns.products import biases_of
 from nnbounds.ir.patterns.softmax import is_softmax_exp, softmax_at
 from nnbounds.ir.patterns.tracing import only_carries

@@ -1,7 +1,5 @@
 """Attention masks: the tensors that put scores out of a softmax."""
 
-from __future__ import annotations
-
 from nnbounds.ir.patterns.tracing import only_carries
 from nnbounds.ir.program import BOOL, Program, Var
 from nnbounds.semantics.formats import is_float

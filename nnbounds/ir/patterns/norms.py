@@ -1,7 +1,5 @@
 """Rows that are divided by their own sum or length."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nnbounds.ir.patterns.tracing import Path, Step, before_casts, is_self_product, keeps_order

@@ -1,7 +1,5 @@
 """Matrix products: their biases, and the normalised rows that they read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

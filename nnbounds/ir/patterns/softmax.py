@@ -1,7 +1,5 @@
 """The parts of a softmax along the last axis, and the whole."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Following a tensor back through the steps that only move it or change its format."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

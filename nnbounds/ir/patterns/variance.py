@@ -1,7 +1,5 @@
 """Variances, which a runtime may take in one pass."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nnbounds.ir.patterns.tracing import behind, is_self_product, keeps_order, origins, uniform_value
