@@ -1,7 +1,5 @@
 """Where the error of an input's worst output element comes from: a first-order estimate, apart from any bound."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Certifying an input set: a map over its shards, and a reduce."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace

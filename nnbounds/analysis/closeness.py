@@ -1,7 +1,5 @@
 """Whether given values are within a tolerance of the real ones."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.certificate.claims import Tolerance

@@ -1,7 +1,5 @@
 """The constants that a format cannot hold. This needs no inputs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Explaining a fault: where it is, what the real value is there, and what to try."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ A step's local error is its pinned result less the exact result for the same pin
 error times the step's adjoint, which is taken in float64 along the pinned run.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Enclosures of derivatives of the real meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

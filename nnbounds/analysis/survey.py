@@ -1,7 +1,5 @@
 """One input's range and error at every node, and the path of its fault."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

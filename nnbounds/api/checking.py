@@ -1,7 +1,5 @@
 """`nnbounds.check`, `nnbounds.export` and `nnbounds.obligations`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from functools import partial

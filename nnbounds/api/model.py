@@ -1,7 +1,5 @@
 """`nnbounds.load`, and the model that it gives."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence

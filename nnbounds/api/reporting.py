@@ -1,7 +1,5 @@
 """Writing the reports that `certify` is asked for."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from functools import cache

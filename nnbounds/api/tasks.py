@@ -1,7 +1,5 @@
 """From the keywords that several functions share to the engine's claims and tasks."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """Explanations that go with a certificate's claims. They are not claims, and checkers pass over them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Annotated, Literal
 

@@ -1,7 +1,5 @@
 """The certificate for a set of inputs. Its fields are its JSON: see certificate.schema.json."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """A certificate's file: strict JSON that meets the schema of its kind."""
 
-from __future__ import annotations
-
 import gc
 import json
 import math

@@ -6,8 +6,6 @@ looking at them is one of at most 2^b files of its b bits. Giving each size b th
 to δ, and each file an equal part of that, adds b ln 2 + ln(b (b + 1)) to ln(1/δ).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 

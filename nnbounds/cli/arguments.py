@@ -1,7 +1,5 @@
 """Arguments that several commands share. A flag has the name of the keyword that it sets in the Python interface."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Callable
 from inspect import Parameter, signature

@@ -1,7 +1,5 @@
 """nnbounds check"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.checking import check

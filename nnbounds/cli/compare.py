@@ -1,7 +1,5 @@
 """nnbounds compare"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.comparing import compare

@@ -1,7 +1,5 @@
 """nnbounds fix"""
 
-from __future__ import annotations
-
 import os
 from argparse import ArgumentParser, Namespace
 

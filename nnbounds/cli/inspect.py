@@ -1,7 +1,5 @@
 """nnbounds inspect"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 

@@ -1,7 +1,5 @@
 """Parsing the command line, and turning errors into messages. Commands import what they need when they run."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """nnbounds probe"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 
 from nnbounds.analysis.probe.probe import probe

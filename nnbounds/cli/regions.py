@@ -1,7 +1,5 @@
 """The part of `nnbounds certify` that is about regions."""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """nnbounds run"""
 
-from __future__ import annotations
-
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping
 

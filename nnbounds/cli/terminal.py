@@ -1,7 +1,5 @@
 """Results go to standard output, and progress to standard error if that is a terminal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The argmax of the first output, in floats and in the reals. Axis 0 counts inputs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

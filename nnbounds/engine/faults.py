@@ -1,7 +1,5 @@
 """Finding each input's first fault in the pinned run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce

@@ -1,7 +1,5 @@
 """Finding which output axes the attention mask applies to."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from nnbounds.certificate.claims import Padding

@@ -1,7 +1,5 @@
 """The pinned run of stacked inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 

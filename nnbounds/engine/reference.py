@@ -1,7 +1,5 @@
 """Making the pair of programs that claims are about: the model's in floats, and its own or a reference's in reals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from nnbounds.certificate.claims import Claims

@@ -4,8 +4,6 @@ Each binding gets the bits that the answer needs, plus those that the rest of th
 That is only a guess: inputs whose enclosures come out too wide are run again with more.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

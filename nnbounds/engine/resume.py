@@ -1,7 +1,5 @@
 """Keeping finished shards in a journal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any

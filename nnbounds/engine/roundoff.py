@@ -1,7 +1,5 @@
 """The round-off error of a tensor: the pinned run less the enclosure of the real value."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The pinned outputs of a whole input set."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

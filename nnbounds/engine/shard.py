@@ -1,7 +1,5 @@
 """Certifying some inputs of one shape. An input's result does not depend on the others in its shard."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 

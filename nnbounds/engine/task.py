@@ -1,7 +1,5 @@
 """What is to be certified, and its division into shards."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Values, enclosures and error bounds of whole tensors, for one set of feeds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The work for each kind of float side: this is where the engine tells them apart."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Checking a certificate for a set of inputs: gathering the checkers' findings, and judging the whole."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from contextlib import closing

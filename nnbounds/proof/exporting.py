@@ -1,7 +1,5 @@
 """Writing proof obligations to a folder, with an index."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets

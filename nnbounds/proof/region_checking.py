@@ -1,7 +1,5 @@
 """Checking a region certificate, part by part. Its witness or enumeration goes to the checkers of input sets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

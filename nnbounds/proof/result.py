@@ -1,7 +1,5 @@
 """The result of checking a certificate."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 

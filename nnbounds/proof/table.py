@@ -4,8 +4,6 @@ A tool takes a certificate if every row that applies to it names that tool. The 
 does the work. Functions are named here and imported when first used, since Z3 is slow to import.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pkgutil import resolve_name

@@ -4,8 +4,6 @@ The processes are plain subprocesses: forking is unsafe beside threads, and `mul
 script.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import pickle

@@ -1,7 +1,5 @@
 """What a certificate for a set of inputs claims, in words."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """What `check` established and `export` wrote, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

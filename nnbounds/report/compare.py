@@ -1,7 +1,5 @@
 """What `compare` found, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nnbounds.analysis.compare.results import ComparedRuntime, Comparison, SpanReport

@@ -1,7 +1,5 @@
 """The constants that a format loses, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nnbounds.analysis.constants import ConstantLoss

@@ -1,7 +1,5 @@
 """What `fix` changed, and its list of nodes in the forms that other converters take."""
 
-from __future__ import annotations
-
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence

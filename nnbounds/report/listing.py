@@ -1,7 +1,5 @@
 """A program as text: one line for each binding, with its type and the node that it comes from."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """What `probe` found, a line for each trial."""
 
-from __future__ import annotations
-
 from nnbounds.analysis.probe.probe import Probe, Probed
 from nnbounds.report.summary import Summary
 from nnbounds.wording import counted

@@ -1,7 +1,5 @@
 """What a region certificate claims, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

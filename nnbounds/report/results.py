@@ -1,7 +1,5 @@
 """The summary of each kind of result that the Python interface gives."""
 
-from __future__ import annotations
-
 from functools import singledispatch
 
 from nnbounds.analysis.compare.results import Comparison

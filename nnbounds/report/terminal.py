@@ -1,7 +1,5 @@
 """Summaries and rows on a terminal, with colour and wrapping. No text is read as markup."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from rich.console import Group, RenderableType

@@ -1,7 +1,5 @@
 """Comparing runtimes with the real value and with a profile, on an input set."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache

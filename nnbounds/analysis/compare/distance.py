@@ -1,7 +1,5 @@
 """How far outputs are from the real value. This assumes nothing about the runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

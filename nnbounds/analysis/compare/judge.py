@@ -1,7 +1,5 @@
 """Judging one span: could a member of the profile have given this tensor from the tensors that it read?"""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What another runtime computed, and collecting that from onnxruntime."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What `compare` finds, as data. The fields are the keys of its JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """Matching saved outputs and tensors with a model and its inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal

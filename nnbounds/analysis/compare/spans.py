@@ -1,7 +1,5 @@
 """Cutting a lowered program at supplied tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 A profile assumes the listed structure, so this is a search for innocent explanations, and no part of a proof.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property

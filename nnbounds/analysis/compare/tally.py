@@ -1,7 +1,5 @@
 """What is found about one runtime, shard by shard."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

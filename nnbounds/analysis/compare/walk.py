@@ -1,7 +1,5 @@
 """Judging every span of a shard, in the model's order."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 

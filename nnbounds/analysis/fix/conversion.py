@@ -1,7 +1,5 @@
 """An account of what a choice changes in the model."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """What the search knows of a model: which nodes may take the format, how they are wired, and what they cost."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -5,8 +5,6 @@ ranges. A region's certificate bounds the distance from the model's own real mea
 changed and the weights stay as stored, behind Casts: that meaning is then the original's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path

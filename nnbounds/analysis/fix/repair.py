@@ -1,7 +1,5 @@
 """Search, write a draft, certify that very file, and put it in its place only if it is proved."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace

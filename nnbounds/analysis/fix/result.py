@@ -1,7 +1,5 @@
 """What `fix` found and did."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal

@@ -4,8 +4,6 @@ Ranges name the nodes that cannot do without it. Then each trial that fails adds
 those whose roundings weigh most in its error. At last, whatever turns out not to be needed is given back.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping

@@ -4,8 +4,6 @@ Only masks and single tiny numbers are replaced, and only if the float32 run sho
 Any other such constant is a number that the model needs, so its readers are kept.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -3,8 +3,6 @@
 Trials only guide the search. What is claimed comes from certifying the file at the end.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Running the trials, and holding each result against what the profile allows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

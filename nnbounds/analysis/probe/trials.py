@@ -1,7 +1,5 @@
 """Single nodes, with the inputs most likely to take a runtime outside a profile. They are the same on every run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

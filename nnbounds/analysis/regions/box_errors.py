@@ -5,8 +5,6 @@ to 1. The forward pass encloses every value for every t, and the backward pass e
 by each δ_i over those enclosures. So |float − real| ≤ Σ |s_i| e_i, with no remainder left to bound.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

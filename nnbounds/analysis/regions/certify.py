@@ -1,7 +1,5 @@
 """Certifying a region: by ranges, by enumeration if it is small, and by a witness if the claim is false."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import replace

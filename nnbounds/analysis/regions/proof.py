@@ -1,7 +1,5 @@
 """Proving by ranges that no input of a region meets a fault, at any of its sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ At a kink the slopes hold every generalised derivative, which is what the mean v
 functions needs. Operands of products and reductions have their terms on axis 1.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

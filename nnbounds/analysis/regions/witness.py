@@ -1,7 +1,5 @@
 """Looking for an input of a region on which the pinned run meets a fault. Nothing here needs to be sound."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Between floats and integers. An element is undecided unless every member has the real meaning's value."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.arith.directed import plus

@@ -4,8 +4,6 @@ With d_i the error of operand i, f(floats) − f(reals) = Σ slope_i × d_i + Σ
 in the intervals given. An interval is unbounded wherever the floats may leave the function's domain.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial

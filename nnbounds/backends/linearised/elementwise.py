@@ -4,8 +4,6 @@ A run of such steps on one tensor, as in a spelled-out GELU, is expanded in that
 second-order terms then cancel as they do in the function itself, and back-substitution crosses it in one step.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Steps that only bring in, move or choose floats."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """One pass over a stacked program, which bounds each binding's error from those before it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial

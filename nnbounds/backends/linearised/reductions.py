@@ -1,7 +1,5 @@
 """The errors of matrix products, sums and maxima."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The error of a softmax, as a whole. The maximum that it subtracts then cancels exactly."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.arith.directed import TINY, plus, row_sums, sum_above, sum_below, times

@@ -1,7 +1,5 @@
 """The linear maps that errors pass through. Each gives a `Term`, and what its float32 matrix leaves out."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

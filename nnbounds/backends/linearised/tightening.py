@@ -1,7 +1,5 @@
 """Which tensors get their bounds by back-substitution. The choice affects tightness and time, never soundness."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

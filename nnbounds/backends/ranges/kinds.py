@@ -1,7 +1,5 @@
 """Where infinities and NaN can go. Only constants start them: any step that might is a possible fault."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 

@@ -5,8 +5,6 @@ magnifies an earlier loss, then computed ≥ (1 − Σr) × ideal − Σa. With 
 ideal ≤ computed × (1 + Σa ÷ f) ÷ (1 − Σr).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Where the roundings that a profile allows can take a range, and whether they may overflow."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from nnbounds.arith.directed import on_grid, sum_above

@@ -1,7 +1,5 @@
 """Running a lowered program on ranges."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A map on a Dask cluster. Workers need nnbounds, but no shared disk. Dask sends pickles, so it must be trusted."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import pickle

@@ -4,8 +4,6 @@ The first line is JSON that says what the work is about. Each later one is a SHA
 A line that an interruption or a full disk has cut short fails its hash, and its work is done again.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """A map on this machine's cores. Threads do, since the kernels release the interpreter's lock."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait

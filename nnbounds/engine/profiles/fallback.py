@@ -1,7 +1,5 @@
 """Where the linearised bound diverges, structural ranges may still prove that no member faults."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The error of every member of a profile, on stacked inputs that may be uncertain."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

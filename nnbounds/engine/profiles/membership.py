@@ -1,7 +1,5 @@
 """Whether the run of a lowered program is a member of a profile. Only a member's run can refute a claim about it."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from nnbounds.ir.program import Binding, Program

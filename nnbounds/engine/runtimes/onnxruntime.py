@@ -1,7 +1,5 @@
 """The installed onnxruntime, on its CPU provider with its default optimisations."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Checking inputs by evaluating both meanings again."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache

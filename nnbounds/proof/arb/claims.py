@@ -1,7 +1,5 @@
 """Deciding one input's claims from its replayed outputs and enclosures of its real ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

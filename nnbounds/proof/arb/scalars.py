@@ -5,8 +5,6 @@ precision cannot tell. Every result allows the true result for every value that 
 unless it is the same for all of them. Arb's own comparisons are true only if they hold for every point.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias

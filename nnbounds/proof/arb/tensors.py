@@ -4,8 +4,6 @@ A float tensor is an array of `Real` objects, or a plain array while it is exact
 An integer or boolean tensor is a plain array, or an array of objects with None where it is undecided.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """The primitives that never round: movement, for arrays of any element type, and integer and boolean arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

@@ -3,8 +3,6 @@
 Which bindings may meet a mask or a guarded NaN is read from ir/patterns/, which the engine uses too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary

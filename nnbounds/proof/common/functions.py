@@ -1,7 +1,5 @@
 """Elementary functions in Arb, and their correctly rounded values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

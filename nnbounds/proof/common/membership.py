@@ -1,7 +1,5 @@
 """Whether the run of a lowered program is a member of a profile, and so can witness what some member does."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from nnbounds.ir.program import Binding, Program

@@ -1,7 +1,5 @@
 """Arb's working precision, which belongs to the whole process."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

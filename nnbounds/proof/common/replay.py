@@ -3,8 +3,6 @@
 A float tensor is a float64 array that holds values of its format. Any NaN stands for the one NaN pattern.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -3,8 +3,6 @@
 This trusts the machine's float64 arithmetic, and its conversion to float32, to follow IEEE 754.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -3,8 +3,6 @@
 Each `Case` has taken over the truth of `max_error`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 

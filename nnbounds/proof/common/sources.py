@@ -1,7 +1,5 @@
 """Reading the model and the data that a certificate names, verified against their hashes."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What a certificate for a set of inputs is about: for each input, two programs and the claims."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import random

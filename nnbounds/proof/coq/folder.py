@@ -1,7 +1,5 @@
 """The files that every export has: the library, and a Makefile that compiles the rest in order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 

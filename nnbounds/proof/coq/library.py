@@ -1,7 +1,5 @@
 """Running Coq, and compiling the library once for each version of it and of Coq."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import math

@@ -1,7 +1,5 @@
 """Python values in Coq's notation."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable

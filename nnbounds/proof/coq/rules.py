@@ -4,8 +4,6 @@ Integers and booleans become reals. An integer that would wrap round or saturate
 proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is false of whatever is computed.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

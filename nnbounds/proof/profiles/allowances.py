@@ -3,8 +3,6 @@
 Each raises `NoAffineForm` if the result may overflow.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

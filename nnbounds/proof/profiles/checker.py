@@ -1,7 +1,5 @@
 """Checking the inputs of a certificate for a profile."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Smooth functions of a form, by Taylor's theorem. Arb's power series give the derivatives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """What is computed about one input, whatever the certificate claims of it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial

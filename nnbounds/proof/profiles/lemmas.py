@@ -1,7 +1,5 @@
 """The rounding and remainder rules, stated for all values. The code that applies a rule names its lemma."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nnbounds.proof.common.subject import Case

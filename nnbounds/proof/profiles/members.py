@@ -4,8 +4,6 @@ A step's roundings and remainders get a new ε for each element, so that later s
 booleans are plain arrays: the run is given up where members may differ on one.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

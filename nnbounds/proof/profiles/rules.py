@@ -1,7 +1,5 @@
 """The rule for each primitive on floats: from affine forms of its operands, a form that holds every member's result."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The pinned run, as a witness against a claim about every member, and for a claim about some member."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Checking a region's range proofs with Z3, and exporting the same goals as SMT-LIB."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nnbounds.certificate.claims import Structure

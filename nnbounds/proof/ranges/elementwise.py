@@ -1,7 +1,5 @@
 """The facts that make a claimed range follow from the ranges of an elementwise step's operands."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

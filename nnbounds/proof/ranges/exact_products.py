@@ -1,7 +1,5 @@
 """Matrix products of floats with no rounding at all, fast enough for a model's weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The exact range of an elementary function over an interval, enclosed with Arb."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Why the rules in rules.smt2 are sound, for all values. A lemma named a step is one step of an induction."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nnbounds.proof.ranges.terms import rules

@@ -1,7 +1,5 @@
 """The facts behind the claims about a softmax or a norm. The lemmas on losses, floors and roots justify them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from nnbounds.ir.patterns import Normalised, Path, SoftmaxSum

@@ -1,7 +1,5 @@
 """Walking a range proof. Each claimed range gives ground facts, which say that it follows from those before it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain, islice

@@ -1,7 +1,5 @@
 """The facts behind the range of a sum or a matrix product. Sums over weights are exact."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """SMT-LIB terms for exact numbers, and for what a profile allows each step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The obligations of a region certificate, as programs for Gappa and FPBench."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from nnbounds.errors import UsageError

@@ -1,7 +1,5 @@
 """One output element of a small program, in FPCore 2.0, the language of FPBench."""
 
-from __future__ import annotations
-
 from nnbounds.proof.scalar.steps import Scalar, Scalars
 from nnbounds.semantics.formats import Format
 

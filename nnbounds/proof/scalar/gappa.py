@@ -1,7 +1,5 @@
 """Claims about a small program, in Gappa's language. Step n is `fn` in floats and `rn` in the reals."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nnbounds.errors import UsageError

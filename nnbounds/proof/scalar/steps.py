@@ -1,7 +1,5 @@
 """A small program in the float meaning, as a list of scalar steps that each round at most once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce

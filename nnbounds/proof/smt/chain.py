@@ -1,7 +1,5 @@
 """The chain of statements for an input: from the weights, through both meanings, to its claims."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

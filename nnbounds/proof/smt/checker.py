@@ -1,7 +1,5 @@
 """`check --with z3`: Z3 decides every statement of each input's chain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from nnbounds.ir.evaluate import BadOperand

@@ -1,7 +1,5 @@
 """An input's claims, as formulas over the witnesses of its outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """A rough estimate of the solver's work, in units of one multiply-add in both meanings."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`export --to smtlib`: the checker's own statements, as files. A false claim gives a file that answers `sat`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.document import Certificate

@@ -1,7 +1,5 @@
 """Faults and their order, as formulas over the witnesses of the float run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

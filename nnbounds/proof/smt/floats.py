@@ -1,7 +1,5 @@
 """The float meaning: each element of a witness is its operands' result in the FloatingPoint theory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial

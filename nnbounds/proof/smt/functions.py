@@ -1,7 +1,5 @@
 """Elementary functions as chains of checked steps: each Taylor term is a witness, and so is the remainder."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from fractions import Fraction

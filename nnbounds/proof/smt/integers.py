@@ -1,7 +1,5 @@
 """Steps on integers and booleans, which mean the same in floats and in the reals. A boolean is 0 or 1."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Which elements of its operands each element of a result reads."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any

@@ -1,7 +1,5 @@
 """The general rules, proved for all values from the definitions that the ground steps use."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from nnbounds.proof.smt.statement import Statement, lemma, symbols

@@ -3,8 +3,6 @@
 An integer or boolean tensor is an array of Python integers, with None where the precision leaves one undecided.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any

@@ -1,7 +1,5 @@
 """Running SMT-LIB scripts in Z3. The checker reads the same text that an export writes."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """A statement for a solver, and its text as an SMT-LIB script."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass

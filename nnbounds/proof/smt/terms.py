@@ -1,7 +1,5 @@
 """Writing numbers and formulas as SMT-LIB terms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 Each function takes the arguments of the rule of the same name in rules.smt2, less the result.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The geometry of the page's charts: nodes from left to right, and a logarithmic axis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

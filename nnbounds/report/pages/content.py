@@ -1,7 +1,5 @@
 """What every kind of report is made from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from nnbounds.analysis.attribution import Attribution

@@ -1,7 +1,5 @@
 """One page that needs nothing else. Its table holds the inputs as data, and draws a screenful at a time."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from importlib import resources

@@ -1,7 +1,5 @@
 """JUnit XML: a test case for each input. A refuted input is a failure, and an undecided one an error."""
 
-from __future__ import annotations
-
 from xml.etree import ElementTree
 
 from nnbounds.certificate.claims import InputResult

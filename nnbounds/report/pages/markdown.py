@@ -1,7 +1,5 @@
 """A short report for a pull request or a CI summary."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
