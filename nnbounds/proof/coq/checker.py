@@ -47,7 +47,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
             yield _unproved(case, str(error))
     for shared in by_real_program(statements):
         try:
-            parts = groups(shared, "network")
+            parts = groups(shared, "network", written={})
         except Uncovered as error:
             yield from (Finding(entry.case.index, "unknown", "verdict", str(error)) for entry in shared)
         else:

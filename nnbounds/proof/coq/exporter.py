@@ -12,6 +12,7 @@ from nnbounds.proof.common.set_claims import contradictions
 from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.coq import members
 from nnbounds.proof.coq.folder import failure, file, folder
+from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations, within
 
@@ -21,7 +22,8 @@ _CLAIMS = "fun p c => Forall (satisfies p (input c))"
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
     """For a profile, the certificate's own numbers are stated of the pinned run, if that is a member."""
     certificate, shared = subject.certificate, by_real_program(list(map(_statement, cases)))
-    parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}")]
+    written = WeightNames()
+    parts = [part for n, entries in enumerate(shared) for part in groups(entries, f"network_{n}", written)]
     profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
     if not (profile and any(outside(entries[0].case.programs.float, profile) for entries in shared)):
         common = _common_claims(certificate, cases)

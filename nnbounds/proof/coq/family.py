@@ -31,19 +31,20 @@ def biases(program: Program) -> list[Bias]:
     return [bias for product in products if is_float(product.var.dtype) for bias in biases_of(program, product)]
 
 
-def lacking(profile: Profile, program: Program) -> str | None:
-    """What members of the profile may do to this program, and those of Family.v may not."""
+def lacking(profile: Profile, *programs: Program) -> str | None:
+    """What members of the profile may do to these programs, and those of Family.v may not."""
     if profile.rounds_as_written:
         return None
-    biased = biases(program)
+    biased = [(program, bias) for program in programs for bias in biases(program)]
+    orders = {binding.order for program in programs for binding in program.bindings}
     freedoms = {
         "narrower operands": profile.operands,
         "truncated sums": profile.truncate,
         "an online softmax": profile.online_softmax,
         "a one-pass variance": profile.variance == "one-pass",
-        "a bias inside a product of constants": any(bias.path[0].var not in program.varying for bias in biased),
-        "a bias inside a product that has another reader": any(_has_other_readers(program, x) for x in biased),
-        "any order of a sum that the program takes in parts": any(x.order != CHAIN for x in program.bindings),
+        "a bias inside a product of constants": any(bias.path[0].var not in p.varying for p, bias in biased),
+        "a bias inside a product that has another reader": any(_has_other_readers(p, bias) for p, bias in biased),
+        "any order of a sum that the program takes in parts": orders - {CHAIN},
     }
     return ", ".join(freedom for freedom, needed in freedoms.items() if needed) or None
 
@@ -52,7 +53,7 @@ def scope(lacks: str | None) -> str:
     """For the comment above an export's theorems."""
     if lacks:
         return f"The family is smaller than the profile. It lacks {lacks}."
-    return "Every member of the profile is a run of the family."
+    return "The family holds every run that the certificate is about."
 
 
 def _has_other_readers(program: Program, bias: Bias) -> bool:

@@ -74,21 +74,17 @@ def assessment(part: Group, n: int) -> str:
 
 def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding:
     """`pinned` judges the same claims for the pinned run, which can refute them only while it is a member."""
-    case, (bound, stable, flags) = entry.case, answer.groups()
-    assert case.claims.profile
-    later, lacking = (
-        outside(case.programs.float, case.claims.profile),
-        family.lacking(case.claims.profile, case.programs.float),
-    )
+    case, profile, (bound, stable, flags) = entry.case, entry.case.claims.family, answer.groups()
+    later, lacking = outside(case.programs.float, profile), family.lacking(profile, case.programs.float)
     if pinned.outcome == "rejected" and not later:
         return replace(pinned, reason=f"{pinned.reason} of the pinned run, which is a member")
     if bound is None:
         return Finding(case.index, "unknown", "verdict", "Coq cannot rule out a fault in some member, or has no bound")
-    own = ProvedBound(float(bound), stable == "true", lacking)
+    proved = ProvedBound(float(bound), stable == "true", lacking)
     undecided = [(problem.claim, problem.reason) for problem in witness.unwitnessed(case, later)]
     for claim, flag in zip(entry.claims, flags.split("; ") if flags else [], strict=True):
         if claim.affirmed and flag != "true":
-            undecided.append((claim.key, f"Coq's bound of {own.bound!r} is too loose for the claim in {claim.key}"))
+            undecided.append((claim.key, f"Coq's bound of {proved.bound!r} is too loose for the claim in {claim.key}"))
     if lacking:
         undecided.append(("profile", "Coq's family is smaller than the profile"))
     if case.result.tight:
@@ -96,8 +92,8 @@ def finding(entry: Statement, pinned: Finding, answer: re.Match[str]) -> Finding
     if pinned.outcome != "confirmed":
         undecided.append((pinned.claim, f"in the pinned run, {pinned.reason}"))
     if undecided:
-        return Finding(case.index, "unknown", *undecided[0], proved_bound=own)
-    return replace(pinned, basis=Basis.joined([pinned.basis, _BASIS]), proved_bound=own)
+        return Finding(case.index, "unknown", *undecided[0], proved_bound=proved)
+    return replace(pinned, basis=Basis.joined([pinned.basis, _BASIS]), proved_bound=proved)
 
 
 def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float | None) -> list[Obligation]:
@@ -105,10 +101,10 @@ def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float |
     batches = listed((f"\n  {_batch(part, n)}" for n, part in enumerate(parts)), ";")
     definitions = family.IMPORT, family.definition(profile), f"Definition batches : list batch := {batches}.\n"
     exported = sum(len(part.statements) for part in parts)
-    lacking = dict.fromkeys(family.lacking(profile, part.statements[0].case.programs.float) for part in parts)
+    lacking = family.lacking(profile, *{part.statements[0].case.programs.float for part in parts})
     theorems = _THEOREMS.format(
         count=f"{exported:,} of the certificate's {total:,} inputs",
-        scope=family.scope(", ".join(filter(None, lacking))),
+        scope=family.scope(lacking),
         claimed="missing" if claimed is None else repr(float(claimed)),
     )
     return [

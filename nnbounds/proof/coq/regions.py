@@ -16,7 +16,7 @@ from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
 from nnbounds.proof.common.region_subject import RegionSubject
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
-from nnbounds.proof.coq.listing import MOST_CELLS
+from nnbounds.proof.coq.listing import MOST_CELLS, WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Translation, translate
 from nnbounds.semantics.formats import is_float
@@ -80,7 +80,7 @@ class _Part:
 @dataclass(frozen=True, eq=False)
 class _Statement:
     parts: list[_Part]
-    lacking: str
+    lacking: str | None
     fits_model: bool
     """Whether the tensors and the structure listed are the model's."""
 
@@ -89,17 +89,17 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
     certificate = subject.certificate
     claimed = {tensor.name: tensor for tensor in certificate.tensors}
     parts: list[_Part] = []
-    structure, formats, lacking = set[Structure](), dict[str, str](), dict[str | None, None]()
+    structure, formats, programs, written = set[Structure](), dict[str, str](), [], WeightNames()
     for n, sizes in enumerate(subject.region.sizes()):
         deadline.require_time()
         program, own = subject.program(sizes)
         reported = reported_tensors(program)
         structure.update(own)
         formats |= {name: var.dtype.name for name, var in reported.items()}
-        lacking[family.lacking(subject.profile, program)] = None
+        programs.append(program)
         tensors = [claimed[name] for name in reported if name in claimed]
         also = [reported[tensor.name] for tensor in tensors]
-        model = translate(program, f"network_{n}", profile=certificate.family, also=also)
+        model = translate(program, f"network_{n}", profile=certificate.family, also=also, written=written)
         box = subject.region.box(sizes)
         choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
         ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")
@@ -109,7 +109,7 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
             raise Uncovered(f"the region is too large for Coq: its sizes have over {MOST_CELLS:,} values in all")
     listed_formats = [(tensor.name, tensor.format) for tensor in certificate.tensors]
     fits = sorted(listed_formats) == sorted(formats.items()) and structure == set(certificate.structure)
-    return _Statement(parts, ", ".join(filter(None, lacking)), fits)
+    return _Statement(parts, family.lacking(subject.profile, *programs), fits)
 
 
 def _choices(lower: np.ndarray, upper: np.ndarray) -> str:
@@ -170,10 +170,8 @@ def obligations(subject: RegionSubject) -> Iterator[Obligation]:
     for n, name in enumerate(names):
         lemmas.append(f"Lemma surveyed_{n} : all_confirmed (survey family {name}) = true.\nProof. by_survey. Qed.\n")
     lemmas.append("Lemma all_surveyed : Forall (fun r => all_confirmed (survey family r) = true) regions.\nProof.")
-    lemmas += [
-        *(f"  apply Forall_cons; [exact surveyed_{n}|]." for n in range(len(names))),
-        "  apply Forall_nil.\nQed.",
-    ]
+    lemmas += [f"  apply Forall_cons; [exact surveyed_{n}|]." for n in range(len(names))]
+    lemmas.append("  apply Forall_nil.\nQed.")
     theorems = [_THEOREMS.format(scope=family.scope(statement.lacking))]
     if not statement.fits_model:
         theorems.append(failure("The tensors or the structure listed are not those of the model"))

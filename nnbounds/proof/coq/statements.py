@@ -119,13 +119,11 @@ def by_real_program(statements: Sequence[Statement]) -> list[list[Statement]]:
     return list(shared.values())
 
 
-def groups(statements: Sequence[Statement], name: str) -> list[Group]:
+def groups(statements: Sequence[Statement], name: str, written: WeightNames) -> list[Group]:
     """For one list from `by_real_program`, in its order. A program that is on both sides is written once."""
     first, signature = statements[0].case, statements[0].signature
-    written, found = WeightNames(), list[Group]()
-    real_profile = first.claims.profile if first.programs.float is first.programs.real else None
-    real = translate(first.programs.real, name, signature, real_profile, written=written)
-    translated = {first.programs.real: real}
+    real = translate(first.programs.real, name, signature, first.claims.profile, written=written)
+    translated, found = {first.programs.real: real}, list[Group]()
     for program, run in groupby(statements, lambda entry: entry.case.programs.float):
         if program not in translated:
             own = f"{name}_float_{len(translated) - 1}"

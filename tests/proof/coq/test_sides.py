@@ -87,3 +87,55 @@ def test_a_program_or_a_weight_that_both_sides_have_is_written_once(subject):
     program = by_polynomial(output, Order())
     assert exported(subject.cases) == (1, 1)
     assert exported([with_float_side(case, program, 1.0) for case in subject.cases]) == (2, 1)
+
+
+@pytest.fixture(scope="module")
+def halved():
+    """A float16 model, which rounds the inputs of its float32 reference."""
+    return nnbounds.certify(layer(np.float16), INPUTS, reference=layer(), labels=np.array([0, 1, 1]), jobs=1)
+
+
+def too_tight(certificate):
+    first, *others = certificate.inputs
+    return replace(certificate, inputs=(bounded(first, first.max_error * 0.98), *others), tight=False)
+
+
+@pytest.mark.slow
+def test_a_certificate_with_a_reference_is_proved_and_a_false_bound_is_refuted(compiled, halved):
+    files = {"model": layer(np.float16), "reference": layer(), "jobs": 1}
+    result = nnbounds.check(halved, "coq", **files)
+    assert (result.status, result.checkers) == ("proved", ("coq",))
+    result = nnbounds.check(too_tight(halved), "coq", **files)
+    assert (result.status, result.reason) == ("refuted", "input 0: Coq proves the claim in output_errors false")
+
+
+@pytest.mark.slow
+def test_an_export_with_a_reference_builds_and_fails_with_a_false_bound(make, tmp_path, halved):
+    for name, certificate in {"true": halved, "false": too_tight(halved)}.items():
+        nnbounds.export(certificate, tmp_path / name, "coq", model=layer(np.float16), reference=layer())
+    built = make(tmp_path / "true")
+    assert built.returncode == 0, built.stderr
+    assert "A claim about input 0" in " ".join(make(tmp_path / "false").stderr.split())
+
+
+@pytest.mark.slow
+def test_every_member_of_a_profile_is_held_against_the_real_side(compiled):
+    """Coq's bound has the cubic's own error in it."""
+    certificate = nnbounds.certify(layer(), INPUTS, profile="portable", jobs=1)
+    case = open_subject(certificate, Sources(layer())).cases[0]
+    (output,) = case.programs.real.outputs
+    program = by_polynomial(output, Order())
+    error = np.abs(evaluate(program, ROUNDED, case.float_feeds)[output] - true_outputs(case)).max()
+    (finding,) = checker.check([with_float_side(case, program, error + 1e-6)], Deadline())
+    assert finding.outcome == "confirmed"
+    assert 1e-5 < error <= finding.proved_bound.bound
+
+
+@pytest.mark.slow
+def test_an_export_for_several_shapes_builds_with_its_weights_written_once(make, tmp_path):
+    nnbounds.export(
+        nnbounds.certify(layer(), [{"x": INPUTS["x"][:n]} for n in (1, 2)], jobs=1), tmp_path, "coq", model=layer()
+    )
+    assert (tmp_path / "Weights.v").read_text().count("Definition") == 1
+    built = make(tmp_path)
+    assert built.returncode == 0, built.stderr
