@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 
@@ -11,19 +10,17 @@ import numpy as np
 from nnbounds.arith import intervals
 from nnbounds.arith.directed import down, up
 from nnbounds.arith.intervals import ONE, ZERO, Interval
+from nnbounds.arith.rational.ieee import rounded_literal
 from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges.rounding import inside, nearest, type_limits, whole
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, PossibleFault, Range
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
 ElementRule = Callable[..., Interval]
 """`rule(binding, profile, *operands)`."""
-
-LITERAL_ENDS = {"sqrt(2)": math.sqrt(2), "sqrt(2/pi)": 0.7978845608028654, "0.044715": 0.044715}
-"""Each is the float64 nearest to the literal."""
 
 
 def rounded(binding: Binding, profile: Profile, x: Interval) -> Interval:
@@ -35,7 +32,7 @@ def _exactly(operation: Callable[..., Interval]) -> ElementRule:
 
 
 def literal(binding: Binding) -> Interval:
-    value = LITERAL_ENDS[binding.params["name"]]
+    value = rounded_literal(binding.params["name"], FLOAT64)
     return Interval(down(value), up(value))
 
 
