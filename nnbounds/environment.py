@@ -28,6 +28,10 @@ def standard_environment() -> Iterator[None]:
         _C.fesetenv(saved)
 
 
-def contained(callback: Callable[..., None] | None) -> Callable[..., None] | None:
+def untold(*progress: object) -> None:
+    """The progress function of a caller that has none."""
+
+
+def contained(callback: Callable[..., None] | None) -> Callable[..., None]:
     """A caller's function, such that what it does to the environment ends when it returns."""
-    return None if callback is None else standard_environment()(callback)
+    return untold if callback is None else standard_environment()(callback)

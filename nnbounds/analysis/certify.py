@@ -22,6 +22,7 @@ from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.engine.work import Work
+from nnbounds.environment import untold
 from nnbounds.files import anchored
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet
@@ -35,7 +36,7 @@ _MOST_SHARD_THREADS = 8
 
 
 def certify(
-    workspace: Workspace, task: Task, effort: Effort, progress: Progress | None = None, resume: Path | None = None
+    workspace: Workspace, task: Task, effort: Effort, progress: Progress = untold, resume: Path | None = None
 ) -> Certificate:
     """With `resume`, finished shards are kept in that file, and those already in it are not done again."""
     with computing(effort.jobs):
@@ -45,16 +46,14 @@ def certify(
         done = {span: earlier[span] for span in spans if span in earlier}
         remaining = (shard for shard in shards(workspace, task) if (shard.first, shard.inputs.count) not in earlier)
         count = sum(size for _, size in done)
-        if progress:
-            progress(count, len(task.inputs))
+        progress(count, len(task.inputs))
         with closing(_mapped(workspace, task, effort, remaining, len(spans) - len(done))) as results:
             for result in results:
                 if journal:
                     journal.append(result)
                 done[result.span] = result
                 count += len(result.inputs)
-                if progress:
-                    progress(count, len(task.inputs))
+                progress(count, len(task.inputs))
         return _certificate(workspace, task, effort, [done[span] for span in spans])
 
 

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, overload
 
-import onnx
-
 from nnbounds.analysis import certify as certifying
-from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.api.model import AnyModel, Constants, workspace_of
 from nnbounds.api.tasks import claims_named, region_task, set_task
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
@@ -24,12 +22,12 @@ from nnbounds.semantics.formats import Arithmetic
 
 
 @overload
-def certify(model: Model | StrPath | onnx.ModelProto, inputs: Inputs, **options: Any) -> Certificate: ...
+def certify(model: AnyModel, inputs: Inputs, **options: Any) -> Certificate: ...
 @overload
-def certify(model: Model | StrPath | onnx.ModelProto, inputs: None = None, **options: Any) -> RegionCertificate: ...
+def certify(model: AnyModel, inputs: None = None, **options: Any) -> RegionCertificate: ...
 @computing(1)  # type: ignore[misc]  # the overloads leave the keywords to this signature
 def certify(
-    model: Model | StrPath | onnx.ModelProto,
+    model: AnyModel,
     inputs: Inputs | None = None,
     *,
     ranges: Ranges | None = None,
@@ -43,7 +41,7 @@ def certify(
     ignore_padding: bool = False,
     top_k: int | None = None,
     report: StrPath | Sequence[StrPath] | None = None,
-    reference: Model | StrPath | onnx.ModelProto | None = None,
+    reference: AnyModel | None = None,
     format: str | None = None,
     profile: StrPath = "pinned",
     accumulate: str | None = None,

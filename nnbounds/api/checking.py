@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from nnbounds.api.model import Model, workspace_of
+from nnbounds.api.model import AnyModel, Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.encoding import Document
@@ -24,7 +24,6 @@ from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.result import CheckResult
 
-AnyModel = Model | StrPath | onnx.ModelProto
 AnyCertificate = Certificate | RegionCertificate
 
 
@@ -55,8 +54,8 @@ def check(
     options = checking.CheckOptions(checker, sample, effort.jobs, timeout, mapper)
     read, sources = _read(certificate), Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
     if isinstance(read, RegionCertificate):
-        return region_checking.check(read, sources, options, _told(progress))
-    return checking.check(read, sources, options, _told(progress))
+        return region_checking.check(read, sources, options, contained(progress))
+    return checking.check(read, sources, options, contained(progress))
 
 
 @computing(1)
@@ -103,7 +102,7 @@ def export(
     """Write the proof obligations and index.json, and give that index. A false claim gives one that fails."""
     sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
     files, header = exporting.obligations(_read(certificate), sources, to, sample)
-    return exporting.write(files, folder, header, _told(progress))
+    return exporting.write(files, folder, header, contained(progress))
 
 
 def _read(source: AnyCertificate | StrPath) -> AnyCertificate:
@@ -111,10 +110,6 @@ def _read(source: AnyCertificate | StrPath) -> AnyCertificate:
     if not isinstance(read, AnyCertificate):
         raise UsageError(f"a certificate is a path or a Certificate, not {type(source).__name__}")
     return read
-
-
-def _told(progress: Progress | None) -> Progress:
-    return contained(progress) or (lambda done, total: None)
 
 
 def _graph(model: AnyModel | None) -> Graph | StrPath | onnx.ModelProto | None:

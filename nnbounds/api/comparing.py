@@ -12,7 +12,7 @@ from nnbounds.analysis.compare import compare as comparing
 from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
 from nnbounds.analysis.compare.saved import SavedRuntime
-from nnbounds.api.model import Constants, Model, workspace_of
+from nnbounds.api.model import AnyModel, Constants, workspace_of
 from nnbounds.api.tasks import claims_named, set_task
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import MAX_BITS, Effort
@@ -29,7 +29,7 @@ Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
 
 @computing(1)
 def compare(
-    model: Model | StrPath | onnx.ModelProto,
+    model: AnyModel,
     inputs: Inputs,
     *outputs: Outputs,
     runtime: str | None = None,

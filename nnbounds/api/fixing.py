@@ -9,7 +9,7 @@ import onnx
 from nnbounds.analysis.fix.regions import repair_region
 from nnbounds.analysis.fix.repair import repair
 from nnbounds.analysis.fix.result import FixResult
-from nnbounds.api.model import Model, workspace_of
+from nnbounds.api.model import AnyModel, workspace_of
 from nnbounds.api.tasks import claims_named, region_task, set_task
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import Effort
@@ -25,7 +25,7 @@ from nnbounds.semantics.kernels import PINNED
 
 @computing(1)
 def fix(
-    model: Model | StrPath | onnx.ModelProto,
+    model: AnyModel,
     inputs: Inputs | None,
     output: StrPath,
     *,
@@ -63,7 +63,7 @@ def fix(
         raise UsageError("a tokenizer and ignoring padding go with inputs, not with a region")
     if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
-    destination, tried = Path(output), contained(progress) or (lambda trials: None)
+    destination, tried = Path(output), contained(progress)
     require_destination(destination, *graph.files, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):
         if inputs is None:

@@ -152,6 +152,9 @@ class Model:
         return f"<nnbounds.Model: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"
 
 
+AnyModel = Model | StrPath | onnx.ModelProto
+
+
 def _names(tensors: Sequence[str] | None) -> Sequence[str] | None:
     return [tensors] if isinstance(tensors, str) else tensors
 
@@ -161,5 +164,5 @@ def load(source: StrPath | onnx.ModelProto) -> Model:
     return Model(source)
 
 
-def workspace_of(model: Model | StrPath | onnx.ModelProto) -> Workspace:
+def workspace_of(model: AnyModel) -> Workspace:
     return (model if isinstance(model, Model) else load(model))._workspace

@@ -8,8 +8,7 @@ from typing import Any
 from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.engine.padding import find_padding
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.reference import real_model
-from nnbounds.engine.task import RegionTask, Task
+from nnbounds.engine.task import RegionTask, Task, real_model
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.input_reading import Inputs, read_inputs

@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.checking import check
 from nnbounds.cli import arguments
-from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.cli.terminal import progress_bar, show_result
 from nnbounds.proof.table import CHECKERS
 from nnbounds.report.checked import check_summary
 
@@ -34,8 +33,4 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> int:
     with progress_bar("Checking") as progress:
         result = check(options.certificate, options.checker, **arguments.keywords(check, options, progress=progress))
-    if options.json:
-        show_json(result.to_json())
-    else:
-        show(check_summary(result))
-    return EXIT_STATUS[result.status]
+    return show_result(result, check_summary, options.json)

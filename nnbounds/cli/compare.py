@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from nnbounds.api.comparing import compare
 from nnbounds.cli import arguments
-from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.cli.terminal import progress_bar, show_result
 from nnbounds.errors import UsageError
 from nnbounds.report.compare import comparison_summary
 
@@ -36,8 +35,4 @@ def execute(options: Namespace) -> int:
     with progress_bar("Comparing") as progress:
         keywords = arguments.keywords(compare, options, progress=progress)
         comparison = compare(options.model, options.inputs, *options.outputs, **keywords)
-    if options.json:
-        show_json(comparison.to_json())
-    else:
-        show(comparison_summary(comparison))
-    return EXIT_STATUS[comparison.status]
+    return show_result(comparison, comparison_summary, options.json)

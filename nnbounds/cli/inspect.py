@@ -13,8 +13,7 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import quoted
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.lower import lower
-from nnbounds.report.constants import constant_lines
-from nnbounds.report.listing import listing, listing_json
+from nnbounds.report.listing import constant_lines, listing, listing_json
 from nnbounds.semantics.formats import Arithmetic
 
 

@@ -5,8 +5,7 @@ from argparse import ArgumentParser, Namespace
 from nnbounds.analysis.probe.probe import probe
 from nnbounds.arith.native import computing
 from nnbounds.cli import arguments
-from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.cli.terminal import progress_bar, show_result
 from nnbounds.engine.options import Effort
 from nnbounds.errors import UsageError
 from nnbounds.report.probe import probe_summary
@@ -30,8 +29,4 @@ def execute(options: Namespace) -> int:
     effort = Effort.using("native", options.jobs)
     with computing(effort.jobs), progress_bar("Probing") as progress:
         result = probe(profile, format, effort, progress)
-    if options.json:
-        show_json(result.to_json())
-    else:
-        show(probe_summary(result))
-    return EXIT_STATUS[result.status]
+    return show_result(result, probe_summary, options.json)

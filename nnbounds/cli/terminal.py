@@ -7,6 +7,8 @@ from typing import Any
 
 from rich.console import Console
 
+from nnbounds.cli.main import EXIT_STATUS
+from nnbounds.report.summary import Summary
 from nnbounds.report.terminal import Showable, rendered
 from nnbounds.strict_json import dumps
 
@@ -27,6 +29,15 @@ def show_lines(lines: Iterator[str]) -> None:
 
 def show_json(data: Mapping[str, Any]) -> None:
     sys.stdout.write(dumps(data))
+
+
+def show_result(result: Any, summary: Callable[[Any], Summary], as_json: bool) -> int:
+    """Gives the exit status."""
+    if as_json:
+        show_json(result.to_json())
+    else:
+        show(summary(result))
+    return EXIT_STATUS[result.status]
 
 
 @contextmanager

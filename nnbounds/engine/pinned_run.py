@@ -35,9 +35,8 @@ def run_pinned(
     if effort.backend == "native" and observe is None:
         outputs = evaluate(runnable.program, PINNED, inputs.arrays, known=runnable.pinned_constants)
     else:
-        outputs = evaluate(
-            runnable.program, ROUNDED if effort.backend == "rational" else PINNED, inputs.arrays, observe
-        )
+        rules = ROUNDED if effort.backend == "rational" else PINNED
+        outputs = evaluate(runnable.program, rules, inputs.arrays, observe)
     return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
 
 
@@ -46,7 +45,8 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     watch = FaultWatch(runnable.fault_rules, inputs.count)
     outputs = run_pinned(prepared, inputs, effort, watch)
     watch.finish(runnable.program, outputs)
-    warnings = [_rounded_to_infinity(cast) for cast in watch.infinite_constants]
+    casts = watch.infinite_constants
+    warnings = [f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}" for cast in casts]
     return WatchedRun(outputs, watch.first, warnings, _headroom(watch.largest))
 
 
@@ -64,7 +64,3 @@ def _headroom(largest: Mapping[Binding, float]) -> list[Headroom]:
         Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
         for source, format, size in steps
     )
-
-
-def _rounded_to_infinity(cast: Binding) -> str:
-    return f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}"

@@ -7,10 +7,10 @@ import numpy as np
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.profiles.fallback import profile_bounds
+from nnbounds.engine.profiles.linearise import profile_bounds
 from nnbounds.engine.profiles.shard import certify_profile_shard
-from nnbounds.engine.reference import prepare_pair
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
+from nnbounds.engine.task import prepare_pair
 from nnbounds.engine.tensors import Query
 from nnbounds.errors import UsageError
 from nnbounds.semantics.float_side import RecordedOutputs

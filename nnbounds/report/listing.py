@@ -1,18 +1,20 @@
-"""A program as text: one line for each binding, with its type and the node that it comes from."""
+"""What `inspect` prints: a line for each binding, with its type and its node, and the constants that a format loses."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from nnbounds.analysis.constants import ConstantLoss
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.structure import structure
 from nnbounds.semantics.formats import is_float
 from nnbounds.wording import counted, printable
 
 _SHOWN_ELEMENTS = 6
+_SHOWN_CONSTANTS = 12
 
 
 def listing(program: Program) -> Iterator[str]:
@@ -72,3 +74,21 @@ def _expression(binding: Binding, names: Mapping[Var, str]) -> str:
         elif key not in ("body", "shape", "dtype"):  # the type shows the last two
             shown.append(f"{key}={value!r}")
     return f"{binding.op}({', '.join(shown)})"
+
+
+def constant_lines(losses: Sequence[ConstantLoss]) -> Iterator[str]:
+    if not losses:
+        yield "# No constant overflows, vanishes or turns subnormal."
+        return
+    yield f"# {counted(len(losses), 'constant')} with entries that overflow, vanish or turn subnormal:"
+    # Every overflow is listed, and every constant that vanishes whole. Most weights have a few tiny entries.
+    shown = max(_SHOWN_CONSTANTS, sum(bool(loss.overflow) or loss.vanish == loss.elements for loss in losses))
+    for loss in losses[:shown]:
+        counts = (("overflow", loss.overflow), ("vanish", loss.vanish), ("turn subnormal", loss.subnormal))
+        effects = ", ".join(f"{count:,} {effect}" for effect, count in counts if count)
+        sizes = f"{loss.largest:.6g}" if loss.elements == 1 else f"{loss.smallest:.3g} to {loss.largest:.3g}"
+        clamped = ", before clamping" if loss.clamped else ""
+        where = f"{loss.constant} (size {sizes}), read by {loss.reader}"
+        yield printable(f"#   {where}: of {loss.elements:,} in {loss.format}, {effects}{clamped}")
+    if len(losses) > shown:
+        yield f"#   and {len(losses) - shown:,} more, which --json lists"

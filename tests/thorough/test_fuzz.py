@@ -18,5 +18,5 @@ def test_damage_gives_a_result_or_a_cause(kind):
 
 
 def test_a_traceback_is_a_finding(monkeypatch):
-    monkeypatch.setattr("nnbounds.api.certifying.read_labels", lambda source: [][0])
+    monkeypatch.setattr("nnbounds.api.tasks.read_labels", lambda source: [][0])
     assert "IndexError" in outcome("labels", 0)

@@ -14,8 +14,7 @@ from nnbounds.backends.local_error import SharpError
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.profiles.fallback import profile_bounds
-from nnbounds.engine.profiles.linearise import linearise
+from nnbounds.engine.profiles.linearise import linearise, profile_bounds
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import Roundoff, largest_magnitude
 from nnbounds.engine.shard import Shard

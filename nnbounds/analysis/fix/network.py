@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,8 @@ class Network:
         """The free nodes that are not kept and are the fewest steps behind a node, itself included."""
         level, seen = {node}, {node}
         while level and not (found := {key for key in level & self.free if key not in kept}):
-            read = [name for key in level for name in self._float_sources(self.nodes[key])]
+            nodes = [self.nodes[key] for key in level]
+            read = [name for own in nodes for name in chain(own.inputs, *(body.outputs for body in own.bodies))]
             level = {self.maker[name] for name in read if name in self.maker} - seen
             seen |= level
         return found
@@ -103,9 +105,6 @@ class Network:
     def cost(self, nodes: Iterable[str]) -> float:
         """Of keeping them: their shares of the nodes, of the multiply-adds and of the weights, added."""
         return math.fsum(self._costs[key] for key in nodes)
-
-    def _float_sources(self, node: Node) -> list[str]:
-        return [*node.inputs, *(name for body in node.bodies for name in body.outputs)]
 
     def _shares(self) -> dict[str, float]:
         weights = self.flat.graph.weights

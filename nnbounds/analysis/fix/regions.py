@@ -22,6 +22,7 @@ from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import RegionTask, Task
+from nnbounds.environment import untold
 from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet, Stacked
@@ -97,6 +98,6 @@ class _RegionTrials(Trials):
         return sizes
 
     def _attempt(self, graph: Graph) -> proof.Attempt:
-        attempt = proof.prove(Workspace(graph), self.region, Claims(), lambda done, total: None)
+        attempt = proof.prove(Workspace(graph), self.region, Claims(), untold)
         self.work += _WORK_PER_RANGE * sum(len(run.program.bindings) for _, _, run in attempt.runs)
         return attempt

@@ -1,18 +1,18 @@
 """Search, write a draft, certify that very file, and put it in its place only if it is proved."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto, helper
 
 from nnbounds.analysis.certify import certify
-from nnbounds.analysis.fix.conversion import conversion
 from nnbounds.analysis.fix.network import Network
-from nnbounds.analysis.fix.result import AnyCertificate, FixResult
+from nnbounds.analysis.fix.result import AnyCertificate, ChangedConstant, Conversion, FixResult, KeptNode, Share
 from nnbounds.analysis.fix.search import Choice, choose
-from nnbounds.analysis.fix.substitutes import rounded
+from nnbounds.analysis.fix.substitutes import constants_of, rounded
 from nnbounds.analysis.fix.trials import Trials
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
@@ -21,7 +21,7 @@ from nnbounds.files import anchored
 from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.model_files import drafted, publish
-from nnbounds.semantics.formats import Format
+from nnbounds.semantics.formats import Format, is_float
 
 
 def repair(
@@ -89,3 +89,52 @@ def _declare_outputs(model: ModelProto, network: Network) -> None:
             declared.shape.SetInParent()
             for _ in range(var.rank):
                 declared.shape.dim.add()
+
+
+def conversion(network: Network, choice: Choice, weights: Mapping[str, np.ndarray]) -> Conversion:
+    """`weights` are those of the file."""
+    converted = network.free - choice.kept.keys()
+    kept = tuple(
+        _kept(network, choice, node) for node in network.nodes if network.floats(node) and node not in converted
+    )
+    stored = [value for value in weights.values() if is_float(value.dtype)]
+    in_format = sum(value.size for value in stored if value.dtype == network.format.dtype)
+    return Conversion(
+        kept=kept,
+        constants=tuple(_changed(network, choice, converted)),
+        nodes=Share(len(converted), len(converted) + len(kept)),
+        weights=Share(in_format, sum(value.size for value in stored)),
+        multiply_adds=_share(network.multiply_adds, converted),
+        weight_multiply_adds=_share(network.weight_multiply_adds, converted),
+        node_block_list=_block_list(network, [entry.node for entry in kept]),
+    )
+
+
+def _kept(network: Network, choice: Choice, node: str) -> KeptNode:
+    source = network.nodes[node].source
+    described = source.node, source.op_type, source.module
+    if node in choice.kept:
+        return KeptNode(*described, choice.kept[node])
+    if node in network.structural:
+        return KeptNode(*described, "structure")
+    return KeptNode(*described, "unsupported" if node in network.unsupported else "unused")
+
+
+def _share(work: Counter[str], converted: Collection[str]) -> Share:
+    return Share(sum(work[node] for node in converted), work.total())
+
+
+def _changed(network: Network, choice: Choice, converted: frozenset[str]) -> Iterator[ChangedConstant]:
+    constants = constants_of(network)
+    for name, value in choice.substitutes.items():
+        holders = {network.maker[name]} if name in network.maker else network.around(name)
+        if not converted.isdisjoint(holders):
+            old, new = (x.astype(np.float64).ravel() for x in (constants[name], value))
+            at = np.argmax(np.where(np.isfinite(old), np.abs(old), 0))
+            yield ChangedConstant(name, float(old[at]), float(new[at]))
+
+
+def _block_list(network: Network, kept: list[str]) -> tuple[str, ...]:
+    flat = network.flat
+    constants = [flat.constant_nodes.get(name, "") for node in kept for name in network.floats(node)]
+    return tuple(dict.fromkeys(flat.original_names[x] for x in (*kept, *constants) if x in flat.original_names))

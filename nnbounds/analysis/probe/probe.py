@@ -18,6 +18,7 @@ from nnbounds.engine.refine import run_real
 from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.engine.task import Progress
+from nnbounds.environment import untold
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
@@ -52,12 +53,11 @@ class Probe(Record):
     probes: tuple[Probed, ...]
 
 
-def probe(profile: Kernels | Profile, format: Format, effort: Effort, progress: Progress | None = None) -> Probe:
+def probe(profile: Kernels | Profile, format: Format, effort: Effort, progress: Progress = untold) -> Probe:
     """`refuted` has a witness. A trial that onnxruntime has no kernel for counts neither way."""
     runtime, planned, results = onnxruntime.title(), trials(format), list[Probed]()
     for trial in planned:
-        if progress:
-            progress(len(results), len(planned))
+        progress(len(results), len(planned))
         results.append(_tried(trial, family_of(profile), effort))
     statuses = {result.status for result in results}
     status: Status = "refuted" if "refuted" in statuses else "proved" if "proved" in statuses else "unknown"

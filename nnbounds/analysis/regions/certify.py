@@ -20,8 +20,8 @@ from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
-from nnbounds.engine.reference import prepare_pair
-from nnbounds.engine.task import Progress, RegionTask, Task
+from nnbounds.engine.task import Progress, RegionTask, Task, prepare_pair
+from nnbounds.environment import untold
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Sizes
 from nnbounds.ir.flatten import NotFlat
@@ -33,10 +33,10 @@ _MOST_SAMPLES = 256
 
 
 def certify_region(
-    workspace: Workspace, task: RegionTask, effort: Effort, progress: Progress | None = None
+    workspace: Workspace, task: RegionTask, effort: Effort, progress: Progress = untold
 ) -> RegionCertificate:
     with computing(effort.jobs):
-        return _Certifier(workspace, task, effort, progress or (lambda done, total: None)).certificate()
+        return _Certifier(workspace, task, effort, progress).certificate()
 
 
 def _work(program: Program) -> int:
@@ -56,7 +56,7 @@ class _Certifier:
         attempt = proof.prove(self.workspace, self.region, self.claims, self.progress)
         result = self._by_ranges(attempt)
         points = self.region.points()
-        if points and (len(points) == 1 or len(points) * _work(self._program(self.greatest)) <= _MOST_WORK):
+        if points and (len(points) == 1 or len(points) * _work(self._prepared(self.greatest).program) <= _MOST_WORK):
             result = self._enumerated(result, points)
         elif not attempt.reason:
             result = self._bounded(result)
@@ -67,9 +67,6 @@ class _Certifier:
 
     def _prepared(self, sizes: Sizes) -> Prepared:
         return prepare_pair(self.workspace, None, self.region.shapes(sizes), self.claims)
-
-    def _program(self, sizes: Sizes) -> Program:
-        return self._prepared(sizes).program
 
     def _by_ranges(self, attempt: proof.Attempt) -> RegionCertificate:
         graph, claims = self.workspace.graph, self.claims
@@ -125,13 +122,13 @@ class _Certifier:
         for done, sizes in enumerate(choices):
             if done and time.monotonic() > deadline + self.task.budget:
                 raise NotFlat("there are too many sizes for the time budget")
-            errors = BoxErrors(self._program(sizes), self.claims.family)
+            errors = BoxErrors(self._prepared(sizes).program, self.claims.family)
             share = time.monotonic() + (deadline - time.monotonic()) / (len(choices) - done)
             bounds.append(bound_over(errors, self.region.box(sizes), self.claims.tolerance, share))
         return bounds
 
     def _samples(self, sizes: Sizes, least: int) -> list[witness.Point]:
-        count = min(max(_MOST_WORK // _work(self._program(sizes)), least), _MOST_SAMPLES)
+        count = min(max(_MOST_WORK // _work(self._prepared(sizes).program), least), _MOST_SAMPLES)
         return list(witness.samples(self.region.box(sizes), count, self.random))
 
     def _fault(self, attempt: proof.Attempt) -> witness.Point | None:

@@ -10,8 +10,7 @@ from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.certificate.ranges import RangeProof, StepRange, TensorRange
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.reference import prepare_pair
-from nnbounds.engine.task import Progress
+from nnbounds.engine.task import Progress, prepare_pair
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.ir.patterns import fault_rules

@@ -14,8 +14,8 @@ from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised import decisions, moves, reductions
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.derivatives import TAYLOR
-from nnbounds.backends.linearised.dot_products import DotProducts, as_term, summed_again
 from nnbounds.backends.linearised.elementwise import elementwise, floor
+from nnbounds.backends.linearised.reductions import DotProducts, as_term, summed_again
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.backends.linearised.tightening import Tightening
 from nnbounds.backends.local_error import LocalError

@@ -1,4 +1,7 @@
-"""The error of every member of a profile, on stacked inputs that may be uncertain."""
+"""The error of every member of a profile, on stacked inputs that may be uncertain.
+
+Where the linearised bound diverges, structural ranges may still prove that no member faults.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +17,9 @@ from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised.bounded import Bounded
 from nnbounds.backends.linearised.propagate import Propagation
 from nnbounds.backends.linearised.tightening import tightening_for
+from nnbounds.backends.ranges import analyse
 from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Runnable
+from nnbounds.engine.prepared import Prepared, Runnable
 from nnbounds.engine.refine import per_input_maximum, run_real
 from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
@@ -118,3 +122,41 @@ def _error_and_ends(value: Bounded | Decided) -> tuple[np.ndarray, np.ndarray, n
     error = np.where(masked & (value.real.upper == -np.inf), 0.0, value.unmasked().error)
     lower, upper = -or_infinite(-value.floats.lower), or_infinite(value.floats.upper)
     return error, np.where(masked, -np.inf, lower), np.where(masked, -np.inf, upper)
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileBounds:
+    bounds: Linearised
+    possible_faults: list[str | None]
+    """For each input, None if no member meets a fault, or else why that is not proved."""
+
+
+def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort: Effort) -> ProfileBounds:
+    found = linearise(prepared.stacked(inputs.count), inputs, profile, effort)
+    possible_faults: list[str | None] = [None] * inputs.count
+    if not any(found.diverges_at):
+        return ProfileBounds(found, possible_faults)
+    lower, upper = ({name: np.array(x) for name, x in ends.items()} for ends in (found.lower, found.upper))
+    for at in (at for at, source in enumerate(found.diverges_at) if source):
+        point = {name: (x[at, ...], x[at, ...]) for name, x in inputs.arrays.items()}
+        run = analyse(prepared.program, point, profile)
+        if run.possible_fault:
+            possible_faults[at] = (
+                f"a fault is not ruled out at {run.possible_fault.binding.source}: {run.possible_fault.reason}"
+            )
+            continue
+        for name, var in run.program.outputs.items():
+            ends = run.ranges[var].extended
+            lower[name][at] = np.maximum(lower[name][at], ends.lower)
+            upper[name][at] = np.minimum(upper[name][at], ends.upper)
+    errors = {
+        name: np.minimum(error, _distance(lower[name], upper[name], found.real[name]))
+        for name, error in found.errors.items()
+    }
+    return ProfileBounds(replace(found, errors=errors, lower=lower, upper=upper), possible_faults)
+
+
+def _distance(lower: np.ndarray, upper: np.ndarray, real: Reals) -> np.ndarray:
+    """At least |x − real| for every x between the ends, or inf."""
+    with np.errstate(all="ignore"):
+        return or_infinite((Interval(lower, upper) - Interval.of_reals(real)).mag)

@@ -15,8 +15,7 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.profiles.fallback import profile_bounds
-from nnbounds.engine.profiles.linearise import Linearised
+from nnbounds.engine.profiles.linearise import Linearised, profile_bounds
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard

@@ -18,8 +18,8 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised import reductions
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.linearised.dot_products import summed_again
 from nnbounds.backends.linearised.elementwise import elementwise, floor
+from nnbounds.backends.linearised.reductions import summed_again
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.backends.local_error import LocalError
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64

@@ -7,7 +7,7 @@ from onnx import TensorProto
 import nnbounds
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.profiles.fallback import _distance
+from nnbounds.engine.profiles.linearise import _distance
 from nnbounds.semantics.formats import FLOAT16, Arithmetic
 from nnbounds.semantics.profiles import PORTABLE
 from tests.arith.test_intervals import exact, sizes
