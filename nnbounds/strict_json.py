@@ -1,7 +1,4 @@
-"""JSON text that every reader takes alike: no NaN, no infinity, and no key twice.
-
-Python's own parser does this, as msgspec's sees no repeated key and refuses the names of files that are not UTF-8.
-"""
+"""JSON text that every reader takes alike: no NaN, no infinity, and no key twice."""
 
 from __future__ import annotations
 
@@ -9,7 +6,10 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 
 def dumps(data: Mapping[str, Any]) -> str:
@@ -25,10 +25,26 @@ def dumps(data: Mapping[str, Any]) -> str:
 
 
 def loads(content: bytes) -> Any:
-    """Raises a ValueError, or a RecursionError for endless nesting."""
+    """Raises a ValueError, or a RecursionError for endless nesting.
+
+    msgspec is several times quicker than Python's parser, but keeps the last of two equal keys. That loses a string,
+    which a count shows. Python's parser names what is wrong, and reads UTF-16 and file names that are not Unicode.
+    """
+    with suppress(msgspec.MsgspecError, ValueError, OverflowError):
+        data = msgspec.json.decode(content)
+        msgspec.msgpack.encode(data)  # raises for an integer beyond 64 bits
+        if _strings_in(msgspec.json.encode(data)) == _strings_in(content):
+            return data
     return json.loads(
         content, parse_int=_integer, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_without_repeats
     )
+
+
+def _strings_in(content: bytes) -> int:
+    """Valid JSON has two quotes for each, beside those that are escaped."""
+    if b"\\" in content:
+        content = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    return content.count(b'"') // 2
 
 
 def _integer(text: str) -> int | float:
