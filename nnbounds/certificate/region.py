@@ -121,7 +121,3 @@ class RegionCertificate(Document):
     @property
     def profile(self) -> str:
         return (self.family or PINNED).name
-
-
-def load_either(path: StrPath) -> Any:
-    return Document.load(path)
