@@ -14,7 +14,7 @@ from onnx import AttributeProto, NodeProto, defs, helper
 
 from nnbounds.errors import ModelError
 from nnbounds.frontend.custom import CUSTOM, custom_operator
-from nnbounds.frontend.operators.fused import schema_of
+from nnbounds.frontend.operators.fused import keywords_of, schema_of
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
@@ -114,7 +114,8 @@ def _definition(op_type: str, opset: int) -> _Definition | None:
     if schema.since_version > NEWEST_OPSET:
         return None
     optional = frozenset(at for at, formal in enumerate(schema.inputs) if formal.option == _OPTIONAL)
-    return _Definition(schema, operator, frozenset(inspect.signature(operator).parameters), optional)
+    parameters = frozenset((*inspect.signature(operator).parameters, *keywords_of(operator)))
+    return _Definition(schema, operator, parameters, optional)
 
 
 def _check_arity(source: Source, kind: str, names: Sequence[str], formals: Sequence[Any], allowed: range) -> None:

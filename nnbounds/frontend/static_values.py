@@ -95,6 +95,7 @@ def _applied(binding: Binding, operands: list[np.ndarray], rules: Rules) -> np.n
 
 
 def _each(function: Callable[..., Any], arity: int = 1) -> Callable[..., np.ndarray]:
+    """Applied entry by entry, to Python's own numbers and to symbols alike."""
     ufunc = np.frompyfunc(function, arity, 1)
     return lambda *operands: np.asarray(ufunc(*(x.astype(object) for x in operands)), object)
 
@@ -121,12 +122,6 @@ def check_indices(indices: np.ndarray, length: Dim) -> None:
     if indices.size and indices.dtype != object and not isinstance(length, Symbolic):
         for index in (int(indices.min()), int(indices.max())):
             require(-length <= index < length, f"index {index} is out of range for {length} entries")
-
-
-def _entrywise(function: Callable[[Dim, Dim], Any]) -> Callable[..., Any]:
-    """A function of two sizes, applied to Python integers and symbols alike."""
-    ufunc = np.frompyfunc(function, 2, 1)
-    return lambda a, b: np.asarray(ufunc(a, b), object)
 
 
 def _divide(a: Dim, b: Dim) -> Dim:
@@ -168,11 +163,11 @@ ON_INTEGERS: Rules = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
-    "div": _entrywise(_divide),
-    "max": _entrywise(dims.maximum),
-    "min": _entrywise(dims.minimum),
+    "div": _each(_divide, 2),
+    "max": _each(dims.maximum, 2),
+    "min": _each(dims.minimum, 2),
     "less": np.less,
-    "equal": _entrywise(_equal),
+    "equal": _each(_equal, 2),
     "not": np.logical_not,
     "and": np.logical_and,
     "or": np.logical_or,

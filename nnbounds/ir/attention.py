@@ -1,5 +1,7 @@
 """The composites of attention. Tensors are laid out as [batch, head, position, feature]."""
 
+from typing import Any
+
 import numpy as np
 
 from nnbounds.ir.builder import Builder
@@ -46,18 +48,8 @@ def attention_weights(
     return b.apply("select", blind, zero, normalized(b.apply("select", blind, zero, scores)))
 
 
-def attention(
-    b: Builder,
-    queries: Var,
-    keys: Var,
-    values: Var,
-    bias: Var | None = None,
-    *,
-    scale: float | None,
-    softcap: float,
-    precision: np.dtype | None,
-) -> Var:
-    weights = attention_weights(b, queries, keys, bias, scale=scale, softcap=softcap, precision=precision)
+def attention(b: Builder, queries: Var, keys: Var, values: Var, bias: Var | None = None, **options: Any) -> Var:
+    weights = attention_weights(b, queries, keys, bias, **options)
     return b.bind("matmul", weights, b.cast(values, weights.dtype))
 
 

@@ -1,6 +1,7 @@
 """Activations. Each is one composite."""
 
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,19 @@ def single(value: float) -> float:
     return float(np.float32(value))
 
 
-_LEAK, _FIFTH = single(0.01), single(0.2)
-_SELU_ALPHA, _SELU_GAMMA = single(1.67326319217681884765625), single(1.05070102214813232421875)
-
-
 def on_floats(b: Builder, body: Callable[..., Var], x: Var, *others: Var, **params: Any) -> Var:
     require(is_float(x.dtype), f"expected floats, got {x}")
     return b.composite(body, x, *others, **params)
 
 
-def plain(body: Callable[..., Var]) -> Callable[..., Var]:
-    """The operator that is this composite, without attributes."""
-    return lambda b, x: on_floats(b, body, x)
+def plain(body: Callable[..., Var], **defaults: float) -> Callable[..., Var]:
+    """The operator that is this composite. Its attributes are the body's keywords."""
+
+    @wraps(body)
+    def operator(b: Builder, *operands: Var, **attributes: float) -> Var:
+        return on_floats(b, body, *operands, **attributes)
+
+    return partial(operator, **defaults)
 
 
 def gelu(b: Builder, x: Var, *, approximate: bytes = b"none") -> Var:
@@ -37,30 +39,14 @@ def gelu(b: Builder, x: Var, *, approximate: bytes = b"none") -> Var:
     return on_floats(b, activations.gelu if approximate == b"none" else activations.gelu_tanh, x)
 
 
-def swish(b: Builder, x: Var, *, alpha: float = 1.0) -> Var:
-    return on_floats(b, activations.swish, x, alpha=alpha)
-
-
-def swiglu(b: Builder, gate: Var, x: Var, *, alpha: float = 1.0) -> Var:
-    return on_floats(b, activations.swiglu, gate, x, alpha=alpha)
-
-
 def prelu(b: Builder, x: Var, slope: Var) -> Var:
     require_broadcasts_to(slope, x.shape)
     return b.composite(activations.prelu, x, slope)
 
 
-def leaky_relu(b: Builder, x: Var, *, alpha: float = _LEAK) -> Var:
-    return on_floats(b, activations.leaky_relu, x, alpha=alpha)
-
-
-def elu(b: Builder, x: Var, *, alpha: float = 1.0) -> Var:
-    return on_floats(b, activations.elu, x, alpha=alpha, gamma=1.0)
-
-
-def selu(b: Builder, x: Var, *, alpha: float = _SELU_ALPHA, gamma: float = _SELU_GAMMA) -> Var:
-    return on_floats(b, activations.elu, x, alpha=alpha, gamma=gamma)
-
-
-def hard_sigmoid(b: Builder, x: Var, *, alpha: float = _FIFTH, beta: float = 0.5) -> Var:
-    return on_floats(b, activations.hard_sigmoid, x, alpha=alpha, beta=beta)
+swish = plain(activations.swish, alpha=1.0)
+swiglu = plain(activations.swiglu, alpha=1.0)
+leaky_relu = plain(activations.leaky_relu, alpha=single(0.01))
+elu = plain(activations.elu, alpha=1.0, gamma=1.0)
+selu = plain(activations.elu, alpha=single(1.67326319217681884765625), gamma=single(1.05070102214813232421875))
+hard_sigmoid = plain(activations.hard_sigmoid, alpha=single(0.2), beta=0.5)

@@ -4,48 +4,57 @@ Each result is one composite, but for the activation of FusedConv and FusedGemm,
 The `onnx` package has no schemas for these, so they are made from the functions' signatures.
 """
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable
 from itertools import takewhile
-from typing import Any
+from typing import Any, Unpack, get_args, get_origin
 
-from onnx import TensorProto
 from onnx.defs import OpSchema
 
-from nnbounds.frontend.operators import normalization
-from nnbounds.frontend.operators.activations import hard_sigmoid, leaky_relu, on_floats, single
+from nnbounds.frontend.operators.activations import hard_sigmoid, leaky_relu, on_floats, plain, single
 from nnbounds.frontend.operators.axes import swap_with_last
 from nnbounds.frontend.operators.elementwise import clip, relu
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.products import matrix_gemm, scaled_matmul
-from nnbounds.frontend.operators.windows import Sizes, conv
+from nnbounds.frontend.operators.windows import Sizes, Window, conv
 from nnbounds.ir import activations, composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 
-SKIP_EPSILON, _QUICK_ALPHA = single(1e-12), single(1.702)
+SKIP_EPSILON = single(1e-12)
 
 Floats = tuple[float, ...]
 _ATTRIBUTE_TYPES = {
-    "int": OpSchema.AttrType.INT,
-    "float": OpSchema.AttrType.FLOAT,
-    "bytes": OpSchema.AttrType.STRING,
-    "Sizes": OpSchema.AttrType.INTS,
-    "Floats": OpSchema.AttrType.FLOATS,
+    int: OpSchema.AttrType.INT,
+    float: OpSchema.AttrType.FLOAT,
+    bytes: OpSchema.AttrType.STRING,
+    Sizes: OpSchema.AttrType.INTS,
+    Floats: OpSchema.AttrType.FLOATS,
 }
+
+
+def keywords_of(operator: Callable[..., Any]) -> dict[str, Any]:
+    """The type of each parameter that is only a keyword, with those that `**name: Unpack[...]` stands for."""
+    found = {}
+    for parameter in inspect.signature(operator).parameters.values():
+        if parameter.kind == parameter.KEYWORD_ONLY:
+            found[parameter.name] = parameter.annotation
+        elif get_origin(parameter.annotation) is Unpack:
+            found |= get_args(parameter.annotation)[0].__annotations__
+    return found
 
 
 def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSchema:
     """Positional parameters are inputs, optional if they have a default. Keywords are attributes."""
     needed, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
     _, *parameters = inspect.signature(operator).parameters.values()
-    inputs = [(p.name, optional if p.default is None else needed) for p in parameters if p.kind != p.KEYWORD_ONLY]
+    inputs = [(p.name, optional if p.default is None else needed) for p in parameters if p.kind < p.KEYWORD_ONLY]
     results = [(f"output {at}", optional if at else needed) for at in range(outputs)]
-    attributes = [p for p in parameters if p.kind == p.KEYWORD_ONLY and p.name != "output_count"]
+    attributes = {
+        name: _ATTRIBUTE_TYPES[hint] for name, hint in keywords_of(operator).items() if name != "output_count"
+    }
     return OpSchema(
         op_type,
         "com.microsoft",
@@ -53,7 +62,7 @@ def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSch
         inputs=[OpSchema.FormalParameter(name, "T", param_option=option) for name, option in inputs],
         outputs=[OpSchema.FormalParameter(name, "T", param_option=option) for name, option in results],
         type_constraints=[("T", ["tensor(float)"], "")],
-        attributes=[OpSchema.Attribute(p.name, _ATTRIBUTE_TYPES[p.annotation], required=False) for p in attributes],
+        attributes=[OpSchema.Attribute(name, kind, required=False) for name, kind in attributes.items()],
     )
 
 
@@ -83,8 +92,7 @@ def fast_gelu(b: Builder, x: Var, bias: Var | None = None) -> Var:
     return on_floats(b, biased_gelu, x, *fitted(x, bias), tanh=True)
 
 
-def quick_gelu(b: Builder, x: Var, *, alpha: float = _QUICK_ALPHA) -> Var:
-    return on_floats(b, activations.swish, x, alpha=alpha)
+quick_gelu = plain(activations.swish, alpha=single(1.702))
 
 
 def fused_matmul(
@@ -117,15 +125,10 @@ def fused_conv(
     *,
     activation: bytes = b"",
     activation_params: Floats = (),
-    auto_pad: bytes = b"NOTSET",
-    dilations: Sizes = (),
     group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **window: Unpack[Window],
 ) -> Var:
-    window: dict[str, Any] = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    result = conv(b, x, weights, bias, auto_pad=auto_pad, group=group, **window)
+    result = conv(b, x, weights, bias, group=group, **window)
     return _activated(b, composites.total(b, result, *fitted(result, residual)), activation, activation_params)
 
 
@@ -163,18 +166,6 @@ def _activated(b: Builder, x: Var, activation: bytes, params: Floats) -> Var:
         case (b"Clip", float(low), float(high)):
             return clip(b, x, b.number(low, x.dtype), b.number(high, x.dtype))
     raise IllTyped(f"the activation {activation!r} with parameters {list(params)} is not supported")
-
-
-def simplified_layer_normalization(
-    b: Builder,
-    x: Var,
-    scale: Var,
-    *,
-    axis: int = -1,
-    epsilon: float = normalization.EPSILON,
-    stash_type: int = int(TensorProto.FLOAT),
-) -> Var:
-    return normalization.rms_normalization(b, x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
 
 
 def skip_layer_normalization(

@@ -10,6 +10,7 @@ meaning is the same, even where a list has moved from an attribute to an input.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 
 from nnbounds.frontend.operators import (
     activations,
@@ -38,91 +39,46 @@ OLDEST_OPSET = 11
 NEWEST_OPSET = 29
 """An operator that ONNX redefines after this opset is unsupported there, until its changes are read."""
 
-_SAME_NAME = "Neg Abs Floor Sqrt Exp Log Erf Tanh Sigmoid Sin Cos Add Sub Mul Div Less Equal Not And Or"
+_FAMILIES = {
+    activations: "Gelu Swish SwiGLU PRelu LeakyRelu Elu Selu HardSigmoid",
+    attention: "Attention RotaryEmbedding",
+    einsum: "Einsum",
+    elementwise: "Identity Ceil Relu Pow Greater LessOrEqual GreaterOrEqual Xor Cast CastLike Reciprocal Clip Sign "
+    "IsInf Mod Dropout",
+    generators: "Constant ConstantOfShape Shape Range Size",
+    indexing: "GatherElements GatherND ScatterElements ScatterND OneHot",
+    movement: "Reshape Flatten Squeeze Unsqueeze Transpose Expand Concat Gather Tile Trilu",
+    normalization: "LayerNormalization RMSNormalization BatchNormalization InstanceNormalization",
+    padding: "Pad",
+    products: "MatMul",
+    reductions: "ReduceSum ReduceMean ReduceMax ArgMax CumSum ReduceMin ReduceProd ReduceL1 ReduceL2 "
+    "ReduceSumSquare ArgMin",
+    slicing: "Slice Split",
+    windows: "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool",
+}
+"""The operators that are the function of the same name in a module: GatherND is `indexing.gather_nd`."""
+
+
+def _function(family: ModuleType, op_type: str) -> Operator:
+    (name,) = (name for name in vars(family) if name[0] != "_" and name.replace("_", "") == op_type.lower())
+    return getattr(family, name)
+
+
+_PRIMITIVES = "Neg Abs Floor Sqrt Exp Log Erf Tanh Sigmoid Sin Cos Add Sub Mul Div Less Equal Not And Or"
 
 _IN_EVERY_OPSET: dict[str, Operator] = {
-    **{name: elementwise.primitive(name.lower()) for name in _SAME_NAME.split()},
+    **{name: elementwise.primitive(name.lower()) for name in _PRIMITIVES.split()},
+    **{name: _function(family, name) for family, names in _FAMILIES.items() for name in names.split()},
     "IsNaN": elementwise.primitive("is_nan"),
     "Where": elementwise.primitive("select"),
     "Max": elementwise.variadic("max"),
     "Min": elementwise.variadic("min"),
-    "Identity": elementwise.identity,
-    "Ceil": elementwise.ceil,
-    "Relu": elementwise.relu,
-    "Pow": elementwise.pow,
-    "Greater": elementwise.greater,
-    "LessOrEqual": elementwise.less_or_equal,
-    "GreaterOrEqual": elementwise.greater_or_equal,
-    "Xor": elementwise.xor,
-    "Cast": elementwise.cast,
-    "MatMul": products.matmul,
-    "ReduceSum": reductions.reduce_sum,
-    "ReduceMean": reductions.reduce_mean,
-    "ReduceMax": reductions.reduce_max,
-    "ArgMax": reductions.argmax,
-    "CumSum": reductions.cumsum,
-    "LayerNormalization": normalization.layer_normalization,
-    "RMSNormalization": normalization.rms_normalization,
-    "Reshape": movement.reshape,
-    "Flatten": movement.flatten,
-    "Squeeze": movement.squeeze,
-    "Unsqueeze": movement.unsqueeze,
-    "Transpose": movement.transpose,
-    "Expand": movement.expand,
-    "Concat": movement.concat,
-    "Gather": movement.gather,
-    "Slice": slicing.slice,
-    "Split": slicing.split,
-    "Constant": generators.constant,
-    "ConstantOfShape": generators.constant_of_shape,
-    "Shape": generators.shape,
-    "Range": generators.range,
-    "CastLike": elementwise.cast_like,
-    "Reciprocal": elementwise.reciprocal,
     "Sum": elementwise.sum_of,
     "Mean": elementwise.mean_of,
-    "Clip": elementwise.clip,
-    "Sign": elementwise.sign,
-    "IsInf": elementwise.is_inf,
-    "Mod": elementwise.mod,
-    "Dropout": elementwise.dropout,
-    "Gelu": activations.gelu,
-    "Swish": activations.swish,
-    "SwiGLU": activations.swiglu,
-    "PRelu": activations.prelu,
-    "LeakyRelu": activations.leaky_relu,
-    "Elu": activations.elu,
-    "Selu": activations.selu,
-    "HardSigmoid": activations.hard_sigmoid,
     "HardSwish": activations.plain(hard_swish),
     "Softplus": activations.plain(softplus),
     "Softsign": activations.plain(softsign),
     "Mish": activations.plain(mish),
-    "Einsum": einsum.einsum,
-    "Conv": windows.conv,
-    "MaxPool": windows.max_pool,
-    "AveragePool": windows.average_pool,
-    "GlobalAveragePool": windows.global_average_pool,
-    "GlobalMaxPool": windows.global_max_pool,
-    "Attention": attention.attention,
-    "RotaryEmbedding": attention.rotary_embedding,
-    "ReduceMin": reductions.reduce_min,
-    "ReduceProd": reductions.reduce_prod,
-    "ReduceL1": reductions.reduce_l1,
-    "ReduceL2": reductions.reduce_l2,
-    "ReduceSumSquare": reductions.reduce_sum_square,
-    "ArgMin": reductions.argmin,
-    "BatchNormalization": normalization.batch_normalization,
-    "InstanceNormalization": normalization.instance_normalization,
-    "Tile": movement.tile,
-    "Trilu": movement.trilu,
-    "Pad": padding.pad,
-    "GatherElements": indexing.gather_elements,
-    "GatherND": indexing.gather_nd,
-    "ScatterElements": indexing.scatter_elements,
-    "ScatterND": indexing.scatter_nd,
-    "OneHot": indexing.one_hot,
-    "Size": generators.size,
 }
 
 OPERATORS: Mapping[str, Mapping[int, Operator]] = {
@@ -146,8 +102,8 @@ FUSED: Mapping[str, tuple[Operator, int]] = {
     "com.microsoft.QuickGelu": (fused.quick_gelu, 1),
     "com.microsoft.SkipLayerNormalization": (fused.skip_layer_normalization, 4),
     "com.microsoft.SkipSimplifiedLayerNormalization": (fused.skip_simplified_layer_normalization, 4),
-    "com.microsoft.SimplifiedLayerNormalization": (fused.simplified_layer_normalization, 1),
-    "SimplifiedLayerNormalization": (fused.simplified_layer_normalization, 1),
+    "com.microsoft.SimplifiedLayerNormalization": (normalization.rms_normalization, 1),
+    "SimplifiedLayerNormalization": (normalization.rms_normalization, 1),
     "LayerNormalization": (normalization.layer_normalization, 3),
 }
 """onnxruntime's operators, with their numbers of outputs. It writes the last two in the standard domain."""

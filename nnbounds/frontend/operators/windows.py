@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict, Unpack
 
 from nnbounds.frontend.operators.axes import merge_from
 from nnbounds.frontend.operators.padding import padded
@@ -15,6 +16,19 @@ from nnbounds.ir.program import INT64, Var
 from nnbounds.semantics.formats import is_float
 
 Sizes = tuple[int, ...]
+
+
+class Window(TypedDict, total=False):
+    """The attributes that convolution and pooling share. An empty list is one that is left out."""
+
+    kernel_shape: Sizes
+    strides: Sizes
+    dilations: Sizes
+    pads: Sizes
+    auto_pad: bytes
+
+
+WINDOW_DEFAULTS = Window(kernel_shape=(), strides=(), dilations=(), pads=(), auto_pad=b"NOTSET")
 
 
 @dataclass(frozen=True)
@@ -31,10 +45,9 @@ class _Sweep:
     count: Dim
 
 
-def _sweeps(
-    x: Var, kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: bytes, ceil_mode: int = 0
-) -> list[_Sweep]:
-    rank = len(kernel)
+def _sweeps(x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_Sweep]:
+    rank, window = len(kernel), WINDOW_DEFAULTS | window
+    strides, dilations, pads, auto_pad = window["strides"], window["dilations"], window["pads"], window["auto_pad"]
     require(0 < rank == x.rank - 2, f"a window with {rank} axes does not fit {x}")
     require(auto_pad in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"), f"there is no auto_pad {auto_pad!r}")
     require(auto_pad == b"NOTSET" or not any(pads), "both pads and auto_pad are given")
@@ -71,24 +84,12 @@ def _windows(b: Builder, x: Var, sweeps: Sequence[_Sweep], fill: Var, beyond: Va
     return merge_from(b, b.transpose(x, (0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2))), 2 + len(sweeps))
 
 
-def conv(
-    b: Builder,
-    x: Var,
-    weights: Var,
-    bias: Var | None = None,
-    *,
-    auto_pad: bytes = b"NOTSET",
-    dilations: Sizes = (),
-    group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
-) -> Var:
+def conv(b: Builder, x: Var, weights: Var, bias: Var | None = None, *, group: int = 1, **window: Unpack[Window]) -> Var:
     """Each result is one chain, by channel and then by kernel position, with the bias added after it."""
-    kernel = tuple(map(int, weights.shape[2:]))
+    kernel, kernel_shape = tuple(map(int, weights.shape[2:])), window.get("kernel_shape", ())
     require(is_float(x.dtype), f"expected floats, got {x}")
     require(kernel_shape in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of {weights}")
-    sweeps = _sweeps(x, kernel, strides, dilations, pads, auto_pad)
+    sweeps = _sweeps(x, kernel, window)
     batch, filters, channels = x.shape[0], int(weights.shape[0]), int(weights.shape[1])
     fits = group > 0 and filters % group == 0 and may_equal(x.shape[1], channels * group)
     require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
@@ -104,19 +105,9 @@ def conv(
 
 
 def max_pool(
-    b: Builder,
-    x: Var,
-    *,
-    kernel_shape: Sizes,
-    auto_pad: bytes = b"NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sizes = (),
-    pads: Sizes = (),
-    storage_order: int = 0,
-    strides: Sizes = (),
-    output_count: int,
+    b: Builder, x: Var, *, ceil_mode: int = 0, storage_order: int = 0, output_count: int, **window: Unpack[Window]
 ) -> list[Var]:
-    sweeps = _sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sweeps = _sweeps(x, window["kernel_shape"], window, ceil_mode)
     windows = _windows(b, x, sweeps, least(b, x.dtype))
     greatest = row_maximum(b, windows)
     results = [greatest]
@@ -136,19 +127,10 @@ def _flat_indices(b: Builder, x: Var, column_major: int) -> Var:
 
 
 def average_pool(
-    b: Builder,
-    x: Var,
-    *,
-    kernel_shape: Sizes,
-    auto_pad: bytes = b"NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    b: Builder, x: Var, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Unpack[Window]
 ) -> Var:
     require(is_float(x.dtype), f"expected floats, got {x}")
-    sweeps = _sweeps(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sweeps = _sweeps(x, window["kernel_shape"], window, ceil_mode)
     ones = b.broadcast(b.size(1, INT64), (1, 1, *x.shape[2:]))
     counted = _windows(b, ones, sweeps, b.size(int(bool(count_include_pad)), INT64), b.size(0, INT64))
     result = b.composite(composites.average, _windows(b, x, sweeps, b.constant(0, x.dtype)), b.bind("sum", counted))

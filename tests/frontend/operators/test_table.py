@@ -4,6 +4,7 @@ import pytest
 from onnx import defs, helper
 
 from nnbounds.frontend.operators.table import NEWEST_OPSET, OPERATORS
+from nnbounds.frontend.operators.windows import WINDOW_DEFAULTS
 
 REFUSED = {"sparse_value", "value_string", "value_strings"}
 
@@ -15,10 +16,11 @@ def test_attributes_have_onnx_names_and_defaults_in_every_opset(op_type):
     assert opsets
     for opset in opsets:
         operator = OPERATORS[op_type][max(since for since in OPERATORS[op_type] if since <= opset)]
-        parameters = inspect.signature(operator).parameters
+        defaults = {name: p.default for name, p in inspect.signature(operator).parameters.items()}
+        defaults |= WINDOW_DEFAULTS if "window" in defaults else {}
         attributes = defs.get_schema(op_type, opset).attributes
-        assert attributes.keys() - REFUSED <= parameters.keys(), opset
+        assert attributes.keys() - REFUSED <= defaults.keys(), opset
         for name, attribute in attributes.items():
             if attribute.default_value.type:
                 default = helper.get_attribute_value(attribute.default_value)
-                assert parameters[name].default == default, (opset, name)
+                assert defaults[name] == default, (opset, name)
