@@ -208,14 +208,14 @@ def _one_pass_variance(run: Propagation, binding: Binding) -> Floats:
     return plus(0.0, *errors).reshape(binding.args[0].sizes)
 
 
-RULES: dict[str, Rule] = {
+RULES: dict[str, Rule] = dict.fromkeys(TAYLOR, _computing(_elementwise))
+RULES |= dict.fromkeys(primitives_with("movement"), lambda run, binding, *operands: moves.moved(binding, operands))
+RULES |= {
     "input": _input,
     "constant": _constant,
     "literal": _literal,
-    **dict.fromkeys(primitives_with("movement"), lambda run, binding, *operands: moves.moved(binding, operands)),
     "gather": lambda run, binding, x, indices: moves.moved(binding, [x], indices),
     "select": lambda run, binding, *operands: moves.selected(run.reals[binding.var], *operands),
-    **{op: _computing(_elementwise) for op in TAYLOR},
     "cast": _cast,
     "add": _computing(_add),
     "floor": _unmasked(floor),
