@@ -1,7 +1,5 @@
 """Certified round-off bounds, and proofs of no NaN or overflow, for ONNX models."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -13,10 +13,11 @@ import onnxruntime
 import nnbounds
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.balls import functions
-from nnbounds.arith.native import instruction_set, instruction_sets
+from nnbounds.arith.native import instruction_sets
 from nnbounds.proof.smt import solver
 from nnbounds.semantics.formats import Arithmetic, is_float
 from nnbounds.semantics.profiles import GPU, PORTABLE
+from tests.instruction_sets import instruction_set
 from tests.profile_members import ORDERS, Member
 from tests.random_programs import MOST_STEPS, VOCABULARY, program
 

@@ -51,16 +51,6 @@ def instruction_sets() -> list[str]:
     return _kernels.instruction_sets()
 
 
-@contextmanager
-def instruction_set(name: str) -> Iterator[None]:
-    """Switch the whole process to another instruction set. No pinned result changes."""
-    previous = _kernels.swap_instruction_set(name)
-    try:
-        yield
-    finally:
-        _kernels.swap_instruction_set(previous)
-
-
 @lru_cache(maxsize=1024)
 def common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     """NumPy takes longer to broadcast two shapes than a kernel takes over a small tensor."""

@@ -14,10 +14,10 @@ from nnbounds.arith.rational import RationalInterval, Real, Special, functions, 
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
 from nnbounds.backends.discrete import by_type
 from nnbounds.backends.movement import MOVES
-from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
+from nnbounds.backends.scalarwise import each_element, each_product, each_row, elementwise, running
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import integer_limits, is_float
 
 Tensor = np.ndarray | Decided
 
@@ -33,29 +33,21 @@ def _decided(answers: np.ndarray, dtype: np.dtype) -> Decided:
     return Decided(np.where(undecided, 0, answers).astype(dtype), undecided)
 
 
-def _elementwise(function: Callable[..., Real]) -> Rule:
-    return lambda binding, *operands: each_element(function, *operands)
-
-
 def _predicate(function: Callable[..., bool | None]) -> Rule:
     return lambda binding, *operands: _decided(each_element(function, *operands), BOOL)
-
-
-def _limits(dtype: np.dtype) -> tuple[int, int]:
-    return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def _cast(binding: Binding, x: Tensor) -> Tensor:
     """An undecided integer is still finite: it lies between the limits of its type."""
     dtype = binding.var.dtype
     if isinstance(x, Decided):
-        anything = RationalInterval(*map(Fraction, _limits(x.values.dtype)))
+        anything = RationalInterval(*map(Fraction, integer_limits(x.values.dtype)))
         return each_element(lambda n, undecided: anything if undecided else RationalInterval.point(n), x.values, x.mask)
     if is_float(dtype):
         return x
     if dtype == BOOL:
         return _decided(each_element(interval.is_nonzero, x), dtype)
-    return _decided(each_element(lambda value: interval.truncate(value, *_limits(dtype)), x), dtype)
+    return _decided(each_element(lambda value: interval.truncate(value, *integer_limits(dtype)), x), dtype)
 
 
 def _select(binding: Binding, condition: Decided, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -92,18 +84,18 @@ def _float_rules(bits: int) -> dict[str, Rule]:
         "gather": _gather,
         "select": _select,
         "cast": _cast,
-        "neg": _elementwise(interval.negate),
-        "abs": _elementwise(interval.absolute),
-        "floor": _elementwise(interval.floor),
-        **{op: _elementwise(_at(bits, enclose)) for op, enclose in functions.ENCLOSURES.items()},
-        "add": _elementwise(add),
-        "sub": _elementwise(_at(bits, interval.subtract)),
-        "mul": _elementwise(multiply),
-        "div": _elementwise(_at(bits, interval.divide)),
-        "pow": _elementwise(_at(bits, functions.power)),
-        "fma": _elementwise(lambda a, b, c: add(multiply(a, b), c)),
-        "max": _elementwise(interval.maximum),
-        "min": _elementwise(interval.minimum),
+        "neg": elementwise(interval.negate),
+        "abs": elementwise(interval.absolute),
+        "floor": elementwise(interval.floor),
+        **{op: elementwise(_at(bits, enclose)) for op, enclose in functions.ENCLOSURES.items()},
+        "add": elementwise(add),
+        "sub": elementwise(_at(bits, interval.subtract)),
+        "mul": elementwise(multiply),
+        "div": elementwise(_at(bits, interval.divide)),
+        "pow": elementwise(_at(bits, functions.power)),
+        "fma": elementwise(lambda a, b, c: add(multiply(a, b), c)),
+        "max": elementwise(interval.maximum),
+        "min": elementwise(interval.minimum),
         "less": _predicate(interval.less),
         "equal": _predicate(interval.equal),
         "is_nan": _predicate(interval.is_undefined),

@@ -14,19 +14,15 @@ import numpy as np
 from nnbounds.arith.rational import ieee, interval
 from nnbounds.backends.discrete import DISCRETE, by_type
 from nnbounds.backends.movement import MOVES
-from nnbounds.backends.scalarwise import each_element, each_product, each_row, running
+from nnbounds.backends.scalarwise import each_element, each_product, each_row, elementwise, running
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, integer_limits, is_float
 
 
 def _format(binding: Binding) -> Format:
     return FORMATS[binding.var.dtype]
-
-
-def _exact(function: Callable[..., float]) -> Rule:
-    return lambda binding, *operands: each_element(function, *operands)
 
 
 def _rounding(function: Callable[..., float]) -> Rule:
@@ -40,8 +36,7 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
         return each_element(partial(convert, _format(binding)), x)
     if dtype == BOOL:
         return each_element(lambda value: value != 0, x)
-    limits = np.iinfo(dtype)
-    return each_element(lambda value: interval.truncate(interval.from_float(value), limits.min, limits.max), x)
+    return each_element(lambda value: interval.truncate(interval.from_float(value), *integer_limits(dtype)), x)
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -73,20 +68,20 @@ _FLOAT: dict[str, Rule] = {
     "literal": lambda binding: ieee.rounded_literal(binding.params["name"], _format(binding)),
     "select": lambda binding, condition, chosen, otherwise: np.where(condition, chosen, otherwise),
     "cast": _cast,
-    "neg": _exact(operator.neg),
-    "abs": _exact(abs),
-    "floor": _exact(ieee.floor),
+    "neg": elementwise(operator.neg),
+    "abs": elementwise(abs),
+    "floor": elementwise(ieee.floor),
     **{op: _rounding(partial(ieee.correctly_rounded, op)) for op in (*sorted(FUNCTIONS), "pow")},
     "add": _rounding(ieee.add),
     "sub": _rounding(ieee.subtract),
     "mul": _rounding(ieee.multiply),
     "div": _rounding(ieee.divide),
     "fma": _rounding(ieee.fused_multiply_add),
-    "max": _exact(ieee.maximum),
-    "min": _exact(ieee.minimum),
-    "less": _exact(operator.lt),
-    "equal": _exact(operator.eq),
-    "is_nan": _exact(math.isnan),
+    "max": elementwise(ieee.maximum),
+    "min": elementwise(ieee.minimum),
+    "less": elementwise(operator.lt),
+    "equal": elementwise(operator.eq),
+    "is_nan": elementwise(math.isnan),
     "matmul": _matmul,
     "sum": _sum,
     "cumsum": lambda binding, x: running(partial(ieee.add, _format(binding)), 0.0, x),

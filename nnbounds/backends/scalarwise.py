@@ -19,6 +19,11 @@ def each_element(function: Callable[..., Any], *operands: np.ndarray) -> np.ndar
     return _filled(spread[0].shape, lambda index: function(*(x.item(index) for x in spread)))
 
 
+def elementwise(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
+    """The rule that applies `function` to each element."""
+    return lambda binding, *operands: each_element(function, *operands)
+
+
 def each_row(function: Callable[[list[Any]], Any], x: np.ndarray) -> np.ndarray:
     """`function(row)` along the last axis, which is left with size 1."""
     return _filled((*x.shape[:-1], 1), lambda index: function(x[index[:-1]].tolist()))

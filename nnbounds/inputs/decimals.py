@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.semantics.formats import FORMATS, Format, integer_limits
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,9})?|inf|infinity|nan)", re.ASCII | re.IGNORECASE)
 
@@ -32,7 +32,7 @@ class Decimals:
 
 
 def _integer(text: str, dtype: np.dtype, owner: str) -> int:
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = integer_limits(dtype)
     number = Decimal(text)
     if not (number.is_finite() and low <= number <= high and number == int(number)):
         raise InputError(f"{owner} holds {text[:40]}, but must hold integers of type {dtype}")

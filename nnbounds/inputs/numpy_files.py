@@ -22,6 +22,8 @@ NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")
 _HEADER_BYTES = 2**18
 _FREELY_UNPACKED = 2**28
 _LARGEST_EXPANSION = 100
+_BAD_HEADER = (ValueError, TypeError, IndexError, OverflowError, SyntaxError, TokenError)
+_BAD_ARCHIVE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, struct.error)
 
 
 def parse_numpy(owner: str, data: bytes | MappedFile) -> dict[str, np.ndarray] | np.ndarray:
@@ -30,20 +32,7 @@ def parse_numpy(owner: str, data: bytes | MappedFile) -> dict[str, np.ndarray] |
         raise InputError(f"{owner} is not a NumPy .npz or .npy file")
     try:
         return _npz(owner, data) if data[:2] == b"PK" else _npy(owner, memoryview(data))
-    except (
-        ValueError,
-        TypeError,
-        IndexError,
-        OverflowError,
-        OSError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-        TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-        struct.error,
-    ) as error:
+    except (*_BAD_HEADER, *_BAD_ARCHIVE) as error:
         reason = str(error).partition("\n")[0][:200]
         raise InputError(f"{owner} is truncated or damaged: {reason}") from None
 

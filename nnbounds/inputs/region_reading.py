@@ -20,8 +20,7 @@ from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.regions import Region, sized
 from nnbounds.inputs.vnnlib import FlatBox, read_vnnlib
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
-from nnbounds.ir.program import BOOL
-from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.formats import FORMATS, integer_limits, is_float
 
 Ranges = Mapping[str, Any]
 """For each input, a number, or a pair (least, greatest) of numbers or of arrays."""
@@ -145,7 +144,7 @@ def _float_end(end: np.ndarray, dtype: np.dtype, inward: int) -> np.ndarray:
 
 
 def _integer_end(end: np.ndarray, dtype: np.dtype, inward: int) -> np.ndarray:
-    least, most = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    least, most = integer_limits(dtype)
 
     def one(x: Any) -> int:
         return math.ceil(min(max(x, least), most + 1)) if inward > 0 else math.floor(max(min(x, most), least - 1))

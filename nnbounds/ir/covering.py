@@ -5,8 +5,6 @@ weights entry by entry only in a matrix product; and each sum's bounds hold for 
 step of the smaller program has a twin in the larger, the twin's interval holds its values, by induction.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import fields
@@ -38,6 +36,60 @@ def fixed_integers(program: Program) -> dict[str, Var]:
 def reported_tensors(program: Program) -> dict[str, Var]:
     """The ONNX tensors whose ranges a certificate lists: the floats that depend on the inputs."""
     return {name: var for name, var in program.tensors.items() if var in program.varying and is_float(var.dtype)}
+
+
+class _Outline:
+    """A program without its sizes, its constants and the steps that only move one tensor."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.rules = fault_rules(program)
+        self.patterns = patterns(program, self.rules.stored)
+        self.origin: dict[Var, Binding] = {}
+        for b in program.bindings:
+            moves_one = b.primitive.movement and len(b.args) == 1 and all(b.var.shape)
+            self.origin[b.var] = self.origin[b.args[0]] if moves_one else b
+        ordered = biases_first(program, self.patterns, self.rules.stored)
+        self.steps = [b for b in ordered if self.origin[b.var] is b and b.op != "constant"]
+        self.name: dict[Var, Var] = {}
+        """Each step's twin in the larger program."""
+
+    def constant(self, var: Var) -> np.ndarray | None:
+        return self.origin[var].params.get("value")
+
+    def named(self, var: Var) -> Var | None:
+        return self.name.get(self.origin[var].var)
+
+    def key(self, binding: Binding) -> Hashable:
+        var, rules = binding.var, self.rules
+        operands = tuple(
+            (self.named(arg), arg.dtype, arg in rules.guarded, arg in rules.stored) for arg in binding.args
+        )
+        square = len(binding.args) >= 2 and binding.args[0] is binding.args[1]
+        options = binding.params.get("name"), binding.params.get("clamp"), square, all(var.shape)
+        faults = var in rules.masking, var in rules.guarded
+        return binding.op, binding.source, var.dtype, operands, options, faults, self._plain(self.patterns.get(var))
+
+    def weights_read(self, binding: Binding) -> list[Var]:
+        pattern = self.patterns.get(binding.var)
+        read = [binding.args[1]] if binding.op == "matmul" else []
+        if isinstance(pattern, Product):
+            read += [var for var in (pattern.scale, pattern.shift, *pattern.biases) if var is not None]
+        return [var for var in read if var in self.rules.stored]
+
+    def _plain(self, part: Any) -> Hashable:
+        """A pattern in terms of twins."""
+        if isinstance(part, Var):
+            return "stored" if part in self.rules.stored else self.named(part)
+        if isinstance(part, Binding):
+            return self.named(part.var)
+        if isinstance(part, Step):
+            return self.named(part.binding.var), self._plain(part.other)
+        if isinstance(part, tuple):
+            return tuple(map(self._plain, part))
+        if part is None or isinstance(part, int):
+            return part
+        return type(part), *(self._plain(getattr(part, field.name)) for field in fields(part))
 
 
 class Cover:
@@ -99,57 +151,3 @@ class Cover:
         if a.op == "constant":
             return a.params["value"] is b.params["value"] or np.array_equal(a.params["value"], b.params["value"])
         return a.params == b.params and all(self._same(small, x, y) for x, y in zip(a.args, b.args, strict=True))
-
-
-class _Outline:
-    """A program without its sizes, its constants and the steps that only move one tensor."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.rules = fault_rules(program)
-        self.patterns = patterns(program, self.rules.stored)
-        self.origin: dict[Var, Binding] = {}
-        for b in program.bindings:
-            moves_one = b.primitive.movement and len(b.args) == 1 and all(b.var.shape)
-            self.origin[b.var] = self.origin[b.args[0]] if moves_one else b
-        ordered = biases_first(program, self.patterns, self.rules.stored)
-        self.steps = [b for b in ordered if self.origin[b.var] is b and b.op != "constant"]
-        self.name: dict[Var, Var] = {}
-        """Each step's twin in the larger program."""
-
-    def constant(self, var: Var) -> np.ndarray | None:
-        return self.origin[var].params.get("value")
-
-    def named(self, var: Var) -> Var | None:
-        return self.name.get(self.origin[var].var)
-
-    def key(self, binding: Binding) -> Hashable:
-        var, rules = binding.var, self.rules
-        operands = tuple(
-            (self.named(arg), arg.dtype, arg in rules.guarded, arg in rules.stored) for arg in binding.args
-        )
-        square = len(binding.args) >= 2 and binding.args[0] is binding.args[1]
-        options = binding.params.get("name"), binding.params.get("clamp"), square, all(var.shape)
-        faults = var in rules.masking, var in rules.guarded
-        return binding.op, binding.source, var.dtype, operands, options, faults, self._plain(self.patterns.get(var))
-
-    def weights_read(self, binding: Binding) -> list[Var]:
-        pattern = self.patterns.get(binding.var)
-        read = [binding.args[1]] if binding.op == "matmul" else []
-        if isinstance(pattern, Product):
-            read += [var for var in (pattern.scale, pattern.shift, *pattern.biases) if var is not None]
-        return [var for var in read if var in self.rules.stored]
-
-    def _plain(self, part: Any) -> Hashable:
-        """A pattern in terms of twins."""
-        if isinstance(part, Var):
-            return "stored" if part in self.rules.stored else self.named(part)
-        if isinstance(part, Binding):
-            return self.named(part.var)
-        if isinstance(part, Step):
-            return self.named(part.binding.var), self._plain(part.other)
-        if isinstance(part, tuple):
-            return tuple(map(self._plain, part))
-        if part is None or isinstance(part, int):
-            return part
-        return type(part), *(self._plain(getattr(part, field.name)) for field in fields(part))

@@ -33,7 +33,7 @@ def differentiate(
     fraction that a float64 scalar input of that name gives. Fed the interval [0, 1], a backend that encloses then
     holds every subgradient: by Clarke's chain rule each is a mean of results with such fractions.
     """
-    sweep = _Sweep(program, _depending_on(program, set(wanted.values())), share)
+    sweep = _Sweep(program, program.descendants(wanted.values()), share)
     for name, var in seeds.items():
         sweep.b.source = Source(name, "Input")
         sweep.add(var, sweep.b.input(name, var.dtype, var.shape))
@@ -46,14 +46,6 @@ def differentiate(
                 sweep.add(arg, ADJOINTS[binding.op](sweep, binding, position, sweep.adjoints[binding.var]))
     outputs = {name: sweep.adjoints.get(var) or sweep.filled(0, var) for name, var in wanted.items()}
     return Program((*program.bindings, *sweep.b.bindings), outputs, program.tensors).returning(outputs)
-
-
-def _depending_on(program: Program, roots: set[Var]) -> set[Var]:
-    found = set(roots)
-    for binding in program.bindings:
-        if not found.isdisjoint(binding.args):
-            found.add(binding.var)
-    return found
 
 
 class _Sweep:

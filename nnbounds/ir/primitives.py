@@ -12,11 +12,32 @@ from functools import partial
 import numpy as np
 
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
-from nnbounds.ir.variables import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.order import CHAIN, Order
 
+BOOL = np.dtype(np.bool_)
+INT64 = np.dtype(np.int64)
 LITERALS = frozenset({"sqrt(2)", "sqrt(2/pi)", "0.044715"})
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """A typed tensor. Two variables are the same only if they are the same object."""
+
+    dtype: np.dtype
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The shape of a variable that has no symbolic dimension."""
+        return tuple(map(int, self.shape))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True, slots=True)

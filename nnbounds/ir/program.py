@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from nnbounds.ir.primitives import COMPOSITE, PRIMITIVES, Primitive
-from nnbounds.ir.variables import BOOL, INT64, Var
+from nnbounds.ir.primitives import BOOL, COMPOSITE, INT64, PRIMITIVES, Primitive, Var
 from nnbounds.semantics.order import CHAIN, Order
 
 __all__ = ["BOOL", "INT64", "Binding", "Program", "Source", "Var"]
@@ -83,11 +82,15 @@ class Program:
     @cached_property
     def varying(self) -> frozenset[Var]:
         """The variables that depend on the values of the inputs."""
-        found: set[Var] = set()
+        return frozenset(self.descendants(b.var for b in self.bindings if b.op == "input"))
+
+    def descendants(self, roots: Iterable[Var]) -> set[Var]:
+        """The roots, and everything that is computed from them."""
+        found = set(roots)
         for binding in self.bindings:
-            if binding.op == "input" or not found.isdisjoint(binding.args):
+            if not found.isdisjoint(binding.args):
                 found.add(binding.var)
-        return frozenset(found)
+        return found
 
     def ancestors(self, roots: Iterable[Var]) -> set[Var]:
         """The roots, and everything that they are computed from."""

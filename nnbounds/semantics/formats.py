@@ -88,6 +88,11 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype in FORMATS
 
 
+def integer_limits(dtype: np.dtype) -> tuple[int, int]:
+    """The least and the greatest value of an integer or boolean type."""
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
 def format_named(name: str) -> Format:
     for format, spellings in _SPELLINGS.items():
         if str(name).strip().lower() in (format.name, *spellings):

@@ -17,7 +17,7 @@ from nnbounds.arith.balls.tensor import (
     all_reals,
     number,
 )
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from tests.ball_samples import (
     HALF,
     WIDTHS,
@@ -29,6 +29,7 @@ from tests.ball_samples import (
     ends,
     points,
 )
+from tests.instruction_sets import instruction_set
 
 BINARY = {
     "add": operator.add,

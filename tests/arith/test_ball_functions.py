@@ -11,8 +11,9 @@ from nnbounds.arith.balls import constants, series, tables
 from nnbounds.arith.balls.algebra import add, widen
 from nnbounds.arith.balls.functions import FUNCTIONS, MIN_TABLE_SIZE
 from nnbounds.arith.balls.tensor import LIMB_BITS, MAX_LIMBS, Balls, all_reals, jointly, number
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from tests.ball_samples import WIDTHS, assert_narrow, bounded_intervals, draw, ends, points
+from tests.instruction_sets import instruction_set
 
 ARB = {
     **{op: getattr(arb, op) for op in ("sqrt", "exp", "log", "erf", "tanh", "sin", "cos")},

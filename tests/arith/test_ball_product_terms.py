@@ -10,8 +10,9 @@ from nnbounds.arith.balls.algebra import widen
 from nnbounds.arith.balls.products import matmul
 from nnbounds.arith.balls.slices import left_operand, right_operand
 from nnbounds.arith.balls.tensor import LIMB_BITS, Balls
-from nnbounds.arith.native import instruction_set, instruction_sets
+from nnbounds.arith.native import instruction_sets
 from tests.ball_samples import HALF, assert_contains, draw, ends, with_digits
+from tests.instruction_sets import instruction_set
 
 
 @pytest.mark.parametrize("name", instruction_sets())

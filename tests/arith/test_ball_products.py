@@ -9,8 +9,9 @@ from nnbounds.arith.balls.algebra import widen
 from nnbounds.arith.balls.by_blas import EXACT_DEPTH
 from nnbounds.arith.balls.products import matmul, times_weights
 from nnbounds.arith.balls.tensor import DIGITS, MAX_LIMBS, NONE, Balls, all_reals, where
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from tests.ball_samples import HALF, WIDTHS, assert_contains, assert_narrow, draw, ends
+from tests.instruction_sets import instruction_set
 
 
 @pytest.fixture

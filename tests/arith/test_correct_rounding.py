@@ -11,9 +11,10 @@ from flint import arb, ctx
 from nnbounds.arith import correct_rounding, floats
 from nnbounds.arith.balls.functions import MIN_TABLE_SIZE
 from nnbounds.arith.balls.tensor import Balls
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from tests.instruction_sets import instruction_set
 from tests.rounding_reference import IN_FLOAT64, ON_BALLS, by_arb, nearest, screened
 
 

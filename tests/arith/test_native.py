@@ -7,8 +7,9 @@ from nnbounds import _kernels
 from nnbounds.arith import floats
 from nnbounds.arith.balls import algebra, products, tables
 from nnbounds.arith.balls.tensor import Balls
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.semantics.formats import FLOAT16, FLOAT32
+from tests.instruction_sets import instruction_set
 
 LENGTHS = range(1, 66)
 """Every remainder of the widest step, which is 64 floats."""

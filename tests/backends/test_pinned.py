@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from nnbounds.arith import correct_rounding, floats
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.arith.rational import ieee
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
@@ -13,6 +13,7 @@ from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format
 from nnbounds.semantics.order import CHAIN, Order
 from tests.float_modes import ENVIRONMENTS, environment
+from tests.instruction_sets import instruction_set
 from tests.primitive_calls import MOVEMENTS, binding_of
 
 every_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)

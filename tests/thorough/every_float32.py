@@ -10,8 +10,9 @@ import time
 import numpy as np
 
 from nnbounds.arith import correct_rounding
-from nnbounds.arith.native import computing, instruction_set, instruction_sets
+from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.semantics.formats import FLOAT32
+from tests.instruction_sets import instruction_set
 from tests.rounding_reference import IN_FLOAT64, screened
 
 QUICK = ["exp", "erf", "tanh", "sigmoid", "sqrt"]

@@ -8,6 +8,7 @@ import pytest
 
 from nnbounds import _kernels
 from nnbounds.arith import native
+from tests.instruction_sets import instruction_set
 
 
 def pytest_configure():
@@ -24,5 +25,5 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(autouse=True)
 def default_instruction_set(request):
-    with native.instruction_set(getattr(request, "param", native.instruction_sets()[-1])):
+    with instruction_set(getattr(request, "param", native.instruction_sets()[-1])):
         yield

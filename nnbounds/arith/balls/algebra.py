@@ -1,7 +1,7 @@
 """The four operations, square roots, maxima and reductions on balls. `limbs` is the result's length."""
 
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -35,24 +35,14 @@ def _binary(op: str, a: Balls, b: Balls, limbs: int) -> Balls:
     return result
 
 
-def add(a: Balls, b: Balls, limbs: int) -> Balls:
-    return _binary("add", a, b, limbs)
-
-
-def sub(a: Balls, b: Balls, limbs: int) -> Balls:
-    return _binary("sub", a, b, limbs)
+add = partial(_binary, "add")
+sub = partial(_binary, "sub")
+maximum = partial(_binary, "max")
+minimum = partial(_binary, "min")
 
 
 def mul(a: Balls, b: Balls, limbs: int) -> Balls:
     return _binary("mul", a, b, min(limbs, a.limbs + b.limbs))
-
-
-def maximum(a: Balls, b: Balls, limbs: int) -> Balls:
-    return _binary("max", a, b, limbs)
-
-
-def minimum(a: Balls, b: Balls, limbs: int) -> Balls:
-    return _binary("min", a, b, limbs)
 
 
 def widen(x: Balls, by: Balls) -> Balls:

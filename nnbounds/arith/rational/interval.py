@@ -5,13 +5,12 @@ allows the operation's value. An `RationalInterval` allows the finite reals betw
 everything, and each other `Special` only itself. A decision is None unless every choice agrees.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
+from typing import Self
 
 EXACT_BITS = 2**16
 """A rational stays exact until its numerator or denominator is longer than this."""
@@ -30,7 +29,7 @@ class RationalInterval:
             raise ValueError("the ends of an interval are out of order")
 
     @classmethod
-    def point(cls, value: Fraction | float) -> RationalInterval:
+    def point(cls, value: Fraction | float) -> Self:
         exact = Fraction(value)
         return cls(exact, exact)
 

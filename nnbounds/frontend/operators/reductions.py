@@ -8,11 +8,13 @@ from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import (
     merge_from,
+    part,
     resolve_axes,
     resolve_axis,
     reverse_last,
     swap_with_last,
 )
+from nnbounds.frontend.operators.padding import padded
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
@@ -109,6 +111,4 @@ def cumsum(b: FoldingBuilder, x: Var, axis: Var, *, exclusive: int = 0, reverse:
 
 def _delayed(b: Builder, x: Var) -> Var:
     """Each row with a zero in front and without its last term, so that no unused sum can overflow."""
-    zeros = b.broadcast(b.constant(0, x.dtype), (*x.shape[:-1], 1))
-    longer = b.bind("concat", zeros, x, axis=x.rank - 1)
-    return b.bind("slice", longer, axis=x.rank - 1, start=0, step=1, size=x.shape[-1])
+    return part(b, padded(b, x, x.rank - 1, 1, 0, b.constant(0, x.dtype)), x.rank - 1, 0, x.shape[-1])
