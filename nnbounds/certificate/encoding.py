@@ -50,7 +50,8 @@ class Document(Record, Presentable):
     @standard_environment()
     def save(self, path: StrPath) -> None:
         """Write the file whole, or leave what was there."""
-        content = dumps(self.to_json(Path(path).parent)).encode()
+        with _without_garbage_collection():
+            content = dumps(self.to_json(Path(path).parent)).encode()
         with replacing(path) as stream:
             stream.write(content)
 
@@ -106,7 +107,7 @@ def _shortened(message: str) -> str:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """JSON has no cycles, and looking for them among its many new objects would double the time."""
+    """JSON has no cycles, and looking for them among its many new objects takes time."""
     enabled = gc.isenabled()
     gc.disable()
     try:
