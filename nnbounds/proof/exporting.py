@@ -13,9 +13,8 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.proof.common.findings import Obligation, Progress
-from nnbounds.proof.common.region_subject import RegionSubject
 from nnbounds.proof.common.sources import Sources
-from nnbounds.proof.common.subject import open_subject
+from nnbounds.proof.common.subject import RegionSubject, open_subject
 from nnbounds.proof.table import exporter_for
 from nnbounds.strict_json import dumps
 

@@ -14,9 +14,8 @@ from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.common.faults import judged_run
 from nnbounds.proof.common.findings import Basis, Finding, Outcome, Progress
 from nnbounds.proof.common.membership import NO_MEMBER, outside
-from nnbounds.proof.common.region_subject import RegionSubject
 from nnbounds.proof.common.sources import Sources
-from nnbounds.proof.common.subject import lowered
+from nnbounds.proof.common.subject import RegionSubject, lowered
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.table import NotCovered, Part, checkers_for, imported
 

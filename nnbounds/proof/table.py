@@ -38,7 +38,6 @@ class Checker:
 
 @dataclass(frozen=True)
 class Row:
-    part: Part
     applies: Callable[[Any], object]
     """To a certificate."""
     checkers: Mapping[str, Checker]
@@ -58,83 +57,48 @@ _COQ = Checker("coq", "coq.checker:check")
 _ARB = Checker("arb", "arb.checker:check", elements_for_a_job=200_000)
 _AFFINE = Checker("affine", "profiles.checker:check", elements_for_a_job=200_000)
 
-_RANGE_CHECKERS = {"z3": Checker("z3", "ranges.checker:check"), "coq": Checker("coq", "coq.regions:check")}
-_RANGE_EXPORTERS = {"smtlib": "ranges.checker:obligations", "coq": "coq.regions:obligations"}
-_SCALAR_EXPORTERS = {"gappa": "scalar.exporter:for_gappa", "fpcore": "scalar.exporter:in_fpcore"}
+_BY_AFFINE = dict.fromkeys(("z3", "arb", "affine"), _AFFINE)
+_BY_RANGES = {"z3": Checker("z3", "ranges.checker:check"), "coq": Checker("coq", "coq.regions:check")}
 
-TABLE = (
-    Row(
-        "inputs",
-        lambda certificate: certificate.claims.profile is None and certificate.profile != "pinned",
-        checkers={},
-        exporters={},
-        reason="the certificate stores no settings for its profile",
-    ),
-    Row(
-        "inputs",
-        lambda certificate: certificate.claims.profile is None,
-        checkers={"z3": _Z3, "coq": _COQ, "arb": _ARB},
-        exporters={"smtlib": "smt.exporter:obligations", "coq": "coq.exporter:obligations"},
-        reason="{} does not cover a certificate for one run on a set of inputs",
-    ),
-    Row(
-        "inputs",
-        lambda certificate: certificate.claims.profile,
-        checkers={"z3": _AFFINE, "coq": _COQ, "arb": _AFFINE, "affine": _AFFINE},
-        exporters={"smtlib": "profiles.exporter:obligations", "coq": "coq.exporter:obligations"},
-        reason="{} does not cover a certificate for a profile on a set of inputs",
-    ),
-    Row(
-        "inputs",
-        lambda certificate: certificate.claims.profile and certificate.reference,
-        checkers={"z3": _AFFINE, "arb": _AFFINE, "affine": _AFFINE},
-        exporters={"smtlib": "profiles.exporter:obligations"},
-        reason="{} covers a reference model only for one run, and not for a profile",
-    ),
-    Row(
-        "inputs",
-        lambda certificate: certificate.claims.top_k,
-        checkers={"arb": _ARB},
-        exporters={},
-        reason="only the Arb checker covers a certificate with a top k",
-    ),
-    Row(
-        "ranges",
-        lambda certificate: True,
-        checkers=_RANGE_CHECKERS,
-        exporters=_RANGE_EXPORTERS | _SCALAR_EXPORTERS,
-        reason="only z3 and coq check ranges",
-    ),
-    Row(
-        "ranges",
-        lambda certificate: not certificate.proofs,
-        checkers=_RANGE_CHECKERS,
-        exporters=_SCALAR_EXPORTERS,
-        reason="the certificate has no range proof to export",
-    ),
-    Row(
-        "ranges",
-        lambda certificate: certificate.claims.profile,
-        checkers=_RANGE_CHECKERS,
-        exporters=_RANGE_EXPORTERS,
-        reason="{} describes one way to round, so it needs a certificate for the pinned profile",
-    ),
-    Row(
-        "subdivision",
-        lambda certificate: True,
-        checkers={},
-        exporters={},
-        reason="no checker repeats a round-off bound by subdivision: try `export --to gappa`",
-    ),
-)
+_OF_A_RUN = {"smtlib": "smt.exporter:obligations", "coq": "coq.exporter:obligations"}
+_OF_MEMBERS = {"smtlib": "profiles.exporter:obligations"}
+_OF_RANGES = {"smtlib": "ranges.checker:obligations", "coq": "coq.regions:obligations"}
+_OF_SCALARS = {"gappa": "scalar.exporter:for_gappa", "fpcore": "scalar.exporter:in_fpcore"}
 
-CHECKERS = tuple(dict.fromkeys(name for row in TABLE for name in row.checkers))
-LANGUAGES = tuple(dict.fromkeys(name for row in TABLE for name in row.exporters))
+_OTHER_KIND = "{} does not cover this certificate for a set of inputs"
+
+TABLE: dict[Part, tuple[Row, ...]] = {
+    "inputs": (
+        Row(lambda c: not c.claims.profile, {"z3": _Z3, "coq": _COQ, "arb": _ARB}, _OF_A_RUN, _OTHER_KIND),
+        Row(lambda c: c.claims.profile, _BY_AFFINE | {"coq": _COQ}, _OF_A_RUN | _OF_MEMBERS, _OTHER_KIND),
+        Row(
+            lambda c: c.claims.profile and c.reference, _BY_AFFINE, _OF_MEMBERS, "{} takes a reference only for one run"
+        ),
+        Row(lambda c: c.claims.top_k, {"arb": _ARB}, {}, "only the Arb checker covers a certificate with a top k"),
+        Row(
+            lambda c: not c.claims.profile and c.profile != c.claims.kernels.name,
+            {},
+            {},
+            "the certificate stores no settings for its profile",
+        ),
+    ),
+    "ranges": (
+        Row(lambda c: True, _BY_RANGES, _OF_RANGES | _OF_SCALARS, "only z3 and coq check ranges"),
+        Row(lambda c: not c.proofs, _BY_RANGES, _OF_SCALARS, "the certificate has no range proof to export"),
+        Row(lambda c: c.claims.profile, _BY_RANGES, _OF_RANGES, "{} describes one way to round, and not a profile"),
+    ),
+    "subdivision": (
+        Row(lambda c: True, {}, {}, "no checker repeats a round-off bound by subdivision: try `export --to gappa`"),
+    ),
+}
+
+CHECKERS = tuple(dict.fromkeys(name for rows in TABLE.values() for row in rows for name in row.checkers))
+LANGUAGES = tuple(dict.fromkeys(name for rows in TABLE.values() for row in rows for name in row.exporters))
 
 
 def checkers_for(certificate: Any, part: Part, asked: str | None) -> list[Checker]:
     """The one that is asked for, or those of the default that take the certificate. Raises `NotCovered` if none."""
-    rows = _rows(certificate, part)
+    rows = [row for row in TABLE[part] if row.applies(certificate)]
     names = [name for name in ((asked,) if asked else DEFAULT) if all(name in row.checkers for row in rows)]
     if not names:
         name = asked or DEFAULT[-1]
@@ -145,15 +109,11 @@ def checkers_for(certificate: Any, part: Part, asked: str | None) -> list[Checke
 def exporter_for(certificate: Any, part: Part, language: str) -> Callable[..., Any]:
     if language not in LANGUAGES:
         raise UsageError(f"unknown export format {language!r}: choose from {', '.join(LANGUAGES)}")
-    rows = _rows(certificate, part)
+    rows = [row for row in TABLE[part] if row.applies(certificate)]
     for row in rows:
         if language not in row.exporters:
             raise NotCovered(row.reason.format(language))
     return imported(rows[0].exporters[language])
-
-
-def _rows(certificate: Any, part: Part) -> list[Row]:
-    return [row for row in TABLE if row.part == part and row.applies(certificate)]
 
 
 def imported(function: str) -> Callable[..., Any]:

@@ -185,6 +185,15 @@ def test_the_real_side_is_that_of_the_reference(judge):
         assert status_by(judge, false, **models) == "refuted"
 
 
+@pytest.mark.slow
+def test_the_affine_checker_takes_its_real_side_from_the_reference():
+    model, other = converted(np.float32, 0.5), converted(np.float32, 0.6)
+    own = nnbounds.certify(model, {"x": X[:1]}, profile="portable")
+    named = nnbounds.certify(model, {"x": X[:1]}, reference=other).reference
+    assert check(replace(own, reference=own.model), model=model, reference=model, jobs=1)
+    assert check(replace(own, reference=named), model=model, reference=other, jobs=1).status == "refuted"
+
+
 def test_a_sample_or_a_time_limit_leaves_the_whole_unknown():
     certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(4)})
     assert check(certificate, "arb", timeout=600).confirmed == 4

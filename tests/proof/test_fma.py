@@ -12,7 +12,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.program import Source
 from nnbounds.proof.arb.tensors import ENCLOSE
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.replay import replay
 from nnbounds.proof.profiles.members import Members
 from nnbounds.proof.ranges.elementwise import Elementwise

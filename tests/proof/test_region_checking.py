@@ -13,8 +13,8 @@ from benchmarks.fpbench import PROBLEMS, model_of
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.region_subject import RegionSubject
 from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.ranges.checker import range_goals
 from nnbounds.proof.ranges.exact_products import exact_product
 from nnbounds.proof.ranges.lemmas import LEMMAS
@@ -145,6 +145,18 @@ def test_the_witness_of_an_enumerated_region_is_the_pinned_runs_under_any_profil
 def test_an_enumerated_region_has_no_witness_where_the_pinned_run_is_no_member():
     certificate = nnbounds.certify(absorbed_pole(), ranges={"x": (0, 2)}, profile=replace(PORTABLE, sum_depth=4))
     assert (certificate.status, certificate.witness) == ("unknown", None)
+
+
+def test_a_witness_stands_unless_a_float_sum_before_it_is_too_deep():
+    def status(dtype):
+        m = ModelBuilder()
+        total = m.node("ReduceSum", m.node("Cast", m.input("x", [1, 9], np.int64), to=dtype))
+        model = m.finish(m.node("Reciprocal", m.node("Cast", total, to=onnx.TensorProto.FLOAT)))
+        certificate = nnbounds.certify(model, ranges={"x": (0, 1)}, profile="portable")
+        shallow = replace(certificate, family=replace(PORTABLE, name="shallow", sum_depth=4))
+        return nnbounds.check(shallow, "arb", model=model, jobs=1).status
+
+    assert (status(onnx.TensorProto.INT64), status(onnx.TensorProto.FLOAT)) == ("proved", "refuted")
 
 
 def test_a_witness_is_replayed():

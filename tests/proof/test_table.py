@@ -1,3 +1,4 @@
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ def certificate(reference=None, proofs=(), **claims):
 
 
 def test_every_function_that_the_table_names_exists():
-    for row in TABLE:
+    for row in chain(*TABLE.values()):
         checkers = row.checkers.values()
         names = [*row.exporters.values(), *(x.function for x in checkers), *(x.affordable for x in checkers)]
         assert all(callable(imported(name)) for name in names if name)

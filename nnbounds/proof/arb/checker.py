@@ -14,7 +14,7 @@ from nnbounds.proof.arb.tensors import ENCLOSE, real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
 from nnbounds.proof.common.findings import Basis, Finding
-from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.common.subject import Case
 

@@ -1,12 +1,13 @@
 """Elementary functions in Arb, and their correctly rounded values."""
 
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from flint import arb
+from flint import arb, ctx
 
 from nnbounds.ir.primitives import PRIMITIVES
-from nnbounds.proof.common.precision import working_precision
 from nnbounds.proof.common.rounding import rounded_dyadic
 from nnbounds.semantics.formats import Format
 
@@ -41,6 +42,16 @@ LITERALS: dict[str, Callable[[], arb]] = {
     "sqrt(2/pi)": lambda: (2 / arb.pi()).sqrt(),
     "0.044715": lambda: arb(44715) / 1000000,
 }
+
+
+_ONE_THREAD_AT_A_TIME = threading.RLock()
+
+
+@contextmanager
+def working_precision(bits: int) -> Iterator[None]:
+    """It belongs to the whole process. Other threads wait their turn, so never yield from inside it."""
+    with _ONE_THREAD_AT_A_TIME, ctx.workprec(bits):
+        yield
 
 
 def nearest(enclose: Callable[[], arb], format: Format) -> float:

@@ -16,7 +16,7 @@ from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.inputs.input_reading import Inputs, read_inputs
 from nnbounds.inputs.input_set import InputSet
-from nnbounds.inputs.labels import read_labels
+from nnbounds.inputs.labels import Labels, read_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,6 @@ def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph
 
 
 def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSet:
-    """Inputs that are given may be in any form, since their values are what the claims are about."""
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
         _tokenizer(certificate, sources.tokenizer)
@@ -67,11 +66,7 @@ def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) ->
         source = _located(named.path, "inputs") if source is None else source
         tokenizer = _tokenizer(certificate, sources.tokenizer)
         inputs = read_inputs(graph, source, tokenizer)
-    title = f"the input set {inputs.path}" if inputs.path else "the input set"
-    if sources.inputs is None and inputs.path:
-        _require_same(inputs.file_sha256, named.sha256, title)
-    _require_same(inputs.values_sha256(), named.values_sha256, title)
-    _require_count(named, len(inputs), "inputs")
+    _require_data(named, inputs, len(inputs), "input", given=sources.inputs is not None)
     return inputs
 
 
@@ -102,9 +97,14 @@ def _tokenizer(certificate: Certificate, given: StrPath | None) -> Path | None:
     return path
 
 
-def _require_count(named: DataSubject, count: int, what: str) -> None:
+def _require_data(named: DataSubject, data: InputSet | Labels, count: int, noun: str, given: bool) -> None:
+    """Data that are given may be in any form, since their values are what the claims are about."""
+    title = f"the {noun} set {data.path}" if data.path else f"the {noun} set"
+    if data.path and not given:
+        _require_same(data.file_sha256, named.sha256, title)
+    _require_same(data.values_sha256(), named.values_sha256, title)
     if named.count != count:
-        raise CertificateError(f"the certificate counts {named.count} {what}, but there are {count}")
+        raise CertificateError(f"the certificate counts {named.count} {noun}s, but there are {count}")
 
 
 def verified_labels(certificate: Certificate, given: Any) -> np.ndarray | None:
@@ -116,9 +116,5 @@ def verified_labels(certificate: Certificate, given: Any) -> np.ndarray | None:
     if given is None:
         source = named.values[0].get("labels") if named.values else _located(named.path, "labels")
     labels = read_labels(source)
-    title = f"the label set {labels.path}" if labels.path else "the label set"
-    if given is None and labels.path:
-        _require_same(labels.file_sha256, named.sha256, title)
-    _require_same(labels.values_sha256(), named.values_sha256, title)
-    _require_count(named, len(labels.values), "labels")
+    _require_data(named, labels, len(labels.values), "label", given=given is not None)
     return labels.values

@@ -1,4 +1,6 @@
-"""What a certificate for a set of inputs is about: for each input, two programs and the claims."""
+"""What a certificate is about: two programs and the claims for each input of a set, or else a region."""
+
+from __future__ import annotations
 
 import hashlib
 import math
@@ -11,9 +13,13 @@ import numpy as np
 
 from nnbounds.certificate.claims import Claims, InputResult, Structure
 from nnbounds.certificate.document import Certificate
-from nnbounds.errors import CertificateError, UsageError
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
+from nnbounds.inputs.region_reading import read_region
+from nnbounds.inputs.regions import Region, Sizes
+from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.lower import lower
 from nnbounds.ir.pair import ProgramPair
 from nnbounds.ir.program import Program
@@ -22,6 +28,7 @@ from nnbounds.proof.common.replay import replay
 from nnbounds.proof.common.rounding import rounded
 from nnbounds.proof.common.sources import Sources, verified_inputs, verified_labels, verified_model
 from nnbounds.semantics.formats import FORMATS, Arithmetic, is_float
+from nnbounds.semantics.profiles import Profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,3 +159,37 @@ def lowered(graph: Graph, shapes: Mapping[str, tuple[int, ...]], claims: Claims)
         constants[binding.var] = value
         listed.append(Structure(binding.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
     return lower(with_constants(program, constants), claims.arithmetic, claims.kernels), listed
+
+
+@dataclass(frozen=True, eq=False)
+class RegionSubject:
+    certificate: RegionCertificate
+    graph: Graph
+    region: Region
+
+    @staticmethod
+    def open(certificate: RegionCertificate, sources: Sources) -> RegionSubject:
+        if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer)):
+            raise UsageError("a certificate for a region has no inputs, labels or tokenizer")
+        graph = verified_model(certificate.model, sources.model)
+        try:
+            region = read_region(graph, certificate.ranges, certificate.dims)
+            fitting = certificate.claims.family.applied_to(certificate.arithmetic) == certificate.arithmetic
+        except (InputError, UsageError) as error:
+            raise CertificateError(f"the certificate does not fit the model: {error}") from None
+        if not fitting or certificate.output_errors.keys() != set(graph.outputs):
+            raise CertificateError("the certificate's formats or bounds are not for this profile and model")
+        return RegionSubject(certificate, graph, region)
+
+    @property
+    def profile(self) -> Profile:
+        return self.certificate.claims.family
+
+    def program(self, sizes: Sizes) -> tuple[Program, list[Structure]]:
+        """Lowered, with its fixed integers as constants."""
+        program, structure = lowered(self.graph, self.region.shapes(sizes), self.certificate.claims)
+        fixed = fixed_integers(program)
+        if not fixed:
+            return program, structure
+        values = replay(program.returning(fixed), {})
+        return with_constants(program, {var: values[name] for name, var in fixed.items()}), structure

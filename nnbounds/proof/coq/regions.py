@@ -13,7 +13,7 @@ from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
-from nnbounds.proof.common.region_subject import RegionSubject
+from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.coq import family, library, notation
 from nnbounds.proof.coq.folder import failure, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS, WeightNames

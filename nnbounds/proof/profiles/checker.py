@@ -1,19 +1,23 @@
 """Checking the inputs of a certificate for a profile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 
 from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.tensors import real_outputs
 from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.faults import Run, judged_run
 from nnbounds.proof.common.findings import Basis, Finding
-from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.functions import working_precision
+from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.profiles import witness
-from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
-from nnbounds.proof.profiles.members import Ends
+from nnbounds.proof.profiles.members import Ends, Members
 from nnbounds.proof.profiles.rules import extreme_argmaxes
 from nnbounds.proof.smt.solver import SolverFailure, proves
 
@@ -32,12 +36,42 @@ _BASIS = Basis(
 )
 
 
-def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
-    profile = cases[0].claims.profile
-    assert profile is not None
-    gatherer, unproved = Gatherer(profile, deadline), _unproved_lemma(cases, deadline)
+BITS = 384
+"""Arb's precision. A profile's claims are loose, so one precision serves."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What is computed about one input, whatever the certificate claims of it."""
+
+    run: Run
+    """The pinned one."""
+    outside: frozenset[str]
+    """The nodes at which it is no longer a member."""
+    real: Mapping[str, np.ndarray]
+    """Arb's enclosures of the outputs."""
+    ends: Ends | NoAffineForm
+    """If there are ends, no member meets a fault."""
+
+
+def evidence(cases: Sequence[Case], deadline: Deadline) -> Iterator[tuple[Case, Evidence]]:
+    members = lru_cache(maxsize=4)(partial(Members, deadline=deadline))
     for case in cases:
-        yield Finding(case.index, "unknown", reason=unproved) if unproved else _finding(case, gatherer.evidence(case))
+        program, profile = case.programs.float, case.claims.family
+        ends: Ends | NoAffineForm
+        try:
+            ends = members(program, profile).ends(case.float_feeds)
+        except NoAffineForm as error:
+            ends = error
+        with working_precision(BITS):
+            real = real_outputs(case, deadline)
+        yield case, Evidence(judged_run(program, case.float_feeds), outside(program, profile), real, ends)
+
+
+def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+    if reason := _unproved_lemma(cases, deadline):
+        return (Finding(case.index, "unknown", reason=reason) for case in cases)
+    return (_finding(case, found) for case, found in evidence(cases, deadline))
 
 
 def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:

@@ -16,18 +16,16 @@ from nnbounds.proof.arb.claims import Comparison
 from nnbounds.proof.arb.scalars import Real
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Finding, Obligation
-from nnbounds.proof.common.precision import working_precision
-from nnbounds.proof.common.set_claims import accuracy_problems, contradictions
+from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.profiles import witness
-from nnbounds.proof.profiles.checker import masked_outputs, uncovered_claims, universal_claims
-from nnbounds.proof.profiles.evidence import BITS, Evidence, Gatherer
+from nnbounds.proof.profiles.checker import BITS, Evidence, evidence, masked_outputs, uncovered_claims, universal_claims
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import lemmas
 from nnbounds.proof.profiles.members import Ends
-from nnbounds.proof.smt import exporter as pinned
+from nnbounds.proof.smt.exporter import chain_files, recorded, set_files
 from nnbounds.proof.smt.statement import Statement, files
-from nnbounds.proof.smt.terms import all_of, any_of, boolean, first_maximum, rational
+from nnbounds.proof.smt.terms import all_of, any_of, first_maximum, rational
 
 _README = """\
 These files are for a certificate about a family of runtimes. They do NOT prove it alone.
@@ -41,43 +39,25 @@ The solver proves:
 Left to `nnbounds check`, which computes them outside the solver:
   - those ranges, and that no member meets a fault;
   - that the pinned run is a member;
-  - the accuracy, the structure, the profile's settings, and that the status follows from the inputs' claims.
+  - each input's count of correct labels, the structure, the profile's settings, and the status.
 A file whose title begins "recorded" only holds the outcome of that computation, as true or false.
 """
 
 
 def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]:
-    profile = subject.certificate.claims.profile
-    assert profile is not None
     yield Obligation("README.txt", _README, "readme")
     yield from files("lemmas", lemmas(cases))
-    gatherer, witnesses, counts = Gatherer(profile, Deadline()), [], []
-    for case in cases:
-        found = gatherer.evidence(case)
+    witnesses, tallies = [], []
+    for case, found in evidence(cases, Deadline()):
         with working_precision(BITS):
             statements = list(_statements(case, found))
-            counts.append(
-                Finding(case.index, "confirmed", tally=Comparison(case, found.run.outputs, found.real).tally())
-            )
+            tallies.append(Comparison(case, found.run.outputs, found.real).tally())
         yield from files(f"input-{case.index}", statements, case.index)
         if witness.claims_a_fault(case) or False in (case.result.within_tolerance, case.result.argmax_stable):
             witnesses.append(_as_pinned(case, found))
-    for obligation in pinned.obligations(subject, witnesses) if witnesses else ():
-        if not obligation.file.startswith("set/"):
-            yield replace(obligation, file=f"witness/{obligation.file}")
-    claims, problems = ["status", "structure", "profile"], list(contradictions(subject))
-    if len(cases) == len(subject.cases) and subject.certificate.accuracy:
-        claims.append("accuracy")
-        problems += accuracy_problems(subject.certificate.accuracy, counts)
-    yield from files("set", _recorded(claims, problems))
-
-
-def _recorded(claims: Sequence[str], problems: Sequence[Finding]) -> Iterator[Statement]:
-    failed = [str(problem.claim) for problem in problems]
-    for claim in dict.fromkeys([*claims, *failed]):
-        yield Statement(
-            f"recorded: what the checker found of the claim {claim}", claim, (boolean(claim not in failed),)
-        )
+    if witnesses:
+        yield from chain_files(witnesses, "witness/")
+    yield from set_files(subject, tallies, "profile")
 
 
 def _as_pinned(case: Case, found: Evidence) -> Case:
@@ -96,13 +76,13 @@ def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
         *uncovered_claims(case),
     ]
     if isinstance(found.ends, NoAffineForm):
-        yield from _recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
+        yield from recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
         return
-    recorded = [claim for claim in made if claim in ("verdict", "outputs_finite")]
-    yield from _recorded(recorded, [*problems, *masked_outputs(case, found.ends)])
+    computed = [claim for claim in made if claim in ("verdict", "outputs_finite")]
+    yield from recorded(computed, [*problems, *masked_outputs(case, found.ends)])
     ranges = _Ranges.of(case, found, found.ends)
     for claim in made:
-        if claim not in recorded:
+        if claim not in computed:
             title, goals = f"the claim {claim}, given the checker's ranges", tuple(_goals(claim, case, ranges))
             yield Statement(title, claim, goals, ranges.declarations, ranges.hypotheses, None, "QF_LRA")
 

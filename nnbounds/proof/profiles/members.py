@@ -16,7 +16,7 @@ from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.exact import INTEGER, involves_floats
-from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.rounding import require_ieee
 from nnbounds.proof.profiles import forms
 from nnbounds.proof.profiles.forms import Form, NoAffineForm

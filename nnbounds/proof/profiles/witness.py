@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,41 +12,34 @@ from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.membership import NO_MEMBER
 from nnbounds.proof.common.subject import Case
 
+_TRUE_OR_FALSE = ("within_tolerance", "argmax_stable")
+
 
 def claims_a_fault(case: Case) -> bool:
     return case.result.verdict in ("overflow", "nan")
 
 
+def _answering(case: Case, answer: bool, bounds: Mapping[str, float | None]) -> Case:
+    """With these bounds, and of the claims that are true or false, only those that give this answer."""
+    kept: dict[str, Any] = {key: answer if getattr(case.result, key) is answer else None for key in _TRUE_OR_FALSE}
+    return replace(case, result=replace(case.result, **kept, output_errors=bounds, tight=False, top_k_stable=None))
+
+
 def about_some_member(case: Case) -> Case:
     """With only the claims about the outputs that need a witness."""
-    result = replace(
-        case.result,
-        output_errors=dict.fromkeys(case.result.output_errors),
-        within_tolerance=False if case.result.within_tolerance is False else None,
-        argmax_stable=False if case.result.argmax_stable is False else None,
-        tight=False,
-        top_k_stable=None,
-    )
-    return replace(case, result=result)
+    return _answering(case, False, dict.fromkeys(case.result.output_errors))
 
 
 def about_every_member(case: Case) -> Case:
     """With only the claims about the outputs that one member could refute."""
-    result = replace(
-        case.result,
-        within_tolerance=case.result.within_tolerance or None,
-        argmax_stable=case.result.argmax_stable or None,
-        tight=False,
-        top_k_stable=None,
-    )
-    return replace(case, result=result)
+    return _answering(case, True, case.result.output_errors)
 
 
 def unwitnessed(case: Case, outside: frozenset[str]) -> Iterator[Finding]:
     """The claims for which the pinned run cannot be the witness. `outside` has the nodes at which it is no member."""
     if claims_a_fault(case) and case.result.first_fault in outside:
         yield Finding(case.index, "unknown", "verdict", NO_MEMBER)
-    for claim in ("within_tolerance", "argmax_stable"):
+    for claim in _TRUE_OR_FALSE:
         if outside and getattr(case.result, claim) is False:
             yield Finding(case.index, "unknown", claim, NO_MEMBER)
 

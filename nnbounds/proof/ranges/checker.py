@@ -7,7 +7,7 @@ from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
-from nnbounds.proof.common.region_subject import RegionSubject
+from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.steps import Goal, Walk, goals
 from nnbounds.proof.ranges.terms import Unsupported, real

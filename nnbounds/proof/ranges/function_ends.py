@@ -6,8 +6,7 @@ from fractions import Fraction
 
 from flint import arb
 
-from nnbounds.proof.common.functions import FLAT_BEYOND, LIMITS, LITERALS, ON_BALLS
-from nnbounds.proof.common.precision import working_precision
+from nnbounds.proof.common.functions import FLAT_BEYOND, LIMITS, LITERALS, ON_BALLS, working_precision
 from nnbounds.proof.ranges.terms import Unsupported
 
 Ends = tuple[Fraction, Fraction]

@@ -4,18 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from nnbounds.ir.patterns import Normalised, Path, SoftmaxSum
 from nnbounds.ir.program import Binding, Var
+from nnbounds.proof.ranges import terms
 from nnbounds.proof.ranges.known import Known
-from nnbounds.proof.ranges.terms import (
-    Loss,
-    Unsupported,
-    added,
-    flush_level,
-    joined,
-    multiplied,
-    real,
-    step_loss,
-    sum_loss,
-)
+from nnbounds.proof.ranges.terms import Loss, Unsupported, joined, real, step_loss, sum_loss
 from nnbounds.semantics.formats import FORMATS
 from nnbounds.semantics.profiles import Profile
 
@@ -37,8 +28,8 @@ def least_total(binding: Binding, pattern: SoftmaxSum, profile: Profile) -> str:
     count, format = binding.terms, FORMATS[pattern.exp.var.dtype]
     steps = [step_loss(pattern.exp, profile), *path_losses(pattern.casts, profile), sum_loss(binding, count, profile)]
     loss = joined(steps)
-    lost = loss.relative, loss.absolute, drift(pattern.exp, count, profile), real(flush_level(format, profile))
-    return f"(most 0.0 (- 1.0 {added(lost)}))"
+    lost = loss.relative, loss.absolute, drift(pattern.exp, count, profile), real(terms.flush_level(format, profile))
+    return f"(most 0.0 (- 1.0 {terms.added(lost)}))"
 
 
 class Radius:
@@ -57,7 +48,7 @@ class Radius:
         count = pattern.sum.terms
         floor, ceiling = self._ends(pattern.denominator)
         last = path_losses(pattern.quotient, profile)
-        growth = multiplied(f"(+ 1.0 {x.relative} (* {x.absolute} {ceiling}))" for x in last)
+        growth = terms.multiplied(f"(+ 1.0 {x.relative} (* {x.absolute} {ceiling}))" for x in last)
         underflow = f"(* {real(count)} {joined(last).absolute} (most 1.0 (/ 1.0 {floor})))"
         ratio = f"(- (/ {real(radius)} {growth}) {underflow})"
         each, summing = joined(path_losses(pattern.terms, profile)), sum_loss(pattern.sum, count, profile)

@@ -22,21 +22,11 @@ from nnbounds.ir.patterns import (
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.common.rounding import on_grid
-from nnbounds.proof.ranges import known, normalised
+from nnbounds.proof.ranges import known, normalised, terms
 from nnbounds.proof.ranges.elementwise import Elementwise, distinct_rows
 from nnbounds.proof.ranges.known import Known
 from nnbounds.proof.ranges.sums import Rows, Sum
-from nnbounds.proof.ranges.terms import (
-    Loss,
-    Unsupported,
-    flush_level,
-    joined,
-    limits,
-    multiplied,
-    real,
-    rules,
-    step_loss,
-)
+from nnbounds.proof.ranges.terms import Loss, Unsupported, flush_level, joined, limits, real, step_loss
 from nnbounds.semantics.formats import FLOAT32, FORMATS, OPERAND_FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -55,21 +45,21 @@ class Goal:
 
 
 def goals(node: str, about: str, facts: Iterable[str], definitions: Definitions = ()) -> Iterator[Goal]:
-    header = rules() + "".join(f"(define-fun {name} () Real {term})\n" for name, term in definitions)
+    header = terms.rules() + "".join(f"(define-fun {name} () Real {term})\n" for name, term in definitions)
     remaining = iter(facts)
     while lines := "\n".join(islice(remaining, _FACTS_AT_ONCE)):
         yield Goal(node, about, f"{header}(assert (not (and true\n{lines})))\n(check-sat)\n")
 
 
-def _row_maximum(x: Known, terms: int) -> tuple[np.ndarray, np.ndarray]:
+def _row_maximum(x: Known, length: int) -> tuple[np.ndarray, np.ndarray]:
     least = np.maximum(x.reach[0].max(-1, keepdims=True), x.lower.min(-1, keepdims=True))
     return least, x.upper.max(-1, keepdims=True)
 
 
 ROW_ENDS: dict[str, Callable[[Known, int], tuple[np.ndarray, np.ndarray]]] = {
-    **dict.fromkeys(primitives_with("accumulating"), lambda x, terms: (np.zeros(()), np.zeros(()))),
+    **dict.fromkeys(primitives_with("accumulating"), lambda x, length: (np.zeros(()), np.zeros(()))),
     "reduce_max": _row_maximum,
-    "argmax": lambda x, terms: (np.zeros(()), np.array(terms - 1)),
+    "argmax": lambda x, length: (np.zeros(()), np.array(length - 1)),
 }
 """For the row-wise steps that round nothing. A sum is one only if it has no terms."""
 
@@ -239,7 +229,7 @@ class Walk:
         source = self.patterns[pattern.source]
         assert isinstance(source, Normalised)
         scale, shift = self._channels(pattern.scale, 1.0), self._channels(pattern.shift, 0.0)
-        growth = multiplied(f"(+ 1.0 {loss.relative})" for loss in losses)
+        growth = terms.multiplied(f"(+ 1.0 {loss.relative})" for loss in losses)
         return Rows(source.order, self.radii[pattern.source], growth, joined(losses).absolute, scale, shift)
 
     def _channels(self, var: Var | None, default: float) -> np.ndarray:

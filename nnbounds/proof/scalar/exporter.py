@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Obligation
-from nnbounds.proof.common.region_subject import RegionSubject
+from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.scalar import fpcore, gappa
 from nnbounds.proof.scalar.steps import Scalars
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
+from nnbounds.proof.common.rounding import rounded_dyadic
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, Enclosure
 from nnbounds.semantics.formats import Format
 
@@ -161,11 +162,5 @@ def rounds_alike(scale: int, a: Enclosure, format: Format) -> bool:
     """Whether the enclosure is narrow enough to have one nearest float."""
     if a.kind != FINITE:
         return a.kind != ANYTHING
-
-    def nearest(end: int) -> tuple[bool, Fraction]:
-        exponent = max(abs(end).bit_length() - scale.bit_length(), format.min_exponent)
-        spacing = Fraction(2) ** (exponent + 1 - format.precision)
-        magnitude = round(Fraction(abs(end), scale) / spacing) * spacing
-        return end < 0, min(magnitude, Fraction(format.largest) + Fraction(format.largest_spacing))
-
-    return nearest(a.lo) == nearest(a.hi)
+    lower, upper = (rounded_dyadic(end, 1 - scale.bit_length(), format) for end in (a.lo, a.hi))
+    return lower.hex() == upper.hex()
