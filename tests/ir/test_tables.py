@@ -41,7 +41,7 @@ TABLES = [
     ("nnbounds.arith.kinds:UNARY", UNARY_ON_BALLS),
     ("nnbounds.arith.reals:_BINARY", BINARY_ON_BALLS),
     ("nnbounds.arith.kinds:_BINARY", BINARY_ON_BALLS),
-    ("nnbounds.backends.linearised.derivatives:TAYLOR", TO_FLOATS & set(primitives_with("elementwise")) - {"select"}),
+    ("nnbounds.backends.linearised.elementwise:TAYLOR", TO_FLOATS & set(primitives_with("elementwise")) - {"select"}),
     ("nnbounds.backends.movement:MOVES", primitives_with("movement")),
     ("nnbounds.ir.derivatives:DERIVATIVES", set(primitives_with("elementwise"))),
     (
@@ -95,7 +95,7 @@ TABLES = [
 PARTS = {
     "nnbounds.arith.floats:NATIVE_FUNCTIONS": "nnbounds.arith.balls.functions:FUNCTIONS",
     "nnbounds.frontend.static_values:_ALIKE": "nnbounds.frontend.static_values:_EXACT",
-    "nnbounds.backends.linearised.derivatives:_EXACT_REMAINDERS": "nnbounds.backends.linearised.derivatives:TAYLOR",
+    "nnbounds.backends.linearised.elementwise:_EXACT_REMAINDERS": "nnbounds.backends.linearised.elementwise:TAYLOR",
     "nnbounds.proof.profiles.rules:TAKING_MASKS": "nnbounds.proof.profiles.rules:RULES",
 }
 TAPE_STEPS = "nnbounds.proof.smt.witnesses:ENCLOSURES"

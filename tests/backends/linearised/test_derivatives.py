@@ -9,7 +9,7 @@ from flint import arb, ctx
 
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.linearised.derivatives import TAYLOR
+from nnbounds.backends.linearised.elementwise import TAYLOR
 from nnbounds.proof.common.functions import ON_BALLS
 
 IN_ARB = {**ON_BALLS, "abs": abs, "max": arb.max, "mul": operator.mul, "div": operator.truediv, "pow": operator.pow}
