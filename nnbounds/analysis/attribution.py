@@ -81,7 +81,7 @@ def attribute(prepared: Prepared, shard: Shard, effort: Effort) -> Attribution |
 
 def _signed_errors(prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
     """Float less real for each float output, and NaN where that is not finite or not counted."""
-    counted = {name: shard.counted(name, var.sizes, np.arange(1)) for name, var in prepared.program.outputs.items()}
+    counted = {name: shard.counted(name, var.sizes) for name, var in prepared.program.outputs.items()}
     signed = {}
     for name, error in Query(prepared, shard.inputs, effort).roundoffs(counted).items():
         if is_float(error.dtype):

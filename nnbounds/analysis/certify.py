@@ -19,6 +19,7 @@ from nnbounds.engine.parallel.local import map_in_threads
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.resume import ShardJournal
+from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.engine.work import Work
@@ -73,7 +74,6 @@ def _mapped(
 def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate:
     graph, inputs, labels = workspace.graph, task.inputs, task.labels
     results = [result for shard in done for result in shard.inputs]
-    bounds = [result.max_error for result in results if result.max_error is not None]
     status, reason = _status(results, task.claims.tolerance)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
     programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
@@ -83,7 +83,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
     return Certificate(
         status=status,
         reason=reason,
-        max_error=max(bounds) if len(bounds) == len(results) else None,
+        max_error=largest_bound(result.max_error for result in results),
         tight=all(result.tight for result in results),
         inputs=tuple(results),
         accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,

@@ -110,7 +110,7 @@ class Prepared:
         self.pair = ProgramPair.of(program)
         self.structure = structure
         self.hint = hint or PrecisionHint()
-        self.stacked = self.stacked_real = _recent(partial(_stacked, program), 4)
+        self.stacked = self.stacked_real = _recent(lambda count: Runnable(stack(program, count), count), 4)
 
     def against(self, reference: Prepared) -> Prepared:
         """This float program, with the reference's real one."""
@@ -140,10 +140,6 @@ class Prepared:
         """Enough to make the kernels' calls long, and few enough to keep their tensors in cache."""
         largest = max((math.prod(var.sizes) for var in self.program.varying), default=1)
         return max(1, min(_STACKED_ELEMENTS // max(largest, 1), 4096))
-
-
-def _stacked(program: Program, count: int) -> Runnable:
-    return Runnable(stack(program, count), count)
 
 
 class Workspace:

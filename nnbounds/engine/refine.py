@@ -122,8 +122,8 @@ def _for_each_input(x: Reals, count: int) -> Reals:
     return reals.moved(lambda a: np.broadcast_to(a, (*a.shape[: a.ndim - rank], count, *x.shape[1:])), x)
 
 
-def per_input_maximum(x: np.ndarray, initial: float) -> np.ndarray:
-    return np.max(x, axis=tuple(range(1, x.ndim)), initial=initial)
+def per_input_maximum(x: np.ndarray, initial: float, keepdims: bool = False) -> np.ndarray:
+    return np.max(x, axis=tuple(range(1, x.ndim)), initial=initial, keepdims=keepdims)
 
 
 def missing_bits(x: Reals, allowed_exponent: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:

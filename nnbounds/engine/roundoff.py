@@ -30,7 +30,7 @@ def largest_magnitude(real: Reals, format: Format, counted: np.ndarray | bool = 
     finite = counted & (real.kinds == FINITE)
     sizes = _sizes(real.balls)
     masked = (sizes[0] > -MASKED_BELOW) & (real.balls.leading_digit() < 0)
-    others = per_input_maximum(finite & ~masked, False).reshape(-1, *(1,) * (masked.ndim - 1))
+    others = per_input_maximum(finite & ~masked, False, keepdims=True)
     low, high = (per_input_maximum(np.where(finite & ~(masked & others), x, 0), format.smallest_normal) for x in sizes)
     return low, high
 
@@ -129,6 +129,11 @@ class Roundoff:
         holds = np.where(self._both_finite, margin.lower >= 0, upper == 0)
         fails = np.where(self._both_finite, margin.upper < 0, lower == np.inf)
         return ~per_input_maximum(~holds, False), per_input_maximum(fails, False)
+
+
+def largest_bound(bounds: Iterable[float | None]) -> float | None:
+    """None, for no bound, is the largest."""
+    return max(bounds, key=lambda bound: np.inf if bound is None else bound)
 
 
 def all_finite(errors: Iterable[Roundoff]) -> np.ndarray:

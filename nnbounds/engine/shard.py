@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import EllipsisType
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import WatchedRun, run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, refine
-from nnbounds.engine.roundoff import Roundoff, all_finite
+from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import Stacked
@@ -32,8 +33,8 @@ class Shard:
     labels: np.ndarray | None = None
     """[input, row of the first output]"""
 
-    def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray) -> np.ndarray | bool:
-        """The elements of an output that the claims cover, for the inputs numbered `which`."""
+    def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray | EllipsisType = ...) -> np.ndarray | bool:
+        """The elements of an output that the claims cover, for the inputs numbered `which`, or for all."""
         padding = self.claims.padding
         return padding.counted(output, self.inputs.arrays[padding.mask][which], shape) if padding else True
 
@@ -96,14 +97,13 @@ class _Judge:
         answers = []
         for at, index in enumerate(which.tolist()):
             bounds = {name: capped(column[at], tolerance, within[at]) for name, (column, _) in stored.items()}
-            known = [bound for bound in bounds.values() if bound is not None]
             fault = self.pinned.faults[index]
             result = InputResult(
                 index=self.shard.first + index,
                 verdict=fault.kind if fault else "finite",
                 first_fault=fault.binding.source.node if fault else None,
                 outputs_finite=bool(finite[at]),
-                max_error=max(known) if len(known) == len(bounds) else None,
+                max_error=largest_bound(bounds.values()),
                 output_errors=bounds,
                 tight=bool(missing[at] <= 0),
                 argmax_stable=stable[at],

@@ -65,13 +65,9 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     if tolerance := certificate.tolerance:
         met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
-    yield (
-        "Argmax",
-        _split([result.argmax_stable for result in results], results, "as in the reals for", "differs for"),
-    )
+    yield "Argmax", _split([result.argmax_stable for result in results], results)
     if certificate.top_k:
-        same = _split([result.top_k_stable for result in results], results, "as in the reals for", "differs for")
-        yield f"Top {certificate.top_k}", same
+        yield f"Top {certificate.top_k}", _split([result.top_k_stable for result in results], results)
     if accuracy := certificate.accuracy:
         least, most = accuracy.correct_real
         real = f"{least:,}" if least == most else f"{least:,} to {most:,}"
@@ -114,7 +110,12 @@ def _errors(certificate: Certificate) -> Iterator[Row]:
         yield "" if bounded else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
 
 
-def _split(answers: Sequence[bool | None], results: Sequence[InputResult], yes: str, no: str) -> str:
+def _split(
+    answers: Sequence[bool | None],
+    results: Sequence[InputResult],
+    yes: str = "as in the reals for",
+    no: str = "differs for",
+) -> str:
     if all(answers):
         return f"{yes} every input"
     groups = {
@@ -134,10 +135,8 @@ def fault_rows(fault: FaultReport) -> Iterator[Row]:
     else:
         yield "Real value", fault.real_value + (": exact arithmetic fails too" if fault.real_fails else "")
     error = "no bound on their error" if fault.max_error is None else f"their error is at most {fault.max_error!r}"
-    yield (
-        "Effect",
-        "it reaches the outputs" if fault.reaches_outputs else f"absorbed: the outputs are finite, and {error}",
-    )
+    absorbed = f"absorbed: the outputs are finite, and {error}"
+    yield "Effect", "it reaches the outputs" if fault.reaches_outputs else absorbed
     yield "Advice", fault.advice
 
 

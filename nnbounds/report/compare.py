@@ -62,9 +62,7 @@ def _runtime_rows(runtime: ComparedRuntime) -> Iterator[Row]:
     if any(len(span.nodes) > 1 for span in runtime.problems[:1]) and runtime.collecting_changed_outputs is None:
         yield "  Next", "save tensors from inside that span too: short spans have narrow bounds"
     if runtime.collecting_changed_outputs:
-        yield (
-            "  Fusions",
-            "collecting tensors changed the outputs: the spans are of that run, the error of the usual one",
-        )
+        effect = "the spans are of that run, the error of the usual one"
+        yield "  Fusions", f"collecting tensors changed the outputs: {effect}"
     elif runtime.collecting_changed_outputs is not None:
         yield "  Fusions", "collecting tensors left the outputs as they were"

@@ -18,7 +18,6 @@ from nnbounds.analysis.compare.results import (
     Comparison,
     SpanReport,
     SuggestedTolerance,
-    largest,
     worst,
 )
 from nnbounds.analysis.compare.structure import Structures
@@ -26,6 +25,7 @@ from nnbounds.analysis.compare.walk import walk
 from nnbounds.arith.directed import rounded_up
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.environment import untold
 from nnbounds.semantics.float_side import RecordedOutputs
@@ -59,15 +59,15 @@ class Tally:
     ) -> None:
         """The distances are those of the `plain` run's outputs, and of the outputs among the judge's tensors."""
         outputs = plain.tensors
-        walks = [walk(judge, structures)]
+        notes: list[str] = []
+        judgements = walk(judge, structures, notes)
         self._changed |= not all(np.array_equal(x, judge.recorded.tensors[name], True) for name, x in outputs.items())
         if any(map(_much_worse, ordinary, collected)):
-            walks.append(walk(replace(judge, recorded=plain), structures))
+            judgements += walk(replace(judge, recorded=plain), structures, notes)
             self.notes.append(
                 f"{self.runtime.name} is much less exact when it may fuse nodes, so its outputs were judged alone too"
             )
-        judgements = [judgement for one in walks for judgement in one.judgements]
-        self.notes += [note for one in walks for note in one.notes]
+        self.notes += notes
         self.distances += ordinary
         self._spans = max(self._spans, len(judgements))
         for judgement in judgements:
@@ -80,13 +80,13 @@ class Tally:
 
     def result(self) -> ComparedRuntime:
         names = dict.fromkeys(name for distance in self.distances for name in distance.bounds)
-        errors = {name: largest(distance.bounds[name] for distance in self.distances) for name in names}
+        errors = {name: largest_bound(distance.bounds[name] for distance in self.distances) for name in names}
         least = max(distance.least for distance in self.distances)
         reports = sorted(self._reports.values(), key=lambda report: -FINDINGS.index(report.finding))
         return ComparedRuntime(
             name=self.runtime.name,
             finding=worst(one.finding for one in self._inputs),
-            max_error=largest(errors.values()),
+            max_error=largest_bound(errors.values()),
             least_max_error=None if rounded_up(least) is None else least,
             output_errors=errors,
             spans=self._spans,
@@ -97,7 +97,7 @@ class Tally:
 
 
 def _much_worse(ordinary: Distance, collected: Distance) -> bool:
-    bound = largest(collected.bounds.values())
+    bound = largest_bound(collected.bounds.values())
     return bound is not None and ordinary.least > _FUSION_ALLOWANCE * (bound + collected.last_place)
 
 
@@ -115,7 +115,7 @@ def _inputs(first: int, judgements: Sequence[Judgement], distances: Sequence[Dis
                 verdict=fault.faults[at].item() if fault else "finite" if safe[at] else "unknown",
                 first_fault=fault.span.source.node if fault else None,
                 outputs_finite=distance.outputs_finite,
-                max_error=largest(distance.bounds.values()),
+                max_error=largest_bound(distance.bounds.values()),
                 argmax_stable=distance.argmax_stable,
             )
         )
@@ -149,7 +149,7 @@ def compare(
     return Comparison(
         status=STATUS[finding],
         finding=finding,
-        max_error=largest(result.max_error for result in results),
+        max_error=largest_bound(result.max_error for result in results),
         nearer=_nearer(results),
         atol=_suggested(tallies, results, task),
         profile=task.claims.profile or task.claims.kernels,
@@ -161,7 +161,7 @@ def compare(
 
 
 def _worst_input(results: Sequence[ComparedInput]) -> ComparedInput:
-    error = largest(result.max_error for result in results)
+    error = largest_bound(result.max_error for result in results)
     chosen = max(results, key=lambda result: (FINDINGS.index(result.finding), result.max_error == error))
     return replace(chosen, max_error=error)
 
@@ -179,7 +179,7 @@ def _nearer(results: Sequence[ComparedRuntime]) -> str | None:
 
 def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], task: Task) -> SuggestedTolerance | None:
     """For comparing two runtimes. None is suggested where it would hide a proved discrepancy."""
-    error = largest(result.max_error for result in results)
+    error = largest_bound(result.max_error for result in results)
     if error is None or any(result.finding == "not-round-off" for result in results):
         return None
     settled = all(result.finding == "round-off" for result in results)

@@ -71,7 +71,7 @@ class Judge:
         lower bound on the distance above the sum of the two proves that it is no member."""
         values, dtype = self.recorded.tensors[span.tensor], span.var.dtype
         members = self._member_bounds(span)
-        counted = self.shard.counted(span.tensor, span.var.sizes, np.arange(len(values)))
+        counted = self.shard.counted(span.tensor, span.var.sizes)
         with np.errstate(all="ignore"):
             own = self._widening(span.tensor, span.var, rounded=span.tensor in self.model.outputs)
             allowed = or_infinite(plus(members.errors, own))
@@ -80,7 +80,7 @@ class Judge:
             useful_below = _useful_below(members.centre, span.var, counted)
             useful = (allowed == 0) | ~np.asarray(counted) | (allowed < useful_below)
             # An exact tensor needs no bound. One that is all zeros could have no useful one.
-            undecided = ((most > allowed) | ~useful) & _each(per_input_maximum(most, 0) > 0, most)
+            undecided = ((most > allowed) | ~useful) & (per_input_maximum(most, 0, keepdims=True) > 0)
         refuted, unsettled = per_input_maximum(outside, False), per_input_maximum(undecided, False)
         findings = np.select([refuted, unsettled], [UNEXPLAINED, UNDECIDED], EXPLAINED)
         reports = {}
@@ -166,17 +166,13 @@ def _pinned_bounds(span: Span, prepared: Prepared, inputs: Stacked, effort: Effo
     return _MemberBounds(centre, np.where(np.isnan(result), np.inf, 0.0), diverges_at, safe)
 
 
-def _each(per_input: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return per_input.reshape(-1, *(1,) * (like.ndim - 1))
-
-
 def _useful_below(real: Reals, var: Var, counted: np.ndarray | bool) -> np.ndarray:
     """A huge entry that masks is left out of the largest magnitude, and is held to its own."""
     if var.dtype not in FORMATS:
         return np.zeros(real.shape)
     format = FORMATS[var.dtype]
     own = -real.balls.bounds().outward()[1]
-    largest = _each(largest_magnitude(real, format, counted)[0], own)
+    largest = largest_magnitude(real, format, counted)[0].reshape(-1, *(1,) * (own.ndim - 1))
     return useful_fraction(format) * np.where(real.kinds == FINITE, np.maximum(own, largest), largest)
 
 

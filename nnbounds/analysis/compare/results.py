@@ -20,11 +20,6 @@ def worst(findings: Iterable[Finding]) -> Finding:
     return max(findings, key=FINDINGS.index)
 
 
-def largest(bounds: Iterable[float | None]) -> float | None:
-    """None, for no bound, is the largest."""
-    return max(bounds, key=lambda bound: float("inf") if bound is None else bound)
-
-
 @dataclass(frozen=True)
 class ComparedInput:
     index: int

@@ -1,7 +1,7 @@
 """Judging every span of a shard, in the model's order."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,13 +15,7 @@ from nnbounds.ir.patterns import bypassed, free_of_data
 _MOST_MERGED_NODES = 6
 
 
-@dataclass
-class Walk:
-    judgements: list[Judgement] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def walk(judge: Judge, structures: Structures) -> Walk:
+def walk(judge: Judge, structures: Structures, notes: list[str]) -> list[Judgement]:
     """Every supplied tensor is judged, but some are poor places to start from, and later spans run through them.
 
     Those are masks, which widening would ruin, and the ends of short spans that have no useful bound, such as the
@@ -30,12 +24,12 @@ def walk(judge: Judge, structures: Structures) -> Walk:
     """
     program, tensors = judge.model, judge.recorded.tensors
     exact = free_of_data(program)
-    done, cuts, merged = Walk(), list[str](), list[str]()
+    done, cuts, merged = list[Judgement](), list[str](), list[str]()
     passed: dict[str, Judgement] = {}
     for name in filter(tensors.__contains__, judgeable(program)):
-        judgement = _with_any_freedom(judge, structures, name, cuts, done.notes)
+        judgement = _with_any_freedom(judge, structures, name, cuts, notes)
         if judgement.findings.max() == UNDECIDED and any(key in judgement.span.program.tensors for key in merged):
-            shortest = _with_any_freedom(judge, structures, name, cuts + merged, done.notes)
+            shortest = _with_any_freedom(judge, structures, name, cuts + merged, notes)
             judgement = shortest if UNEXPLAINED in shortest.findings else judgement
         passed = {key: earlier for key, earlier in passed.items() if key not in judgement.span.program.tensors}
         finding, inner = judgement.findings.max(), name not in program.outputs
@@ -46,9 +40,8 @@ def walk(judge: Judge, structures: Structures) -> Walk:
         if inner and name not in cuts and finding != UNEXPLAINED and (judgement.faults == "").all():
             passed[name] = judgement
         else:
-            done.judgements.append(judgement)
-    done.judgements += passed.values()
-    return done
+            done.append(judgement)
+    return [*done, *passed.values()]
 
 
 def _with_any_freedom(

@@ -85,10 +85,9 @@ def _out_of_range(network: Network, trials: Trials, substitutes: Mapping[str, np
 def _inexact_fills(network: Network) -> Iterator[str]:
     """The ConstantOfShape nodes whose values would be rounded in the file."""
     for name, value in constants_of(network).items():
-        if network.maker.get(name) in network.free and float(rounded(value, network.format.dtype)[0]) != float(
-            value[0]
-        ):
-            yield network.maker[name]
+        node = network.maker.get(name, "")
+        if node in network.free and float(rounded(value, network.format.dtype)[0]) != float(value[0]):
+            yield node
 
 
 def _at_fault(network: Network, variant: Mixed, fault: Faulted, kept: Mapping[str, Reason]) -> set[str]:

@@ -91,8 +91,8 @@ class Trials:
             after, before = (run_pinned(prepared, shard.inputs, self.effort) for prepared in (new, old))
             for name in after:
                 x, y = after[name].astype(np.float64), before[name].astype(np.float64)
-                scale = per_input_maximum(np.where(np.isfinite(y), np.abs(y), 0), 0).reshape(-1, *[1] * (y.ndim - 1))
-                moved = (_distance(x, (y, y)) > slack * scale) & self._counted(shard, name, x)
+                scale = per_input_maximum(np.where(np.isfinite(y), np.abs(y), 0), 0, keepdims=True)
+                moved = (_distance(x, (y, y)) > slack * scale) & shard.counted(name, x.shape[1:])
                 if moved.any():
                     real = self._real(shard)[name]
                     if (moved & (_distance(x, real) > _distance(y, real))).any():
@@ -115,10 +115,11 @@ class Trials:
         ratios, signs = {}, {}
         for name, floats in run.outputs.items():
             lower, upper = real = self._real(shard)[name]
+            counted = shard.counted(name, floats.shape[1:])
             with np.errstate(all="ignore"):
                 least = np.nan_to_num(np.maximum(np.maximum(lower, -upper), 0))
                 allowed = self.tolerance.atol + self.tolerance.rtol * least
-                error = np.where(self._counted(shard, name, floats), _distance(floats.astype(np.float64), real), 0)
+                error = np.where(counted, _distance(floats.astype(np.float64), real), 0)
                 ratios[name] = np.where(error == 0, 0, np.nan_to_num(error / allowed, nan=np.inf, posinf=np.inf))
                 signs[name] = np.where(floats > upper, 1.0, -1.0)
         worst = np.max([per_input_maximum(ratio, 0) for ratio in ratios.values()], axis=0)
@@ -132,10 +133,6 @@ class Trials:
         }
         feeds = {name: array[at, ...] for name, array in shard.inputs.arrays.items()}
         return Exceeded(float(worst[at]), prepared.program, feeds, seeds)
-
-    @staticmethod
-    def _counted(shard: Shard, output: str, values: np.ndarray) -> np.ndarray | bool:
-        return shard.counted(output, values.shape[1:], np.arange(shard.inputs.count))
 
     def _enclose(self, shard: Shard) -> dict[str, Ends]:
         def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, Ends]]:

@@ -20,6 +20,7 @@ from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
+from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.task import Progress, RegionTask, Task, prepare_pair
 from nnbounds.environment import untold
 from nnbounds.inputs.input_set import InputSet, Stacked
@@ -96,8 +97,7 @@ class _Certifier:
             return self._refuted(result, [_first_refuting(points, each)[1]])
         if each.status == "unknown":
             return result
-        bounds = {name: [x.output_errors[name] for x in each.inputs] for name in result.output_errors}
-        errors = {name: None if None in own else max(x or 0.0 for x in own) for name, own in bounds.items()}
+        errors = {name: largest_bound(x.output_errors[name] for x in each.inputs) for name in result.output_errors}
         result = replace(result, max_error=each.max_error, output_errors=errors, enumerated=len(points))
         return replace(result, status="proved", reason=None, structure=each.structure)
 
@@ -107,10 +107,9 @@ class _Certifier:
         except (NotFlat, PossibleFault) as error:
             return _unbounded(result, str(error))
         errors = {name: rounded_up(max(bound.errors[name] for bound in bounds)) for name in result.output_errors}
-        result = replace(result, output_errors=errors)
-        if None in errors.values():
+        result = replace(result, output_errors=errors, max_error=largest_bound(errors.values()))
+        if result.max_error is None:
             return _unbounded(result, "a slope is unbounded, or a rounding may change a decision")
-        result = replace(result, max_error=max(error or 0.0 for error in errors.values()))
         if all(bound.within for bound in bounds):
             return replace(result, status="proved", reason=None)
         return replace(result, reason=f"the bound found, {result.max_error!r}, does not prove the tolerance")

@@ -7,30 +7,22 @@ A run of such steps on one tensor, as in a spelled-out GELU, is expanded in that
 second-order terms then cancel as they do in the function itself, and back-substitution crosses it in one step.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from nnbounds.arith.correct_rounding import small_integer
-from nnbounds.arith.intervals import Interval, function
-from nnbounds.backends.linearised.bounded import Bounded
-from nnbounds.backends.slopes import OVER_INTERVALS, enclosures
-from nnbounds.ir.derivatives import derivatives
-from nnbounds.ir.primitives import PRIMITIVES
-
-from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
-
 from nnbounds.arith.directed import Floats, or_infinite, plus, times
-from nnbounds.arith.intervals import ONE, ZERO, Interval
+from nnbounds.arith.intervals import ONE, ZERO, Interval, function
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, Expansion, assembled
 from nnbounds.backends.local_error import LocalError
+from nnbounds.backends.slopes import OVER_INTERVALS, enclosures
+from nnbounds.ir.derivatives import derivatives
+from nnbounds.ir.primitives import PRIMITIVES
 
 Curvatures = Mapping[tuple[int, int], Interval]
 

@@ -13,8 +13,7 @@ from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
 from nnbounds.backends.linearised import decisions, moves, reductions
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.linearised.elementwise import TAYLOR
-from nnbounds.backends.linearised.elementwise import elementwise, floor
+from nnbounds.backends.linearised.elementwise import TAYLOR, elementwise, floor
 from nnbounds.backends.linearised.reductions import DotProducts, as_term, summed_again
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.backends.linearised.tightening import Tightening

@@ -18,6 +18,7 @@ from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.linearise import Linearised, profile_bounds
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
+from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard
 from nnbounds.ir.program import Program
 
@@ -63,9 +64,9 @@ class _Proved:
 
     @staticmethod
     def of(program: Program, shard: Shard, bounds: Linearised) -> _Proved:
-        everyone, tolerance = np.arange(shard.inputs.count), shard.claims.tolerance
-        counted = {name: shard.counted(name, var.sizes, everyone) for name, var in program.outputs.items()}
-        largest, within, finite = {}, np.full(len(everyone), tolerance is not None), np.ones(len(everyone), bool)
+        count, tolerance = shard.inputs.count, shard.claims.tolerance
+        counted = {name: shard.counted(name, var.sizes) for name, var in program.outputs.items()}
+        largest, within, finite = {}, np.full(count, tolerance is not None), np.ones(count, bool)
         for name, error in bounds.errors.items():
             error = np.where(counted[name], error, 0.0)
             largest[name] = per_input_maximum(error, 0)
@@ -80,9 +81,8 @@ class _Proved:
     def result(self, at: int, index: int, possible_fault: str | None, note: str | None) -> InputResult:
         bounds = {name: rounded_up(float(column[at]) * _SLACK) for name, column in self.largest.items()}
         errors = {name: capped(bound, self.tolerance, bool(self.within[at])) for name, bound in bounds.items()}
-        known = [error for error in errors.values() if error is not None]
         reason = "; ".join(filter(None, (possible_fault, note))) or None
-        if reason is None and len(known) < len(errors):
+        if reason is None and None in errors.values():
             reason = "members may differ on a decision, or the real value is not known"
         if reason is None and self.tolerance and not self.within[at]:
             reason = "the bound exceeds the tolerance, but no member is known to"
@@ -91,7 +91,7 @@ class _Proved:
             verdict="unknown" if possible_fault else "finite",
             first_fault=None,
             outputs_finite=bool(self.finite[at]),
-            max_error=max(known) if len(known) == len(errors) else None,
+            max_error=largest_bound(errors.values()),
             output_errors=errors,
             tight=False,
             argmax_stable=bool(self.stable[at]) or None,

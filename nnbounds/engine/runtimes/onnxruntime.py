@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,15 +13,14 @@ from nnbounds.errors import ModelError, UsageError
 _FATAL_ONLY = 4
 
 
-def installed() -> ModuleType:
+def installed() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
         raise UsageError(
             f"onnxruntime cannot be imported ({error}): install it with `pip install 'nnbounds[onnxruntime]'`"
         ) from None
-    module: ModuleType = onnxruntime
-    return module
+    return onnxruntime
 
 
 def title() -> str:
