@@ -37,11 +37,8 @@ def classes(kinds: np.ndarray, sign: np.ndarray) -> np.ndarray:
 
 def of_floats(values: np.ndarray) -> np.ndarray:
     kinds = np.zeros(values.shape, np.int8)
-    kinds[values == inf], kinds[values == -inf], kinds[np.isnan(values)] = (
-        PLUS_INFINITY,
-        MINUS_INFINITY,
-        UNDEFINED,
-    )
+    kinds[values == inf], kinds[values == -inf] = PLUS_INFINITY, MINUS_INFINITY
+    kinds[np.isnan(values)] = UNDEFINED
     return kinds
 
 

@@ -114,7 +114,7 @@ def unary(op: str, x: Reals, limbs: int) -> Reals:
     return Reals(balls, kinds.unary_table(op)[x.kinds if always_finite else x.classes()])
 
 
-_BINARY = {
+_BINARY: dict[str, Callable[[Balls, Balls, int], Balls]] = {
     "add": algebra.add,
     "sub": algebra.sub,
     "mul": algebra.mul,

@@ -14,9 +14,8 @@ import numpy as np
 from nnbounds.certificate.claims import Claims
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
-from nnbounds.files import StrPath, replacing
+from nnbounds.files import StrPath, read_bytes, replacing
 from nnbounds.presentable import Presentable
-from nnbounds.reading import read_bytes
 from nnbounds.records import Record, from_json
 from nnbounds.strict_json import dumps, loads
 

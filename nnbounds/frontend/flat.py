@@ -9,6 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper, inliner, numpy_helper
 
 from nnbounds.errors import ModelError
+from nnbounds.files import read_bytes
 from nnbounds.frontend.bodies import NodeReader, read_weights
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.nodes import Node, is_supported, operator_name, read_node, source_of, text
@@ -16,7 +17,6 @@ from nnbounds.frontend.operators.generators import constant
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import IllTyped
-from nnbounds.reading import read_bytes
 
 
 class Names:

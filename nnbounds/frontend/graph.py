@@ -11,13 +11,12 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from nnbounds.errors import ModelError
-from nnbounds.files import StrPath
+from nnbounds.files import StrPath, read_bytes
 from nnbounds.frontend.bodies import NodeReader, read_weights
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
 from nnbounds.frontend.tensors import TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
-from nnbounds.reading import read_bytes
 
 _PROTOBUF_LIMIT = 2**31
 

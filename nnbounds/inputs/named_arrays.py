@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from nnbounds.errors import InputError
+from nnbounds.files import decoded, read_bytes
 from nnbounds.inputs.csv_files import parse_csv
 from nnbounds.inputs.json_files import parse_json
 from nnbounds.inputs.mapped_files import MappedFile, map_file
 from nnbounds.inputs.numpy_files import NUMPY_MAGIC, parse_numpy
-from nnbounds.inputs.saved import Saved
+from nnbounds.inputs.saved import Record, Saved
 from nnbounds.inputs.tensor_files import parse_tensors, read_folder
-from nnbounds.reading import decoded, read_bytes
 
 _LARGEST_TEXT = 2**26
 
@@ -50,6 +50,5 @@ def _parsed(path: Path, data: bytes, width: int | None, column: tuple[str, ...])
 
 def _from_numpy(path: Path, data: bytes | MappedFile) -> Saved:
     found = parse_numpy(str(path), data)
-    if isinstance(found, dict):
-        return Saved([found], joined=True)
-    return Saved([{0: found}], joined=True)
+    record: Record = found if isinstance(found, dict) else {0: found}
+    return Saved([record], joined=True)

@@ -12,10 +12,9 @@ from tokenize import TokenError
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.files import StrPath, replacing
+from nnbounds.files import LARGEST_FILE, StrPath, replacing
 from nnbounds.frontend.limits import require_size
 from nnbounds.inputs.mapped_files import MappedFile
-from nnbounds.reading import LARGEST_FILE
 from nnbounds.semantics.formats import BFLOAT16
 
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")

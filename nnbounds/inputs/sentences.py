@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError, UsageError
+from nnbounds.files import decoded, read_bytes
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.filling import MASKS, essential
-from nnbounds.reading import decoded, read_bytes
 
 _POSITION_TABLE = re.compile(r"(^|\.)(position_embeddings?|wpe|embed_positions)\.weight$")
 _LONGEST_PADDING = 2**20

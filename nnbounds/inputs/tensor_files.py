@@ -9,10 +9,10 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import TensorProto
 
 from nnbounds.errors import InputError, ModelError
+from nnbounds.files import read_bytes
 from nnbounds.frontend.limits import require_size
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.inputs.saved import Record, Saved
-from nnbounds.reading import read_bytes
 
 
 def parse_tensors(files: dict[int, tuple[Path, bytes]]) -> Record:

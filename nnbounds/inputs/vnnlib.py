@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.files import decoded, read_bytes
 from nnbounds.inputs.decimals import NUMBER
-from nnbounds.reading import decoded, read_bytes
 
 Term = str | list["Term"]
 

@@ -122,10 +122,7 @@ class Arithmetic:
 
     @staticmethod
     def named(
-        format: str | None,
-        accumulate: str | None,
-        keep_float32: str | None,
-        constants: Literal["cast", "clamp"],
+        format: str | None, accumulate: str | None, keep_float32: str | None, constants: Literal["cast", "clamp"]
     ) -> Arithmetic:
         formats = (None if name is None else format_named(name) for name in (format, accumulate))
         return Arithmetic(next(formats), next(formats), keep_float32, constants)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nnbounds.errors import UsageError
-from nnbounds.reading import decoded, read_bytes
+from nnbounds.files import decoded, read_bytes
 from nnbounds.semantics.formats import OPERAND_FORMATS, Arithmetic, format_named
 
 VARIANCES = ("two-pass", "one-pass")

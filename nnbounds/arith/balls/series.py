@@ -13,16 +13,7 @@ import numpy as np
 
 from nnbounds.arith.balls.algebra import add, mul, reciprocal, sub, widen
 from nnbounds.arith.balls.constants import log_two, pi, two_over_root_pi
-from nnbounds.arith.balls.tensor import (
-    LIMB_BITS,
-    MAX_LIMBS,
-    POSITIVE,
-    RANGE,
-    Balls,
-    all_reals,
-    number,
-    replaced,
-)
+from nnbounds.arith.balls.tensor import LIMB_BITS, MAX_LIMBS, POSITIVE, RANGE, Balls, all_reals, number, replaced
 
 EXP_REACH = 2**13
 """Above this exp gives all reals, and below its negative a ball round 0 of radius 2^-EXP_REACH."""

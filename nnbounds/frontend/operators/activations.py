@@ -24,11 +24,11 @@ def on_floats(b: Builder, body: Callable[..., Var], x: Var, *others: Var, **para
     return b.composite(body, x, *others, **params)
 
 
-def plain(body: Callable[..., Var], **defaults: float) -> Callable[..., Var]:
+def plain(body: Callable[..., Var], **defaults: Any) -> Callable[..., Var]:
     """The operator that is this composite. Its attributes are the body's keywords."""
 
     @wraps(body)
-    def operator(b: Builder, *operands: Var, **attributes: float) -> Var:
+    def operator(b: Builder, *operands: Var, **attributes: Any) -> Var:
         return on_floats(b, body, *operands, **attributes)
 
     return partial(operator, **defaults)

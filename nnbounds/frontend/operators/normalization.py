@@ -68,13 +68,7 @@ def layer_normalization(
 
 
 def rms_normalization(
-    b: Builder,
-    x: Var,
-    scale: Var,
-    *,
-    axis: int = -1,
-    epsilon: float = EPSILON,
-    stash_type: int = TensorProto.FLOAT,
+    b: Builder, x: Var, scale: Var, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = TensorProto.FLOAT
 ) -> Var:
     axis = resolve_axis(axis, x.rank)
     _stash(x, stash_type)

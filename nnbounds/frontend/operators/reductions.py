@@ -6,14 +6,7 @@ import numpy as np
 
 from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.limits import LONGEST_UNROLLED
-from nnbounds.frontend.operators.axes import (
-    merge_from,
-    part,
-    resolve_axes,
-    resolve_axis,
-    reverse_last,
-    swap_with_last,
-)
+from nnbounds.frontend.operators.axes import merge_from, part, resolve_axes, resolve_axis, reverse_last, swap_with_last
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
@@ -26,12 +19,7 @@ def _reduction(along_last: Callable[[Builder, Var], Var], changes_one_term: bool
     """A Reduce operator. Its axes are merged in row-major order, so each result is one chain of terms."""
 
     def operator(
-        b: FoldingBuilder,
-        x: Var,
-        axes: Integers | None = None,
-        *,
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
+        b: FoldingBuilder, x: Var, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Var:
         listed = resolve_axes(b.integers(axes or (), "the axes"), x.rank)
         if not listed and noop_with_empty_axes and not changes_one_term:
