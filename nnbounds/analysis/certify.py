@@ -15,10 +15,10 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
+from nnbounds.engine.parallel.journal import ShardJournal
 from nnbounds.engine.parallel.local import map_in_threads
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import Progress, Task, shards

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.run import run_set
-from nnbounds.engine.task import Task
+from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.files import require_destination
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_reading import read_inputs
@@ -34,20 +36,20 @@ def execute(options: Namespace) -> int:
     require_destination(options.output, *graph.files, options.inputs, options.tokenizer)
     task = Task(read_inputs(graph, options.inputs, options.tokenizer), claims)
     with progress_bar("Running") as progress:
-        run = run_set(Workspace(graph), task, effort, progress)
+        values, first_faults, warnings = _run_set(Workspace(graph), task, effort, progress)
     batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}
-    arrays = _joined(run.outputs, batches)
+    arrays = _joined(values, batches)
     write_npz(options.output, arrays)
     faults = [
         {"index": index, "verdict": fault.kind, "first_fault": fault.binding.source.node}
-        for index, fault in enumerate(run.faults)
+        for index, fault in enumerate(first_faults)
         if fault
     ]
     if options.json:
         outputs = [{"name": name, "dtype": x.dtype.name, "shape": list(x.shape)} for name, x in arrays.items()]
-        show_json({"profile": claims.float_side.name, "outputs": outputs, "faults": faults, "warnings": run.warnings})
+        show_json({"profile": claims.float_side.name, "outputs": outputs, "faults": faults, "warnings": warnings})
         return 0
-    show([*written_rows(options.output, arrays, len(run.faults)), *run_rows(faults, claims.arithmetic, run.warnings)])
+    show([*written_rows(options.output, arrays, len(first_faults)), *run_rows(faults, claims.arithmetic, warnings)])
     return 0
 
 
@@ -65,3 +67,22 @@ def _joined(outputs: Mapping[str, list[np.ndarray]], batches: set[int]) -> dict[
         else:
             arrays[name] = np.stack(values)
     return {name: storable(x) for name, x in arrays.items()}
+
+
+def _run_set(
+    workspace: Workspace, task: Task, effort: Effort, progress: Progress
+) -> tuple[dict[str, list[np.ndarray]], list[Fault | None], list[str]]:
+    """Each output's value for each input, each input's first fault, and the warnings."""
+    outputs: dict[str, list[np.ndarray]] = {name: [] for name in workspace.graph.outputs}
+    faults: list[Fault | None] = []
+    warnings = dict.fromkeys(task.inputs.notes)
+    with computing(effort.jobs):
+        for shard in shards(workspace, task):
+            prepared = task.prepare(workspace, shard.inputs.shapes)
+            run = run_watched(prepared, shard.inputs, effort)
+            for name, var in prepared.program.outputs.items():
+                outputs[name] += list(run.outputs[name].astype(var.dtype))
+            faults += run.faults
+            warnings |= dict.fromkeys(run.warnings)
+            progress(len(faults), len(task.inputs))
+    return outputs, faults, list(warnings)

@@ -60,10 +60,7 @@ def _parameters(program: Program) -> int:
 
 
 def _type(var: Var) -> dict[str, Any]:
-    return {
-        "dtype": var.dtype.name,
-        "shape": [dim if isinstance(dim, int) else str(dim) for dim in var.shape],
-    }
+    return {"dtype": var.dtype.name, "shape": [dim if isinstance(dim, int) else str(dim) for dim in var.shape]}
 
 
 def _expression(binding: Binding, names: Mapping[Var, str]) -> str:

@@ -16,8 +16,8 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.ranges.checker import range_goals
-from nnbounds.proof.ranges.exact_products import exact_product
 from nnbounds.proof.ranges.lemmas import LEMMAS
+from nnbounds.proof.ranges.sums import exact_product
 from nnbounds.proof.ranges.terms import Unsupported
 from nnbounds.proof.smt.solver import satisfiable
 from nnbounds.semantics.profiles import PORTABLE

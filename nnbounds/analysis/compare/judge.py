@@ -1,12 +1,12 @@
 """Judging one span: could a member of the profile have given this tensor from the tensors that it read?"""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from nnbounds.analysis.compare.results import FINDINGS, SpanReport
-from nnbounds.analysis.compare.spans import Span
 from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
@@ -24,6 +24,45 @@ from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The steps from supplied tensors and the model's inputs to one more tensor, which is the only output."""
+
+    tensor: str
+    program: Program
+
+    @property
+    def var(self) -> Var:
+        return self.program.outputs[self.tensor]
+
+    @property
+    def source(self) -> Source:
+        return self.program.definition[self.var].source
+
+    @cached_property
+    def nodes(self) -> tuple[str, ...]:
+        steps = (binding for binding in self.program.bindings if binding.args and binding.source.op_type != "Input")
+        return tuple(dict.fromkeys(binding.source.node for binding in steps))
+
+
+def span_to(program: Program, tensor: str, cuts: Collection[str]) -> Span:
+    """Each of `cuts` that it reaches becomes an input of that name."""
+    root = program.tensors[tensor]
+    names = {program.tensors[name]: name for name in cuts if program.tensors[name] is not root}
+    needed, bindings = {root}, []
+    for binding in reversed(program.bindings):
+        var = binding.var
+        if var not in needed:
+            continue
+        if var in names and binding.op != "input":
+            params = {"name": names[var], "dtype": var.dtype, "shape": var.shape}
+            binding = replace(binding, op="input", args=(), params=params)
+        needed.update(binding.args)
+        bindings.append(binding)
+    inside = {name: var for name, var in program.tensors.items() if var in needed}
+    return Span(tensor, Program(tuple(reversed(bindings)), {tensor: root}, inside))
 
 
 @dataclass(frozen=True, eq=False)

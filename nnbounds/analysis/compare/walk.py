@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judgement
+from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judgement, span_to
 from nnbounds.analysis.compare.observed import judgeable
-from nnbounds.analysis.compare.spans import span_to
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.engine.roundoff import MASKED_BELOW
 from nnbounds.ir.patterns import bypassed, free_of_data

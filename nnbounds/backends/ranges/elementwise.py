@@ -1,7 +1,5 @@
 """Rules for the primitives that work element by element. They bound the finite results; kinds.py finds the others."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 

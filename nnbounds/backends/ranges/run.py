@@ -104,11 +104,9 @@ class _Run:
         return self._step(binding, [self._read(arg) for arg in binding.args], False)
 
     def _step(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
-        return (
-            RULES[binding.op](self, binding, operands, coarse)
-            if all(binding.var.shape)
-            else Range.zero(binding.var.rank)
-        )
+        if not all(binding.var.shape):
+            return Range.zero(binding.var.rank)
+        return RULES[binding.op](self, binding, operands, coarse)
 
     def _kept(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Channels differ more than positions do, so the leading axes are merged first."""
@@ -162,18 +160,13 @@ class _Run:
             # x − max(x) is at most 0, but for flushing.
             difference = (operands[0] - operands[1]).within(-np.inf, LocalError.of(binding, profile).flush_limit)
             return nearest(binding, difference, profile)
-        if isinstance(pattern, Normalised):
-            radius = None if profile.online_softmax and not pattern.root else self._radius(binding, pattern)
+        if isinstance(pattern, Normalised) and (pattern.root or not profile.online_softmax):
+            radius = normalised.radius(pattern, self.ranges, profile)
             if radius is not None:
+                self.radii[binding.var] = radius
                 exact = (product if binding.primitive.multiplying else quotient)(binding, profile, *operands)
                 return nearest(binding, exact.within(-radius, radius), profile)
         return ELEMENTWISE[binding.op](binding, profile, *operands)
-
-    def _radius(self, binding: Binding, pattern: Normalised) -> float | None:
-        radius = normalised.radius(pattern, self.ranges, self.profile)
-        if radius is not None:
-            self.radii[binding.var] = radius
-        return radius
 
     def exp(self, binding: Binding, x: Range) -> Interval:
         """An online softmax holds each weight at 1 or less until it rescales it, and Π(1 + ε) ≤ 1 ÷ (1 − Σε)."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from itertools import chain
 from typing import Literal
 
 Outcome = Literal["confirmed", "rejected", "unknown"]
@@ -24,11 +25,8 @@ class Basis:
     @staticmethod
     def joined(bases: Iterable[Basis]) -> Basis:
         distinct = list(dict.fromkeys(bases))
-        return Basis(
-            tuple(dict.fromkeys(line for basis in distinct for line in basis.proved)),
-            tuple(dict.fromkeys(line for basis in distinct for line in basis.recomputed)),
-            tuple(dict.fromkeys(line for basis in distinct for line in basis.trusted)),
-        )
+        columns = zip(*map(astuple, distinct), strict=True)
+        return Basis(*(tuple(dict.fromkeys(chain(*column))) for column in columns))
 
 
 @dataclass(frozen=True)

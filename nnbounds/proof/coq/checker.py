@@ -1,7 +1,5 @@
 """`check --with coq`: Coq runs the library's checker on each input, and proves that its report is true."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence

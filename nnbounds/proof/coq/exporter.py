@@ -1,7 +1,5 @@
 """`export --to coq`: a folder that builds alone with `make`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

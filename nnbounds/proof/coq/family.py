@@ -1,7 +1,5 @@
 """A profile as the `profile` of theory/Family.v, and the freedoms that Family.v lacks. This file is trusted."""
 
-from __future__ import annotations
-
 from dataclasses import astuple
 
 from nnbounds.ir.patterns import Bias, biases_of

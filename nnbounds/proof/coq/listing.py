@@ -61,7 +61,7 @@ class Listing:
         """Where the next tensors come from."""
         self._tensors: list[Tensor] = []
         self._weights: list[str] = []
-        self._cells = 0
+        self.cells = 0
         self._arranged: dict[tuple, Tensor] = {}
 
     def add(self, template: str, operands: Sequence[Tensor], shape: Sequence[int]) -> View:
@@ -81,10 +81,6 @@ class Listing:
         if key not in self._arranged:
             self._arranged[key] = self._moved(rows) if isinstance(x, View) else self._data(rows, key)
         return self._arranged[key]
-
-    @property
-    def cells(self) -> int:
-        return self._cells
 
     def numbers(self) -> dict[Tensor, int]:
         """The `name` of each tensor. Adding a tensor changes them."""
@@ -118,14 +114,14 @@ class Listing:
 
     def _append(self, template: str, operands: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
         height, width = math.prod(shape[:-1]), shape[-1] if shape else 1
-        self._require_room(self._cells + height * width)
+        self._require_room(self.cells + height * width)
         varying = not template or any(operand.varying for operand in operands)
-        self._tensors.append(Tensor(template, tuple(operands), varying, self._cells, height, width, self.note))
-        self._cells += height * width
+        self._tensors.append(Tensor(template, tuple(operands), varying, self.cells, height, width, self.note))
+        self.cells += height * width
         return self._tensors[-1]
 
     def _data(self, rows: np.ndarray, key: tuple) -> Tensor:
-        self._require_room(self._cells + rows.size)
+        self._require_room(self.cells + rows.size)
         if key not in self._written:
             name = self._written[key] = f"{self.name}_weights_{len(self._weights)}"
             values = notation.tensor(rows, ";\n   ")

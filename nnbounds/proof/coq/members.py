@@ -1,7 +1,5 @@
 """A set of inputs under a profile: the theorems that an export states, and what `check` makes of Coq's answers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

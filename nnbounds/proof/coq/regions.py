@@ -1,7 +1,5 @@
 """A region certificate's ranges in Coq, for `check` and for `export`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass

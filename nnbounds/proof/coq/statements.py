@@ -1,7 +1,5 @@
 """Inputs and their claims as the `case` and `group` of theory/Spec.v."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby

@@ -55,11 +55,8 @@ class Scalars:
     def _element(self, layer: Layer, element: int) -> int:
         binding = layer.binding
         op, node, format = binding.op, binding.source.node, FORMATS.get(binding.var.dtype, FLOAT64)
-        if (
-            op == "constant"
-            and np.isfinite(value := binding.params["value"].flat[element].item())
-            and float(value) == value
-        ):
+        value = binding.params["value"].flat[element].item() if op == "constant" else np.nan
+        if np.isfinite(value) and float(value) == value:
             return self._added(Scalar(op, format, (), (float(value), float(value)), node))
         if not is_float(binding.var.dtype) or op in ("constant", "select") or "clamp" in binding.params:
             raise UsageError(
