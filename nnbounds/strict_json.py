@@ -1,7 +1,5 @@
 """JSON text that every reader takes alike: no NaN, no infinity, and no key twice."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter

@@ -23,9 +23,8 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
-from nnbounds.ir.pair import ProgramPair
 from nnbounds.ir.patterns import FaultRules, fault_rules
-from nnbounds.ir.program import Program, Var
+from nnbounds.ir.program import Program, ProgramPair, Var
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
 from nnbounds.semantics.formats import FORMATS, Arithmetic

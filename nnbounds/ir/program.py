@@ -11,7 +11,7 @@ from typing import Any
 from nnbounds.ir.primitives import BOOL, COMPOSITE, INT64, PRIMITIVES, Primitive, Var
 from nnbounds.semantics.order import CHAIN, Order
 
-__all__ = ["BOOL", "INT64", "Binding", "Program", "Source", "Var"]
+__all__ = ["BOOL", "INT64", "Binding", "Program", "ProgramPair", "Source", "Var"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,3 +108,25 @@ class Program:
             dict(outputs),
             {name: var for name, var in self.tensors.items() if var in live},
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramPair:
+    """Both are lowered, with structure as constants, and have inputs and outputs of the same names and shapes.
+
+    Inputs come in the types of `real`. Where `float` takes another float type, it reads them rounded to nearest.
+    """
+
+    float: Program
+    """Its run in floats is the float side."""
+    real: Program
+    """Its exact meaning is the real side: the model's own, or a reference model's."""
+
+    @staticmethod
+    def of(program: Program) -> ProgramPair:
+        return ProgramPair(program, program)
+
+    @property
+    def is_one_program(self) -> bool:
+        """Whether the two sides can be followed together, binding by binding."""
+        return self.float is self.real

@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any
 
 from nnbounds.errors import NNBoundsError
-from nnbounds.ir.pair import ProgramPair
+from nnbounds.ir.program import ProgramPair
 from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Case

@@ -21,8 +21,7 @@ from nnbounds.inputs.region_reading import read_region
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.lower import lower
-from nnbounds.ir.pair import ProgramPair
-from nnbounds.ir.program import Program
+from nnbounds.ir.program import Program, ProgramPair
 from nnbounds.ir.structure import structure, with_constants
 from nnbounds.proof.common.replay import replay
 from nnbounds.proof.common.rounding import rounded
