@@ -1,7 +1,5 @@
 """What a certificate claims. Field names are the JSON keys: see certificate.schema.json."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -104,7 +102,7 @@ class Claims:
         return {"profile": named.pop("float_side").name, "family": self.profile, **named}
 
     @staticmethod
-    def stored_in(certificate: Any) -> Claims:
+    def stored_in(certificate: Any) -> "Claims":
         """The inverse of `stored`. A certificate for a region lacks the fields of the claims that it cannot make."""
         names = [own.name for own in fields(Claims) if own.name != "float_side"]
         named = {name: getattr(certificate, name) for name in names if hasattr(certificate, name)}

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from nnbounds.certificate.assumptions import ASSUMED
 from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
-from nnbounds.certificate.encoding import Document
+from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.generalisation import Generalisation, generalisation
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.errors import UsageError

@@ -1,13 +1,12 @@
-"""A certificate's file: strict JSON that meets the schema of its kind."""
+"""A certificate's file: strict JSON that meets the schema of its kind, and the arithmetic that every kind stores."""
 
 import gc
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import resources
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -16,13 +15,24 @@ from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, read_bytes, replacing
 from nnbounds.presentable import Presentable
-from nnbounds.records import Record, from_json
+from nnbounds.records import Key, Record, Stored, from_json
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import Profile
 from nnbounds.strict_json import dumps, loads
 
 KIND = "nnbounds-certificate"
 VERSION = 1
-_COMMON_SCHEMA = "certificate.schema.json"
 _LONGEST_MESSAGE = 300
+_PINNED_RULES: dict[str, Any] = {
+    "rounding": "to nearest, ties to even, at every node; subnormals kept; no saturation",
+    "dot_products": "fused multiply-adds from +0 in index order, in the accumulator format",
+    "sums": "from +0 in row-major order, in the accumulator format",
+    "functions": "correctly rounded",
+}
+
+_FormatName = Literal["float64", "float32", "float16", "bfloat16"]
+_Rule = Annotated[str | None, Key.OMITTED_IF_NONE]
 
 
 class Document(Record, Presentable):
@@ -32,7 +42,6 @@ class Document(Record, Presentable):
     """Completes "a certificate for"."""
     _own_key: ClassVar[str | None]
     """The key that only this kind has. None for the kind that a file is if it has no such key."""
-    _schema: ClassVar[str] = _COMMON_SCHEMA
     _long_keys: ClassVar[tuple[str, ...]] = ()
     """They are written last, so that the top of the file is its summary."""
 
@@ -71,14 +80,6 @@ class Document(Record, Presentable):
                 raise CertificateError(f"{path} is not a valid certificate: {_shortened(str(error))}") from None
 
 
-def schema(kind: type[Document]) -> dict[str, Any]:
-    """The keys that several kinds have are described once, in the schema for a set of inputs."""
-    folder = resources.files(__package__)
-    common, own = (json.loads(folder.joinpath(name).read_bytes()) for name in (_COMMON_SCHEMA, kind._schema))
-    shared = {key: common["properties"][key] for key in own["required"] if key not in own["properties"]}
-    return own | {"properties": shared | own["properties"], "$defs": common["$defs"] | own["$defs"]}
-
-
 def _content(path: StrPath) -> dict[str, Any]:
     """The JSON, but for its kind and version."""
     content = read_bytes(Path(path), CertificateError, largest=math.inf)
@@ -114,3 +115,40 @@ def _without_garbage_collection() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@dataclass(frozen=True)
+class _Assumptions:
+    format: _FormatName | None
+    accumulate: _FormatName | None
+    keep_float32: str | None
+    constants: Literal["cast", "clamp"]
+    rounding: _Rule = None
+    dot_products: _Rule = None
+    sums: _Rule = None
+    functions: _Rule = None
+    family: Annotated[
+        Profile | None, Stored(dict[str, Any], Profile.to_json, Profile.from_json), Key.OMITTED_IF_NONE
+    ] = None
+
+    @staticmethod
+    def of(arithmetic: Arithmetic, family: Profile | None) -> "_Assumptions":
+        format: Any = arithmetic.format and arithmetic.format.name
+        accumulate: Any = arithmetic.accumulate and arithmetic.accumulate.name
+        rules = {} if family else _PINNED_RULES
+        return _Assumptions(format, accumulate, arithmetic.keep_float32, arithmetic.constants, family=family, **rules)
+
+    def restored(self) -> dict[str, Any]:
+        for name, pinned in _PINNED_RULES.items():
+            if self.family and getattr(self, name) is not None:
+                raise ValueError(f"it has both a family and a pinned rule for {name}")
+            if not self.family and getattr(self, name) != pinned:
+                raise ValueError(f"without a family, {name} must be {pinned!r}")
+        if self.family and self.family.name == PINNED.name:
+            raise ValueError(f"its arithmetic is not that of the profile {PINNED.name!r}")
+        arithmetic = Arithmetic.named(self.format, self.accumulate, self.keep_float32, self.constants)
+        return {"arithmetic": arithmetic, "family": self.family}
+
+
+ASSUMED = Stored(_Assumptions, _Assumptions.of, _Assumptions.restored, key="arithmetic")
+"""Marks a certificate's `arithmetic` and `family`."""

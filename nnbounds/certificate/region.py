@@ -1,17 +1,14 @@
 """The certificate for every input of a region. Its fields are its JSON: see region.schema.json."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
 
-from nnbounds.certificate.assumptions import ASSUMED
 from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
-from nnbounds.certificate.encoding import Document
+from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
 from nnbounds.certificate.subjects import ElementType, ModelSubject
 from nnbounds.files import StrPath
@@ -29,7 +26,7 @@ class _ListedArray:
     values: list[Any]
 
     @staticmethod
-    def of(array: np.ndarray) -> _ListedArray:
+    def of(array: np.ndarray) -> "_ListedArray":
         return _ListedArray(array.dtype.name, array.shape, _listed(array.ravel()))
 
     def restored(self) -> np.ndarray:
@@ -50,7 +47,7 @@ class _Region:
     dims: Mapping[str, tuple[Count, Count]]
 
     @staticmethod
-    def of(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], dims: Mapping[str, tuple[int, int]]) -> _Region:
+    def of(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], dims: Mapping[str, tuple[int, int]]) -> "_Region":
         return _Region({name: _Box(*map(_listed, ends)) for name, ends in ranges.items()}, dims)
 
     def restored(self) -> dict[str, Any]:
@@ -91,7 +88,6 @@ class Witness(Record):
 class RegionCertificate(Document):
     _about = "a region"
     _own_key = "region"
-    _schema = "region.schema.json"
     _derived = ("profile",)
     _long_keys = ("tensors", "proofs")
 

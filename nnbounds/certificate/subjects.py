@@ -1,7 +1,5 @@
 """What a certificate is about: the files, their hashes, and values that have no file."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from collections.abc import Mapping
@@ -55,7 +53,7 @@ class _EncodedArray:
     base64: str
 
     @staticmethod
-    def of(array: np.ndarray) -> _EncodedArray:
+    def of(array: np.ndarray) -> "_EncodedArray":
         return _EncodedArray(array.dtype.name, array.shape, base64.b64encode(array.tobytes()).decode())
 
     def restored(self) -> np.ndarray:

@@ -1,7 +1,5 @@
 """The options that say how to compute. None of them changes what a claim means."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from numbers import Integral
 
@@ -22,7 +20,7 @@ class Effort:
     """The address of a Dask scheduler."""
 
     @staticmethod
-    def using(backend: str, jobs: int | None, max_bits: int = MAX_BITS, scheduler: str | None = None) -> Effort:
+    def using(backend: str, jobs: int | None, max_bits: int = MAX_BITS, scheduler: str | None = None) -> "Effort":
         return Effort(backend, available_cores() if jobs is None else jobs, max_bits, scheduler)
 
     def __post_init__(self) -> None:

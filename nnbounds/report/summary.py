@@ -1,7 +1,5 @@
 """A result in words: a headline and labelled rows. Terminals, notebooks, pages and `str` all show this."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,7 +20,7 @@ class Summary:
     """The status in the result's own terms, such as "FIXED"."""
     headline: str
     rows: Sequence[Row]
-    below: Summary | None = None
+    below: "Summary | None" = None
     """That of a result which this one holds."""
     separator: str = "  "
 

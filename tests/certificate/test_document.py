@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import nnbounds
-from nnbounds.certificate.encoding import schema
 from tests import example_files
+from tests.certificate.schemas import schema
 from tests.float_modes import ENVIRONMENTS, environment
 from tests.onnx_models import Fed, single_node
 

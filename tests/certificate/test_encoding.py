@@ -12,8 +12,9 @@ import msgspec
 import pytest
 
 import nnbounds
-from nnbounds.certificate.encoding import Document, schema
+from nnbounds.certificate.encoding import Document
 from nnbounds.records import _strict
+from tests.certificate.schemas import schema
 
 STORED = Path(__file__).parent.parent / "release" / "files"
 KINDS = Document.__subclasses__()

@@ -4,8 +4,6 @@ The adjoints are only guesses. Whatever float32 array λ is, λ·d = μ·d′ + 
 rounding of each backward step, times the known bound on |d′|, is one more local error.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,7 +26,7 @@ _ADJOINT_ELEMENTS = 1 << 20
 class Term:
     """J d, for the error d of `operand` and a matrix J of float32 numbers."""
 
-    operand: Deviation
+    operand: "Deviation"
     pull: Callable[[np.ndarray], np.ndarray]
     """Jᵀλ in float32, for each λ along a new first axis."""
     spread: np.ndarray
@@ -115,7 +113,7 @@ class _Step:
     underflow: np.ndarray
 
     @staticmethod
-    def of(deviation: Deviation, readers: Counter[Deviation]) -> _Step:
+    def of(deviation: Deviation, readers: Counter[Deviation]) -> "_Step":
         """With n roundings, those that add up an operand's adjoints included, |Jᵀλ − μ| ≤ γ_n |J|ᵀ|λ| + underflow."""
         count, size = len(deviation.bound), deviation.bound[0].size
         weight, underflow = deviation.local, np.full((count, 1), 8.0 * size * _UNDERFLOW)

@@ -1,7 +1,5 @@
 """What is proved about one float tensor, and how a step's parts are put together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,13 +48,13 @@ class Bounded:
         """Whether there are elements, and none has a bound."""
         return bool(self.error.size) and not np.isfinite(self.error).any()
 
-    def unmasked(self) -> Bounded:
+    def unmasked(self) -> "Bounded":
         """For a step that cannot take a mask."""
         if self.masked is None:
             return self
         return Bounded(self.real, np.where(self.masked, np.inf, self.error))
 
-    def tightened(self) -> Bounded:
+    def tightened(self) -> "Bounded":
         if self.deviation is None or not self.deviation.terms or self.unbounded or not self.error.size:
             return self
         tight = np.minimum(self.error, back_substituted(self.deviation))

@@ -1,7 +1,5 @@
 """The errors of matrix products, sums and maxima. A bias may be one more term of a product's sums."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +22,7 @@ class DotProducts:
     narrowing: np.ndarray
     """What reading the operands in the profile's format may change of each sum."""
 
-    def reshaped(self, shape: tuple[int, ...]) -> DotProducts:
+    def reshaped(self, shape: tuple[int, ...]) -> "DotProducts":
         total, result, narrowing = (
             np.broadcast_to(x, self.total.shape).reshape(shape) for x in (self.total, self.result, self.narrowing)
         )

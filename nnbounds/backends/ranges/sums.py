@@ -1,7 +1,5 @@
 """Rules for sums and matrix products."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +31,7 @@ class Terms:
     positive: np.ndarray
     """Where no term is negative."""
 
-    def within(self, size: np.ndarray) -> Terms:
+    def within(self, size: np.ndarray) -> "Terms":
         size = np.fmin(self.size, size)
         return Terms(self.exact.within(-size, size), size, self.positive)
 

@@ -3,8 +3,6 @@
 Proofs come from the profile's bounds. Witnesses come from the pinned run, as far as it is a member.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -63,7 +61,7 @@ class _Proved:
     finite: np.ndarray
 
     @staticmethod
-    def of(program: Program, shard: Shard, bounds: Linearised) -> _Proved:
+    def of(program: Program, shard: Shard, bounds: Linearised) -> "_Proved":
         count, tolerance = shard.inputs.count, shard.claims.tolerance
         counted = {name: shard.counted(name, var.sizes) for name, var in program.outputs.items()}
         largest, within, finite = {}, np.full(count, tolerance is not None), np.ones(count, bool)

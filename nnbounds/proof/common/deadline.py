@@ -1,7 +1,5 @@
 """A limit on the time that a check may take."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ class Deadline:
     """On the clock of `time.monotonic`."""
 
     @staticmethod
-    def after(seconds: float | None) -> Deadline:
+    def after(seconds: float | None) -> "Deadline":
         return Deadline() if seconds is None else Deadline(time.monotonic() + seconds)
 
     def remaining(self) -> float:

@@ -1,7 +1,5 @@
 """What a certificate is about: two programs and the claims for each input of a set, or else a region."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import random
@@ -167,7 +165,7 @@ class RegionSubject:
     region: Region
 
     @staticmethod
-    def open(certificate: RegionCertificate, sources: Sources) -> RegionSubject:
+    def open(certificate: RegionCertificate, sources: Sources) -> "RegionSubject":
         if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer)):
             raise UsageError("a certificate for a region has no inputs, labels or tokenizer")
         graph = verified_model(certificate.model, sources.model)

@@ -4,8 +4,6 @@ Every element of every tensor has a cell: a number of its own. A view is an arra
 on views, and it costs one `Move` when an operator needs the elements in that arrangement.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,7 +40,7 @@ WeightNames = dict[tuple, str]
 class Tensor:
     template: str
     """An `expression` of Spec.v, with {} for each operand. An input has none."""
-    operands: tuple[Tensor, ...]
+    operands: "tuple[Tensor, ...]"
     varying: bool
     first_cell: int
     height: int

@@ -3,8 +3,6 @@
 The ranges are hypotheses. No file proves them: that is left to `check`, and the export's README says so.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -97,7 +95,7 @@ class _Ranges:
     hypotheses: tuple[str, ...]
 
     @staticmethod
-    def of(case: Case, found: Evidence, ends: Ends) -> _Ranges:
+    def of(case: Case, found: Evidence, ends: Ends) -> "_Ranges":
         """A variable is left free where no finite range is known, so that any claim about it fails."""
         numbers, masks, hypotheses, count = {}, set(), [], 0
         for name, var in case.programs.float.outputs.items():

@@ -1,7 +1,5 @@
 """What is known of a tensor, and the rules that need no solver: constants, movement, and where masks and NaN go."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -33,7 +31,7 @@ class Known:
     nan: np.ndarray
 
     @staticmethod
-    def finite(lower: np.ndarray, upper: np.ndarray) -> Known:
+    def finite(lower: np.ndarray, upper: np.ndarray) -> "Known":
         never = np.zeros((1,) * lower.ndim, bool)
         return Known(lower, upper, never, never, never)
 
@@ -54,7 +52,7 @@ class Known:
         """The ends, infinities included."""
         return np.where(self.minus, -np.inf, self.lower), np.where(self.plus, np.inf, self.upper)
 
-    def merged(self, shape: Sequence[int]) -> Known:
+    def merged(self, shape: Sequence[int]) -> "Known":
         return replace(
             self, lower=compact.reduced(self.lower, shape, np.min), upper=compact.reduced(self.upper, shape, np.max)
         )

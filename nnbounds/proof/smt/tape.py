@@ -1,7 +1,5 @@
 """Collecting the goals of one step. Arithmetic on a tape takes an untrusted result and records what justifies it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -57,7 +55,7 @@ class Tape:
     def scale_term(self) -> str:
         return self.named("Real", real(self.scale))
 
-    def at(self, bits: int) -> Tape:
+    def at(self, bits: int) -> "Tape":
         """The same tape, at another precision."""
         return replace(self, bits=bits)
 
