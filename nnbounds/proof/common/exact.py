@@ -17,6 +17,18 @@ def integer_limits(dtype: np.dtype) -> tuple[int, int]:
     return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
+def _reshape(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.reshape(x, binding.var.sizes)
+
+
+def _transpose(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.transpose(x, binding.params["perm"])
+
+
+def _broadcast(binding: Binding, x: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(x, binding.var.sizes)
+
+
 def _slice(binding: Binding, x: np.ndarray) -> np.ndarray:
     params = binding.params
     return np.take(x, params["start"] + params["step"] * np.arange(params["size"]), params["axis"])
@@ -36,9 +48,9 @@ def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 MOVES: dict[str, Rule] = {
-    "reshape": lambda binding, x: np.reshape(x, binding.var.sizes),
-    "transpose": lambda binding, x: np.transpose(x, binding.params["perm"]),
-    "broadcast": lambda binding, x: np.broadcast_to(x, binding.var.sizes),
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "broadcast": _broadcast,
     "slice": _slice,
     "concat": lambda binding, *parts: np.concatenate(parts, binding.params["axis"]),
     "gather": _gather,
