@@ -43,6 +43,7 @@ def certify(
     report: StrPath | Sequence[StrPath] | None = None,
     reference: AnyModel | None = None,
     format: str | None = None,
+    kernels: str = "pinned",
     profile: StrPath = "pinned",
     accumulate: str | None = None,
     keep_float32: str | None = None,
@@ -64,7 +65,7 @@ def certify(
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-    claims = claims_named(profile, arithmetic, atol, rtol, top_k=top_k)
+    claims = claims_named(profile, arithmetic, atol, rtol, kernels, top_k=top_k)
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
     if inputs is None:
         for_sets = {

@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 
 from nnbounds.analysis.gradient import gradients
+from nnbounds.api.tasks import claims_named
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Claims
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.tensors import Query
@@ -24,9 +26,7 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.dims import NeedsSizes
-from nnbounds.semantics.float_side import family_of, float_side_named, kernels_of
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED, Kernels
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]
@@ -62,15 +62,16 @@ class Model:
         format: str | None = None,
         *,
         tensors: Sequence[str] | None = None,
+        kernels: str = "pinned",
         accumulate: str | None = None,
         keep_float32: str | None = None,
         constants: Constants = "cast",
         backend: str = "native",
         jobs: int | None = None,
     ) -> dict[str, np.ndarray]:
-        """The pinned run: the same bits on every machine."""
-        arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs)) as query:
+        """The run of these kernels. The pinned ones give the same bits on every machine."""
+        claims = claims_named("pinned", Arithmetic.named(format, accumulate, keep_float32, constants), kernels=kernels)
+        with self._query(feeds, claims, tensors, Effort.using(backend, jobs)) as query:
             return query.values()
 
     @computing(1)
@@ -87,7 +88,7 @@ class Model:
         """The real values, to 2^-40 of each tensor's largest magnitude, or to an absolute `width`."""
         if width is not None and not (isinstance(width, Real) and 0 < float(width) < math.inf):
             raise UsageError(f"width must be a positive number, not {width!r}")
-        with self._query(feeds, Arithmetic(), tensors, Effort.using(backend, jobs, max_bits)) as query:
+        with self._query(feeds, Claims(), tensors, Effort.using(backend, jobs, max_bits)) as query:
             return query.enclosures(width)
 
     @computing(1)
@@ -98,6 +99,7 @@ class Model:
         profile: StrPath = "pinned",
         *,
         tensors: Sequence[str] | None = None,
+        kernels: str = "pinned",
         accumulate: str | None = None,
         keep_float32: str | None = None,
         constants: Constants = "cast",
@@ -107,12 +109,11 @@ class Model:
     ) -> dict[str, np.ndarray]:
         """A bound on |float − real| for each element, as float64, and inf where there is none.
 
-        It holds for every runtime in the profile: "pinned", "portable", "gpu" or a TOML file.
+        It holds for the run of the kernels, or for every runtime in the profile: "portable", "gpu" or a TOML file.
         """
-        side = float_side_named(profile)
-        arithmetic = family_of(side).applied_to(Arithmetic.named(format, accumulate, keep_float32, constants))
-        with self._query(feeds, arithmetic, tensors, Effort.using(backend, jobs, max_bits), kernels_of(side)) as query:
-            return error_bounds(query, side)
+        claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants), kernels=kernels)
+        with self._query(feeds, claims, tensors, Effort.using(backend, jobs, max_bits)) as query:
+            return error_bounds(query, claims.profile or claims.kernels)
 
     @computing(1)
     def gradient(
@@ -136,17 +137,11 @@ class Model:
         return Stacked.of([completed(self._workspace.graph, feeds)[0]])
 
     @contextmanager
-    def _query(
-        self,
-        feeds: Feeds,
-        arithmetic: Arithmetic,
-        tensors: Sequence[str] | None,
-        effort: Effort,
-        kernels: Kernels = PINNED,
-    ) -> Iterator[Query]:
+    def _query(self, feeds: Feeds, claims: Claims, tensors: Sequence[str] | None, effort: Effort) -> Iterator[Query]:
         with computing(effort.jobs):
             stacked, names = self._stacked(feeds), _names(tensors)
-            yield Query(self._workspace.prepare(stacked.shapes, arithmetic, names, kernels), stacked, effort)
+            prepared = self._workspace.prepare(stacked.shapes, claims.arithmetic, names, claims.kernels)
+            yield Query(prepared, stacked, effort)
 
     def __repr__(self) -> str:
         return f"<nnbounds.Model: {', '.join(self.input_names)} -> {', '.join(self.output_names)}>"

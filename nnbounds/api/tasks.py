@@ -16,6 +16,7 @@ from nnbounds.inputs.labels import read_labels
 from nnbounds.inputs.region_reading import Dims, Ranges, read_region
 from nnbounds.semantics.float_side import family_of, float_side_named
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED, Kernels, kernels_named
 from nnbounds.semantics.profiles import Profile
 
 BUDGET = 5.0
@@ -26,12 +27,19 @@ def claims_named(
     arithmetic: Arithmetic,
     atol: float | None = None,
     rtol: float | None = None,
+    kernels: str | Kernels = PINNED,
     **others: Any,
 ) -> Claims:
     """`others` are fields of `Claims`."""
-    side = float_side_named(profile)
+    side, chosen = float_side_named(profile), kernels_named(kernels)
+    if chosen == PINNED:
+        arithmetic = family_of(side).applied_to(arithmetic)
+    elif side == PINNED:
+        side = chosen
+    else:
+        raise UsageError(f"give kernels or a profile, not both: {chosen.name!r} is one run, and {side.name!r} a family")
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
-    return Claims(side, family_of(side).applied_to(arithmetic), Tolerance(**limits) if limits else None, **others)
+    return Claims(side, arithmetic, Tolerance(**limits) if limits else None, **others)
 
 
 def set_task(
@@ -60,5 +68,6 @@ def region_task(
 ) -> RegionTask:
     if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
         raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    family_of(claims.float_side)  # ranges need one
     region = read_region(workspace.graph, ranges, dims, vnnlib)
     return RegionTask(region, claims, BUDGET if budget is None else float(budget))

@@ -64,7 +64,8 @@ class Padding:
 class Claims:
     """What is claimed of each input, beyond that it meets no fault. It goes whole to the engine and the checkers.
 
-    A certificate stores each field under the same name, but for the float side: that is its `profile` and `family`.
+    A certificate stores each field under the same name, but for the float side: that is its `profile`, with its
+    `family` or `kernels`.
     """
 
     float_side: FloatSide = PINNED
@@ -98,7 +99,7 @@ class Claims:
 
     def stored(self) -> dict[str, Any]:
         """The fields of a certificate that hold these claims."""
-        named = dict(vars(self))
+        named = vars(self) | ({} if self.kernels == PINNED else {"kernels": self.kernels})
         return {"profile": named.pop("float_side").name, "family": self.profile, **named}
 
     @staticmethod
@@ -106,7 +107,7 @@ class Claims:
         """The inverse of `stored`. A certificate for a region lacks the fields of the claims that it cannot make."""
         names = [own.name for own in fields(Claims) if own.name != "float_side"]
         named = {name: getattr(certificate, name) for name in names if hasattr(certificate, name)}
-        return Claims(certificate.family or PINNED, **named)
+        return Claims(certificate.family or getattr(certificate, "kernels", PINNED), **named)
 
 
 @dataclass(frozen=True)

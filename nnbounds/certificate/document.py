@@ -12,7 +12,7 @@ from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.errors import UsageError
 from nnbounds.records import Key, Magnitude, Positive
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
 
 
@@ -45,6 +45,7 @@ class Certificate(Document):
     reference: Annotated[ModelSubject | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
     """The model that gives the real meaning, if it is another."""
     diagnosis: Annotated[Diagnosis, Key.OPTIONAL] = field(default_factory=Diagnosis, repr=False)
+    kernels: Annotated[Kernels, ASSUMED] = field(default=PINNED, repr=False)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
@@ -55,7 +56,7 @@ class Certificate(Document):
         return data
 
     def _require_consistent(self) -> None:
-        if self.profile != (self.family or PINNED).name:
+        if self.profile != (self.family or self.kernels).name:
             raise ValueError(f"its arithmetic is not that of the profile {self.profile!r}")
 
     def generalisation(self, confidence: float = 0.95) -> Generalisation:

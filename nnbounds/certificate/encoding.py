@@ -11,13 +11,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 
 from nnbounds.certificate.claims import Claims
+from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.environment import standard_environment
 from nnbounds.errors import CertificateError
 from nnbounds.files import StrPath, read_bytes, replacing
 from nnbounds.presentable import Presentable
 from nnbounds.records import Key, Record, Stored, from_json
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
 from nnbounds.strict_json import dumps, loads
 
@@ -130,25 +131,32 @@ class _Assumptions:
     family: Annotated[
         Profile | None, Stored(dict[str, Any], Profile.to_json, Profile.from_json), Key.OMITTED_IF_NONE
     ] = None
+    kernels: Annotated[StoredKernels | None, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
-    def of(arithmetic: Arithmetic, family: Profile | None) -> "_Assumptions":
+    def of(arithmetic: Arithmetic, family: Profile | None, kernels: Kernels = PINNED) -> "_Assumptions":
         format: Any = arithmetic.format and arithmetic.format.name
         accumulate: Any = arithmetic.accumulate and arithmetic.accumulate.name
-        rules = {} if family else _PINNED_RULES
-        return _Assumptions(format, accumulate, arithmetic.keep_float32, arithmetic.constants, family=family, **rules)
+        side = {"family": family} if family else _PINNED_RULES
+        if kernels != PINNED:
+            side = {"family": family, "kernels": StoredKernels.of(kernels)}
+        return _Assumptions(format, accumulate, arithmetic.keep_float32, arithmetic.constants, **side)
 
     def restored(self) -> dict[str, Any]:
+        if self.family and self.kernels:
+            raise ValueError("it has both a family and kernels")
+        other = self.family or self.kernels
         for name, pinned in _PINNED_RULES.items():
-            if self.family and getattr(self, name) is not None:
-                raise ValueError(f"it has both a family and a pinned rule for {name}")
-            if not self.family and getattr(self, name) != pinned:
+            if other and getattr(self, name) is not None:
+                raise ValueError(f"it has both {'a family' if self.family else 'kernels'} and a pinned rule for {name}")
+            if not other and getattr(self, name) != pinned:
                 raise ValueError(f"without a family, {name} must be {pinned!r}")
-        if self.family and self.family.name == PINNED.name:
+        if other and other.name == PINNED.name:
             raise ValueError(f"its arithmetic is not that of the profile {PINNED.name!r}")
         arithmetic = Arithmetic.named(self.format, self.accumulate, self.keep_float32, self.constants)
-        return {"arithmetic": arithmetic, "family": self.family}
+        kernels = {"kernels": Kernels(**vars(self.kernels))} if self.kernels else {}
+        return {"arithmetic": arithmetic, "family": self.family, **kernels}
 
 
 ASSUMED = Stored(_Assumptions, _Assumptions.of, _Assumptions.restored, key="arithmetic")
-"""Marks a certificate's `arithmetic` and `family`."""
+"""Marks a certificate's `arithmetic`, `family` and `kernels`."""

@@ -6,6 +6,7 @@ from inspect import Parameter, signature
 from typing import Any
 
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import NAMED_KERNELS
 
 
 def keywords(function: Callable[..., object], options: Namespace, **replaced: Any) -> dict[str, Any]:
@@ -46,8 +47,13 @@ def add_padding(group: _ActionsContainer) -> None:
     )
 
 
-def add_arithmetic(parser: ArgumentParser) -> None:
+def add_arithmetic(parser: ArgumentParser, kernels: bool = False) -> None:
     group = parser.add_argument_group("arithmetic")
+    if kernels:
+        names = ", ".join(NAMED_KERNELS)
+        group.add_argument(
+            "--kernels", default="pinned", metavar="K", help=f"whose arithmetic: {names} (default: pinned)"
+        )
     group.add_argument("--format", metavar="F", help="float64, float32, float16 or bfloat16 (default: as stored)")
     group.add_argument(
         "--accumulate",

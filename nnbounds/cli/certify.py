@@ -43,7 +43,7 @@ def declare(parser: ArgumentParser) -> None:
     add("-o", "--output", metavar="CERT", help="where to write the certificate")
     add("--report", action="append", default=[], metavar="FILE", help="write a .html, .md, .xml (JUnit) or .csv report")
     add("--check", action="store_true", help="then have an independent checker verify the certificate")
-    arguments.add_arithmetic(parser)
+    arguments.add_arithmetic(parser, kernels=True)
     arguments.add_effort(parser)
     add = parser.add_argument
     add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")

@@ -15,16 +15,17 @@ from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.lower import lower
 from nnbounds.report.listing import constant_lines, listing, listing_json
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED, kernels_named
 
 
 def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE", help="give a named dimension a size")
-    arguments.add_arithmetic(parser)
+    arguments.add_arithmetic(parser, kernels=True)
 
 
 def execute(options: Namespace) -> int:
-    arithmetic = arguments.arithmetic(options)
+    arithmetic, kernels = arguments.arithmetic(options), kernels_named(options.kernels)
     graph = read_model(options.model)
     try:
         program = import_program(graph, _shapes(graph, options.dim))
@@ -33,8 +34,8 @@ def execute(options: Namespace) -> int:
             f"the program depends on its inputs' sizes ({error}): give them with --dim NAME=SIZE"
         ) from None
     program = program.returning(program.outputs)
-    lowered = lower(program, arithmetic)
-    shown = program if arithmetic == Arithmetic() else lowered
+    lowered = lower(program, arithmetic, kernels)
+    shown = program if (arithmetic, kernels) == (Arithmetic(), PINNED) else lowered
     with computing(1):
         losses = constant_losses(lowered)
     if options.json:

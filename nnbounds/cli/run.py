@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nnbounds.api.tasks import claims_named
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.faults import Fault
@@ -25,12 +25,12 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser)
     parser.add_argument("-o", "--output", required=True, metavar="OUT.npz", help="where to write the outputs")
-    arguments.add_arithmetic(parser)
+    arguments.add_arithmetic(parser, kernels=True)
     arguments.add_effort(parser)
 
 
 def execute(options: Namespace) -> int:
-    claims = Claims(arithmetic=arguments.arithmetic(options))
+    claims = claims_named("pinned", arguments.arithmetic(options), kernels=options.kernels)
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
     require_destination(options.output, *graph.files, options.inputs, options.tokenizer)
@@ -49,7 +49,7 @@ def execute(options: Namespace) -> int:
         outputs = [{"name": name, "dtype": x.dtype.name, "shape": list(x.shape)} for name, x in arrays.items()]
         show_json({"profile": claims.float_side.name, "outputs": outputs, "faults": faults, "warnings": warnings})
         return 0
-    show([*written_rows(options.output, arrays, len(first_faults)), *run_rows(faults, claims.arithmetic, warnings)])
+    show([*written_rows(options.output, arrays, len(first_faults)), *run_rows(faults, claims, warnings)])
     return 0
 
 

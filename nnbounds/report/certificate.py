@@ -7,6 +7,7 @@ from nnbounds.certificate.claims import InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
+from nnbounds.report.kernels import kernels_note
 from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
@@ -15,8 +16,6 @@ from nnbounds.wording import counted
 
 _SHOWN = 5
 _SHOWN_NODES = 3
-
-PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For other runtimes, see `compare` and `--profile portable`."
 
 
 def claimed(tolerance: Tolerance | None) -> str:
@@ -30,7 +29,7 @@ def certificate_summary(certificate: Certificate) -> Summary:
 
 def profile_note(side: FloatSide, status: Status) -> str:
     if isinstance(side, Kernels):
-        return PINNED_NOTE
+        return kernels_note(side)
     if status == "refuted":
         return f"{side.name}: the witness is nnbounds' own run, which is one of the runtimes in this profile"
     return f"{side.name}: the claims hold for every runtime in this profile"

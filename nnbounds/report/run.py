@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.report.certificate import PINNED_NOTE, described
+from nnbounds.certificate.claims import Claims
+from nnbounds.report.certificate import described
+from nnbounds.report.kernels import kernels_note
 from nnbounds.report.summary import Row
-from nnbounds.semantics.formats import Arithmetic
 from nnbounds.wording import counted
 
 _SHOWN_ARRAYS = 8
@@ -19,13 +20,13 @@ def written_rows(path: str, arrays: Mapping[str, np.ndarray], inputs: int) -> It
         yield "", f"{name}: {x.dtype.name}{list(x.shape)}"
 
 
-def run_rows(faults: Sequence[Mapping[str, Any]], arithmetic: Arithmetic, warnings: Sequence[str]) -> Iterator[Row]:
+def run_rows(faults: Sequence[Mapping[str, Any]], claims: Claims, warnings: Sequence[str]) -> Iterator[Row]:
     """`faults` are as the JSON lists them."""
     if faults:
         first = "{verdict} at {first_fault!r}, for input {index}".format(**faults[0])
         yield "Faults", f"in {counted(len(faults), 'input')}; the first is {first}"
     else:
         yield "Faults", "none"
-    yield "Arithmetic", described(arithmetic)
-    yield "Profile", PINNED_NOTE
+    yield "Arithmetic", described(claims.arithmetic)
+    yield "Profile", kernels_note(claims.kernels)
     yield from (("Note", warning) for warning in warnings)

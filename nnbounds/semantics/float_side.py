@@ -49,4 +49,7 @@ def family_of(side: FloatSide) -> Profile:
     """The smallest profile that holds every run of the float side."""
     if isinstance(side, RecordedOutputs):
         raise UsageError(f"{side.name} is a record of outputs, which says nothing of the steps that gave them")
-    return side.family if isinstance(side, Kernels) else side
+    family = side.family if isinstance(side, Kernels) else side
+    if family is None:
+        raise UsageError(f"the kernels {side.name!r} go only with a set of inputs: regions need pinned or a profile")
+    return family

@@ -3,15 +3,18 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
+from nnbounds.errors import UsageError
 from nnbounds.semantics.order import CHAIN, Order
 from nnbounds.semantics.profiles import FunctionError, FunctionErrors, Profile
 
 
 @dataclass(frozen=True)
 class Kernels:
+    """A certificate stores every field but `family`: see certificate/kernels.py."""
+
     name: str
-    family: Profile
-    """The smallest profile that holds their run. Analyses that follow no single run, such as ranges, use it."""
+    family: Profile | None = None
+    """The smallest profile that holds their run. Analyses that follow no single run, such as ranges, need one."""
     matmul_order: Order = CHAIN
     sum_order: Order = CHAIN
 
@@ -29,3 +32,14 @@ class _AsWritten(Profile):
 _CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionErrors)))
 PINNED = Kernels("pinned", _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED))
 """The one run that docs/semantics.md fixes."""
+
+NAMED_KERNELS: dict[str, Kernels] = {kernels.name: kernels for kernels in (PINNED,)}
+
+
+def kernels_named(name: str | Kernels) -> Kernels:
+    """What `--kernels` names."""
+    if isinstance(name, Kernels):
+        return name
+    if not isinstance(name, str) or name.lower() not in NAMED_KERNELS:
+        raise UsageError(f"unknown kernels {name!r}: choose from {', '.join(NAMED_KERNELS)}")
+    return NAMED_KERNELS[name.lower()]

@@ -15,8 +15,9 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.claims import Claims, InputResult
 from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.shard import ShardResult
@@ -24,6 +25,7 @@ from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.files import replacing
 from nnbounds.records import Record, from_json, to_json
+from nnbounds.semantics.kernels import PINNED
 from nnbounds.strict_json import loads
 
 KIND = "nnbounds-resume"
@@ -138,7 +140,7 @@ class ShardJournal:
             "the nodes kept in float32": arithmetic.keep_float32,
             "the treatment of constants": arithmetic.constants,
             **{f"the {name.replace('_', ' ')}": to_json(getattr(claims, name)) for name in claims.beyond()},
-            "the profile": (claims.profile or claims.kernels).to_json(),
+            "the profile": _float_side(claims),
             "the precision limit": effort.max_bits,
         }
         self._journal = Journal(path, subject)
@@ -155,6 +157,10 @@ class ShardJournal:
     def append(self, result: ShardResult) -> None:
         line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
         self._journal.append(line.to_json())
+
+
+def _float_side(claims: Claims) -> dict[str, Any]:
+    return (claims.profile or PINNED if claims.kernels == PINNED else StoredKernels.of(claims.kernels)).to_json()
 
 
 def _hashes(workspace: Workspace) -> list[Any]:

@@ -10,7 +10,7 @@ from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Subject
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED
 from nnbounds.semantics.profiles import GPU, PORTABLE
 
 
@@ -47,8 +47,10 @@ def _profile_problems(certificate: Certificate) -> Iterator[Finding]:
     """The stored settings are what is checked, so they must not pass under another profile's name."""
     profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
     if profile is None:
+        if NAMED_KERNELS.get(certificate.kernels.name, certificate.kernels) != certificate.kernels:
+            yield Finding(None, "rejected", "profile", f"the stored kernels are not those of {certificate.profile!r}")
         return
-    misnamed = any(own.name == profile.name and own != profile for own in (PINNED.family, PORTABLE, GPU))
+    misnamed = any(own and own.name == profile.name and own != profile for own in (PINNED.family, PORTABLE, GPU))
     if misnamed or profile.name != certificate.profile or profile.rounds_as_written:
         yield Finding(None, "rejected", "profile", f"the stored settings are not those of {certificate.profile!r}")
     if profile.accumulate not in (None, accumulate and accumulate.name):
