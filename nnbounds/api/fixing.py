@@ -68,6 +68,8 @@ def fix(
     with computing(effort.jobs):
         if inputs is None:
             whole = region_task(workspace, claims, ranges, dims, vnnlib, budget)
-            return repair_region(workspace, flattened(graph, proto), whole, target, destination, effort, tried)
+            flat = flattened(graph.feeding(whole.region.ends), proto)
+            return repair_region(workspace, flat, whole, target, destination, effort, tried)
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
-        return repair(workspace, flattened(graph, proto), task, target, destination, effort, tried)
+        flat = flattened(graph.feeding(name for run in task.inputs.runs for name in run.arrays), proto)
+        return repair(workspace, flat, task, target, destination, effort, tried)

@@ -47,7 +47,7 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     watch.finish(runnable.program, outputs)
     casts = watch.infinite_constants
     warnings = [f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}" for cast in casts]
-    return WatchedRun(outputs, watch.first, warnings, _headroom(watch.largest))
+    return WatchedRun(outputs, watch.first, [*prepared.warnings.met_by(inputs), *warnings], _headroom(watch.largest))
 
 
 def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:

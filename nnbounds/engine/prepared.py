@@ -17,6 +17,7 @@ from nnbounds.arith import floats
 from nnbounds.arith.constant_cache import is_constant
 from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
+from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
@@ -104,10 +105,15 @@ class Prepared:
     """A float program and a real one, for inputs of one shape. They are the same but in the result of `against`."""
 
     def __init__(
-        self, program: Program, structure: tuple[Structure, ...] = (), hint: PrecisionHint | None = None
+        self,
+        program: Program,
+        structure: tuple[Structure, ...] = (),
+        hint: PrecisionHint | None = None,
+        warnings: NodeWarnings | None = None,
     ) -> None:
         self.pair = ProgramPair.of(program)
         self.structure = structure
+        self.warnings = warnings or NodeWarnings()
         self.hint = hint or PrecisionHint()
         self.stacked = self.stacked_real = _recent(lambda count: Runnable(stack(program, count), count), 4)
 
@@ -116,6 +122,7 @@ class Prepared:
         paired = copy.copy(self)
         paired.pair = ProgramPair(self.pair.float, reference.pair.real)
         paired.hint, paired.stacked_real = reference.hint, reference.stacked_real
+        paired.warnings = self.warnings.joined(reference.warnings)
         return paired
 
     @property
@@ -171,16 +178,16 @@ def _prepare(
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
 ) -> Prepared:
-    program = import_program(graph, dict(shapes))
+    program = imported = import_program(graph, dict(shapes))
     for name in tensors or ():
         if name not in program.tensors:
             raise UsageError(f"the model has no tensor {name!r}")
     program = program.returning(
         program.outputs if tensors is None else {name: program.tensors[name] for name in tensors}
     )
-    bindings = structure(program)
+    bindings, warnings = structure(program), NodeWarnings.of(imported, program, arithmetic)
     if not bindings:
-        return Prepared(lower(program, arithmetic, kernels), (), hint)
+        return Prepared(lower(program, arithmetic, kernels), (), hint, warnings)
     as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
     values = [np.array(value, order="C") for value in evaluate(as_stored, pinned.PINNED, {}).values()]
     listed = tuple(
@@ -188,4 +195,4 @@ def _prepare(
         for b, value in zip(bindings, values, strict=True)
     )
     program = with_constants(program, {b.var: value for b, value in zip(bindings, values, strict=True)})
-    return Prepared(lower(program, arithmetic, kernels), listed, hint)
+    return Prepared(lower(program, arithmetic, kernels), listed, hint, warnings)

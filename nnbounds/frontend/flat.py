@@ -77,7 +77,7 @@ def flattened(graph: Graph, proto: ModelProto | None = None) -> FlatModel:
 def graph_of(model: ModelProto, weights: Mapping[str, np.ndarray], like: Graph) -> Graph:
     """For a model without initializers that has the inputs and outputs of `like`. It has no file, and no hash."""
     nodes = NodeReader(model, like.opset, TensorReader(None)).read({*like.inputs, *weights})
-    return replace(like, path=None, sha256="", external_sha256={}, weights=weights, nodes=nodes)
+    return replace(like, path=None, sha256="", external_sha256={}, weights=weights, nodes=nodes, defaults={})
 
 
 def all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -15,7 +15,7 @@ from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meaning
 from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
-from nnbounds.ir.program import BOOL, INT64, Binding, Var
+from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Var
 from nnbounds.semantics.formats import is_float
 
 LARGEST_FOLDED = 1024
@@ -33,6 +33,15 @@ class FoldingBuilder(Builder):
         self._undecided: set[Var] = set()
         """Variables that might have been folded if the sizes were concrete."""
         self._definition: dict[Var, Binding] = {}
+        self.warnings: list[NodeWarning] = []
+
+    def warn(self, text: str, where: Var | None = None) -> None:
+        """Tell the user of this node, as where ONNX's spec, its reference and onnxruntime differ on it.
+
+        With `where`, only if one of those booleans is true. They are computed in a run of their own, so should
+        be cheap. A region has the warning if they depend on its inputs, so the text must state the condition.
+        """
+        self.warnings.append(NodeWarning(self.source, text, where))
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
         var = PRIMITIVES[op].typing(*args, **params)

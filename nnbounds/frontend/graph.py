@@ -1,9 +1,11 @@
 """Reading an ONNX model, once, into plain data that can be imported for any input shapes."""
 
+from __future__ import annotations
+
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +17,17 @@ from nnbounds.files import StrPath, read_bytes
 from nnbounds.frontend.bodies import NodeReader, read_weights
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
-from nnbounds.frontend.tensors import TensorReader, element_type
+from nnbounds.frontend.tensors import DTYPES, TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
 
 _PROTOBUF_LIMIT = 2**31
+_FIRST_WITH_DEFAULTS = 4
+"""In earlier IR versions every initializer had to be listed as an input, and runtimes let none be fed."""
 
 
 @dataclass(frozen=True)
 class Declared:
-    """The type that a model gives for an input. The shape is None if not even its rank is given."""
+    """The type that a model gives for a tensor. The shape is None if not even its rank is given."""
 
     dtype: np.dtype
     shape: Shape | None
@@ -39,12 +43,24 @@ class Graph:
     opset: int
     inputs: dict[str, Declared]
     outputs: tuple[str, ...]
-    output_dtypes: Mapping[str, np.dtype] = field(repr=False)
-    """For the outputs that declare one."""
+    declared: Mapping[str, Declared] = field(repr=False)
+    """For the outputs and the inner tensors that declare a type."""
     weights: Mapping[str, np.ndarray] = field(repr=False)
     """Read-only, and shared by every program imported from this graph."""
     nodes: tuple[Node, ...] = field(repr=False)
     """Each comes after the nodes that it reads from."""
+    defaults: Mapping[str, Declared] = field(default_factory=dict, repr=False)
+    """The weights that are inputs too. Each has its stored value unless it is fed."""
+
+    def feeding(self, names: Iterable[str]) -> Graph:
+        """The graph in which those of `names` that have defaults are plain inputs, after the others."""
+        wanted = set(names)
+        fed = {name: declared for name, declared in self.defaults.items() if name in wanted}
+        if not fed:
+            return self
+        weights = {name: value for name, value in self.weights.items() if name not in fed}
+        defaults = {name: declared for name, declared in self.defaults.items() if name not in fed}
+        return replace(self, inputs=self.inputs | fed, weights=weights, defaults=defaults)
 
     @property
     def files(self) -> list[Path]:
@@ -93,12 +109,9 @@ def _graph(model: onnx.ModelProto, path: Path | None, sha256: str) -> Graph:
     given = inputs.keys() | weights.keys()
     nodes = reader.read(given)
     outputs = _outputs(graph, given | {name for node in nodes for name in node.outputs if name})
-    output_dtypes = {
-        text(output.name): element_type(output.type.tensor_type.elem_type, f"output {output.name!r}")
-        for output in graph.output
-        if output.type.tensor_type.elem_type
-    }
-    return Graph(path, sha256, tensors.external_sha256, opset, inputs, outputs, output_dtypes, weights, nodes)
+    declared = _declarations(graph)
+    defaults = _defaults(graph, weights) if model.ir_version >= _FIRST_WITH_DEFAULTS else {}
+    return Graph(path, sha256, tensors.external_sha256, opset, inputs, outputs, declared, weights, nodes, defaults)
 
 
 def _opset(model: onnx.ModelProto, title: str) -> int:
@@ -121,17 +134,39 @@ def _opset(model: onnx.ModelProto, title: str) -> int:
 def _inputs(graph: onnx.GraphProto, weights: Mapping[str, np.ndarray]) -> dict[str, Declared]:
     inputs = {}
     for value in graph.input:
-        name, declared = text(value.name), value.type.tensor_type
+        name = text(value.name)
         if name in weights:
             continue
         if name in inputs:
             raise ModelError(f"input {name!r} is declared twice")
         if not value.type.HasField("tensor_type"):
             raise ModelError(f"input {name!r} is not declared as a tensor")
-        shape = tuple(_dimension(dim, f"{name}.{axis}") for axis, dim in enumerate(declared.shape.dim))
-        dtype = element_type(declared.elem_type, f"input {name!r}")
-        inputs[name] = Declared(dtype, shape if declared.HasField("shape") else None)
+        inputs[name] = Declared(element_type(value.type.tensor_type.elem_type, f"input {name!r}"), _shape(value))
     return inputs
+
+
+def _defaults(graph: onnx.GraphProto, weights: Mapping[str, np.ndarray]) -> dict[str, Declared]:
+    listed = ((text(value.name), value) for value in graph.input)
+    return {name: Declared(weights[name].dtype, _shape(value)) for name, value in listed if name in weights}
+
+
+def _declarations(graph: onnx.GraphProto) -> dict[str, Declared]:
+    """An inner tensor of an unsupported type is left to the node that makes it, if any does."""
+    inner = (value for value in graph.value_info if value.type.tensor_type.elem_type in DTYPES)
+    outputs = (value for value in graph.output if value.type.tensor_type.elem_type)
+    names = {text(value.name) for value in graph.output}
+    return {
+        text(value.name): Declared(
+            element_type(value.type.tensor_type.elem_type, f"output {value.name!r}"), _shape(value)
+        )
+        for value in (*(value for value in inner if text(value.name) not in names), *outputs)
+    }
+
+
+def _shape(value: onnx.ValueInfoProto) -> Shape | None:
+    declared = value.type.tensor_type
+    shape = tuple(_dimension(dim, f"{text(value.name)}.{axis}") for axis, dim in enumerate(declared.shape.dim))
+    return shape if declared.HasField("shape") else None
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension, fresh_name: str) -> Dim:

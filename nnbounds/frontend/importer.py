@@ -1,10 +1,12 @@
 """From an ONNX graph to a typed program."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nnbounds.errors import ModelError
+from nnbounds.frontend.declarations import misdeclared, require_output_types
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.limits import require_room
@@ -16,11 +18,12 @@ from nnbounds.semantics.formats import is_float
 
 
 def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> Program:
-    """The model as stored, for inputs of these shapes. An input that is left out has its declared shape.
+    """The model as stored, for inputs of these shapes. An input that is left out has its declared shape,
+    or its default value if it has one.
 
     Only a program without symbolic sizes can run. With them, `NeedsSizes` is raised if a shape is undecided.
     """
-    b = FoldingBuilder()
+    b, graph = FoldingBuilder(), graph.feeding(shapes or ())
     try:
         tensors = _given(b, graph, shapes or {})
         _import_nodes(b, graph.nodes, tensors)
@@ -29,16 +32,15 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
     except NeedsSizes as error:
         raise NeedsSizes(f"{error}, at {b.source}") from None
     program = b.finish({name: tensors[name] for name in graph.outputs}, tensors)
-    for name, dtype in graph.output_dtypes.items():
-        if tensors[name].dtype != dtype:
-            source = program.definition[tensors[name]].source
-            raise ModelError(f"output {name!r} is declared {dtype.name}, but {source} gives {tensors[name]}")
+    require_output_types(graph, program)
     require_room(program)
-    return program
+    return replace(program, warnings=(*b.warnings, *misdeclared(graph, program)))
 
 
 def _given(b: FoldingBuilder, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Var]:
     """Bind the inputs and the weights."""
+    if frozen := [name for name in shapes if name in graph.weights]:
+        raise ModelError(f"{frozen[0]!r} is a weight of this model, and cannot be fed")
     tensors = {}
     for name, declared in graph.inputs.items():
         b.source = Source(name, "Input")

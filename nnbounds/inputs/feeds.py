@@ -20,6 +20,7 @@ def quoted(names: Iterable[str]) -> str:
 
 def typed(graph: Graph, given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Private copies in the model's types, and a note for each input whose decimal text was rounded."""
+    graph = graph.feeding(given)
     if unknown := [name for name in given if name not in graph.inputs]:
         raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
     arrays, notes = {}, []
@@ -81,6 +82,7 @@ def require_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:
 
 def completed_stack(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Every input, in the model's order, and what was filled in. Axis 0 of each array counts the inputs."""
+    graph = graph.feeding(given)
     require_shapes(graph, {name: array.shape[1:] for name, array in given.items()})
     arrays, notes = filled(graph, given)
     if missing := [name for name in graph.inputs if name not in arrays]:
@@ -100,6 +102,7 @@ def completed(graph: Graph, feeds: Mapping[str, Any]) -> tuple[dict[str, np.ndar
     """Private copies of one set of feeds in the model's types, and notes on what was rounded or filled in."""
     if not isinstance(feeds, Mapping):
         raise InputError(f"feeds must map input names to arrays: the model takes {quoted(graph.inputs)}")
+    graph = graph.feeding(feeds)
     arrays, notes = typed(graph, feeds)
     for name, array in arrays.items():
         arrays[name] = array[None, None] if lacks_batch_axis(graph, name, array.shape) else array[None]

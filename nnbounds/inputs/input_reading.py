@@ -110,11 +110,12 @@ def _gather(graph: Graph, source: Iterable[Any]) -> InputSet:
         notes.update(dict.fromkeys(assumed))
     if not feeds:
         raise InputError("there are no inputs")
-    runs = groupby(feeds, key=lambda one: [array.shape for array in one.values()])
+    runs = groupby(feeds, key=lambda one: [(name, array.shape) for name, array in one.items()])
     return InputSet(tuple(Stacked.of(list(run)) for _, run in runs), notes=tuple(notes))
 
 
 def _split(graph: Graph, given: Mapping[Any, Any]) -> InputSet:
+    graph = graph.feeding(given)
     arrays, notes = typed(graph, given)
     for name, array in arrays.items():
         if lacks_batch_axis(graph, name, array.shape):

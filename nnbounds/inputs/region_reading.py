@@ -26,6 +26,7 @@ Ranges = Mapping[str, Any]
 """For each input, a number, or a pair (least, greatest) of numbers or of arrays."""
 Dims = Mapping[str, int | tuple[int, int]]
 
+_NAMED_DEFAULTS = 5
 _MOST_SIZES = 1 << 16
 _LARGEST_SIZE = 1 << 24
 
@@ -35,6 +36,7 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
     ranges, dims = {} if ranges is None else ranges, {} if dims is None else dims
     if not (isinstance(ranges, Mapping) and isinstance(dims, Mapping) and isinstance(vnnlib, str | os.PathLike | None)):
         raise UsageError("ranges and dims must be mappings by name, and vnnlib a path")
+    graph = graph.feeding(ranges)
     if unknown := [name for name in ranges if name not in graph.inputs]:
         raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
     missing = [name for name in graph.inputs if name not in ranges]
@@ -43,6 +45,7 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
         raise InputError(f"input {quoted(missing)} has no range: try {flags}")
     declared = {name: _declared_shape(graph, name) for name in graph.inputs}
     sizes, notes = _dims(declared, dims)
+    notes += _frozen(graph)
     for name, shape in declared.items():
         if problem := size_problem(sized(shape, {dim: most for dim, (_, most) in sizes.items()})):
             raise InputError(f"input {name!r} is too large: {problem}")
@@ -56,6 +59,14 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
     region = Region(ends, sizes, declared, tuple(notes))
     _require_ends_fit(region)
     return region
+
+
+def _frozen(graph: Graph) -> list[str]:
+    """A note on the inputs that the region leaves at their defaults. Some exporters list every weight so."""
+    names = list(graph.defaults)
+    more = f" and {len(names) - _NAMED_DEFAULTS:,} more" if len(names) > _NAMED_DEFAULTS else ""
+    note = f"input {quoted(names[:_NAMED_DEFAULTS])}{more} can be fed, but is fixed at its stored value here: "
+    return [note + "give it a range to cover other values"] if names else []
 
 
 def _shared_out(box: FlatBox, shapes: Mapping[str, tuple[int, ...]]) -> Ranges:

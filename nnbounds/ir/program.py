@@ -11,7 +11,7 @@ from typing import Any
 from nnbounds.ir.primitives import BOOL, COMPOSITE, INT64, PRIMITIVES, Primitive, Var
 from nnbounds.semantics.order import CHAIN, Order
 
-__all__ = ["BOOL", "INT64", "Binding", "Program", "ProgramPair", "Source", "Var"]
+__all__ = ["BOOL", "INT64", "Binding", "NodeWarning", "Program", "ProgramPair", "Source", "Var"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +56,26 @@ class Binding:
 
 
 @dataclass(frozen=True, eq=False)
+class NodeWarning:
+    """Something that a user should know of how a node is read, such as that runtimes read it in another way."""
+
+    source: Source
+    text: str
+    where: Var | None = None
+    """Booleans. If given, the warning is only for inputs whose float run makes one of them true."""
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.text}"
+
+
+@dataclass(frozen=True, eq=False)
 class Program:
     bindings: tuple[Binding, ...]
     outputs: Mapping[str, Var]
     tensors: Mapping[str, Var]
     """Every ONNX tensor that the program computes, by name."""
+    warnings: tuple[NodeWarning, ...] = ()
+    """The importer's. A program that is derived from another has none."""
 
     @cached_property
     def inputs(self) -> Mapping[str, Var]:

@@ -127,6 +127,7 @@ def compare(
 ) -> Comparison:
     tallies = [Tally(runtime) for runtime in runtimes]
     fragile: dict[str, None] = {}
+    warnings = dict.fromkeys(task.inputs.notes)
     structures_for = lru_cache(maxsize=1)(
         lambda shapes: Structures(workspace.graph, dict(shapes), task.claims.arithmetic)
     )
@@ -135,6 +136,7 @@ def compare(
         prepared = task.prepare(workspace, shard.inputs.shapes)
         structures = structures_for(tuple(shard.inputs.shapes.items()))
         fragile |= dict.fromkeys(structures.fragile)
+        warnings |= dict.fromkeys(prepared.warnings.met_by(shard.inputs))
         observed = [runtime.observe(shard, prepared.program) for runtime in runtimes]
         measured = distances(
             prepared, shard, [run for one in observed for run in (one.ordinary, one.collected)], effort
@@ -154,7 +156,7 @@ def compare(
         atol=_suggested(tallies, results, task),
         profile=task.claims.profile or task.claims.kernels,
         fragile_structure=tuple(fragile),
-        warnings=tuple(dict.fromkeys([*task.inputs.notes, *notes])),
+        warnings=tuple(dict.fromkeys([*warnings, *notes])),
         runtimes=results,
         inputs=tuple(map(_worst_input, zip(*(result.inputs for result in results), strict=True))),
     )

@@ -82,7 +82,7 @@ class _Certifier:
             family=claims.profile,
             arithmetic=claims.arithmetic,
             structure=tuple(attempt.structure),
-            warnings=self.region.notes,
+            warnings=(*self.region.notes, *attempt.warnings),
             model=model_subject(graph),
             ranges=self.region.ends,
             dims=self.region.dims,

@@ -27,6 +27,7 @@ class Attempt:
     runs: list[tuple[Sizes, bool, RangeRun]] = field(default_factory=list)
     """Each with its sizes, and whether it is coarse. Only the last can have a possible fault."""
     structure: dict[Structure, None] = field(default_factory=dict)
+    warnings: dict[str, None] = field(default_factory=dict)
     reason: str | None = None
     """Why the proof is not complete."""
 
@@ -39,6 +40,7 @@ def prove(workspace: Workspace, region: Region, claims: Claims, progress: Progre
         progress(done, len(choices))
         prepared = prepare_pair(workspace, None, region.shapes(sizes), claims)
         attempt.structure |= dict.fromkeys(prepared.structure)
+        attempt.warnings |= dict.fromkeys(prepared.warnings.possible())
         program = with_fixed_integers(prepared.program)
         if cover and cover.covers(program):
             continue

@@ -104,7 +104,9 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     for result, pair, feeds, own in zip(certificate.inputs, pairs, inputs, labels, strict=True):
         if result.output_errors.keys() != pair.float.outputs.keys():
             raise CertificateError(f"the bounds of input {result.index} are not for the outputs of the model")
-        fed = {name: _in_type(x, graph.inputs[name].dtype) for name, x in feeds.items()} if real else feeds
+        fed = (
+            {name: _in_type(x, graph.feeding(feeds).inputs[name].dtype) for name, x in feeds.items()} if real else feeds
+        )
         strongest = _strongest(result, certificate)
         cases.append(Case(len(cases), pair, fed, feeds, own, claims, strongest, result.output_errors))
     return Subject(certificate, tuple(cases), tuple(listed))
