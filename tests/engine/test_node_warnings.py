@@ -55,7 +55,7 @@ def test_a_region_has_every_warning_that_may_apply():
 
 def test_a_comparison_and_a_reference_have_them_too():
     x = np.float32([[-1]])
-    assert nnbounds.compare(model(), x, "onnxruntime").warnings[:2] == (ALWAYS, NEGATIVE)
+    assert nnbounds.compare(model(), x, runtime="onnxruntime").warnings[:2] == (ALWAYS, NEGATIVE)
     m = ModelBuilder()
     plain = m.finish(m.node("Mul", m.input("x", ["batch", 1]), -2.0, name="Add_2"))
     assert nnbounds.certify(plain, x, reference=model()).warnings == (ALWAYS, NEGATIVE)
