@@ -3,6 +3,7 @@
 python benchmarks/export_models.py FOLDER [NAME ...]
 
 Each model gives NAME.onnx, and a text model NAME.tokenizer.json too. One that is already there is kept.
+`mixtral` is Mixtral's architecture, made small, with seeded random weights and SmolLM2's tokenizer.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ class Trained:
     """Whether to use the torch.export-based exporter, or the TorchScript one."""
     features: tuple[str, tuple[int, ...]] | None = None
     """The name and shape of the input, for a model that does not take text."""
+    untrained: transformers.PretrainedConfig | None = None
+    """A configuration to fill with random weights. Then only the tokenizer comes from the repository."""
 
 
 MODELS = {
@@ -41,6 +44,23 @@ MODELS = {
     "flan-t5-small-encoder": Trained("google/flan-t5-small", "T5EncoderModel", "last_hidden_state", False),
     "distilgpt2": Trained("distilbert/distilgpt2", "AutoModelForCausalLM", "logits", False),
     "smollm2": Trained("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", "logits", True),
+    "mixtral": Trained(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "AutoModelForCausalLM",
+        "logits",
+        True,
+        untrained=transformers.MixtralConfig(
+            vocab_size=49152,
+            hidden_size=64,
+            intermediate_size=128,
+            num_hidden_layers=4,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            initializer_range=0.1,
+            experts_implementation="batched_mm",  # the default has no ONNX form
+        ),
+    ),
+    "dinov2": Trained("facebook/dinov2-small", "AutoModel", "last_hidden_state", True, ("pixel_values", (3, 224, 224))),
     "vit": Trained(
         "google/vit-base-patch16-224",
         "AutoModelForImageClassification",
@@ -94,7 +114,12 @@ def export(
 
 def export_trained(name: str, folder: Path) -> None:
     trained = MODELS[name]
-    model = getattr(transformers, trained.architecture).from_pretrained(trained.repository, dtype=torch.float32)
+    architecture = getattr(transformers, trained.architecture)
+    if trained.untrained:
+        torch.manual_seed(0)
+        model = architecture.from_config(trained.untrained)
+    else:
+        model = architecture.from_pretrained(trained.repository, dtype=torch.float32)
     model = model.encoder if trained.architecture == "WhisperModel" else model
     model.config.use_cache = False
     if trained.features:

@@ -82,7 +82,7 @@ def test_every_truncation_is_refused(tmp_path):
             read_model(path)
 
 
-@pytest.mark.parametrize(("opset", "cause"), [(10, "oldest supported is 11"), (999, "installed onnx")])
+@pytest.mark.parametrize(("opset", "cause"), [(6, "oldest supported is 7"), (999, "installed onnx")])
 def test_opsets_out_of_range_are_refused(opset, cause):
     with pytest.raises(ModelError, match=cause):
         read_model(small_model(opset))

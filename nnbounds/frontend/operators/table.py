@@ -15,18 +15,21 @@ from types import ModuleType
 from nnbounds.frontend.operators import (
     activations,
     attention,
+    decoders,
     einsum,
     elementwise,
     fused,
     fused_bert,
     generators,
     indexing,
+    legacy,
     movement,
     normalization,
     padding,
     products,
     reductions,
     slicing,
+    top_k,
     windows,
 )
 from nnbounds.ir.activations import gelu, hard_swish, mish, softplus, softsign
@@ -35,7 +38,7 @@ from nnbounds.ir.program import Var
 
 Operator = Callable[..., Var | Sequence[Var | None]]
 
-OLDEST_OPSET = 11
+OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 """An operator that ONNX redefines after this opset is unsupported there, until its changes are read."""
 
@@ -54,6 +57,7 @@ _FAMILIES = {
     reductions: "ReduceSum ReduceMean ReduceMax ArgMax CumSum ReduceMin ReduceProd ReduceL1 ReduceL2 "
     "ReduceSumSquare ArgMin",
     slicing: "Slice Split",
+    top_k: "TopK",
     windows: "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool",
 }
 """The operators that are the function of the same name in a module: GatherND is `indexing.gather_nd`."""
@@ -86,6 +90,18 @@ OPERATORS: Mapping[str, Mapping[int, Operator]] = {
     "Gemm": {OLDEST_OPSET: products.matrix_gemm, 29: products.gemm},
     "Softmax": {OLDEST_OPSET: normalization.flattening(softmax), 13: normalization.along_axis(softmax)},
     "LogSoftmax": {OLDEST_OPSET: normalization.flattening(log_softmax), 13: normalization.along_axis(log_softmax)},
+    **{
+        name: {OLDEST_OPSET: _function(legacy, name), since: _IN_EVERY_OPSET[name]}
+        for name, since in {
+            "BatchNormalization": 9,
+            "Clip": 11,
+            "Dropout": 10,
+            "OneHot": 11,
+            "Pad": 11,
+            "Slice": 10,
+        }.items()
+    },
+    "Scatter": {9: legacy.scatter},
     "GroupNormalization": {21: normalization.group_normalization},
 }
 """For each operator, its variants by the first opset in which they apply."""
@@ -99,7 +115,10 @@ FUSED: Mapping[str, tuple[Operator, int]] = {
     "com.microsoft.FusedGemm": (fused.fused_gemm, 1),
     "com.microsoft.FusedMatMul": (fused.fused_matmul, 1),
     "com.microsoft.Gelu": (activations.plain(gelu), 1),
+    "com.microsoft.GroupQueryAttention": (decoders.group_query_attention, 4),
+    "com.microsoft.MultiHeadAttention": (decoders.multi_head_attention, 4),
     "com.microsoft.QuickGelu": (fused.quick_gelu, 1),
+    "com.microsoft.RotaryEmbedding": (decoders.rotary_embedding, 1),
     "com.microsoft.SkipLayerNormalization": (fused.skip_layer_normalization, 4),
     "com.microsoft.SkipSimplifiedLayerNormalization": (fused.skip_simplified_layer_normalization, 4),
     "com.microsoft.SimplifiedLayerNormalization": (normalization.rms_normalization, 1),
