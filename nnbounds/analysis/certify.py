@@ -124,7 +124,7 @@ def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
 
 
 def model_subject(graph: Graph) -> ModelSubject:
-    return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256)
+    return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256, graph.reading)
 
 
 def _subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubject:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -26,6 +26,8 @@ class ModelSubject(Record):
     path: Path | None
     sha256: Sha256
     external_data: Mapping[str, Sha256]
+    reading: Annotated[Literal[1, 2], Key.OPTIONAL] = 1
+    """The reading of ONNX's operators that the claims are about."""
 
     def size_in_bits(self) -> int | None:
         """Of its files. None unless they are still there, with these hashes."""

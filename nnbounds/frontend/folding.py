@@ -16,7 +16,7 @@ from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Var
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import FLOAT16, FORMATS, is_float
 
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""
@@ -26,8 +26,10 @@ Integers = Var | tuple[int, ...]
 
 
 class FoldingBuilder(Builder):
-    def __init__(self) -> None:
+    def __init__(self, first_reading: bool = False) -> None:
         super().__init__()
+        self.first_reading = first_reading
+        """Whether operators are to be read as they were for the first certificates: see `Graph.reading`."""
         self.known: dict[Var, np.ndarray] = {}
         """Constants and folded values. An array has type object only if it holds a symbolic size."""
         self._undecided: set[Var] = set()
@@ -64,6 +66,22 @@ class FoldingBuilder(Builder):
         super()._append(var, op, args, params)
         self._definition[var] = self.bindings[-1]
         return var
+
+    def largest(self, dtype: np.dtype, sign: int = 1) -> Var:
+        """The largest finite float of a type, or its negative. A narrower format has its own in its place."""
+        return self.bind("cast", self.constant(sign * FORMATS[dtype].largest, dtype), dtype=dtype, clamp=True)
+
+    def may_be_masked(self, x: Var) -> bool:
+        """Whether `x` may be infinite with no fault before it. That takes a large constant, moved, chosen or added."""
+        pending, seen = [x], {x}
+        while pending:
+            binding = self._definition[pending.pop()]
+            if binding.op == "constant" and not (np.abs(binding.params["value"]) <= FLOAT16.largest).all():
+                return True
+            if binding.primitive.linear or binding.primitive.selecting:
+                pending += [arg for arg in binding.args if is_float(arg.dtype) and arg not in seen]
+                seen.update(binding.args)
+        return False
 
     def vector(self, sizes: Shape) -> Var:
         """A constant int64 list of sizes."""

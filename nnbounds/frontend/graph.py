@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Final, Literal
 
 import numpy as np
 import onnx
@@ -20,6 +21,8 @@ from nnbounds.frontend.operators.table import OLDEST_OPSET
 from nnbounds.frontend.tensors import DTYPES, TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
 
+FIRST_READING: Final = 1
+READING: Final = 2
 _PROTOBUF_LIMIT = 2**31
 _FIRST_WITH_DEFAULTS = 4
 """In earlier IR versions every initializer had to be listed as an input, and runtimes let none be fed."""
@@ -51,6 +54,9 @@ class Graph:
     """Each comes after the nodes that it reads from."""
     defaults: Mapping[str, Declared] = field(default_factory=dict, repr=False)
     """The weights that are inputs too. Each has its stored value unless it is fed."""
+    reading: Literal[1, 2] = READING
+    """How its operators are read. A correction that changes a program starts a new reading, and a certificate is
+    checked under the one that it names. docs/operators.md lists the changes."""
 
     def feeding(self, names: Iterable[str]) -> Graph:
         """The graph in which those of `names` that have defaults are plain inputs, after the others."""

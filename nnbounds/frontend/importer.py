@@ -8,7 +8,7 @@ import numpy as np
 from nnbounds.errors import ModelError
 from nnbounds.frontend.declarations import misdeclared, require_output_types
 from nnbounds.frontend.folding import FoldingBuilder
-from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.graph import FIRST_READING, Graph
 from nnbounds.frontend.limits import require_room
 from nnbounds.frontend.nodes import Node
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
@@ -23,7 +23,7 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
 
     Only a program without symbolic sizes can run. With them, `NeedsSizes` is raised if a shape is undecided.
     """
-    b, graph = FoldingBuilder(), graph.feeding(shapes or ())
+    b, graph = FoldingBuilder(graph.reading == FIRST_READING), graph.feeding(shapes or ())
     try:
         tensors = _given(b, graph, shapes or {})
         _import_nodes(b, graph.nodes, tensors)

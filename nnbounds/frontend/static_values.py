@@ -157,7 +157,7 @@ ON_INTEGERS: Rules = {
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "gather": _gather,
     "select": np.where,
-    "cast": lambda x, dtype: x,
+    "cast": lambda x, dtype, clamp=False: x,
     "neg": np.negative,
     "abs": np.abs,
     "add": np.add,

@@ -1,27 +1,43 @@
 """The composites of attention. Tensors are laid out as [batch, head, position, feature]."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.composites import scaled, softmax
+from nnbounds.ir.composites import softmax
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import FLOAT32
+
+
+def _holder(b: Builder, staged: bool) -> Callable[[Var], Var]:
+    """ONNX's Attention is `staged`: it holds the result of each step in the node's format."""
+    return b.stored if staged else lambda x: x
 
 
 def attention_scores(
-    b: Builder, queries: Var, keys: Var, bias: Var | None = None, *, scale: float | None, softcap: float
+    b: Builder,
+    queries: Var,
+    keys: Var,
+    bias: Var | None = None,
+    *,
+    scale: float | None,
+    softcap: float,
+    staged: bool = False,
 ) -> Var:
     """As ONNX defines them: each operand is scaled by √scale before the product. None is 1/√features."""
-    dtype = queries.dtype
+    dtype, held = queries.dtype, _holder(b, staged)
     if scale is None:
         factor = b.bind("div", b.constant(1, dtype), b.bind("sqrt", b.size(queries.shape[-1], dtype)))
     else:
         factor = b.number(scale, dtype)
-    root = b.bind("sqrt", factor)
-    scores = b.bind("matmul", b.apply("mul", queries, root), b.transpose(b.apply("mul", keys, root), (0, 1, 3, 2)))
-    if softcap > 0:
-        scores = scaled(b, b.bind("tanh", b.apply("div", scores, b.number(softcap, dtype))), softcap)
+    root = held(b.bind("sqrt", factor))
+    queries, keys = (held(b.apply("mul", x, root)) for x in (queries, keys))
+    scores = held(b.bind("matmul", queries, b.transpose(keys, (0, 1, 3, 2))))
+    if softcap:
+        scores = held(b.bind("tanh", held(b.apply("div", scores, held(b.number(softcap, dtype))))))
+        scores = scores if softcap == 1 else held(b.apply("mul", scores, held(b.number(softcap, dtype))))
     return scores if bias is None else b.apply("add", scores, bias)
 
 
@@ -34,15 +50,20 @@ def attention_weights(
     scale: float | None,
     softcap: float,
     precision: np.dtype | None,
+    staged: bool = False,
+    guarded: bool = True,
 ) -> Var:
-    """A row whose bias is all minus infinity has weights of 0. `precision` is a type for the softmax alone."""
-    dtype = queries.dtype
+    """If `guarded`, a row whose bias is all minus infinity has weights of 0. `precision` is a type for the softmax."""
+    dtype, held = queries.dtype, _holder(b, staged)
 
     def normalized(scores: Var) -> Var:
-        return b.cast(softmax(b, b.cast(scores, dtype if precision is None else precision)), dtype)
+        scores = b.cast(scores if bias is None else held(scores), precision or dtype)
+        if staged and precision is not None and precision.itemsize < FLOAT32.dtype.itemsize:
+            return held(b.cast(b.cast(softmax(b, b.cast(scores, FLOAT32.dtype)), precision), dtype))
+        return held(b.cast(softmax(b, scores), dtype))
 
-    scores = attention_scores(b, queries, keys, bias, scale=scale, softcap=softcap)
-    if bias is None:
+    scores = attention_scores(b, queries, keys, bias, scale=scale, softcap=softcap, staged=staged)
+    if bias is None or not guarded:
         return normalized(scores)
     blind, zero = b.apply("equal", b.bind("reduce_max", bias), b.constant(-np.inf, dtype)), b.constant(0, dtype)
     return b.apply("select", blind, zero, normalized(b.apply("select", blind, zero, scores)))

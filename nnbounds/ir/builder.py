@@ -8,6 +8,7 @@ import numpy as np
 from nnbounds.ir.dims import Dim, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import INT64, Binding, Program, Source, Var
+from nnbounds.semantics.formats import FORMATS, Format
 
 Body = Callable[..., Var]
 """The definition of a composite: `body(builder, *operands, **params)` binds primitives."""
@@ -18,6 +19,8 @@ class Builder:
         self.bindings: list[Binding] = []
         self.source = Source("", "")
         """Given to each new binding."""
+        self.node_format: Format | None = None
+        """That of the composite whose body is being lowered."""
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
         return self._append(PRIMITIVES[op].typing(*args, **params), op, args, params)
@@ -56,6 +59,12 @@ class Builder:
 
     def cast(self, x: Var, dtype: np.dtype) -> Var:
         return x if x.dtype == dtype else self.bind("cast", x, dtype=dtype)
+
+    def stored(self, x: Var) -> Var:
+        """For a body whose operator is defined to hold this value in the node's format, not in the accumulator."""
+        if self.node_format is None or self.node_format.holds(FORMATS[x.dtype]):
+            return x
+        return self.cast(self.cast(x, self.node_format.dtype), x.dtype)
 
     def reshape(self, x: Var, shape: Shape) -> Var:
         return x if x.shape == tuple(shape) else self.bind("reshape", x, shape=tuple(shape))

@@ -6,6 +6,8 @@ to the node's format. Those that reduce work along the last axis.
 
 from functools import reduce
 
+import numpy as np
+
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT64
@@ -25,13 +27,32 @@ def _root_mean_square(b: Builder, x: Var, epsilon: float) -> Var:
     return b.bind("sqrt", b.apply("add", mean_square, b.number(epsilon, x.dtype)))
 
 
-def rms_norm(b: Builder, x: Var, scale: Var, *, epsilon: float) -> Var:
-    return b.apply("mul", b.bind("div", x, _root_mean_square(b, x, epsilon)), scale)
+def rms_norm(
+    b: Builder, x: Var, scale: Var | None = None, *, epsilon: float, stash: np.dtype | None = None, staged: bool = False
+) -> Var:
+    """`stash` is a type for the normalising, in place of the accumulator. If `staged`, the scaling is a second stage,
+    in the node's format.
+    """
+    rows = b.cast(x, stash or x.dtype)
+    normalized = b.cast(b.bind("div", rows, _root_mean_square(b, rows, epsilon)), x.dtype)
+    return normalized if scale is None else b.apply("mul", b.stored(normalized) if staged else normalized, scale)
 
 
-def layer_norm(b: Builder, x: Var, scale: Var, bias: Var | None = None, *, epsilon: float) -> Var:
-    result = rms_norm(b, b.bind("sub", x, mean(b, x)), scale, epsilon=epsilon)
-    return result if bias is None else b.apply("add", result, bias)
+def layer_norm(
+    b: Builder,
+    x: Var,
+    scale: Var,
+    bias: Var | None = None,
+    *,
+    epsilon: float,
+    stash: np.dtype | None = None,
+    staged: bool = False,
+) -> Var:
+    """`rms_norm` of the centred rows, and then the bias."""
+    rows = b.cast(x, stash or x.dtype)
+    normalized = b.cast(rms_norm(b, b.bind("sub", rows, mean(b, rows)), epsilon=epsilon), x.dtype)
+    result = b.apply("mul", b.stored(normalized) if staged else normalized, scale)
+    return result if bias is None else b.apply("add", b.stored(result) if staged else result, bias)
 
 
 def inverse_deviation(b: Builder, x: Var, *, epsilon: float) -> Var:

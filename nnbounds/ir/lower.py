@@ -77,6 +77,8 @@ class _Lowering:
         if binding.op == "literal":
             return b.bind("literal", name=binding.params["name"], dtype=dtype)
         if binding.op == "cast" and is_float(dtype) and is_float(binding.args[0].dtype):
+            if binding.params.get("clamp") and (held := self.new[binding.args[0]]).dtype != dtype:
+                return b.bind("cast", held, dtype=dtype, clamp=True)
             return self._read(binding.args[0], dtype)
         args = [self._read(arg, self._dtype(arg, binding.source)) for arg in binding.args]
         if binding.op == "cast":
@@ -88,6 +90,7 @@ class _Lowering:
             args = [b.cast(arg, accumulator) if is_float(arg.dtype) else arg for arg in args]
         params = dict(binding.params)
         body = params.pop("body", None)
+        b.node_format = FORMATS[dtype] if is_float(dtype) else None
         return b.cast(body(b, *args, **params) if body else b.copy(binding, *args), dtype)
 
     def _dtype(self, var: Var, source: Source) -> np.dtype:

@@ -81,7 +81,8 @@ def assert_refused(cause, op_type, *operands, **options):
 def arithmetic_steps(op_type, *operands, **options):
     """The node's bindings, less those that only bring or move values."""
     program = imported(*single_node(op_type, *operands, **options))
-    return [binding.op for binding in program.bindings if binding.op not in ("input", "constant", *MOVES)]
+    live = program.returning(program.outputs).bindings
+    return [binding.op for binding in live if binding.op not in ("input", "constant", *MOVES)]
 
 
 def floats(*shape, seed=0, dtype=np.float32):

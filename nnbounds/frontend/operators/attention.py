@@ -1,10 +1,12 @@
 """Attention and RotaryEmbedding. Each result is one composite; heads, caches and masks are arranged round it."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import merge_from, part
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.padding import padded
@@ -20,7 +22,7 @@ _SWAP_HEADS = (0, 2, 1, 3)
 
 
 def attention(
-    b: Builder,
+    b: FoldingBuilder,
     queries: Var,
     keys: Var,
     values: Var,
@@ -46,8 +48,8 @@ def attention(
     require(min(left_window_size, right_window_size) >= -1, "a window size is under -1")
     require(scale is None or scale >= 0, "the scale must not be negative")
     require(qk_matmul_output_mode in range(4), "qk_matmul_output_mode must be 0, 1, 2 or 3")
-    q = _by_head(b, queries, q_num_heads)
-    keys, values = _by_head(b, keys, kv_num_heads), _by_head(b, values, kv_num_heads)
+    q = by_head(b, queries, q_num_heads)
+    keys, values = by_head(b, keys, kv_num_heads), by_head(b, values, kv_num_heads)
     offset = b.size(0, INT64)
     if past_key is not None and past_value is not None:
         keys, values = b.bind("concat", past_key, keys, axis=2), b.bind("concat", past_value, values, axis=2)
@@ -58,19 +60,35 @@ def attention(
     shape = (*q.shape[:3], keys.shape[2])
     allowed = _visible(b, shape, offset, key_counts, left_window_size, 0 if is_causal else right_window_size)
     bias = _bias(b, shape, q.dtype, mask, allowed)
-    k, v = _shared(b, keys, q.shape[1]), _shared(b, values, q.shape[1])
-    options = {"scale": scale, "softcap": softcap, "precision": _precision(softmax_precision, q.dtype)}
+    k, v = shared_heads(b, keys, q.shape[1]), shared_heads(b, values, q.shape[1])
+    if softcap < 0:
+        b.warn("the softcap is negative: ONNX's definition applies it, but its reference and onnxruntime do not")
+    if mask is not None and mask.dtype != BOOL:
+        _warn_of_lowest_rows(b, *bias)
+    softcap = max(softcap, 0.0) if b.first_reading else softcap
+    scoring: dict[str, Any] = {"scale": scale, "softcap": softcap, "staged": not b.first_reading}
+    options = scoring | {"precision": _precision(b, softmax_precision, q.dtype)}
     result = b.composite(composites.attention, q, k, v, *bias, **options)
-    results = [result if queries.rank == 4 else _heads_joined(b, result), keys, values]
+    results = [result if queries.rank == 4 else heads_joined(b, result), keys, values]
     if output_count > 3 and qk_matmul_output_mode == 3:
         results.append(b.composite(composites.attention_weights, q, k, *bias, **options))
     elif output_count > 3:
         added, cap = bias if qk_matmul_output_mode == 2 else [], softcap if qk_matmul_output_mode else 0.0
-        results.append(b.composite(composites.attention_scores, q, k, *added, scale=scale, softcap=cap))
+        results.append(b.composite(composites.attention_scores, q, k, *added, **scoring | {"softcap": cap}))
     return results[:output_count]
 
 
-def _by_head(b: Builder, x: Var, heads: int | None) -> Var:
+def _warn_of_lowest_rows(b: FoldingBuilder, bias: Var) -> None:
+    if bias.shape[-1] != 0:
+        lowest = b.apply("equal", b.bind("reduce_max", bias), b.largest(bias.dtype, -1))
+        b.warn(
+            "where the mask hides a whole row with the type's lowest number, ONNX takes the softmax of that row, "
+            "but onnxruntime gives zeros",
+            where=lowest,
+        )
+
+
+def by_head(b: Builder, x: Var, heads: int | None) -> Var:
     require(is_float(x.dtype) and x.rank in (3, 4), f"expected floats with 3 or 4 axes, got {x}")
     if x.rank == 4:
         return x
@@ -79,11 +97,11 @@ def _by_head(b: Builder, x: Var, heads: int | None) -> Var:
     return b.transpose(b.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), _SWAP_HEADS)
 
 
-def _heads_joined(b: Builder, x: Var) -> Var:
+def heads_joined(b: Builder, x: Var) -> Var:
     return merge_from(b, b.transpose(x, _SWAP_HEADS), 2)
 
 
-def _shared(b: Builder, x: Var, heads: Dim) -> Var:
+def shared_heads(b: Builder, x: Var, heads: Dim) -> Var:
     """Each key or value head, repeated for the query heads of its group."""
     batch, groups, *rest = x.shape
     if groups == heads:
@@ -122,9 +140,11 @@ def _bias(b: Builder, shape: Shape, dtype: np.dtype, mask: Var | None, allowed: 
     return [bias]
 
 
-def _precision(code: int | None, dtype: np.dtype) -> np.dtype | None:
-    """None where the accumulator serves: for the operands' own type, and for float32 if that is no narrower."""
-    if code is None or DTYPES.get(code) == dtype or (code == TensorProto.FLOAT and dtype != FLOAT64.dtype):
+def _precision(b: FoldingBuilder, code: int | None, dtype: np.dtype) -> np.dtype | None:
+    """None is the accumulator."""
+    if code is None:
+        return None
+    if b.first_reading and (DTYPES.get(code) == dtype or (code == TensorProto.FLOAT and dtype != FLOAT64.dtype)):
         return None
     require(code in DTYPES and is_float(DTYPES[code]), f"softmax_precision {type_name(code)} is not supported")
     return DTYPES[code]
@@ -141,7 +161,7 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Var:
-    heads = _by_head(b, x, num_heads)
+    heads = by_head(b, x, num_heads)
     features = int(heads.shape[3])
     turned = rotary_embedding_dim or features
     require(0 < turned <= features and turned % 2 == 0, f"cannot rotate {turned} of {features} features in pairs")
@@ -160,4 +180,4 @@ def rotary_embedding(
     result = merge_from(b, rotated, 3)
     if turned < features:
         result = b.bind("concat", result, part(b, heads, 3, turned, features - turned), axis=3)
-    return result if x.rank == 4 else _heads_joined(b, result)
+    return result if x.rank == 4 else heads_joined(b, result)

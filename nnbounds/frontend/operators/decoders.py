@@ -10,9 +10,9 @@ import numpy as np
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators import attention as standard
 from nnbounds.frontend.operators.activations import single
-from nnbounds.frontend.operators.attention import _by_head as by_head
-from nnbounds.frontend.operators.attention import _heads_joined as heads_joined
-from nnbounds.frontend.operators.attention import _shared as shared_heads
+from nnbounds.frontend.operators.attention import by_head as by_head
+from nnbounds.frontend.operators.attention import heads_joined as heads_joined
+from nnbounds.frontend.operators.attention import shared_heads as shared_heads
 from nnbounds.frontend.operators.axes import part, positions_along
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.padding import padded

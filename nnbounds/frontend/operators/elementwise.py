@@ -99,11 +99,20 @@ def mean_of(b: Builder, *terms: Var) -> Var:
     return b.composite(composites.mean_of, *terms)
 
 
-def clip(b: Builder, x: Var, low: Var | None = None, high: Var | None = None) -> Var:
-    """If the limits cross, the upper one wins."""
-    for op, limit in (("max", low), ("min", high)):
-        x = x if limit is None else b.apply(op, x, b.reshape(limit, ()))
-    return x
+def clip(b: FoldingBuilder, x: Var, low: Var | None = None, high: Var | None = None) -> Var:
+    """A limit that is left out is the type's last finite number. If the limits cross, the upper one wins."""
+    result = x
+    for op, limit, sign in (("max", low, -1), ("min", high, 1)):
+        if limit is None and is_float(x.dtype) and not b.first_reading:
+            limit = b.largest(x.dtype, sign)
+            if b.may_be_masked(x):
+                b.warn(
+                    "where an infinity meets a limit that is left out, the spec and onnxruntime give the last finite "
+                    "number, but ONNX's reference keeps the infinity",
+                    where=b.apply("equal", x, b.constant(sign * np.inf, x.dtype)),
+                )
+        result = result if limit is None else b.apply(op, result, b.reshape(limit, ()))
+    return result
 
 
 def sign(b: Builder, x: Var) -> Var:

@@ -12,6 +12,7 @@ from typing import Any, Unpack, get_args, get_origin
 
 from onnx.defs import OpSchema
 
+from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.activations import hard_sigmoid, leaky_relu, on_floats, plain, single
 from nnbounds.frontend.operators.axes import swap_with_last
 from nnbounds.frontend.operators.elementwise import clip, relu
@@ -117,7 +118,7 @@ def _turned(b: Builder, x: Var, transposed: int, batch_transposed: int) -> Var:
 
 
 def fused_conv(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     weights: Var,
     bias: Var | None = None,
@@ -133,7 +134,7 @@ def fused_conv(
 
 
 def fused_gemm(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     y: Var,
     bias: Var | None = None,
@@ -151,7 +152,7 @@ def fused_gemm(
     return _activated(b, result, activation, given)
 
 
-def _activated(b: Builder, x: Var, activation: bytes, params: Floats) -> Var:
+def _activated(b: FoldingBuilder, x: Var, activation: bytes, params: Floats) -> Var:
     match (activation, *params):
         case (b"",):
             return x

@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.activations import on_floats
-from nnbounds.frontend.operators.attention import attention
+from nnbounds.frontend.operators.attention import by_head, heads_joined
 from nnbounds.frontend.operators.axes import part
 from nnbounds.frontend.operators.fused import SKIP_EPSILON, fitted, skip_norm
+from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.products import gemm
 from nnbounds.frontend.operators.windows import Sizes
 from nnbounds.ir import composites
+from nnbounds.ir.attention import attention
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import may_equal
 from nnbounds.ir.primitives import IllTyped, require
@@ -18,7 +21,7 @@ _INT32 = np.dtype(np.int32)
 
 
 def projected_attention(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     weights: Var,
     bias: Var | None = None,
@@ -32,7 +35,10 @@ def projected_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> Var:
-    """A Gemm gives the queries, keys and values, which round to the node's format. Attention follows."""
+    """A Gemm gives the queries, keys and values, which round to the node's format. Attention follows.
+
+    Unlike ONNX's, it has no guard: a row that is masked throughout by minus infinity gives NaN.
+    """
     require(past is None and not unidirectional, "a past or unidirectional attention is not supported")
     require(mask is None or attention_bias is None, "a mask together with an attention_bias is not supported")
     require(x.rank == 3, f"expected [batch, position, feature], got {x}")
@@ -44,10 +50,13 @@ def projected_attention(
     if mask is not None:
         hidden = b.number(mask_filter_value, x.dtype)
         attention_bias = b.apply("select", _visible_keys(b, x, mask), b.constant(0, x.dtype), hidden)
-    results = attention(
-        b, q, k, v, attention_bias, q_num_heads=num_heads, kv_num_heads=num_heads, scale=scale or None, output_count=1
-    )
-    return results[0]
+    require(scale >= 0, "the scale must not be negative")
+    q, k, v = (by_head(b, operand, num_heads) for operand in (q, k, v))
+    added = [] if attention_bias is None else [attention_bias]
+    for bias in added:
+        require_broadcasts_to(bias, (*q.shape[:3], k.shape[2]))
+    options = {"scale": scale or None, "softcap": 0.0, "precision": None, "guarded": b.first_reading}
+    return heads_joined(b, b.composite(attention, q, k, v, *added, **options))
 
 
 def _visible_keys(b: Builder, x: Var, mask: Var) -> Var:

@@ -63,14 +63,30 @@ def _integer_count(b: FoldingBuilder, start: Var, limit: Var, delta: Var) -> Dim
 
 
 def _float_count(b: FoldingBuilder, *operands: Var) -> int:
-    """⌈(limit − start) / delta⌉, computed exactly. It must be the same for the stored and the real operands."""
-    counts = set()
-    for values in zip(*(b.in_both_meanings(x, "a range of floats") for x in operands), strict=True):
-        start, limit, delta = (Fraction(*value.item().as_integer_ratio()) for value in values)
-        require(delta != 0, "the delta is 0")
-        counts.add(max(math.ceil((limit - start) / delta), 0))
-    require(len(counts) == 1, "the length of the range depends on how floats round")
-    return counts.pop()
+    """⌈(limit − start) / delta⌉, as ONNX's shape inference and onnxruntime take it: with a quotient in float64.
+
+    If floats compute the operands, their real values must not give another length.
+    """
+    stored, real = (
+        [Fraction(*value.item().as_integer_ratio()) for value in values]
+        for values in zip(*(b.in_both_meanings(x, "a range of floats") for x in operands), strict=True)
+    )
+    require(stored[2] != 0 and real[2] != 0, "the delta is 0")
+    exact, in_reals = (max(math.ceil((limit - start) / delta), 0) for start, limit, delta in (stored, real))
+    count = exact if b.first_reading else _rounded_count(b, *map(float, stored), operands[0].dtype)
+    require(in_reals in (exact, count), "the length of the range depends on how floats round")
+    return count
+
+
+def _rounded_count(b: FoldingBuilder, start: float, limit: float, delta: float, dtype: np.dtype) -> int:
+    span_type = np.float64 if dtype == np.float64 else np.float32
+    with np.errstate(all="ignore"):
+        quotients = [np.float64(kind(limit) - kind(start)) / delta for kind in (span_type, np.float64)]
+    require(bool(np.isfinite(quotients).all()), "the range is too long")
+    count, in_reference = (max(math.ceil(quotient), 0) for quotient in quotients)
+    if count != in_reference:
+        b.warn(f"it has {count} entries by ONNX's shape inference, but {in_reference} if limit − start is not rounded")
+    return count
 
 
 def size(b: Builder, x: Var) -> Var:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
+from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.activations import single
 from nnbounds.frontend.operators.axes import merge_from, resolve_axis, swap_with_last
 from nnbounds.frontend.operators.movement import require_broadcasts_to
@@ -45,7 +47,7 @@ def _on_rows(b: Builder, body: Body, x: Var) -> Var:
 
 
 def layer_normalization(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     scale: Var,
     bias: Var | None = None,
@@ -55,11 +57,11 @@ def layer_normalization(
     stash_type: int = TensorProto.FLOAT,
     output_count: int,
 ) -> list[Var]:
-    axis, stash = resolve_axis(axis, x.rank), _stash(x, stash_type)
+    axis, stages = resolve_axis(axis, x.rank), _stages(b, x, stash_type)
     rows = merge_from(b, x, axis)
     affine = [_along_rows(b, weight, x, axis) for weight in (scale, bias) if weight is not None]
-    result = b.reshape(b.composite(composites.layer_norm, rows, *affine, epsilon=epsilon), x.shape)
-    statistics = []
+    result = b.reshape(b.composite(composites.layer_norm, rows, *affine, epsilon=epsilon, **stages), x.shape)
+    statistics, stash = [], DTYPES[stash_type]
     if output_count > 1:
         statistics.append(b.composite(composites.mean, b.cast(rows, stash)))
     if output_count > 2:
@@ -68,13 +70,41 @@ def layer_normalization(
 
 
 def rms_normalization(
-    b: Builder, x: Var, scale: Var, *, axis: int = -1, epsilon: float = EPSILON, stash_type: int = TensorProto.FLOAT
+    b: FoldingBuilder,
+    x: Var,
+    scale: Var,
+    *,
+    axis: int = -1,
+    epsilon: float = EPSILON,
+    stash_type: int = TensorProto.FLOAT,
 ) -> Var:
-    axis = resolve_axis(axis, x.rank)
-    _stash(x, stash_type)
+    """The normalised value takes the type of the scale before it is scaled."""
+    axis, stages = resolve_axis(axis, x.rank), _stages(b, x, stash_type)
+    if x.dtype == scale.dtype or b.first_reading:
+        return _rms_norm(b, x, scale, axis, epsilon=epsilon, **stages)
+    rows = b.cast(merge_from(b, x, axis), _common_type(x, scale))
+    normalized = b.cast(b.composite(composites.rms_norm, rows, epsilon=epsilon, **stages), scale.dtype)
+    return b.reshape(b.apply("mul", normalized, _along_rows(b, scale, x, axis)), x.shape)
+
+
+def simplified_layer_normalization(
+    b: FoldingBuilder,
+    x: Var,
+    scale: Var,
+    *,
+    axis: int = -1,
+    epsilon: float = EPSILON,
+    stash_type: int = TensorProto.FLOAT,
+) -> Var:
+    """onnxruntime's RMSNormalization, which scales before it rounds."""
+    stages = _stages(b, x, stash_type) | {"staged": False}
+    return _rms_norm(b, x, scale, resolve_axis(axis, x.rank), epsilon=epsilon, **stages)
+
+
+def _rms_norm(b: Builder, x: Var, scale: Var, axis: int, **params: Any) -> Var:
     rows, scale = merge_from(b, x, axis), _along_rows(b, scale, x, axis)
     wide = _common_type(x, scale)
-    result = b.composite(composites.rms_norm, b.cast(rows, wide), b.cast(scale, wide), epsilon=epsilon)
+    result = b.composite(composites.rms_norm, b.cast(rows, wide), b.cast(scale, wide), **params)
     return b.reshape(b.cast(result, scale.dtype), x.shape)
 
 
@@ -108,7 +138,7 @@ def instance_normalization(b: Builder, x: Var, scale: Var, bias: Var, *, epsilon
 
 
 def group_normalization(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     scale: Var,
     bias: Var,
@@ -118,12 +148,13 @@ def group_normalization(
     stash_type: int = TensorProto.FLOAT,
 ) -> Var:
     """As from opset 21, with a scale and a bias for each channel."""
-    _stash(x, stash_type)
+    stages = _stages(b, x, stash_type)
     require(x.rank > 1 and num_groups > 0 and int(x.shape[1]) % num_groups == 0, f"{x} has no {num_groups} groups")
     members, places = x.shape[1] // num_groups, math.prod(x.shape[2:])
     grouped = b.reshape(x, (x.shape[0], num_groups, members, places))
     affine = [_along_rows(b, _per_channel(b, w, (num_groups, members, 1)), grouped, 2) for w in (scale, bias)]
-    return b.reshape(b.composite(composites.layer_norm, merge_from(b, grouped, 2), *affine, epsilon=epsilon), x.shape)
+    rows = merge_from(b, grouped, 2)
+    return b.reshape(b.composite(composites.layer_norm, rows, *affine, epsilon=epsilon, **stages), x.shape)
 
 
 def _per_channel(b: Builder, weight: Var, shape: Shape) -> Var:
@@ -131,12 +162,20 @@ def _per_channel(b: Builder, weight: Var, shape: Shape) -> Var:
     return b.reshape(weight, shape)
 
 
-def _stash(x: Var, stash_type: int) -> np.dtype:
-    """The type of a norm's statistics. The norm runs in the accumulator format, so no other is accepted."""
+def _stages(b: FoldingBuilder, x: Var, stash_type: int) -> dict[str, Any]:
+    """A norm's parameters for ONNX's two stages: normalising in the stash type, then scaling in the node's own.
+
+    Where the stash type is the usual accumulator, the accumulator stands for it.
+    """
     require(is_float(x.dtype), f"expected floats, got {x}")
     usual = stash_type == TensorProto.FLOAT or (stash_type == TensorProto.DOUBLE and x.dtype == FLOAT64.dtype)
     require(usual, f"stash_type {type_name(stash_type)} is not supported for {x.dtype.name}")
-    return DTYPES[stash_type]
+    if b.first_reading:
+        return {}
+    if stash_type == TensorProto.FLOAT and x.dtype == FLOAT64.dtype:
+        b.warn("by its stash_type it normalises float64 values in float32, but onnxruntime does so in float64")
+        return {"staged": True, "stash": FLOAT32.dtype}
+    return {"staged": True}
 
 
 def _along_rows(b: Builder, weight: Var, x: Var, axis: int) -> Var:

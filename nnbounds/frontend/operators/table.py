@@ -121,8 +121,8 @@ FUSED: Mapping[str, tuple[Operator, int]] = {
     "com.microsoft.RotaryEmbedding": (decoders.rotary_embedding, 1),
     "com.microsoft.SkipLayerNormalization": (fused.skip_layer_normalization, 4),
     "com.microsoft.SkipSimplifiedLayerNormalization": (fused.skip_simplified_layer_normalization, 4),
-    "com.microsoft.SimplifiedLayerNormalization": (normalization.rms_normalization, 1),
-    "SimplifiedLayerNormalization": (normalization.rms_normalization, 1),
+    "com.microsoft.SimplifiedLayerNormalization": (normalization.simplified_layer_normalization, 1),
+    "SimplifiedLayerNormalization": (normalization.simplified_layer_normalization, 1),
     "LayerNormalization": (normalization.layer_normalization, 3),
 }
 """onnxruntime's operators, with their numbers of outputs. It writes the last two in the standard domain."""

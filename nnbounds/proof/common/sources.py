@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +54,7 @@ def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph
     _require_same(graph.sha256, named.sha256, f"the {what} {graph.path or 'given'}")
     for name in sorted({*graph.external_sha256, *named.external_data}):
         _require_same(graph.external_sha256.get(name), named.external_data.get(name), f"the external data {name!r}")
-    return graph
+    return replace(graph, reading=named.reading)
 
 
 def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSet:
