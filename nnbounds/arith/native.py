@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from nnbounds import _kernels
+from nnbounds.arith.time_limit import current_deadline
 from nnbounds.environment import standard_environment
 
 T = TypeVar("T")
@@ -66,11 +67,12 @@ def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
 def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:
     """Run the tasks on the allowed threads. Inside a task, kernels and BLAS use one thread."""
     threads = min(thread_count(), len(tasks))
-    queue = iter(tasks)
+    queue, deadline = iter(tasks), current_deadline()
 
     def drain() -> None:
         with computing(1):
             for task in queue:
+                deadline.require_time()
                 work(task)
 
     others = [_executor(os.getpid()).submit(drain) for _ in range(threads - 1)]

@@ -6,6 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPo
 from itertools import islice
 from typing import TypeVar
 
+from nnbounds.arith.time_limit import current_deadline
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -13,7 +15,8 @@ _THREAD = threading.local()
 
 
 def stop_if_abandoned() -> None:
-    """Long work calls this now and then, so that Ctrl-C need not wait for it."""
+    """Long work calls this now and then, so that Ctrl-C and a time limit need not wait for it."""
+    current_deadline().require_time()
     if hasattr(_THREAD, "abandoned") and _THREAD.abandoned.is_set():
         raise CancelledError
 

@@ -19,6 +19,7 @@ from nnbounds.backends.linearised.propagate import Propagation
 from nnbounds.backends.linearised.tightening import tightening_for
 from nnbounds.backends.ranges import analyse
 from nnbounds.engine.options import Effort
+from nnbounds.engine.parallel.local import stop_if_abandoned
 from nnbounds.engine.prepared import Prepared, Runnable
 from nnbounds.engine.refine import per_input_maximum, run_real
 from nnbounds.engine.roundoff import missing_relative_bits
@@ -96,6 +97,7 @@ def _summary(propagation: Propagation, real: Mapping[str, Reals]) -> Linearised:
     first = np.full(count, len(position))
     results: dict[Var, Bounded | Decided] = {}
     for binding, value in propagation:
+        stop_if_abandoned()
         is_output = binding.var in program.outputs.values()
         if is_output:
             results[binding.var] = value
