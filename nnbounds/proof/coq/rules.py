@@ -18,7 +18,7 @@ from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, listed
 from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
 
-_FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
+FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
 _LITERALS = {"sqrt(2)": "Sqrt2", "sqrt(2/pi)": "Sqrt2OverPi", "0.044715": "GeluCubic"}
 _ZERO = Stored(np.zeros(()))
 
@@ -46,7 +46,7 @@ def _taken(x: Operand, places: int | Sequence[int]) -> Operand:
 
 def _rounding(binding: Binding, kind: str = "Nearest") -> str:
     dtype = binding.var.dtype
-    return f"({kind} {_FORMAT_NAMES[FORMATS[dtype]]})" if is_float(dtype) else "Exact"
+    return f"({kind} {FORMAT_NAMES[FORMATS[dtype]]})" if is_float(dtype) else "Exact"
 
 
 class Translator:

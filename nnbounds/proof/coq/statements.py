@@ -11,7 +11,9 @@ from nnbounds.proof.common.subject import Case
 from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, as_rows, listed
+from nnbounds.proof.coq.rules import FORMAT_NAMES
 from nnbounds.proof.coq.translation import Signature, Translation, translate
+from nnbounds.semantics.formats import FLOAT64, FORMATS
 
 _GROUP_COST = 2_000_000
 """In multiply-adds: a few seconds, which sets the pace of progress reports."""
@@ -74,7 +76,20 @@ def _claims(case: Case) -> list[Claim]:
     if case.claims.tolerance and result.within_tolerance is not None:
         tolerance = within(case.claims.tolerance.atol, case.claims.tolerance.rtol)
         claims.append(Claim("within_tolerance", _either(tolerance, result.within_tolerance)))
+    if not case.claims.profile:
+        claims += [Claim("tight", _tightness(case, output, bound)) for output, bound in case.tight_errors.items()]
     return claims
+
+
+def _tightness(case: Case, output: str, bound: float | None) -> str:
+    """No bound is tight only where there is none to give."""
+    outputs = case.programs.float.outputs
+    place, format = list(outputs).index(output), FORMATS.get(outputs[output].dtype, FLOAT64)
+    if bound is None:
+        return f"Not (OutputWithin {place} 0x1p1023%float)"
+    if format not in FORMAT_NAMES:
+        raise Uncovered(f"Coq proofs do not cover the tightness of an output in {format.name}")
+    return f"Tight {place} {FORMAT_NAMES[format]} ({float(bound)!r})%float"
 
 
 def _signature(case: Case) -> Signature:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -65,6 +66,30 @@ def test_a_false_claim_is_rejected(example, key):
     false = replace(with_first(false, tight=False), tight=False, status="refuted" if key == "verdict" else "proved")
     result = checked(false, MODEL)
     assert (result.status, result.problems[0].index, result.problems[0].claim) == ("refuted", 0, key)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x"),
+    [
+        (np.float32, [0.1, 0.7]),
+        (np.float16, [3, -6]),  # no error, so only the size allows a bound
+        (np.float64, [0, 0]),
+        (np.float32, [-3 * 2.0**110, 0.75]),  # the mask is no size
+        (np.float32, [-3 * 2.0**110, -3 * 2.0**111]),  # unless there is nothing else
+    ],
+)
+def test_coq_and_arb_draw_the_line_of_tightness_at_the_same_place(dtype, x):
+    model, _ = single_node("Div", Fed(np.zeros(2, dtype)), dtype(3))
+    x, format = np.array(x, dtype), np.finfo(dtype)
+    real = [Fraction(float(value)) / 3 for value in x]
+    error = max(abs(Fraction(float(y)) - z) for y, z in zip(x / dtype(3), real, strict=True))
+    size = max(Fraction(float(format.tiny)), *map(abs, [z for z in real if z > -1e30] or real))
+    line = float(error * Fraction(101, 100) + size * Fraction(float(format.eps)) / 2**13 + Fraction(1, 2**1073))
+    true = nnbounds.certify(model, [{"x0": x}], jobs=1)
+    for bound, status in ((line * (1 - 1e-6), "proved"), (line * (1 + 1e-6) + 5e-324, "refuted")):
+        bounds = {"max_error": bound, "output_errors": dict.fromkeys(true.inputs[0].output_errors, bound)}
+        certificate = replace(with_first(true, **bounds), max_error=bound)
+        assert checked(certificate, model).status == nnbounds.check(certificate, "arb", model=model).status == status
 
 
 def test_a_false_accuracy_is_rejected(example):

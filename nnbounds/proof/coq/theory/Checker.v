@@ -75,6 +75,87 @@ Proof.
   destruct test, forallb; simpl in *; auto; now inversion 1.
 Qed.
 
+(** Tightness. Near ties are settled with more bits, since [maximum] widens a pair at each one. *)
+
+Definition larger lv (a b : number) : number :=
+  match less lv a b with Some _ => maximum lv a b | None => maximum (Bits 192) a b end.
+
+Definition greatest_size lv (least : number) : list number -> number :=
+  fold_right (fun x => larger lv (absolute lv x)) least.
+
+Lemma greatest_size_encloses lv least x ns xs :
+  encloses least x -> Forall2 encloses ns xs -> encloses (greatest_size lv least ns) (magnitude x xs).
+Proof.
+  intros L. induction 1; [exact L|]. cbn [greatest_size magnitude fold_right]. unfold larger at 1.
+  destruct less; apply maximum_encloses; auto using absolute_encloses.
+Qed.
+
+Fixpoint differences lv (floats exacts : list (extended number)) : list number :=
+  match floats, exacts with
+  | Finite y :: floats, Finite z :: exacts => sub lv y z :: differences lv floats exacts
+  | _ :: floats, _ :: exacts => differences lv floats exacts
+  | _, _ => []
+  end.
+
+Lemma differences_enclose lv a x b y :
+  Forall2 contains a x -> Forall2 contains b y -> Forall2 encloses (differences lv a b) (errors x y).
+Proof.
+  intros A. revert b y. induction A as [|? ? ? ? [] _ Rest]; intros ? ? [|? ? ? ? []]; cbn [differences errors];
+    auto using sub_encloses.
+Qed.
+
+Lemma finites_enclose a x : Forall2 contains a x -> Forall2 encloses (finites a) (finites x).
+Proof. induction 1 as [|? ? ? ? []]; simpl; auto. Qed.
+
+Fixpoint not_below lv (limit : number) (ns : list number) : option (list number) :=
+  match ns with
+  | [] => Some []
+  | n :: ns => below <- less lv n limit ;; rest <- not_below lv limit ns ;; Some (if below then rest else n :: rest)
+  end.
+
+Lemma not_below_refines lv limit x ns xs : encloses limit x -> Forall2 encloses ns xs ->
+  refines (Forall2 encloses) (not_below lv limit ns) (Some (filter (fun z => negb (Rlt_bool z x)) xs)).
+Proof.
+  intros L. induction 1 as [|n z ? ? Head _ Rest]; [apply refines_some, Forall2_nil|]. cbn [not_below filter].
+  eapply refines_decided; [apply (less_decides _ _ _ _ _ Head L)|]. destruct not_below; [|exact I].
+  destruct Rest as (? & [= <-] & Rest). apply refines_some. destruct Rlt_bool; simpl; auto.
+Qed.
+
+Definition power_of_two lv (e : Z) : number := settle lv (Intervals.dyadic 1 e).
+
+Lemma power_of_two_encloses lv e : encloses (power_of_two lv e) (bpow radix2 e).
+Proof. rewrite <- F2R_bpow. apply settle_encloses, Intervals.dyadic_inside. Qed.
+
+Definition loosest (f : format) (error size : number) : number :=
+  let lv := Bits 192 in
+  fma lv (div lv (whole lv 101) (whole lv 100)) error
+      (fma lv (power_of_two lv (-12 - precision f)) size (power_of_two lv (-1073))).
+
+Definition is_tight lv f bound (floats exacts : list (extended number)) : option bool :=
+  unmasked <- not_below lv (whole lv masked_below) (finites exacts) ;;
+  let size := greatest_size lv (power_of_two lv (2 - emax f)) (unless_empty unmasked (finites exacts)) in
+  let allowed := loosest f (greatest_size lv zero (differences lv floats exacts)) size in
+  if is_fin bound then option_map negb (less (Bits 192) allowed (Point bound)) else None.
+
+Lemma at_most_judges lv a b x y : encloses a x -> encloses b y -> judges (option_map negb (less lv a b)) (y <= x).
+Proof.
+  intros A B. generalize (less_decides lv _ _ _ _ A B). destruct less as [c|]; [|easy]. intros K.
+  rewrite <- (K c eq_refl). case Rlt_bool_spec; simpl; lra.
+Qed.
+
+Lemma is_tight_judges lv f bound a x b y :
+  Forall2 contains a x -> Forall2 contains b y -> judges (is_tight lv f bound a b) (tight f bound x y).
+Proof.
+  intros A B. unfold is_tight, tight. cbv zeta. pose proof (finites_enclose _ _ B) as Finites.
+  generalize (not_below_refines lv _ _ _ _ (whole_encloses lv masked_below) Finites).
+  destruct not_below as [unmasked|]; [|easy]. intros (kept & [= ->] & Kept).
+  destruct is_fin eqn:F; [apply is_fin_spec in F|exact I]. apply at_most_judges; [|easy].
+  unfold loosest. cbv zeta. apply fma_encloses; [apply div_encloses; apply whole_encloses| |].
+  - apply greatest_size_encloses; [apply zero_encloses|now apply differences_enclose].
+  - apply fma_encloses; try apply power_of_two_encloses.
+    apply greatest_size_encloses; [apply power_of_two_encloses|]. destruct Kept; simpl; auto.
+Qed.
+
 Fixpoint judge lv (floats exacts : list (tensor (extended number))) (c : claim) : option bool :=
   match c with
   | Within atol rtol => all2 (all2 (all2 (is_close lv atol rtol))) floats exacts
@@ -83,12 +164,13 @@ Fixpoint judge lv (floats exacts : list (tensor (extended number))) (c : claim) 
   | SameArgmax =>
       ks <- classes replayed floats ;; js <- classes (enclosed lv) exacts ;;
       Some (if list_eq_dec N.eq_dec ks js then true else false)
+  | Tight k f bound => y <- item floats k ;; z <- item exacts k ;; is_tight lv f bound (concat y) (concat z)
   | Not c => option_map negb (judge lv floats exacts c)
   end.
 
 Lemma judge_judges lv a x b y c : Outputs a x -> Outputs b y -> judges (judge lv a b c) (true_of x y c).
 Proof.
-  intros A B. induction c as [atol rtol|k bound| | |c]; cbn [judge true_of].
+  intros A B. induction c as [atol rtol|k bound| | |k f bound|c]; cbn [judge true_of].
   - revert a x b y A B. do 3 apply all2_judges. apply is_close_judges.
   - unfold tensor. generalize (refines_item _ _ _ k A) (refines_item _ _ _ k B).
     destruct (item a k) as [s|], (item b k) as [t|]; try easy. intros (v & -> & V) (w & -> & W).
@@ -101,6 +183,11 @@ Proof.
     destruct (classes replayed a) as [ks|], (classes (enclosed lv) b) as [js|]; try easy.
     intros (? & -> & <-) (? & -> & <-). destruct list_eq_dec as [<-|N]; [now exists ks|]. intros (? & ? & ?).
       congruence.
+  - unfold tensor. generalize (refines_item _ _ _ k A) (refines_item _ _ _ k B).
+    destruct (item a k) as [s|], (item b k) as [t|]; try easy. intros (v & -> & V) (w & -> & W).
+    apply judges_iff with (P := tight f bound (concat v) (concat w)).
+    + split; [now exists v, w|now intros (? & ? & [= <-] & [= <-] & ?)].
+    + apply is_tight_judges; now apply related_concat.
   - destruct judge as [[]|]; simpl in *; tauto.
 Qed.
 

@@ -304,11 +304,33 @@ Definition close (atol rtol : double) (float exact : value) : Prop :=
   | _, _ => False
   end.
 
+Definition finites {A} : list (extended A) -> list A := flat_map (fun v => match v with Finite x => [x] | _ => [] end).
+Definition magnitude (least : R) : list R -> R := fold_right (fun x => Rmax (Rabs x)) least.
+
+Fixpoint errors (floats exacts : list value) : list R :=
+  match floats, exacts with
+  | Finite y :: floats, Finite z :: exacts => y - z :: errors floats exacts
+  | _ :: floats, _ :: exacts => errors floats exacts
+  | _, _ => []
+  end.
+
+(** The double nearest to −10^30. A value under it is taken for a mask, unless there is nothing else. *)
+Definition masked_below : Z := -1000000000000000019884624838656.
+Definition unless_empty {A} (xs others : list A) : list A := match xs with [] => others | _ => xs end.
+
+(** At most 1.01 × the greatest error + 2^-12 × the unit round-off × the greatest size, give or take 2^-1073. *)
+Definition tight (f : format) (bound : double) (floats exacts : list value) : Prop :=
+  let unmasked := filter (fun z => negb (Rlt_bool z (IZR masked_below))) (finites exacts) in
+  let size := magnitude (bpow radix2 (2 - emax f)) (unless_empty unmasked (finites exacts)) in
+  real_of bound <= 101 / 100 * magnitude 0 (errors floats exacts) +
+                   (bpow radix2 (-12 - precision f) * size + bpow radix2 (-1073)).
+
 Inductive claim :=
 | Within (atol rtol : double)                 (** Every element of every output. *)
 | OutputWithin (output : N) (bound : double)
 | OutputsFinite
 | SameArgmax
+| Tight (output : N) (f : format) (bound : double)
 | Not (c : claim).
 
 Fixpoint true_of (floats exacts : list (tensor value)) (c : claim) : Prop :=
@@ -319,6 +341,8 @@ Fixpoint true_of (floats exacts : list (tensor value)) (c : claim) : Prop :=
                   Forall2 (Forall2 (close bound Coq.Floats.PrimFloat.zero)) y z
   | OutputsFinite => Forall (Forall (Forall (fun v => finite v <> None))) floats
   | SameArgmax => exists ks, classes pinned floats = Some ks /\ classes real exacts = Some ks
+  | Tight k f bound =>
+      exists y z, item floats k = Some y /\ item exacts k = Some z /\ tight f bound (concat y) (concat z)
   | Not c => ~ true_of floats exacts c
   end.
 
