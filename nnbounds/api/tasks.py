@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from nnbounds.certificate.claims import Claims, Tolerance
-from nnbounds.engine.padding import find_padding
+from nnbounds.certificate.padding import find_padding
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import RegionTask, Task, real_model
 from nnbounds.errors import UsageError

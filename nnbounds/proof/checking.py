@@ -23,7 +23,7 @@ _ALWAYS = Basis(
     trusted=(
         "the readers of models and inputs, the ONNX importer, and its placing of roundings",
         "the rules that say where a mask or a guarded NaN is no fault",
-        "the certificate's choice of padded axes; its diagnosis, reasons and warnings, which are not claims",
+        "the rule that finds the padded axes; the diagnosis, reasons and warnings, which are not claims",
     ),
 )
 
@@ -92,7 +92,7 @@ def _jobs(checker: Checker, cases: Sequence[Case], most: int) -> int:
 def _judged_set(
     subject: Subject, findings: list[Finding], of_the_set: list[Finding], checkers: tuple[str, ...], timed_out: bool
 ) -> CheckResult:
-    certificate, total = subject.certificate, len(subject.cases)
+    certificate, total = subject.certificate, subject.count
     every = of_the_set + findings
     if certificate.accuracy and sum(finding.outcome == "confirmed" for finding in findings) == total:
         every += accuracy_problems(certificate.accuracy, findings)

@@ -33,7 +33,7 @@ def obligations(
         return exporter_for(certificate, "ranges", to)(RegionSubject.open(certificate, sources)), header
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
     cases = subject.sampled(sample)
-    scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": len(subject.cases)}
+    scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": subject.count}
     return exporter(subject, cases), header | scope
 
 

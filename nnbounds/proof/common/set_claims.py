@@ -4,10 +4,13 @@ Each `Case` has taken over the truth of `max_error`.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.padding import find_padding
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Subject
 from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED
@@ -25,7 +28,8 @@ def implied_status(certificate: Certificate) -> Status:
 def contradictions(subject: Subject) -> Iterator[Finding]:
     """What is false, or cannot be confirmed, whatever the inputs' findings are."""
     certificate = subject.certificate
-    yield from _profile_problems(certificate)
+    yield from float_side_problems(certificate)
+    yield from _padding_problems(subject)
     if certificate.structure != subject.structure:
         yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
     if certificate.claims.tolerance is None and any(
@@ -43,11 +47,12 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         yield Finding(None, "rejected", "status", reason)
 
 
-def _profile_problems(certificate: Certificate) -> Iterator[Finding]:
+def float_side_problems(certificate: Certificate | RegionCertificate) -> Iterator[Finding]:
     """The stored settings are what is checked, so they must not pass under another profile's name."""
     profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
     if profile is None:
-        if NAMED_KERNELS.get(certificate.kernels.name, certificate.kernels) != certificate.kernels:
+        kernels = certificate.claims.kernels
+        if NAMED_KERNELS.get(kernels.name, kernels) != kernels:
             yield Finding(None, "rejected", "profile", f"the stored kernels are not those of {certificate.profile!r}")
         return
     misnamed = any(own and own.name == profile.name and own != profile for own in (PINNED.family, PORTABLE, GPU))
@@ -57,17 +62,37 @@ def _profile_problems(certificate: Certificate) -> Iterator[Finding]:
         yield Finding(None, "rejected", "profile", "the profile and the arithmetic name different accumulators")
 
 
+def _padding_problems(subject: Subject) -> Iterator[Finding]:
+    """A certificate may leave out less than the model's padding, and nothing else."""
+    claimed = subject.certificate.claims.padding
+    if claimed is None:
+        return
+    try:
+        own = find_padding(subject.graph, *(run.shapes for run in subject.inputs.runs))
+    except UsageError as error:
+        yield Finding(None, "rejected", "padding", str(error))
+        return
+    if claimed.mask != own.mask:
+        yield Finding(None, "rejected", "padding", f"the model's mask is {own.mask!r}, not {claimed.mask!r}")
+    for output, axis in claimed.axes.items():
+        if own.axes.get(output) != axis:
+            yield Finding(None, "rejected", "padding", f"axis {axis} of {output!r} does not hold the mask's positions")
+
+
 def _tight_bounds_are_maxima(certificate: Certificate) -> bool:
     """Tightness is judged on the bound of each output, which covers a `max_error` only if that is no larger."""
 
-    def largest(bounds: Iterable[float | None]) -> float:
-        return max((math.inf if bound is None else bound for bound in bounds), default=0.0)
+    def size(bound: float | None) -> float:
+        return math.inf if bound is None else bound
 
-    tight = [result for result in certificate.inputs if result.tight or certificate.tight]
-    if any(largest([result.max_error]) > largest(result.output_errors.values()) for result in tight):
-        return False
-    of_outputs = largest(bound for result in tight for bound in result.output_errors.values())
-    return not certificate.tight or largest([certificate.max_error]) <= of_outputs
+    of_the_set = 0.0
+    for result in certificate.inputs:
+        if result.tight or certificate.tight:
+            of_outputs = max([0.0, *map(size, result.output_errors.values())])
+            if size(result.max_error) > of_outputs:
+                return False
+            of_the_set = max(of_the_set, of_outputs)
+    return not certificate.tight or size(certificate.max_error) <= of_the_set
 
 
 def accuracy_problems(claimed: Accuracy, findings: Sequence[Finding]) -> Iterator[Finding]:

@@ -3,8 +3,11 @@
 import hashlib
 import math
 import random
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from numbers import Integral
 
 import numpy as np
@@ -15,6 +18,7 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
+from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.region_reading import read_region
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import fixed_integers
@@ -59,25 +63,55 @@ class Case:
 
 @dataclass(frozen=True, eq=False)
 class Subject:
+    """A certificate whose files have been read. A case is made when it is asked for, so that a sample is quick."""
+
     certificate: Certificate
-    cases: tuple[Case, ...]
-    """One for each input. Each has a bound, or None, for exactly the outputs of its program."""
+    graph: Graph
+    inputs: InputSet
+    programs: Sequence[ProgramPair]
+    """For each run of the inputs."""
+    labels: Callable[[int], np.ndarray] | None
+    """Those of an input, by its index."""
     structure: tuple[Structure, ...]
     """As computed here. The certificate's list must be the same."""
+
+    @property
+    def count(self) -> int:
+        return len(self.certificate.inputs)
+
+    @cached_property
+    def cases(self) -> tuple[Case, ...]:
+        """One for each input. Each has a bound, or None, for exactly the outputs of its program."""
+        return tuple(self._cases(range(self.count)))
 
     def sampled(self, count: int | None) -> tuple[Case, ...]:
         """`count` cases in order, or all. The hash of the inputs seeds the choice, so that a run can be repeated."""
         if count is not None and not (isinstance(count, Integral) and count > 0):
             raise UsageError(f"sample must be a positive whole number, not {count!r}")
-        if count is None or count >= len(self.cases):
+        if count is None or count >= self.count:
             return self.cases
-        chosen = random.Random(self.certificate.input_set.values_sha256).sample(range(len(self.cases)), count)
-        return tuple(self.cases[index] for index in sorted(chosen))
+        chosen = random.Random(self.certificate.input_set.values_sha256).sample(range(self.count), count)
+        return tuple(self._cases(sorted(chosen)))
+
+    def _cases(self, indices: Iterable[int]) -> Iterator[Case]:
+        certificate, claims = self.certificate, self.certificate.claims
+        starts = [0, *accumulate(run.count for run in self.inputs.runs)]
+        for index in indices:
+            run = bisect_right(starts, index) - 1
+            arrays = self.inputs.runs[run].arrays
+            fed = feeds = {name: array[index - starts[run], ...].copy() for name, array in arrays.items()}
+            if certificate.reference:
+                fed = {name: _in_type(x, self.graph.feeding(feeds).inputs[name].dtype) for name, x in feeds.items()}
+            result, labels = certificate.inputs[index], self.labels(index) if self.labels else None
+            strongest = _strongest(result, certificate)
+            yield Case(index, self.programs[run], fed, feeds, labels, claims, strongest, result.output_errors)
 
 
 def open_subject(certificate: Certificate, sources: Sources | None = None) -> Subject:
     """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
     claims, sources = certificate.claims, sources or Sources()
+    if sources.reference is not None and not certificate.reference:
+        raise UsageError("a reference was given, but the certificate was made without one")
     graph = verified_model(certificate.model, sources.model)
     real = verified_model(certificate.reference, sources.reference, "reference") if certificate.reference else None
     if real and real.inputs.keys() != graph.inputs.keys():
@@ -98,18 +132,14 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
             program, entries = lowered(graph, run.shapes, claims)
             by_shape[key] = ProgramPair(program, _reference_program(real, program, run.shapes) if real else program)
             listed |= dict.fromkeys(entries)
-        pairs += [by_shape[key]] * run.count
-    labels = _labels_by_input(verified_labels(certificate, sources.labels), [pair.float for pair in pairs])
-    cases: list[Case] = []
-    for result, pair, feeds, own in zip(certificate.inputs, pairs, inputs, labels, strict=True):
-        if result.output_errors.keys() != pair.float.outputs.keys():
+        pairs.append(by_shape[key])
+    outputs = set(graph.outputs)
+    for result in certificate.inputs:
+        if result.output_errors.keys() != outputs:
             raise CertificateError(f"the bounds of input {result.index} are not for the outputs of the model")
-        fed = (
-            {name: _in_type(x, graph.feeding(feeds).inputs[name].dtype) for name, x in feeds.items()} if real else feeds
-        )
-        strongest = _strongest(result, certificate)
-        cases.append(Case(len(cases), pair, fed, feeds, own, claims, strongest, result.output_errors))
-    return Subject(certificate, tuple(cases), tuple(listed))
+    labels = verified_labels(certificate, sources.labels)
+    by_input = None if labels is None else _labels_by_input(labels, inputs, pairs)
+    return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed))
 
 
 def _reference_program(reference: Graph, model: Program, shapes: Mapping[str, tuple[int, ...]]) -> Program:
@@ -136,17 +166,17 @@ def _strongest(result: InputResult, certificate: Certificate) -> InputResult:
     return replace(result, output_errors=bounds, tight=result.tight or certificate.tight)
 
 
-def _labels_by_input(labels: np.ndarray | None, programs: Sequence[Program]) -> list[np.ndarray | None]:
-    if labels is None:
-        return [None] * len(programs)
-    shapes = [next(iter(program.outputs.values())).sizes for program in programs]
-    ends = np.cumsum([math.prod(shape[:-1]) for shape in shapes])
+def _labels_by_input(labels: np.ndarray, inputs: InputSet, pairs: Sequence[ProgramPair]) -> Callable[[int], np.ndarray]:
+    shapes = [next(iter(pair.float.outputs.values())).sizes for pair in pairs]
+    runs = np.repeat(np.arange(len(shapes)), [run.count for run in inputs.runs])
+    rows = np.array([math.prod(shape[:-1]) for shape in shapes])[runs]
+    ends = np.cumsum(rows)
     if ends[-1] != len(labels) or not all(shape and all(shape) for shape in shapes):
         raise CertificateError("the labels are not one for each row of the model's first output")
-    parts = np.split(labels, ends[:-1])
-    if any(part.min() < 0 or part.max() >= shape[-1] for part, shape in zip(parts, shapes, strict=True)):
+    classes = np.repeat(np.array([shape[-1] for shape in shapes])[runs], rows)
+    if np.any((labels < 0) | (labels >= classes)):
         raise CertificateError("a label is not a class of the model's first output")
-    return [part.reshape(shape[:-1]) for part, shape in zip(parts, shapes, strict=True)]
+    return lambda index: labels[ends[index] - rows[index] : ends[index]].reshape(shapes[runs[index]][:-1])
 
 
 def lowered(graph: Graph, shapes: Mapping[str, tuple[int, ...]], claims: Claims) -> tuple[Program, list[Structure]]:
@@ -168,8 +198,8 @@ class RegionSubject:
 
     @staticmethod
     def open(certificate: RegionCertificate, sources: Sources) -> "RegionSubject":
-        if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer)):
-            raise UsageError("a certificate for a region has no inputs, labels or tokenizer")
+        if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer, sources.reference)):
+            raise UsageError("a certificate for a region has no inputs, labels, tokenizer or reference")
         graph = verified_model(certificate.model, sources.model)
         try:
             region = read_region(graph, certificate.ranges, certificate.dims)

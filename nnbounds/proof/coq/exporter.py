@@ -25,12 +25,12 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     profile, files = certificate.family, [file("Inputs", "inputs", "Network", *_inputs(parts))]
     if not (profile and any(outside(entries[0].case.programs.float, profile) for entries in shared)):
         common = _common_claims(certificate, cases)
-        counts = _counts(certificate) if len(cases) == len(subject.cases) else {}
+        counts = _counts(certificate) if len(cases) == subject.count else {}
         theorems = _theorems(subject, len(cases), common, counts)
         files.append(file("Evaluation", "lemma", "Inputs", *_evaluation(parts, common, counts)))
         files.append(file("PinnedRun" if profile else "Theorems", "status", "Inputs Evaluation", *theorems))
     if profile:
-        files += members.files(profile, parts, len(subject.cases), certificate.max_error)
+        files += members.files(profile, parts, subject.count, certificate.max_error)
     reasons = (f"The certificate contradicts itself or the model in its {x.claim}" for x in contradictions(subject))
     files[-1] = replace(files[-1], text="\n".join([files[-1].text, *map(failure, reasons)]))
     yield from folder(translations(parts), files)
@@ -110,7 +110,7 @@ def _theorems(
     subject: Subject, exported: int, common: dict[str, str], counts: dict[str, tuple[str, str]]
 ) -> Iterator[str]:
     yield "From NNBounds Require Checker.\n"
-    yield f"(** [inputs] has {exported:,} of the certificate's {len(subject.cases):,} inputs."
+    yield f"(** [inputs] has {exported:,} of the certificate's {subject.count:,} inputs."
     yield "    Each [p] is a float program and a real program. theory/Spec.v defines the terms. *)\n"
     yield "(** No step of the float run makes a NaN or overflows. *)"
     yield "Theorem no_fault : every inputs (fun p c => run pinned (float_side p) (input c) <> None)."

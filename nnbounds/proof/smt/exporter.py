@@ -55,7 +55,7 @@ def recorded(claims: Sequence[str], problems: Iterable[Finding]) -> Iterator[Sta
 def set_files(subject: Subject, tallies: Sequence[Tally | None], *claims: str) -> Iterator[Obligation]:
     """There is an entry in `tallies` for each input that was exported."""
     whole = list(recorded(["status", "structure", *claims], contradictions(subject)))
-    if len(tallies) == len(subject.cases) and (accuracy := subject.certificate.accuracy):
+    if len(tallies) == subject.count and (accuracy := subject.certificate.accuracy):
         whole.append(_accuracy(accuracy, [tally for tally in tallies if tally]))
     return files("set", whole)
 

@@ -1,4 +1,4 @@
-"""Finding which output axes the attention mask applies to."""
+"""The padding that a certificate may leave out: the output axes that the attention mask applies to."""
 
 from collections.abc import Mapping
 
