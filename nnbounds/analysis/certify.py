@@ -28,7 +28,7 @@ from nnbounds.files import anchored
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels
-from nnbounds.ir.lower import is_kept
+from nnbounds.ir.kept import kept_sources
 from nnbounds.semantics.formats import Arithmetic
 
 _DIAGNOSED_FAULTS = 3
@@ -118,7 +118,7 @@ def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult
 
 
 def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
-    if not arithmetic.keep_float32 or any(is_kept(b.source, arithmetic) for b in prepared.program.bindings):
+    if not arithmetic.keep_float32 or kept_sources(prepared.program, arithmetic.keep_float32):
         return []
     return [f"no node matches {arithmetic.keep_float32!r}, so none is kept in float32"]
 

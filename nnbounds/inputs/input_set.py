@@ -68,12 +68,10 @@ class InputSet:
         then the elements, little-endian and row-major."""
         digest = hashlib.sha256()
         for run in (piece for whole in self.runs for piece in whole.pieces()):
-            arrays = [run.arrays[name] for name in sorted(run.arrays)]
-            headers = [
-                json.dumps([name, array.dtype.name, array.shape[1:]], separators=(",", ":")).encode()
-                for name, array in zip(sorted(run.arrays), arrays, strict=True)
-            ]
-            for index in range(run.count):
-                for header, array in zip(headers, arrays, strict=True):
-                    digest.update(header + array[index, ...].tobytes())
+            columns = [np.empty((run.count, 0), np.uint8)]  # a row of bytes for each input
+            for name, array in sorted(run.arrays.items()):
+                header = json.dumps([name, array.dtype.name, array.shape[1:]], separators=(",", ":")).encode()
+                for content in (header * run.count, array.tobytes()):
+                    columns.append(np.frombuffer(content, np.uint8).reshape(run.count, len(content) // run.count))
+            digest.update(np.hstack(columns).tobytes())
         return digest.hexdigest()

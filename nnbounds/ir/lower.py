@@ -5,13 +5,13 @@ to it after every addition. The real meaning is unchanged, since there a cast be
 """
 
 import math
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from nnbounds.errors import ModelError
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.kept import kept_sources
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
 from nnbounds.semantics.kernels import PINNED, Kernels
@@ -20,7 +20,7 @@ _MOST_ELEMENTS = 2**44
 
 
 def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -> Program:
-    lowering = _Lowering(arithmetic)
+    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32))
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
@@ -37,17 +37,9 @@ def _with_order(binding: Binding, kernels: Kernels) -> Binding:
     return binding if order == binding.order else replace(binding, params={"order": order})
 
 
-def is_kept(source: Source, arithmetic: Arithmetic) -> bool:
-    """Whether `keep_float32` matches the node's name, module path or operator type."""
-    pattern = arithmetic.keep_float32
-    return bool(pattern) and any(
-        re.search(pattern or "", text) for text in (source.node, source.module, source.op_type) if text
-    )
-
-
 class _Lowering:
-    def __init__(self, arithmetic: Arithmetic) -> None:
-        self.arithmetic = arithmetic
+    def __init__(self, arithmetic: Arithmetic, kept: frozenset[Source]) -> None:
+        self.arithmetic, self.kept = arithmetic, kept
         self.builder = Builder()
         self.new: dict[Var, Var] = {}
         self.inputs: dict[Var, Source] = {}
@@ -97,7 +89,7 @@ class _Lowering:
         """The type in which the node `source` holds a tensor of `var`'s stored type."""
         if not is_float(var.dtype):
             return var.dtype
-        if is_kept(source, self.arithmetic):
+        if source in self.kept:
             return FLOAT32.dtype
         return self.arithmetic.format.dtype if self.arithmetic.format else var.dtype
 
