@@ -24,7 +24,6 @@ SUPPORTED = sorted([*OPERATORS, "If"])
 REFUSALS = {
     "other types": r"unsupported element type|a cast to \w+ is not|not declared as a tensor|Sequence|Optional",
     "training": r"training mode is not supported",
-    "floats": r"the remainder of floats is not supported",
 }
 """The stated limits, and the message that each gives. Any other refusal fails its test."""
 

@@ -132,8 +132,7 @@ def is_inf(b: Builder, x: Var, *, detect_negative: int = 1, detect_positive: int
 
 
 def mod(b: Builder, x: Var, y: Var, *, fmod: int = 0) -> Var:
-    """The remainder has the sign of `y`, or with `fmod` that of `x`."""
-    require(not is_float(x.dtype), "the remainder of floats is not supported")
+    """Of integers. The remainder has the sign of `y`, or with `fmod` that of `x`."""
     rest = b.apply("sub", x, b.apply("mul", b.apply("div", x, y), y))
     if fmod:
         return rest
