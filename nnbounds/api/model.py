@@ -45,7 +45,7 @@ class Model:
             graph = read_model(source)
             with suppress(NeedsSizes):  # what the declared shapes leave open is checked with the first feeds
                 import_program(graph)
-        self._workspace = Workspace(graph)
+        self._workspace = Workspace(graph, source if isinstance(source, onnx.ModelProto) else None)
 
     @property
     def input_names(self) -> tuple[str, ...]:

@@ -3,10 +3,51 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated, Any
 
-from nnbounds.records import Record
+from google.protobuf import json_format  # type: ignore[import-untyped, unused-ignore]
+from onnx import NodeProto, TensorProto
+
+from nnbounds.records import Key, Record, Stored
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.order import Order
+from nnbounds.semantics.runtime import Fusions, Runtime, Variant
+
+
+@dataclass(frozen=True)
+class _StoredRuntime:
+    """Nodes and constants are ONNX's NodeProto and TensorProto, in protobuf's JSON form."""
+
+    variant: Variant
+    compared: bool
+    fused_by: str
+    nodes: tuple[dict[str, Any], ...]
+    constants: tuple[dict[str, Any], ...]
+    overridable: tuple[str, ...]
+
+    @staticmethod
+    def of(runtime: Runtime) -> _StoredRuntime:
+        fusions = runtime.fusions
+        nodes, constants = _as_json(NodeProto, fusions.nodes), _as_json(TensorProto, fusions.constants)
+        return _StoredRuntime(runtime.variant, runtime.compared, fusions.by, nodes, constants, fusions.overridable)
+
+    def restored(self) -> Runtime:
+        nodes, constants = _serialised(NodeProto, self.nodes), _serialised(TensorProto, self.constants)
+        return Runtime(self.variant, Fusions(self.fused_by, nodes, constants, self.overridable), self.compared)
+
+
+def _as_json(kind: Any, messages: tuple[bytes, ...]) -> tuple[dict[str, Any], ...]:
+    return tuple(json_format.MessageToDict(kind.FromString(one), preserving_proto_field_name=True) for one in messages)
+
+
+def _serialised(kind: Any, messages: tuple[dict[str, Any], ...]) -> tuple[bytes, ...]:
+    try:
+        return tuple(json_format.ParseDict(one, kind()).SerializeToString() for one in messages)
+    except json_format.ParseError as error:
+        raise ValueError(str(error)) from None
+
+
+_RUNTIME = Stored(_StoredRuntime, _StoredRuntime.of, _StoredRuntime.restored)
 
 
 @dataclass(frozen=True)
@@ -16,6 +57,7 @@ class StoredKernels(Record):
     name: str
     matmul_order: Order
     sum_order: Order
+    runtime: Annotated[Runtime | None, _RUNTIME, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
     def of(kernels: Kernels) -> StoredKernels:

@@ -9,9 +9,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
+from onnx import ModelProto
 
 from nnbounds.arith import floats
 from nnbounds.arith.constant_cache import is_constant
@@ -19,7 +21,8 @@ from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
-from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.fusions import fused_graph, reading_fusions
+from nnbounds.frontend.graph import Graph, hash_proto
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
@@ -151,13 +154,21 @@ class Prepared:
 class Workspace:
     """A model, and what is worth keeping between calls on it."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, proto: ModelProto | None = None) -> None:
+        self.graph, self._proto = graph, proto
         self._prepare = _recent(partial(_prepare, graph, PrecisionHint()), 64)
 
     def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
         """Only the model goes to another machine."""
         return Workspace, (self.graph,)
+
+    def stored(self) -> Path | ModelProto:
+        """The model as a runtime reads it."""
+        if self.graph.path:
+            return self.graph.path
+        if self._proto is None or hash_proto(self._proto) != self.graph.sha256:
+            raise UsageError("the ModelProto has changed since it was loaded: load it again")
+        return self._proto
 
     def prepare(
         self,
@@ -178,10 +189,30 @@ def _prepare(
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
 ) -> Prepared:
+    if kernels.runtime is None:
+        return _prepare_graph(graph, hint, shapes, arithmetic, kernels, tensors, "the model")
+    written = _prepare(graph, hint, shapes, arithmetic, PINNED, tensors)
+    with reading_fusions():
+        running = fused_graph(graph, kernels.runtime.fusions)
+        paired = _prepare_graph(running, hint, shapes, arithmetic, kernels, tensors, "onnxruntime's fused graph")
+    paired = paired.against(written)
+    paired.structure, paired.warnings = written.structure, written.warnings
+    return paired
+
+
+def _prepare_graph(
+    graph: Graph,
+    hint: PrecisionHint,
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    arithmetic: Arithmetic,
+    kernels: Kernels,
+    tensors: tuple[str, ...] | None,
+    title: str,
+) -> Prepared:
     program = imported = import_program(graph, dict(shapes))
     for name in tensors or ():
         if name not in program.tensors:
-            raise UsageError(f"the model has no tensor {name!r}")
+            raise UsageError(f"{title} has no tensor {name!r}")
     program = program.returning(
         program.outputs if tensors is None else {name: program.tensors[name] for name in tensors}
     )

@@ -77,13 +77,13 @@ class Graph:
 def read_model(source: StrPath | onnx.ModelProto) -> Graph:
     """Read a model and check all that does not depend on shapes. The result does not refer to a proto."""
     if isinstance(source, onnx.ModelProto):
-        return _graph(source, None, _hash_proto(source))
+        return _graph(source, None, hash_proto(source))
     path = Path(source)
     model, sha256 = _parse(path)
     return _graph(model, path, sha256)
 
 
-def _hash_proto(model: onnx.ModelProto) -> str:
+def hash_proto(model: onnx.ModelProto) -> str:
     try:
         return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
     except (ValueError, EncodeError):

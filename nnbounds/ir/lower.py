@@ -9,18 +9,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.errors import ModelError
+from nnbounds.errors import ModelError, UsageError
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.kept import kept_sources
+from nnbounds.ir.onnxruntime.lowering import with_runtime_steps
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
 from nnbounds.semantics.kernels import PINNED, Kernels
+from nnbounds.semantics.runtime import requested
 
 _MOST_ELEMENTS = 2**44
 
 
 def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -> Program:
     lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32))
+    if kernels.runtime:
+        program = with_runtime_steps(program, kernels.runtime)
+    elif requested(kernels.name):
+        raise UsageError(f"the kernels {kernels.name!r} are not available here: they need the graph that it runs")
+    lowering = _Lowering(arithmetic)
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,8 @@ class Source:
     node: str
     op_type: str
     module: str = ""
+    inside: str = field(default="", compare=False)
+    """The function, such as "exp", if the binding is an inner step of a runtime's approximation to one."""
 
     def __str__(self) -> str:
         return f"input {self.node!r}" if self.op_type == "Input" else f"node {self.node!r} ({self.op_type})"

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from nnbounds.errors import UsageError
 from nnbounds.semantics.order import CHAIN, Order
 from nnbounds.semantics.profiles import FunctionError, FunctionErrors, Profile
+from nnbounds.semantics.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Kernels:
     """The smallest profile that holds their run. Analyses that follow no single run, such as ranges, need one."""
     matmul_order: Order = CHAIN
     sum_order: Order = CHAIN
+    runtime: Runtime | None = None
+    """For onnxruntime's. They depend on the model, so those that are only named have none yet."""
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name}

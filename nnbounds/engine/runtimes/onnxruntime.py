@@ -28,25 +28,40 @@ def title() -> str:
 
 
 class Session:
-    """With `extra`, those tensors are outputs too. That keeps onnxruntime from fusing the nodes around them."""
+    """With `extra`, those tensors are outputs too. That keeps onnxruntime from fusing the nodes around them.
 
-    def __init__(self, model: Path | onnx.ModelProto, jobs: int, extra: Sequence[str] = ()) -> None:
+    With `save_to`, it writes the graph that it runs to that file, and the weights beside it.
+    """
+
+    def __init__(
+        self,
+        model: Path | onnx.ModelProto,
+        jobs: int,
+        extra: Sequence[str] = (),
+        save_to: Path | None = None,
+        optimise: bool = True,
+    ) -> None:
         runtime = installed()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = jobs
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        proto = onnx.ModelProto()
+        if not optimise:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if save_to:
+            options.optimized_model_filepath = str(save_to)
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         if isinstance(model, Path):
-            proto.ParseFromString(model.read_bytes())
             folder = str(model.resolve().parent)
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        else:
-            proto.CopyFrom(model)
-        declared = {output.name for output in proto.graph.output}
-        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name not in declared)
+        content = model.read_bytes() if isinstance(model, Path) else model.SerializeToString()
+        if extra:
+            proto = onnx.ModelProto.FromString(content)
+            declared = {output.name for output in proto.graph.output}
+            proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name not in declared)
+            content = proto.SerializeToString()
         with _explained("load"):
-            self._session = runtime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         with _explained("run"):

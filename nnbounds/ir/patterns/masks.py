@@ -8,18 +8,21 @@ from nnbounds.semantics.formats import is_float
 def masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
     """The steps that may read an infinity, and the tensors that reach a softmax by such steps alone.
 
-    Those steps move, select or compare, or add on the way to a softmax: to an exponential that is summed.
+    Those steps move, select or compare, or add on the way to a softmax: to an exponential that is summed. A
+    runtime's exponential takes an infinity in at the step that clamps its argument from below.
     """
     summed: set[Var] = set()
     to_softmax: set[Var] = set()
     steps: set[Var] = set()
     for binding in reversed(program.bindings):
         op, var, primitive = binding.op, binding.var, binding.primitive
-        if op == "sum" or (var in summed and only_carries(binding)):
+        in_exp = any(program.definition[x].source.inside == "exp" for x in (var, *binding.args))
+        if op == "sum" or (var in summed and (only_carries(binding) or in_exp)):
             summed.update(binding.args)
         compares = primitive.comparing or (op == "cast" and var.dtype == BOOL)
         passive = only_carries(binding) or primitive.selecting or compares
-        on_the_way = (op == "exp" and var in summed) or (var in to_softmax and (passive or op in ("add", "sub")))
+        is_exp = op == "exp" or (in_exp and op == "max")
+        on_the_way = (is_exp and var in summed) or (var in to_softmax and (passive or op in ("add", "sub")))
         if on_the_way:
             to_softmax.update(binding.args)
         if passive or on_the_way:

@@ -1,0 +1,115 @@
+"""`--kernels onnxruntime`: taking the graph from the installed onnxruntime, and comparing our bits with its own."""
+
+import platform
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nnbounds.certificate.claims import Claims
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.runtimes.onnxruntime import Session, installed
+from nnbounds.errors import UsageError
+from nnbounds.frontend.fusions import fusions_of
+from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.onnxruntime.steps import NotReproduced
+from nnbounds.semantics.formats import FLOAT32, Arithmetic, is_float
+from nnbounds.semantics.kernels import Kernels
+from nnbounds.semantics.runtime import NEWEST, OLDEST, Fusions, Instructions, Runtime, requested, variant_of
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    session: Session
+    fusions: Fusions
+
+
+_LOADED: WeakKeyDictionary[Workspace, _Loaded] = WeakKeyDictionary()
+_LOADING = threading.Lock()
+
+
+def fitted(workspace: Workspace, claims: Claims) -> Claims:
+    """Claims about onnxruntime by name, completed with its variant and with the graph that it makes of this model."""
+    request = requested(claims.kernels.name)
+    if request is None or claims.kernels.runtime:
+        return claims
+    graph = workspace.graph
+    types = {x.dtype for x in graph.inputs.values()} | {x.dtype for x in graph.weights.values()}
+    floats = set(filter(is_float, types))
+    as_stored = (Arithmetic(), Arithmetic(FLOAT32)) if floats <= {FLOAT32.dtype} else (Arithmetic(),)
+    if claims.arithmetic not in as_stored:
+        raise UsageError("onnxruntime runs a model in its stored formats: to certify other formats, convert the model")
+    major, minor, *_ = installed().__version__.split(".")
+    here = (int(major), int(minor)), _instructions()
+    version, instructions = request[0] or here[0], request[1] or here[1]
+    if (version, instructions) != here and not OLDEST <= version <= NEWEST:
+        raise UsageError("there are rules for onnxruntime {}.{} to {}.{}, and no other".format(*OLDEST, *NEWEST))
+    if instructions is None:
+        raise UsageError("this processor has neither AVX2 nor NEON: name a variant, as in --kernels onnxruntime-avx2")
+    runtime = Runtime(variant_of(version, instructions), _loaded(workspace).fusions, (version, instructions) == here)
+    return replace(claims, float_side=Kernels(runtime.name, runtime=runtime), arithmetic=Arithmetic())
+
+
+def _instructions() -> Instructions | None:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        return "neon"
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    return "avx512" if features.get("AVX512F") else "avx2" if features.get("AVX2") else None
+
+
+def _loaded(workspace: Workspace) -> _Loaded:
+    with _LOADING:
+        if workspace not in _LOADED:
+            with TemporaryDirectory() as folder:
+                saved = Path(folder, "optimised.onnx")
+                session = Session(workspace.stored(), 1, save_to=saved)
+                _LOADED[workspace] = _Loaded(session, fusions_of(workspace.graph, saved, installed().__version__))
+        return _LOADED[workspace]
+
+
+def own_outputs(workspace: Workspace, kernels: Kernels, inputs: Stacked) -> list[Mapping[str, np.ndarray]] | None:
+    """What the installed onnxruntime gives for each input, if it is the one that the kernels describe."""
+    if not (kernels.runtime and kernels.runtime.compared):
+        return None
+    session = _loaded(workspace).session
+    return [session.run(workspace.graph.outputs, _feeds(inputs, index)) for index in range(inputs.count)]
+
+
+def _feeds(inputs: Stacked, index: int) -> dict[str, np.ndarray]:
+    """onnxruntime's order of summation depends on alignment, so it gets arrays that start where NumPy put them."""
+    return {name: np.array(array[index], order="C") for name, array in inputs.arrays.items()}
+
+
+def is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """No claim depends on the sign of a zero in an output, or on the payload of a NaN."""
+    return np.array_equal(ours, theirs, equal_nan=is_float(theirs.dtype))
+
+
+def require_reproduced(
+    workspace: Workspace, kernels: Kernels, inputs: Stacked, outputs: Mapping[str, np.ndarray], effort: Effort
+) -> None:
+    """For runs that have no certificate to say `unknown` in. `outputs` are ours, with an entry for each input."""
+    for index, theirs in enumerate(own_outputs(workspace, kernels, inputs) or ()):
+        if not all(is_same(outputs[name][index], x) for name, x in theirs.items()):
+            raise difference(workspace, kernels, Stacked.of([_feeds(inputs, index)]), effort)
+
+
+def difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Effort) -> NotReproduced:
+    """Names the first node whose result is not ours. To see them all, onnxruntime runs its own graph as it saved it."""
+    program = workspace.prepare(one.shapes, Arithmetic(), kernels=kernels).program
+    tensors = {name: var for name, var in program.tensors.items() if var in program.varying}
+    ours = run_pinned(Prepared(program.returning(tensors)), one, effort)
+    with TemporaryDirectory() as folder:
+        saved = Path(folder, "optimised.onnx")
+        Session(workspace.stored(), 1, save_to=saved)
+        names = [name for name in tensors if name not in one.arrays]
+        theirs = Session(saved, 1, names, optimise=False).run(names, _feeds(one, 0))
+    wrong = {tensors[name] for name in names if not is_same(ours[name][0], theirs[name])}
+    where = next((f", first at {binding.source}" for binding in program.bindings if binding.var in wrong), "")
+    return NotReproduced(f"onnxruntime {installed().__version__} does not give the bits of nnbounds' rules{where}")

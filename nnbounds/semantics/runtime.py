@@ -1,0 +1,81 @@
+"""onnxruntime's CPU provider as data: which of its kernels run, and on which graph. ir/onnxruntime/ has their steps."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from nnbounds.errors import UsageError
+
+Instructions = Literal["avx2", "avx512", "neon"]
+Moments = Literal["one-pass", "welford", "two-pass"]
+"""How a norm finds a row's mean and variance."""
+
+NAME = "onnxruntime"
+OLDEST, NEWEST = (1, 21), (1, 32)
+"""The versions whose rules have been tested."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The kernels of one version of onnxruntime on one kind of processor."""
+
+    version: str
+    """As "1.32". Patch releases have the same kernels."""
+    instructions: Instructions
+    norm: Moments
+    skip_norm: Moments
+    """For SkipLayerNormalization."""
+    silu_clamped: bool
+    """Whether x × sigmoid(x) keeps the sigmoid from exceeding 1, which its rational function can."""
+
+
+def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
+    """An installed version outside those tested is given the nearest one's rules, since its bits are compared."""
+    scalar: Moments = "welford" if version >= (1, 27) else "one-pass"
+    return Variant(
+        version="{}.{}".format(*version),
+        instructions=instructions,
+        norm="two-pass" if version >= (1, 30) and instructions != "neon" else scalar,
+        skip_norm="welford" if version >= (1, 30) else "one-pass",
+        silu_clamped=version >= (1, 25) and instructions == "avx512",
+    )
+
+
+def requested(name: str) -> tuple[tuple[int, int] | None, Instructions | None] | None:
+    """The version and the processor in a name such as "onnxruntime-1.24-neon", or None for other kernels."""
+    if not name.startswith(NAME):
+        return None
+    found = re.fullmatch(rf"{NAME}(?:-([0-9]{{1,3}})\.([0-9]{{1,3}})(?:\.[0-9]+)?)?(?:-(avx2|avx512|neon))?", name)
+    if not found:
+        raise UsageError(
+            f"unknown kernels {name!r}: a variant is named as in {NAME}-neon or {NAME}-1.24-avx2, "
+            "for the processors avx2, avx512 and neon"
+        )
+    instructions: Any = found[3]
+    return (int(found[1]), int(found[2])) if found[1] else None, instructions
+
+
+@dataclass(frozen=True)
+class Fusions:
+    """The graph that onnxruntime runs. A tensor that it reads and does not define is the model's of that name."""
+
+    by: str
+    """The version whose optimiser made them."""
+    nodes: tuple[bytes, ...] = field(repr=False)
+    """Serialised NodeProtos. Each has the name of a node of the model that it stands for."""
+    constants: tuple[bytes, ...] = field(repr=False)
+    """Serialised TensorProtos: the small results that the optimiser computed in advance."""
+    overridable: tuple[str, ...] = field(default=(), repr=False)
+    """The weights that the model also lists as inputs. onnxruntime does not take them as constants."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    variant: Variant
+    fusions: Fusions
+    compared: bool
+    """Whether the installed onnxruntime is this variant, so that every output is compared with its own."""
+
+    @property
+    def name(self) -> str:
+        return NAME if self.compared else f"{NAME}-{self.variant.version}-{self.variant.instructions}"
