@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import MAX_EMAX, MIN_EMIN, Context
 from fractions import Fraction
 
@@ -19,7 +19,7 @@ from nnbounds.engine.tensors import Query
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, is_float
+from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, integer_limits, is_float
 
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6
@@ -30,7 +30,11 @@ _NEARBY_STEPS = 6
 class _RealValue:
     text: str
     fails: bool | None
-    size: Fraction | None = None
+    value: Fraction | None = None
+
+    @property
+    def size(self) -> Fraction | None:
+        return None if self.value is None else abs(self.value)
 
 
 def diagnose(
@@ -47,6 +51,11 @@ def diagnose(
     element = Prepared(_one_element(program, binding.var, (0, *fault.element)), hint=prepared.hint)
     real = _real_value(*Query(element, once_more, effort).enclosures(None)["element"].exact())
     format = next((FORMATS[x.dtype] for x in (binding.var, *binding.args) if is_float(x.dtype)), FLOAT64)
+    if binding.var in prepared.stacked(1).fault_rules.fitting:
+        type_name, limit = binding.var.dtype.name, float(integer_limits(binding.var.dtype)[1])
+        real, advice = _in_full(real), _integer_advice(binding, real)
+    else:
+        type_name, limit, advice = format.name, format.largest, _advice(program, fault, real, format, arithmetic)
     return FaultReport(
         input=result.index,
         kind=fault.kind,
@@ -54,15 +63,15 @@ def diagnose(
         op_type=binding.source.op_type,
         module=binding.source.module,
         step=binding.op,
-        format=format.name,
-        limit=format.largest,
+        format=type_name,
+        limit=limit,
         element=fault.element,
         operands=_operands(binding, values, (0, *fault.element)),
         real_value=real.text,
         real_fails=real.fails,
         reaches_outputs=not result.outputs_finite,
         max_error=result.max_error,
-        advice=_advice(program, fault, real, format, arithmetic),
+        advice=advice,
     )
 
 
@@ -80,10 +89,15 @@ def _real_value(lowers: np.ndarray, uppers: np.ndarray) -> _RealValue:
     if isinstance(lower, Fraction):
         middle = Fraction(0) if lower <= 0 <= upper else (lower + upper) / 2
         digits = _SIX_DIGITS.divide(middle.numerator, middle.denominator)
-        return _RealValue(f"{float(digits):.6g}" if 1e-300 < abs(middle) < 1e300 else str(digits), False, abs(middle))
+        return _RealValue(f"{float(digits):.6g}" if 1e-300 < abs(middle) < 1e300 else str(digits), False, middle)
     if lower != lower:
         return _RealValue("undefined", True)
     return _RealValue(str(lower), True) if lower == upper else _RealValue("unknown", None)
+
+
+def _in_full(real: _RealValue) -> _RealValue:
+    """An integer near the end of its type needs all its digits."""
+    return replace(real, text=str(real.value)) if real.value is not None and abs(real.value) < 10**21 else real
 
 
 def _operands(binding: Binding, values: list[np.ndarray], element: tuple[int, ...]) -> tuple[str, ...]:
@@ -97,11 +111,25 @@ def _operands(binding: Binding, values: list[np.ndarray], element: tuple[int, ..
         keys[0][-1] = slice(None)
     if binding.op == "matmul":
         keys[1][-2] = slice(None)
-    return tuple(_described(np.asarray(x[tuple(key)], np.float64)) for x, key in zip(values, keys, strict=True))
+    return tuple(_described(np.asarray(x[tuple(key)])) for x, key in zip(values, keys, strict=True))
 
 
 def _described(values: np.ndarray) -> str:
-    return f"{values.size} values from {values.min():.6g} to {values.max():.6g}" if values.ndim else f"{values:.6g}"
+    values, style = (values.astype(np.float64), ".6g") if is_float(values.dtype) else (values.astype(object), "d")
+    if not values.ndim:
+        return f"{values.item():{style}}"
+    return f"{values.size} values from {values.min():{style}} to {values.max():{style}}"
+
+
+def _integer_advice(binding: Binding, real: _RealValue) -> str:
+    least, most = integer_limits(binding.var.dtype)
+    holds = f"{binding.var.dtype.name} holds {least} to {most}"
+    if real.value is not None and least <= real.value <= most:
+        return f"{holds}. The true value fits, so earlier rounding is the cause: clip the value before the cast."
+    if is_float(binding.args[0].dtype):
+        return f"{holds}, and runtimes differ on any other value: clip it before the cast, or cast to a wider type."
+    remedy = "clip it before the cast" if binding.op == "cast" else "cast the operands to a wider or signed type first"
+    return f"{holds}, so the result wraps round, and no float format helps: {remedy}."
 
 
 def _advice(program: Program, fault: Fault, real: _RealValue, format: Format, arithmetic: Arithmetic) -> str:

@@ -49,6 +49,10 @@ class Reals:
 
     @staticmethod
     def of_integers(values: np.ndarray) -> Reals:
+        if values.dtype == object:
+            exact = [Fraction(n) for n in values.flat]
+            bits = max((n.bit_length() for n in values.flat), default=0)
+            return Reals(Balls.between(exact, exact, tensor.limbs_for(bits) + 1).reshape(values.shape))
         wide = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
         high, low = (wide >> 32).astype(np.float64) * 2.0**32, (wide & 0xFFFFFFFF).astype(np.float64)
         return Reals(algebra.add(Balls.exactly(high), Balls.exactly(low), 4))
@@ -246,22 +250,21 @@ def argmax(x: Reals) -> tuple[np.ndarray, np.ndarray]:
     return index, ~standing(x, index)[0]
 
 
-def truncated(x: Reals, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The cast to an integer type, and where it is undecided. The cast is monotone, so the ends decide."""
-    lower, upper = x.balls.bounds().outward()
-    values = floats.to_integers(dtype, lower)
-    undecided = np.array(values != floats.to_integers(dtype, upper))
-    limits = np.iinfo(dtype)
-    near = undecided & (x.kinds == FINITE) & np.isfinite(lower) & np.isfinite(upper)
+def truncated(x: Reals) -> tuple[np.ndarray, np.ndarray]:
+    """The whole parts, as int64 or as Python integers, and where there is none or it is undecided.
+
+    Truncation is monotone, so the ends decide.
+    """
+    lower, upper = (np.trunc(end) for end in x.balls.bounds().outward())
+    known = np.array((x.kinds == FINITE) & (lower == upper) & (np.abs(lower) < 2.0**63))
+    values = np.where(known, lower, 0).astype(np.int64)
+    near = ~known & (x.kinds == FINITE) & np.isfinite(lower) & np.isfinite(upper)
     if near.any():  # float64 is too coarse to tell: read the digits
-        ends = [
-            [min(max(math.trunc(end), limits.min), limits.max) for end in interval or (limits.min, limits.max)]
-            for interval in x.balls[near].intervals()
-        ]
-        values[near], undecided[near] = [low for low, _ in ends], [low != high for low, high in ends]
-    for kind, value in ((PLUS_INFINITY, limits.max), (MINUS_INFINITY, limits.min), (UNDEFINED, 0)):
-        values[x.kinds == kind] = value
-    return values, np.where(x.kinds == FINITE, undecided, x.kinds == UNKNOWN)
+        ends = [[math.trunc(end) for end in interval or (0, 1)] for interval in x.balls[near].intervals()]
+        values = values.astype(object)
+        values[near] = np.array([low for low, _ in ends], object)
+        known[near] = [low == high for low, high in ends]
+    return values, ~known
 
 
 def matmul(a: Reals, b: Reals, limbs: int) -> Reals:

@@ -6,11 +6,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnbounds.backends.discrete import DISCRETE
+from nnbounds.backends.discrete import DISCRETE, TOO_LARGE, outside, true_integers
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import primitives_with
-from nnbounds.ir.program import Binding
+from nnbounds.ir.program import BOOL, Binding
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,14 +18,42 @@ class Decided:
     """A tensor that equals `values` wherever `undecided` is not set. Elsewhere it could be anything."""
 
     values: np.ndarray
+    """The true integers. From a step on that leaves its type, they are Python integers."""
     undecided: np.ndarray | None = None
     """A mask with the shape of `values`. A mask that marks nothing is stored as None."""
+    fixed: bool = False
+    """Whether it comes from constants alone. It is then structure, which wraps round as in a float run."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", np.asarray(self.values))
         if self.undecided is not None:
             mask = np.broadcast_to(self.undecided, self.values.shape)
             object.__setattr__(self, "undecided", mask if mask.any() else None)
+
+    @staticmethod
+    def holding(values: np.ndarray, dtype: np.dtype, undecided: np.ndarray | None = None) -> "Decided":
+        """From true integers, which are given the type `dtype` if it holds them all."""
+        if not outside(dtype, values).any():
+            return Decided(values.astype(dtype), undecided)
+        values = values.astype(object)
+        unfollowed = np.asarray((values <= -TOO_LARGE) | (values >= TOO_LARGE))
+        return Decided(np.where(unfollowed, 0, values), unfollowed if undecided is None else unfollowed | undecided)
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether a step on the way left its type, so that a float run may have other values here."""
+        return bool(self.values.dtype == object)
+
+    def without(self, unknown: np.ndarray) -> "Decided":
+        """With these elements undecided too. Their mask may be larger, and then the values are stretched."""
+        return Decided(*np.broadcast_arrays(self.values, self.mask | unknown))
+
+    def in_type(self, dtype: np.dtype) -> "Decided":
+        """Undecided wherever the type cannot hold it."""
+        if not self.overflowed:
+            return self
+        lost = outside(dtype, self.values)
+        return Decided(np.where(lost, 0, self.values).astype(dtype), self.mask | lost)
 
     @property
     def mask(self) -> np.ndarray:
@@ -37,6 +65,14 @@ class Decided:
         if self.undecided is None:
             return self.values
         return np.where(self.undecided, self.values.dtype.type(placeholder), self.values)
+
+
+def usable_indices(binding: Binding, indices: Decided) -> Decided:
+    """After an overflow, an index that is out of range is no fault of the input: it only gives no value."""
+    if not indices.overflowed:
+        return indices
+    length = binding.args[0].sizes[binding.params["axis"]]
+    return indices.without((indices.values < -length) | (indices.values >= length))
 
 
 def gather_undecided(binding: Binding, indices: Decided) -> np.ndarray | None:
@@ -87,30 +123,42 @@ _SPREAD: dict[str, Callable[..., np.ndarray]] = {
 
 
 def _source(binding: Binding, *fed: np.ndarray) -> Decided:
-    return Decided(DISCRETE[binding.op](binding, *fed))
+    return Decided(DISCRETE[binding.op](binding, *fed), fixed=not fed)
+
+
+def _with_usable_divisors(binding: Binding, a: Decided, b: Decided) -> tuple[Decided, Decided]:
+    """Likewise for a division by zero after an overflow, which the float run did not meet."""
+    return a, b.without(b.values == 0 if binding.op == "div" else (a.values == 0) & (b.values < 0))
 
 
 def _compute(binding: Binding, *operands: Decided) -> Decided:
     """The placeholder is 1, so that an undecided entry is never blamed for a division by zero."""
-    values = DISCRETE[binding.op](binding, *(x.filled(1) for x in operands))
-    if all(x.undecided is None for x in operands):
-        return Decided(values)
-    return Decided(values, _SPREAD[binding.op](*operands))
+    dtype, primitive = binding.var.dtype, binding.primitive
+    overflowed, fixed = any(x.overflowed for x in operands), all(x.fixed for x in operands)
+    if overflowed and primitive.singular:
+        operands = _with_usable_divisors(binding, *operands)
+    undecided = None if all(x.undecided is None for x in operands) else _SPREAD[binding.op](*operands)
+    values = [x.filled(1) for x in operands]
+    if fixed or dtype == BOOL or not (primitive.wrapping or overflowed):
+        return Decided(DISCRETE[binding.op](binding, *values), undecided, fixed)
+    result = Decided.holding(true_integers(binding, *values), dtype, undecided)
+    return Decided(result.values.astype(object), result.undecided) if overflowed else result
 
 
 def _move(binding: Binding, *operands: Decided) -> Decided:
     move = partial(MOVES[binding.op], binding)
     values = move(*(x.values for x in operands))
     if all(x.undecided is None for x in operands):
-        return Decided(values)
+        return Decided(values, fixed=all(x.fixed for x in operands))
     return Decided(values, move(*(x.mask for x in operands)))
 
 
 def _gather(binding: Binding, x: Decided, indices: Decided) -> Decided:
+    indices = usable_indices(binding, indices)
     take = partial(MOVES["gather"], binding, indices=indices.filled(0))
     values, chosen_blindly = take(x.values), gather_undecided(binding, indices)
     if x.undecided is None:
-        return Decided(values, chosen_blindly)
+        return Decided(values, chosen_blindly, x.fixed and indices.fixed)
     moved = take(x.undecided)
     return Decided(values, moved if chosen_blindly is None else moved | chosen_blindly)
 

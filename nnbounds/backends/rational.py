@@ -11,13 +11,13 @@ from functools import partial, reduce
 import numpy as np
 
 from nnbounds.arith.rational import RationalInterval, Real, Special, functions, interval
-from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
-from nnbounds.backends.discrete import by_type
+from nnbounds.backends.decided import DECIDED, Decided, gather_undecided, usable_indices
+from nnbounds.backends.discrete import TOO_LARGE, by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import each_element, each_product, each_row, elementwise, running
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import integer_limits, is_float
+from nnbounds.semantics.formats import is_float
 
 Tensor = np.ndarray | Decided
 
@@ -38,16 +38,21 @@ def _predicate(function: Callable[..., bool | None]) -> Rule:
 
 
 def _cast(binding: Binding, x: Tensor) -> Tensor:
-    """An undecided integer is still finite: it lies between the limits of its type."""
+    """An undecided integer is not bounded by its type."""
     dtype = binding.var.dtype
     if isinstance(x, Decided):
-        anything = RationalInterval(*map(Fraction, integer_limits(x.values.dtype)))
+        anything = RationalInterval(Fraction(0), Fraction(1)) if x.values.dtype == BOOL else Special.UNKNOWN
         return each_element(lambda n, undecided: anything if undecided else RationalInterval.point(n), x.values, x.mask)
     if is_float(dtype):
         return x
     if dtype == BOOL:
         return _decided(each_element(interval.is_nonzero, x), dtype)
-    return _decided(each_element(lambda value: interval.truncate(value, *integer_limits(dtype)), x), dtype)
+    whole = _decided(each_element(_whole_part, x), np.dtype(object))
+    return Decided.holding(whole.values, dtype, whole.undecided)
+
+
+def _whole_part(x: Real) -> int | None:
+    return interval.truncate(x, -TOO_LARGE, TOO_LARGE) if isinstance(x, RationalInterval) else None
 
 
 def _select(binding: Binding, condition: Decided, chosen: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
@@ -60,6 +65,7 @@ def _select(binding: Binding, condition: Decided, chosen: np.ndarray, otherwise:
 
 
 def _gather(binding: Binding, x: np.ndarray, indices: Decided) -> np.ndarray:
+    indices = usable_indices(binding, indices)
     taken = MOVES["gather"](binding, x, indices.filled(0))
     undecided = gather_undecided(binding, indices)
     return taken if undecided is None else np.where(undecided, np.array(Special.UNKNOWN, object), taken)

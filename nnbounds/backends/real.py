@@ -16,7 +16,7 @@ from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, ZERO, all_reals, choos
 from nnbounds.arith.correct_rounding import small_integer
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
-from nnbounds.backends.decided import DECIDED, Decided, gather_undecided
+from nnbounds.backends.decided import DECIDED, Decided, gather_undecided, usable_indices
 from nnbounds.backends.discrete import by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.ir.evaluate import Rule
@@ -28,8 +28,11 @@ Floats = Reals | np.ndarray
 
 
 def enclosed(x: Floats | Decided) -> Reals:
+    """An undecided integer may have no value at all, as when an infinity is cast to it."""
     if isinstance(x, Decided):
-        return Reals(replaced(Reals.of_integers(x.values).balls, x.mask, all_reals()))
+        exact = Reals.of_integers(x.values)
+        is_flag = x.values.dtype == BOOL
+        return Reals(replaced(exact.balls, x.mask, all_reals())) if is_flag else exact.marked(x.mask, UNKNOWN)
     return x if isinstance(x, Reals) else Reals.exactly(x)
 
 
@@ -50,6 +53,7 @@ def _move(binding: Binding, limbs: int, *operands: Floats) -> Floats:
 
 
 def _gather(binding: Binding, limbs: int, x: Floats, indices: Decided) -> Floats:
+    indices = usable_indices(binding, indices)
     result = _moved(partial(MOVES["gather"], binding, indices=indices.filled(0)), x)
     blind = gather_undecided(binding, indices)
     return result if blind is None else enclosed(result).marked(blind, UNKNOWN)
@@ -70,7 +74,8 @@ def _cast(binding: Binding, limbs: int, x: Floats | Decided) -> Floats | Decided
     if is_float(target):
         return x
     if target != BOOL:
-        return Decided(*reals.truncated(enclosed(x), target))
+        whole, undecided = reals.truncated(enclosed(x))
+        return Decided.holding(whole, target, undecided)
     sign = reals.compare(enclosed(x), Reals(number(0)))
     return Decided(sign != ZERO, sign == EITHER)
 

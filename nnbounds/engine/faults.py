@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from nnbounds.arith.floats import largest_abs
+from nnbounds.backends.discrete import overflowing
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
@@ -39,6 +40,9 @@ class FaultWatch:
         self._open = np.ones(count, bool)
 
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+        if binding.var in self.rules.fitting:
+            self._record("overflow", binding, overflowing(binding, *operands))
+            return
         reads = not self._unfinite.isdisjoint(binding.args)
         moves = not (binding.primitive.may_fault or binding.primitive.source)
         size = largest_abs(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0

@@ -11,6 +11,7 @@ from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.engine.faults import Fault, FaultWatch
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared
+from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.program import Binding
@@ -43,7 +44,12 @@ def run_pinned(
 def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedRun:
     runnable = prepared.stacked(inputs.count)
     watch = FaultWatch(runnable.fault_rules, inputs.count)
-    outputs = run_pinned(prepared, inputs, effort, watch)
+    try:
+        outputs = run_pinned(prepared, inputs, effort, watch)
+    except InputError as error:  # a bad index or divisor, which an integer that wrapped round may have caused
+        if wrapped := [fault.binding for fault in watch.first if fault and fault.binding.var in watch.rules.fitting]:
+            raise InputError(f"{error}; before that, {wrapped[0].source} overflows {wrapped[0].var.dtype}") from None
+        raise
     watch.finish(runnable.program, outputs)
     casts = watch.infinite_constants
     warnings = [f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}" for cast in casts]

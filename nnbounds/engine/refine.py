@@ -24,6 +24,7 @@ from nnbounds.engine.prepared import Prepared, Runnable
 from nnbounds.frontend.limits import require_room
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
+from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding, Source
 
 T = TypeVar("T")
@@ -41,6 +42,8 @@ class RealRun:
     """The rational backend's own values."""
     first_unknown: Callable[[int], Source | None]
     """The first node at which an input has an element that is undefined or unknown."""
+    without_integer: frozenset[int] = frozenset()
+    """The inputs for which an infinite or undefined value is cast to an integer. No precision gives that a value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,25 +93,32 @@ def run_real(
     if not runnable.is_small:
         require_room(runnable.program, float_bytes=4 * (DIGITS + limbs_for(min(bits, most))))
     first: dict[int, Source] = {}
+    without_integer: set[int] = set()
+
+    def inputs_with(marks: np.ndarray) -> list[int]:
+        return list(np.flatnonzero(np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)).tolist())
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
         stop_if_abandoned()
         if (marks := _unknown(result)) is not None:
-            hit = np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)
-            for index in np.flatnonzero(hit).tolist():
+            for index in inputs_with(marks):
                 first.setdefault(index, binding.source)
+            if must_fit(binding) and not isinstance(operands[0], Decided):
+                kinds = _as_reals(operands[0], 2).kinds
+                without_integer.update(inputs_with((kinds != FINITE) & (kinds != UNKNOWN)))
         if observe:
             observe(binding, operands, result)
 
     values = evaluate(runnable.program, rules, inputs.arrays, watch)
     rationals = {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.dtype == object}
-    outputs = {
-        name: _for_each_input(
-            Reals.of_rationals(x, limbs_for(most) + 1) if name in rationals else enclosed(x), inputs.count
-        )
-        for name, x in values.items()
-    }
-    return RealRun(outputs, rationals, first.get)
+    outputs = {name: _for_each_input(_as_reals(x, limbs_for(most) + 1), inputs.count) for name, x in values.items()}
+    return RealRun(outputs, rationals, first.get, frozenset(without_integer))
+
+
+def _as_reals(value: Any, limbs: int) -> Reals:
+    """A value of either backend."""
+    is_rational = isinstance(value, np.ndarray) and value.dtype == object
+    return Reals.of_rationals(value, limbs) if is_rational else enclosed(value)
 
 
 def _unknown(value: Any) -> np.ndarray | None:

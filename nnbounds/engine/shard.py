@@ -162,7 +162,7 @@ def _undecided(answers: list[bool | None]) -> np.ndarray:
 def _reason(result: InputResult, run: RealRun, at: int) -> str:
     source = run.first_unknown(at)
     where = f", first at {source}" if source else ""
-    if any((real.kinds[at] == UNDEFINED).any() for real in run.outputs.values()):
+    if at in run.without_integer or any((real.kinds[at] == UNDEFINED).any() for real in run.outputs.values()):
         return f"the real value is undefined{where}"
     if not result.tight:
         return f"the real value cannot be told within the precision limit{where}"

@@ -79,6 +79,8 @@ class Primitive:
     """It multiplies its first two operands, and is linear if either is held fixed."""
     singular: bool = False
     """Its real meaning is undefined or infinite at some finite operands."""
+    wrapping: bool = False
+    """Where it gives integers, its true result may lie outside their type."""
     on_floats: bool = True
     """A float can go into it or come out of it."""
     on_integers: bool = True
@@ -282,9 +284,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "concat": _mover(_concat),
     "gather": _mover(_gather),
     "select": Primitive(_select, elementwise=True, exact=True, selecting=True, linear=True, may_fault=False),
-    "cast": Primitive(_cast, elementwise=True, linear=True),
-    "neg": _on_elements(1, "numbers", exact=True, linear=True),
-    "abs": _on_elements(1, "numbers", exact=True),
+    "cast": Primitive(_cast, elementwise=True, linear=True, wrapping=True),
+    "neg": _on_elements(1, "numbers", exact=True, linear=True, wrapping=True),
+    "abs": _on_elements(1, "numbers", exact=True, wrapping=True),
     "floor": _on_elements(1, "floats", exact=True, stepwise=True),
     "sqrt": _on_elements(1, "floats", library=True, singular=True),
     "exp": _on_elements(1, "floats", library=True),
@@ -294,12 +296,12 @@ PRIMITIVES: dict[str, Primitive] = {
     "sigmoid": _on_elements(1, "floats", library=True),
     "sin": _on_elements(1, "floats", library=True),
     "cos": _on_elements(1, "floats", library=True),
-    # Integers wrap round, and their division truncates.
-    "add": _on_elements(2, "numbers", linear=True),
-    "sub": _on_elements(2, "numbers", linear=True),
-    "mul": _on_elements(2, "numbers", multiplying=True),
-    "div": _on_elements(2, "numbers", singular=True),
-    "pow": _on_elements(2, "numbers", library=True, singular=True),
+    # The division of integers truncates.
+    "add": _on_elements(2, "numbers", linear=True, wrapping=True),
+    "sub": _on_elements(2, "numbers", linear=True, wrapping=True),
+    "mul": _on_elements(2, "numbers", multiplying=True, wrapping=True),
+    "div": _on_elements(2, "numbers", singular=True, wrapping=True),
+    "pow": _on_elements(2, "numbers", library=True, singular=True, wrapping=True),
     "fma": _on_elements(3, "floats", multiplying=True),  # a × b + c, rounded once
     "max": _on_elements(2, "numbers", exact=True, selecting=True),
     "min": _on_elements(2, "numbers", exact=True, selecting=True),
@@ -309,9 +311,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "not": _on_elements(1, "booleans", exact=True, logical=True, stepwise=True),
     "and": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
     "or": _on_elements(2, "booleans", exact=True, logical=True, stepwise=True),
-    "matmul": Primitive(_matmul, row_wise=True, accumulating=True, ordered=True, multiplying=True),
-    "sum": Primitive(_sum, row_wise=True, accumulating=True, ordered=True, linear=True),
-    "cumsum": Primitive(_cumsum, row_wise=True, accumulating=True, linear=True),
+    "matmul": Primitive(_matmul, row_wise=True, accumulating=True, ordered=True, multiplying=True, wrapping=True),
+    "sum": Primitive(_sum, row_wise=True, accumulating=True, ordered=True, linear=True, wrapping=True),
+    "cumsum": Primitive(_cumsum, row_wise=True, accumulating=True, linear=True, wrapping=True),
     "reduce_max": Primitive(_reduce_max, row_wise=True, exact=True, selecting=True),
     "argmax": Primitive(_argmax, row_wise=True, exact=True, comparing=True, stepwise=True),
 }

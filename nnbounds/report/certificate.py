@@ -129,7 +129,9 @@ def fault_rows(fault: FaultReport) -> Iterator[Row]:
     yield "Node", f"{fault.node} ({fault.op_type}){module}"
     step = f"{fault.step}({'; '.join(fault.operands)})" if fault.operands else "the value given"
     yield "Step", f"{step} in {fault.format}, at element {list(fault.element)} of input {fault.input}"
-    if fault.real_fails is False:
+    if fault.real_fails is False and fault.format.startswith(("int", "uint")):
+        yield "Real value", fault.real_value
+    elif fault.real_fails is False:
         yield "Real value", f"about {fault.real_value}; the largest {fault.format} is {fault.limit:.6g}"
     else:
         yield "Real value", fault.real_value + (": exact arithmetic fails too" if fault.real_fails else "")

@@ -1,6 +1,7 @@
 """Each rule for ranges holds the exact result, and what the worst member makes of it."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -14,6 +15,7 @@ from nnbounds.backends.ranges import sums
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest, sum_error
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PossibleFault, Range
+from nnbounds.ir.program import Source
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.kernels import PINNED
@@ -87,8 +89,10 @@ def test_literals_and_long_integers_are_enclosed():
 
 
 def test_integers_that_wrap_round_are_enclosed():
-    x = Range.of(point([100]))
-    assert_within(ELEMENTWISE["add"](binding_of("add", [(np.int8, (1,))] * 2), PINNED.family, x, x), [200 - 256])
+    x, add = Range.of(point([100])), binding_of("add", [(np.int8, (1,))] * 2)
+    with pytest.raises(PossibleFault, match="overflow int8"):
+        ELEMENTWISE["add"](add, PINNED.family, x, x)
+    assert_within(ELEMENTWISE["add"](replace(add, source=Source("it", "Mod")), PINNED.family, x, x), [200 - 256])
 
 
 @pytest.mark.parametrize(

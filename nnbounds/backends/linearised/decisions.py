@@ -5,6 +5,7 @@ import numpy as np
 from nnbounds.arith.directed import plus
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.decided import Decided
+from nnbounds.backends.discrete import outside
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.reductions import contenders
 from nnbounds.backends.local_error import LocalError
@@ -52,6 +53,16 @@ def misread(binding: Binding, x: Bounded, masking: bool) -> np.ndarray:
     if not binding.primitive.may_fault:
         return np.zeros(x.error.shape, bool)
     return np.asarray(np.isnan(x.real.mag) if masking else ~np.isfinite(x.unmasked().error))
+
+
+def may_overflow(binding: Binding, x: Bounded | Decided, result: Decided) -> np.ndarray:
+    """The elements of a step to integers that may not fit in some member. `x` is its first operand.
+
+    A decided result is in its type, and is every member's. Truncation is monotone, so the ends of floats decide.
+    """
+    if isinstance(x, Decided):
+        return result.mask
+    return np.asarray(outside(binding.var.dtype, x.floats.lower) | outside(binding.var.dtype, x.floats.upper))
 
 
 def from_integers(model: LocalError, real: Interval, x: Decided) -> Bounded:

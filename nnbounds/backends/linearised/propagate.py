@@ -51,8 +51,11 @@ class Propagation:
                 yield binding, self.values[binding.var]
 
     def may_fault(self, binding: Binding) -> np.ndarray:
-        """For a step from floats to integers that has been passed: the inputs on which it may meet a fault."""
+        """For a step to integers or booleans that has been passed: the inputs on which it may meet a fault."""
         faults = np.zeros(self.count, bool)
+        if binding.var in self.fault_rules.fitting:
+            where = decisions.may_overflow(binding, self.values[binding.args[0]], self.values[binding.var])
+            faults |= where.any(axis=tuple(range(1, where.ndim)))
         for x in (self.values[arg] for arg in binding.args):
             if isinstance(x, Bounded):
                 where = decisions.misread(binding, x, binding.var in self.fault_rules.masking)
@@ -79,7 +82,7 @@ class Propagation:
         if is_discrete(binding):
             fed = [self.feeds[binding.params["name"]]] if binding.op == "input" else self._operands(binding)
             result: Decided = DECIDED[binding.op](binding, *fed)
-            return result
+            return result.in_type(binding.var.dtype)
         if binding.var in self.tightening.softmaxes:
             return _softmax(self, binding, self.values[self.tightening.softmaxes[binding.var]])
         return RULES[binding.op](self, binding, *self._operands(binding))
@@ -121,7 +124,7 @@ def _literal(run: Propagation, binding: Binding) -> Bounded:
 
 def _decision(agreed: Callable[..., np.ndarray]) -> Rule:
     def rule(run: Propagation, binding: Binding, *operands: Bounded) -> Decided:
-        real = run.reals[binding.var]
+        real = run.reals[binding.var].in_type(binding.var.dtype)
         return Decided(real.values, real.mask | ~agreed(binding, *operands))
 
     return rule

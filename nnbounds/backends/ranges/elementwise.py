@@ -10,7 +10,7 @@ from nnbounds.arith.directed import down, up
 from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.arith.rational.ieee import rounded_literal
 from nnbounds.backends.local_error import LocalError
-from nnbounds.backends.ranges.rounding import inside, nearest, type_limits, whole
+from nnbounds.backends.ranges.rounding import inside, nearest, whole
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, PossibleFault, Range
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding
@@ -43,7 +43,7 @@ def quotient(binding: Binding, profile: Profile, a: Interval, b: Interval) -> In
     if np.any(b.mig == 0):
         raise PossibleFault(binding, "the divisor may be 0", b)
     if not is_float(binding.var.dtype):
-        return Interval(-a.mag, a.mag).within(np.where((a.lower >= 0) & (b.lower > 0), 0, -np.inf), np.inf)
+        return (a / b).moved(np.trunc)
     if profile.reciprocal:
         return a * inside(binding, ONE / b, FORMATS[binding.var.dtype], profile)
     return a / b
@@ -67,11 +67,13 @@ def _function(binding: Binding, profile: Profile, *operands: Range) -> Interval:
 
 
 def _power(binding: Binding, profile: Profile, x: Range, y: Range) -> Interval:
+    """For integers, |x^y| ≤ max(|x|, 1)^max(y, 0), which grows with both."""
     if is_float(binding.var.dtype):
         return _function(binding, profile, x, y)
     if np.any((x.mig == 0) & (y.lower < 0)):
         raise PossibleFault(binding, "0 may be raised to a negative power", x)
-    return Interval.between(*(np.full_like(x.lower, end) for end in type_limits(binding.var.dtype)))
+    size = intervals.power(Interval.point(np.maximum(x.mag, 1)), Interval.point(np.maximum(y.upper, 0))).upper
+    return whole(binding, Interval(np.where((x.lower >= 0) | intervals.is_even(y), 0, -size), size))
 
 
 def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
@@ -79,7 +81,7 @@ def _cast(binding: Binding, profile: Profile, x: Range) -> Interval:
     if dtype == BOOL:
         return Interval.between(x.extended.mig > 0, x.extended.mag > 0)
     if is_float(binding.args[0].dtype) and not is_float(dtype):
-        return whole(binding, x.moved(np.trunc).within(*type_limits(dtype)))
+        return whole(binding, x.moved(np.trunc))
     return rounded(binding, profile, x)
 
 
@@ -107,7 +109,7 @@ def _plain(operation: Callable[..., Interval]) -> ElementRule:
 
 
 def _signed(operation: Callable[[Interval], Interval]) -> ElementRule:
-    """Floats change sign exactly, but the least integer wraps round."""
+    """Floats change sign exactly, but the least integer overflows."""
     return lambda binding, profile, x: operation(x) if is_float(binding.var.dtype) else whole(binding, operation(x))
 
 

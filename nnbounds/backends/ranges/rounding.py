@@ -4,8 +4,10 @@ import numpy as np
 
 from nnbounds.arith.directed import on_grid, sum_above
 from nnbounds.arith.intervals import ZERO, Interval
+from nnbounds.backends.discrete import outside
 from nnbounds.backends.local_error import Error, LocalError
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, PossibleFault, Range
+from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
@@ -50,7 +52,12 @@ def nearest(binding: Binding, x: Interval, profile: Profile) -> Interval:
 
 
 def whole(binding: Binding, x: Interval) -> Interval:
-    """Integers that may wrap round may be anything in their type."""
+    """For integers whose true values are in `x`. Where they may wrap round and it is no fault, they may be anything."""
+    if must_fit(binding):
+        ends = Interval(np.ceil(x.lower), np.floor(x.upper))
+        if outside(binding.var.dtype, ends.lower).any() or outside(binding.var.dtype, ends.upper).any():
+            raise PossibleFault(binding, f"it may overflow {binding.var.dtype.name}", ends)
+        return ends
     least, most = type_limits(binding.var.dtype)
     fits = (x.lower >= max(least, -(2.0**53))) & (x.upper <= min(most, 2.0**53))
     return Interval(np.where(fits, np.ceil(x.lower), least), np.where(fits, np.floor(x.upper), most))

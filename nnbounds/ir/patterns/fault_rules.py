@@ -1,11 +1,11 @@
-"""Where the graph itself expects an infinity or a NaN, so that meeting one is no fault."""
+"""Where the graph itself expects an infinity or a NaN, so that meeting one is no fault, and where integers must fit."""
 
 from dataclasses import dataclass
 
 from nnbounds.ir.patterns.masks import masking
 from nnbounds.ir.patterns.tracing import behind, only_carries
 from nnbounds.ir.program import BOOL, Binding, Program, Var
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import integer_limits, is_float
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,8 @@ class FaultRules:
     """Reach a softmax by such steps alone."""
     guarded: frozenset[Var]
     """May give a NaN: it goes only to the graph's own test for NaN and to the select that replaces it."""
+    fitting: frozenset[Var]
+    """Depend on the inputs, and `must_fit`: a true integer that their type cannot hold is an overflow."""
 
 
 def fault_rules(program: Program) -> FaultRules:
@@ -27,7 +29,22 @@ def fault_rules(program: Program) -> FaultRules:
     for binding in program.bindings:
         if binding.op == "constant" or (only_carries(binding) and stored.issuperset(binding.args)):
             stored.add(binding.var)
-    return FaultRules(frozenset(stored), *masking(program), _guarded(program))
+    fitting = frozenset(b.var for b in program.bindings if b.var in program.varying and must_fit(b))
+    return FaultRules(frozenset(stored), *masking(program), _guarded(program), fitting)
+
+
+def must_fit(binding: Binding) -> bool:
+    """Whether the step gives integers that could leave their type, and would then make its node's result wrong.
+
+    A remainder always fits, and is right even if a step on the way to it wraps round.
+    """
+    dtype = binding.var.dtype
+    if not binding.primitive.wrapping or is_float(dtype) or dtype == BOOL or binding.source.op_type == "Mod":
+        return False
+    if binding.op != "cast" or is_float(binding.args[0].dtype):
+        return True
+    (least, most), (lowest, highest) = integer_limits(dtype), integer_limits(binding.args[0].dtype)
+    return lowest < least or highest > most
 
 
 def _guarded(program: Program) -> frozenset[Var]:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from flint import arb
 
 from nnbounds.ir.primitives import PRIMITIVES
+from nnbounds.proof.common.exact import LONGEST_INTEGER
 from nnbounds.proof.common.functions import LIMITS, ON_BALLS, positive_power, rounded_power
 from nnbounds.semantics.formats import FLOAT64
 
@@ -185,19 +186,12 @@ def _infinite_power(x: arb | float, y: arb | float) -> Real:
     return -math.inf if ((y + 1) / 2).is_integer() else None
 
 
-def truncated(least: int, greatest: int, x: Real) -> int | None:
-    """Toward 0, saturating, and 0 for an undefined value. That is monotone, so the ends of the ball decide."""
-    if not isinstance(x, arb):
-        return None if x is None else 0 if math.isnan(x) else greatest if x > 0 else least
-
-    def at(end: arb) -> int | None:
-        if not least < end < greatest:
-            return greatest if end >= greatest else least
-        whole = (end.floor() if end > 0 else end.ceil()).unique_fmpz()
-        return None if whole is None else int(whole)
-
-    low, high = at(x.lower()), at(x.upper())
-    return low if low == high else None
+def truncated(x: Real) -> int | None:
+    """The whole part, if there is one that is not too long. Truncation is monotone, so the ends of the ball decide."""
+    if not (isinstance(x, arb) and abs(x) < arb(2) ** LONGEST_INTEGER):
+        return None
+    low, high = ((end.floor() if end > 0 else end.ceil()).unique_fmpz() for end in (x.lower(), x.upper()))
+    return int(low) if low is not None and high is not None and low == high else None
 
 
 def is_first_maximum(row: Sequence[Real], index: int) -> Answer:

@@ -1,7 +1,8 @@
 """The real meaning of each primitive, at Arb's working precision.
 
 A float tensor is an array of `Real` objects, or a plain array while it is exactly what was stored or fed.
-An integer or boolean tensor is a plain array, or an array of objects with None where it is undecided.
+An integer or boolean tensor is a plain array, or else an array of objects: the true integers, which their type
+need not hold, and None where one is undecided.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,11 +12,11 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat
 
-from nnbounds.ir.evaluate import Rule, evaluate
-from nnbounds.ir.program import BOOL, Binding
+from nnbounds.ir.evaluate import BadOperand, Rule, evaluate
+from nnbounds.ir.program import BOOL, INT64, Binding
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.exact import INTEGER, MOVES, by_type, integer_limits
+from nnbounds.proof.common.exact import INTEGER, MOVES, all_fit, by_type, involves_floats, unwrapped
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import is_float
@@ -41,11 +42,11 @@ def as_reals(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _decided(binding: Binding, answers: np.ndarray) -> np.ndarray:
-    return answers if any(answer is None for answer in answers.flat) else answers.astype(binding.var.dtype)
+    return answers.astype(binding.var.dtype) if all_fit(binding.var.dtype, answers) else answers
 
 
 def _plain(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if x.dtype == object and any(n is None for n in x.flat):
+    if x.dtype == object and not all_fit(dtype, x):
         raise Undecided
     return x.astype(dtype, copy=False)
 
@@ -107,11 +108,11 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
         return x if is_float(binding.args[0].dtype) else as_reals(x, binding.args[0].dtype)
     if target == BOOL:
         return _decision(lambda value: scalars.negation(scalars.equal(value, arb(0))))(binding, x)
-    return _decision(partial(scalars.truncated, *integer_limits(target)))(binding, x)
+    return _decision(scalars.truncated)(binding, x)
 
 
 def _gather(binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    return MOVES["gather"](binding, x, _plain(indices, binding.args[1].dtype))
+    return MOVES["gather"](binding, x, _plain(indices, INT64))
 
 
 _FLOAT: dict[str, Rule] = {
@@ -156,11 +157,16 @@ UNDECIDED: dict[str, Rule] = {
 
 
 def _integer_step(binding: Binding, *operands: np.ndarray) -> np.ndarray:
-    if all(x.dtype != object for x in operands):
+    wraps = binding.primitive.wrapping and binding.var.dtype != BOOL
+    if not wraps and all(x.dtype != object for x in operands):
         return np.asarray(INTEGER[binding.op](binding, *operands))
     if binding.primitive.movement or binding.primitive.logical:
         return _decided(binding, np.asarray(UNDECIDED[binding.op](binding, *operands), object))
-    raise Undecided
+    if any(None in x.flat for x in operands if x.dtype == object):
+        raise Undecided
+    if binding.op == "cast" and not wraps:
+        return np.asarray(operands[0] != 0)
+    return _decided(binding, unwrapped(binding, *operands))
 
 
 ENCLOSE = by_type(_FLOAT, dict.fromkeys(INTEGER, _integer_step))
@@ -168,9 +174,19 @@ ENCLOSE = by_type(_FLOAT, dict.fromkeys(INTEGER, _integer_step))
 
 def real_outputs(case: Case, deadline: Deadline, rules: Mapping[str, Rule] = ENCLOSE) -> dict[str, np.ndarray]:
     """As `Real` objects, which are all None if a decision was left open. `rules` may be `ENCLOSE` with a cache."""
-    outputs = case.programs.real.outputs
+    program, outputs = case.programs.real, case.programs.real.outputs
+
+    def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        """Structure wraps round. An index or a divisor that only the real meaning cannot use gives no value."""
+        is_structure = not (binding.var in program.varying or involves_floats(binding))
+        wraps = is_structure and all(x.dtype != object for x in operands)
+        try:
+            return np.asarray((INTEGER if wraps else rules)[binding.op](binding, *operands))
+        except BadOperand:
+            raise Undecided from None
+
     try:
-        found = evaluate(case.programs.real, rules, case.real_feeds, lambda *step: deadline.require_time())
+        found = evaluate(program, dict.fromkeys(rules, rule), case.real_feeds, lambda *step: deadline.require_time())
     except Undecided:
         return {name: np.full(var.sizes, None) for name, var in outputs.items()}
     return {name: as_reals(found[name], var.dtype) for name, var in outputs.items()}

@@ -1,6 +1,6 @@
 """The primitives that never round: movement, for arrays of any element type, and integer and boolean arithmetic."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -111,7 +111,44 @@ INTEGER: dict[str, Rule] = {
     **{op: _wrapping(operation) for op, operation in _OPERATIONS.items()},
     **MOVES,
 }
-"""For the bindings that do not involve floats."""
+"""For the bindings of a float run that do not involve floats."""
+
+LONGEST_INTEGER = 2048
+"""In bits. A checker leaves a longer one undecided."""
+
+
+def _whole_power(base: int, exponent: int) -> int | None:
+    if exponent < 0:
+        return int(_quotient(1, base) ** -exponent)
+    return None if abs(base) > 1 and exponent > LONGEST_INTEGER else int(base**exponent)
+
+
+def unwrapped(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    """The true result of a step on integers, which may be outside their types: Python integers, or None if too long."""
+    exact = [np.asarray(x).astype(object) for x in operands]
+    if binding.primitive.singular:
+        result = np.frompyfunc(_quotient if binding.op == "div" else _whole_power, 2, 1)(*exact)
+    elif binding.op == "matmul" and binding.terms * _largest(operands[0]) * _largest(operands[1]) < 2**63:
+        result = np.matmul(*(x.astype(np.int64) for x in operands))
+    else:
+        result = _OPERATIONS[binding.op](*exact)
+    kept = np.frompyfunc(lambda n: None if n is None or int(n).bit_length() > LONGEST_INTEGER else int(n), 1, 1)
+    return np.asarray(kept(result), object)
+
+
+def _largest(x: np.ndarray) -> int:
+    return max(int(x.max(initial=1)), -int(x.min(initial=0)))
+
+
+def all_fit(dtype: np.dtype, values: np.ndarray) -> bool:
+    """Whether an integer type holds all these integers, or the whole parts of these floats. Python compares exactly."""
+    least, most = integer_limits(dtype)
+    return all(x is not None and least - 1 < x < most + 1 for x in np.ravel(values).tolist())
+
+
+def overflows(binding: Binding, operands: Sequence[np.ndarray]) -> bool:
+    """Whether a step to integers has a true result that its type cannot hold."""
+    return not all_fit(binding.var.dtype, operands[0] if binding.op == "cast" else unwrapped(binding, *operands))
 
 
 def by_type(on_floats: Mapping[str, Rule], on_integers: Mapping[str, Rule] = INTEGER) -> dict[str, Rule]:

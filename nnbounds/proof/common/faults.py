@@ -13,6 +13,7 @@ from nnbounds.certificate.claims import InputResult, Verdict
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.proof.common.exact import overflows
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.replay import replay
 
@@ -51,7 +52,10 @@ def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping
     def observe(binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         if not np.isfinite(result).all():
             special.add(binding.var)
-        if not special.isdisjoint((binding.var, *binding.args)):
+        if binding.var in _RULES[program].fitting:
+            if overflows(binding, operands):
+                events.append(_Event("overflow", binding.source))
+        elif not special.isdisjoint((binding.var, *binding.args)):
             events.extend(_events(_RULES[program], binding, operands, result))
 
     outputs = replay(program, feeds, observe, rules)

@@ -15,7 +15,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.exact import INTEGER, involves_floats
+from nnbounds.proof.common.exact import INTEGER, involves_floats, overflows
 from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.rounding import require_ieee
 from nnbounds.proof.profiles import forms
@@ -91,6 +91,11 @@ class Members:
         return replace(x, parts=parts.reshape(*x.centre.shape, -1), slack=np.zeros(x.centre.shape))
 
     def _value(self, binding: Binding, operands: tuple[Any, ...]) -> Any:
+        if binding.var in self._faults.fitting:
+            x = operands[0]
+            extremes = [[x.lower], [x.upper]] if isinstance(x, Form) else [operands]
+            if any(overflows(binding, extreme) for extreme in extremes):
+                raise NoAffineForm(f"a value may overflow {binding.var.dtype.name}")
         if not involves_floats(binding):
             return np.asarray(INTEGER[binding.op](binding, *operands))
         expects_masks = binding.op in TAKING_MASKS and binding.var in self._faults.masking

@@ -12,10 +12,9 @@ import numpy as np
 from flint import arb
 
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.common.exact import integer_limits
 from nnbounds.proof.common.functions import FLAT_BEYOND, LIMITS, LITERALS, ON_BALLS, working_precision
 from nnbounds.proof.ranges.known import Known
-from nnbounds.proof.ranges.terms import Unsupported, flush_level, limits, real, step_loss
+from nnbounds.proof.ranges.terms import Unsupported, flush_level, limits, real, step_loss, whole
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -106,9 +105,10 @@ class Elementwise:
             low = f"(most {low} {real(self.floor)})"
         if self.ceiling < math.inf:
             high = f"(least {high} {real(self.ceiling)})"
-        ends = f"{low} {high} {real(row[-2])} {real(row[-1])}"
+        claimed = f"{real(row[-2])} {real(row[-1])}"
+        ends = f"{low} {high} {claimed}"
         if not is_float(dtype):
-            return f"(whole {ends} {' '.join(map(real, integer_limits(dtype)))})"
+            return whole(self.binding, f"{low} {high}", claimed)
         if self.binding.primitive.exact:
             return f"(contains {ends})"
         return f"({rule} {ends} {limits(FORMATS[dtype], self.profile)})"
@@ -154,8 +154,7 @@ def _cast(step: Elementwise, operands: Sequence[Known], claim: Known) -> Iterato
     if target == BOOL:
         rule = _decision("(truth (> (near {2} {3}) 0.0))", "(truth (> (far {2} {3}) 0.0))")
     elif is_float(source) and not is_float(target):
-        least, most = map(real, integer_limits(target))
-        rule = _arithmetic(*(f"(least (most (truncated {end}) {least}) {most})" for end in ("{0}", "{1}")))
+        rule = _arithmetic("(truncated {0})", "(truncated {1})")
     else:
         rule = _arithmetic("{0}", "{1}")
     return rule(step, operands, claim)
@@ -182,8 +181,8 @@ def _quotient(step: Elementwise, row: Row) -> str:
     (al, ah, bl, bh), dtype, profile = map(real, row[:4]), step.binding.var.dtype, step.profile
     conditions, inverse = [f"(> (near {bl} {bh}) 0.0)"], [f"(/ 1.0 {bh})", f"(/ 1.0 {bl})"]
     if not is_float(dtype):
-        low = f"(ite (and (>= {al} 0.0) (> {bl} 0.0)) 0.0 (- (far {al} {ah})))"
-        return f"(and {conditions[0]} {step.rounded(low, f'(far {al} {ah})', row)})"
+        low, high = (f"(truncated {end})" for end in _product_ends(al, ah, *inverse))
+        return f"(and {conditions[0]} {step.rounded(low, high, row)})"
     if profile.reciprocal and row[2] * math.copysign(1, row[3]) > 0 and row[3]:
         format, exact = FORMATS[dtype], " ".join(inverse)
         inverse = [
@@ -224,10 +223,13 @@ def _function(ends: Callable[[str, float, float], Ends], never_negative: bool = 
 
 
 def _power(step: Elementwise, row: Row) -> str:
+    """For integers, |x^y| ≤ max(|x|, 1)^max(y, 0). Past y = 64 that is still 1, or still fits no type."""
+    even = row[2] == row[3] and not math.fmod(row[2], 2)
     if is_float(step.binding.var.dtype):
-        return _from_library(step, *power_ends(*row[:4]), row, row[2] == row[3] and not math.fmod(row[2], 2))
+        return _from_library(step, *power_ends(*row[:4]), row, even)
+    size = int(max(-row[0], row[1], 1)) ** int(min(max(row[3], 0), 64))
     defined = f"(or (> (near {real(row[0])} {real(row[1])}) 0.0) (>= {real(row[2])} 0.0))"
-    return f"(and {defined} {step.rounded(real(-math.inf), real(math.inf), row)})"
+    return f"(and {defined} {step.rounded(real(0 if even or row[0] >= 0 else -size), real(size), row)})"
 
 
 FACTS: dict[str, Rule] = {

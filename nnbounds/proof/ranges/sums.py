@@ -8,9 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.ir.program import Binding
-from nnbounds.proof.common.exact import integer_limits
 from nnbounds.proof.ranges.known import Known
-from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss
+from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss, whole
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -138,7 +137,7 @@ class Sum:
             conditions.append(f"(<= (+ {total} {error}) {real(format.largest)})")
             conditions.append(f"(directed {low} {high} {claimed} {limits(format, self.profile)})")
         else:
-            conditions.append(f"(whole {low} {high} {claimed} {' '.join(map(real, integer_limits(dtype)))})")
+            conditions.append(whole(self.binding, f"{low} {high}", claimed))
         size = sizes[0] if len(sizes) == 1 else f"(least {' '.join(sizes)})"
         return f"(let ((S {size})) (and true {' '.join(conditions)}))"
 

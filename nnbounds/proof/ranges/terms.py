@@ -7,7 +7,9 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from importlib import resources
 
+from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding
+from nnbounds.proof.common.exact import integer_limits
 from nnbounds.semantics.formats import FORMATS, Format
 from nnbounds.semantics.profiles import Profile
 
@@ -30,6 +32,13 @@ def real(x: float | Fraction) -> str:
     top, bottom = (_BEYOND_ANY_FLOAT, 1) if magnitude == math.inf else magnitude.as_integer_ratio()
     size = f"{top}.0" if bottom == 1 else f"(/ {top}.0 {bottom}.0)"
     return f"(- {size})" if x < 0 else size
+
+
+def whole(binding: Binding, exact: str, claimed: str) -> str:
+    """That integers with these two exact ends lie between the two claimed, and do not overflow if that is a fault."""
+    ends = " ".join(map(real, integer_limits(binding.var.dtype)))
+    fits = f"(contains {exact} {ends})" if must_fit(binding) else "true"
+    return f"(and {fits} (whole {exact} {claimed} {ends}))"
 
 
 def added(terms: Iterable[str]) -> str:

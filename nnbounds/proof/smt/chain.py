@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.common.exact import MOVES, involves_floats
+from nnbounds.proof.common.exact import MOVES, involves_floats, overflows
 from nnbounds.proof.common.findings import Tally
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.common.rounding import require_ieee
@@ -14,7 +15,7 @@ from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt import solver
 from nnbounds.proof.smt.claims import Claim, Outputs, float_claims
 from nnbounds.proof.smt.floats import float_step
-from nnbounds.proof.smt.integers import integer_goal
+from nnbounds.proof.smt.integers import fitting, integer_goal
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.reals import real_source, real_step
 from nnbounds.proof.smt.statement import Statement
@@ -122,7 +123,7 @@ def _given(binding: Binding, case: Case) -> np.ndarray:
 def _real(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
     if _is_given(binding):
         return real_source(t, binding.var.dtype, _given(binding, case))
-    return real_step(t, binding, operands)
+    return real_step(t, binding, operands, binding.var not in case.programs.real.varying)
 
 
 def _float(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
@@ -142,6 +143,9 @@ def _float(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) ->
         else:
             for read, n in zip(operands_by_element(binding, operands), result.flat, strict=True):
                 t.require(integer_goal(binding, read, int(n)))
+        if must_fit(binding) and not overflows(binding, operands):
+            for goal in fitting(binding, operands):
+                t.require(goal)
     if dtype in FORMATS:
         for y in literals(result[np.isfinite(result)], dtype).flat:
             t.require(f"(finite.{FORMATS[dtype].name} {y})")

@@ -7,6 +7,8 @@ import numpy as np
 
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.proof.common.exact import overflows
+from nnbounds.proof.smt.integers import fitting
 from nnbounds.proof.smt.layout import operands_by_element
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import all_of, any_of, literals, objects
@@ -26,17 +28,19 @@ class _Event:
 def first_faults(t: Tape, program: Program, floats: Mapping[Var, np.ndarray]) -> list[tuple[str, str, str]]:
     """Each verdict and node that may be the first fault, with the formula that says it is.
 
-    Steps whose operands and result are finite are left out: their own obligations state that they are.
+    Steps whose operands and result are finite, and whose integers fit, are left out: their own obligations say so.
     """
     rules = fault_rules(program)
     unfinite = {var for var, x in floats.items() if not np.isfinite(x).all()}
-    events = [
-        _event(t, binding, floats, rules)
-        for binding in program.bindings
-        if binding.primitive.may_fault
-        and binding.var not in rules.stored
-        and not unfinite.isdisjoint((binding.var, *binding.args))
-    ]
+    events = []
+    for binding in (binding for binding in program.bindings if binding.primitive.may_fault):
+        operands = [floats[arg] for arg in binding.args]
+        if binding.var in rules.fitting:
+            if overflows(binding, operands):
+                overflow = t.named("Bool", f"(not {all_of(fitting(binding, operands))})")
+                events.append(_Event(binding.source, "false", overflow))
+        elif binding.var not in rules.stored and not unfinite.isdisjoint((binding.var, *binding.args)):
+            events.append(_event(t, binding, floats, rules))
     for var in program.outputs.values():  # a stored NaN that is only moved is a fault once it is an output
         if var in unfinite:
             events.append(_Event(program.definition[var].source, _any("fp.isNaN", literals(floats[var], var.dtype))))

@@ -1,20 +1,41 @@
-"""Steps on integers and booleans, which mean the same in floats and in the reals. A boolean is 0 or 1."""
+"""Steps on integers and booleans, which wrap round in a float run and not in the reals. A boolean is 0 or 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.common.exact import integer_limits
-from nnbounds.proof.smt.terms import integer, total
+from nnbounds.proof.smt.layout import operands_by_element
+from nnbounds.proof.smt.terms import integer, literals, real, total
+from nnbounds.semantics.formats import FORMATS, is_float
 
 
-def integer_goal(binding: Binding, operands: tuple[Any, ...], result: int) -> str:
+def integer_goal(binding: Binding, operands: tuple[Any, ...], result: int, wraps: bool = True) -> str:
     """That one element of the result is right, given what `operands_by_element` says it reads."""
-    value = VALUES[binding.op](*operands)
-    if binding.var.dtype == BOOL:
-        return f"(= {integer(result)} (bit (distinct {value} 0)))"
-    least, most = integer_limits(binding.var.dtype)
+    dtype = binding.var.dtype
+    if dtype == BOOL:
+        return f"(= {integer(result)} (bit (distinct {VALUES[binding.op](*operands)} 0)))"
+    if not wraps:
+        return f"(= {integer(result)} {VALUES[binding.op](*operands)})"
+    least, most = integer_limits(dtype)
+    value = _power(*operands, modulus=2**64) if binding.op == "pow" else VALUES[binding.op](*operands)
     return f"(= {integer(result)} (wrapped {integer(least)} {most - least + 1} {value}))"
+
+
+def fitting(binding: Binding, operands: Sequence[np.ndarray]) -> Iterator[str]:
+    """For each element of a step to integers, that its type holds the true result."""
+    least, most = integer_limits(binding.var.dtype)
+    if is_float(source := binding.args[0].dtype):
+        name = FORMATS[source].name
+        for x in literals(operands[0], source).flat:
+            yield f"(and (finite.{name} {x}) (< {real(least - 1)} (value.{name} 1.0 {x}) {real(most + 1)}))"
+        return
+    for read in operands_by_element(binding, operands):
+        if binding.op == "pow":  # past 64, a power depends only on the exponent's parity, or fits no type
+            read = (read[0], min(read[1], 64 + read[1] % 2))
+        yield f"(<= {integer(least)} {VALUES[binding.op](*read)} {integer(most)})"
 
 
 def _formula(template: str) -> Callable[..., str]:
@@ -31,11 +52,13 @@ def _argmax(row: list[int]) -> str:
     return f"(let ((m {_row_maximum(row)})) {tests}{len(row) - 1}{')' * (len(row) - 1)})"
 
 
-def _power(base: str, exponent: int) -> str:
-    """By squaring, modulo 2^64, which every type's modulus divides."""
-    if exponent == 0:
-        return "1"
-    return f"(let ((h {_power(base, exponent // 2)})) (mod (* h h {base if exponent % 2 else 1}) {2**64}))"
+def _power(x: int, exponent: int, modulus: int | None = None) -> str:
+    """By squaring. Every type's modulus divides 2^64. A negative power is the truncated reciprocal."""
+    base, power = integer(x) if exponent >= 0 else f"(quotient 1 {integer(x)})", "1"
+    for bit in f"{abs(exponent):b}":
+        square = f"(* h h {base if bit == '1' else 1})"
+        power = f"(let ((h {power})) {f'(mod {square} {modulus})' if modulus else square})"
+    return power
 
 
 VALUES: dict[str, Callable[..., str]] = {
@@ -47,7 +70,7 @@ VALUES: dict[str, Callable[..., str]] = {
     "sub": _formula("(- {0} {1})"),
     "mul": _formula("(* {0} {1})"),
     "div": _formula("(quotient {0} {1})"),
-    "pow": lambda x, n: _power(integer(x) if n >= 0 else f"(quotient 1 {integer(x)})", abs(n)),
+    "pow": _power,
     "max": _formula("(greater {0} {1})"),
     "min": _formula("(- (greater (- {0}) (- {1})))"),
     "less": _formula("(bit (< {0} {1}))"),

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.ir.evaluate import BadOperand
 from nnbounds.ir.program import BOOL, Binding
-from nnbounds.proof.common.exact import INTEGER, MOVES, integer_limits, involves_floats
+from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats, unwrapped
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import FUNCTIONS, LITERALS
 from nnbounds.proof.smt.integers import integer_goal
@@ -43,19 +44,19 @@ def real_source(t: Tape, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
     return objects((t.read(x, literal, FORMATS[dtype]) for x, literal in stored), values.shape)
 
 
-def real_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
-    """For a binding that is neither given nor stored."""
+def real_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray], fixed: bool = False) -> np.ndarray:
+    """For a binding that is neither given nor stored. Integers wrap round only if `fixed`: no input affects them."""
     if involves_floats(binding) or binding.primitive.movement:
         return REAL_STEPS[binding.op](t, binding, *operands)
-    return _integer_step(t, binding, operands)
+    return _integer_step(t, binding, operands, fixed)
 
 
 def enclosures(t: Tape, dtype: np.dtype, x: np.ndarray) -> np.ndarray:
-    """For a tensor of any type. An undecided integer still lies between the limits of its type."""
+    """For a tensor of any type. An undecided integer is not bounded by its type."""
     if is_float(dtype):
         return x
-    ends = (integer_limits(dtype) if n is None else (n, n) for n in x.flat)
-    return objects((Enclosure(FINITE, least * t.scale, most * t.scale) for least, most in ends), x.shape)
+    unknown = Enclosure(FINITE, 0, t.scale) if dtype == BOOL else Enclosure(ANYTHING)
+    return objects((unknown if n is None else t.exactly(n) for n in x.flat), x.shape)
 
 
 def _filled(x: np.ndarray, dtype: np.dtype, placeholder: int) -> np.ndarray:
@@ -63,25 +64,37 @@ def _filled(x: np.ndarray, dtype: np.dtype, placeholder: int) -> np.ndarray:
 
 
 def _gather(t: Tape, binding: Binding, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """Nothing is known of the result if an index is undecided."""
-    if None in indices.flat:
+    """Nothing is known of the result if an index is undecided, or out of range as it may be after an overflow."""
+    length = x.shape[binding.params["axis"]]
+    if not all(n is not None and -length <= n < length for n in indices.flat):
         nothing = Enclosure(ANYTHING) if is_float(binding.var.dtype) else None
         return objects((nothing for _ in np.ndindex(binding.var.sizes)), binding.var.sizes)
-    places = MOVES["gather"](binding, np.arange(x.size).reshape(x.shape), _filled(indices, binding.args[1].dtype, 0))
+    places = MOVES["gather"](binding, np.arange(x.size).reshape(x.shape), indices.astype(np.int64))
     return x.ravel()[places.ravel()].reshape(places.shape)
 
 
-def _integer_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:
+def _proposed(binding: Binding, operands: Sequence[np.ndarray], fixed: bool) -> np.ndarray:
+    """After an overflow, a divisor may be 0 in the reals alone. Then nothing is proposed."""
+    wraps = fixed or binding.primitive.logical
+    filled = [
+        _filled(x, arg.dtype if wraps else np.dtype(object), 1) for x, arg in zip(operands, binding.args, strict=True)
+    ]
+    try:
+        result = INTEGER[binding.op](binding, *filled) if wraps else unwrapped(binding, *filled)
+    except BadOperand:
+        return np.full(binding.var.sizes, None)
+    return np.asarray(result != 0) if binding.var.dtype == BOOL else result
+
+
+def _integer_step(t: Tape, binding: Binding, operands: Sequence[np.ndarray], fixed: bool) -> np.ndarray:
     """An element that reads an undecided one is undecided."""
-    filled = (_filled(x, arg.dtype, 1) for x, arg in zip(operands, binding.args, strict=True))
-    proposed = map(int, INTEGER[binding.op](binding, *filled).flat)
     results: list[int | None] = []
-    for read, result in zip(operands_by_element(binding, operands), proposed, strict=True):
-        if any(None in x if isinstance(x, list) else x is None for x in read):
+    for read, n in zip(operands_by_element(binding, operands), _proposed(binding, operands, fixed).flat, strict=True):
+        if n is None or any(None in x if isinstance(x, list) else x is None for x in read):
             results.append(None)
         else:
-            t.require(integer_goal(binding, read, result))
-            results.append(result)
+            t.require(integer_goal(binding, read, int(n), wraps=fixed))
+            results.append(int(n))
     return objects(results, binding.var.sizes)
 
 
@@ -135,11 +148,10 @@ def _to_integer(t: Tape, dtype: np.dtype, x: Enclosure) -> int | None:
     if dtype == BOOL:
         zero = _equal(t, x, t.exactly(0))
         return None if zero is None else 1 - zero
-    least, most = integer_limits(dtype)
-    n = witnesses.truncated(t.scale, least, most, x)
+    n = witnesses.truncated(t.scale, x)
     if n is not None:
-        of = f"truncated {t.scale_term} {integer(least)} {integer(most)} {real(x.kind)}"
-        t.require(f"(distinct {real(x.kind)} ANYTHING)")
+        of = f"whole-part {t.scale_term}"
+        t.require(f"(= {real(x.kind)} FINITE)")
         t.require(f"(= {integer(n)} ({of} {real(x.lo)}) ({of} {real(x.hi)}))")
     return n
 

@@ -63,9 +63,11 @@
 
 (define-fun floored ((S Real) (x Real)) Real (* S (to_real (to_int (/ x S)))))
 
-; A cast to an integer type: toward zero, saturating, and 0 for an undefined value.
+(define-fun whole-part ((S Real) (x Real)) Int (ite (< x 0.0) (- (to_int (/ (- x) S))) (to_int (/ x S))))
+
+; A float run's cast to an integer type: toward zero, saturating, and 0 for a NaN.
 (define-fun truncated ((S Real) (least Int) (most Int) (k Real) (x Real)) Int
-  (let ((n (ite (< x 0.0) (- (to_int (/ (- x) S))) (to_int (/ x S)))))
+  (let ((n (whole-part S x)))
     (ite (= k FINITE) (ite (< n least) least (ite (> n most) most n))
       (ite (= k PLUS_INFINITY) most (ite (= k MINUS_INFINITY) least 0)))))
 

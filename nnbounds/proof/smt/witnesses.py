@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
+from nnbounds.proof.common.exact import LONGEST_INTEGER
 from nnbounds.proof.common.rounding import rounded_dyadic
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, Enclosure
 from nnbounds.semantics.formats import Format
@@ -151,11 +152,9 @@ def argmax(row: Sequence[Enclosure]) -> int | None:
     return best if beats_earlier and all(_before(row[best], other) is False for other in row[best + 1 :]) else None
 
 
-def truncated(scale: int, least: int, most: int, a: Enclosure) -> int | None:
-    if a.kind != FINITE:
-        return {MINUS_INFINITY: least, PLUS_INFINITY: most, UNDEFINED: 0}.get(a.kind)
-    lo, hi = (min(max(math.trunc(Fraction(end, scale)), least), most) for end in (a.lo, a.hi))
-    return lo if lo == hi else None
+def truncated(scale: int, a: Enclosure) -> int | None:
+    lo, hi = (math.trunc(Fraction(end, scale)) for end in (a.lo, a.hi))
+    return lo if a.kind == FINITE and lo == hi and lo.bit_length() <= LONGEST_INTEGER else None
 
 
 def rounds_alike(scale: int, a: Enclosure, format: Format) -> bool:

@@ -29,7 +29,7 @@ def test_an_open_condition_allows_both_branches():
 
 def test_a_decision_on_which_the_ends_differ_stays_open():
     assert scalars.less(WIDE, arb(1.25)) is None
-    assert scalars.truncated(-9, 9, WIDE) is None
+    assert scalars.truncated(WIDE) is None
     assert claims._at_most(WIDE, arb(1.25)) is None
 
 
