@@ -22,12 +22,11 @@ _MOST_ELEMENTS = 2**44
 
 
 def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -> Program:
-    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32))
     if kernels.runtime:
         program = with_runtime_steps(program, kernels.runtime)
     elif requested(kernels.name):
         raise UsageError(f"the kernels {kernels.name!r} are not available here: they need the graph that it runs")
-    lowering = _Lowering(arithmetic)
+    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32))
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
