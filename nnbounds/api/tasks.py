@@ -11,6 +11,7 @@ from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import RegionTask, Task, real_model
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.frontend.flags import flags_of
 from nnbounds.inputs.input_reading import Inputs, read_inputs
 from nnbounds.inputs.labels import read_labels
 from nnbounds.inputs.region_reading import Dims, Ranges, read_region
@@ -53,7 +54,7 @@ def set_task(
 ) -> Task:
     real = real_model(workspace, reference)
     classes = None if labels is None else read_labels(labels)
-    input_set = read_inputs(real, inputs, tokenizer)
+    input_set = read_inputs(real, inputs, tokenizer).apart(flags_of(workspace.graph))
     padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
     return Task(input_set, replace(claims, padding=padding), classes, reference)
 

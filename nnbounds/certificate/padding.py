@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from nnbounds.certificate.claims import Padding
 from nnbounds.errors import ModelError, UsageError
+from nnbounds.frontend.flags import Signature
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.ir.dims import NeedsSizes, Shape
@@ -14,8 +15,8 @@ _TOKENS = ("input_ids", "position_ids", "token_type_ids", "inputs_embeds")
 
 def find_padding(graph: Graph, *each_shapes: Mapping[str, tuple[int, ...]]) -> Padding:
     """The axes that hold positions for inputs of all these shapes."""
-    distinct = dict.fromkeys(tuple(shapes.items()) for shapes in each_shapes)
-    first, *others = (_position_axes(graph, dict(shapes)) for shapes in distinct)
+    distinct = dict.fromkeys(Signature.of(shapes).read_by(graph) for shapes in each_shapes)
+    first, *others = (_position_axes(graph, shapes) for shapes in distinct)
     return Padding(MASK, {name: axis for name, axis in first.items() if all(x.get(name) == axis for x in others)})
 
 
@@ -63,7 +64,7 @@ def _shapes_at_another_length(graph: Graph, shapes: Mapping[str, tuple[int, ...]
     for step in (-1, 1) if all(shapes[name][1] > 1 for name in moving) else (1,):
         changed = {name: (shapes[name][0], shapes[name][1] + step, *shapes[name][2:]) for name in moving}
         try:
-            return _output_shapes(graph, {**shapes, **changed})
+            return _output_shapes(graph, Signature.of(shapes).resized(changed))
         except (ModelError, NeedsSizes):
             continue
     return None

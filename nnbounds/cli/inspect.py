@@ -1,6 +1,7 @@
 """nnbounds inspect"""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from dataclasses import asdict
 
 from nnbounds.analysis.constants import constant_losses
@@ -8,6 +9,7 @@ from nnbounds.arith.native import computing
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
 from nnbounds.errors import UsageError
+from nnbounds.frontend.flags import Signature, flags_of
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import quoted
@@ -20,7 +22,13 @@ from nnbounds.semantics.kernels import PINNED, kernels_named
 
 def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
-    parser.add_argument("--dim", action="append", default=[], metavar="NAME=SIZE", help="give a named dimension a size")
+    parser.add_argument(
+        "--dim",
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="give a named dimension a size, or a flag a value",
+    )
     arguments.add_arithmetic(parser, kernels=True)
 
 
@@ -47,7 +55,7 @@ def execute(options: Namespace) -> int:
     return 0
 
 
-def _shapes(graph: Graph, assignments: list[str]) -> dict[str, Shape]:
+def _shapes(graph: Graph, assignments: list[str]) -> Mapping[str, Shape]:
     declared = {name: x.shape for name, x in graph.inputs.items() if x.shape is not None}
     named = dict.fromkeys(str(dim) for shape in declared.values() for dim in shape if isinstance(dim, Symbolic))
     sizes = {}
@@ -55,7 +63,9 @@ def _shapes(graph: Graph, assignments: list[str]) -> dict[str, Shape]:
         name, _, size = assignment.rpartition("=")
         if not (size.isascii() and size.isdecimal() and len(size) < 19):
             raise UsageError(f"--dim takes NAME=SIZE, not {assignment!r}")
-        if name not in named:
+        if name not in named and name not in flags_of(graph):
             raise UsageError(f"the model has no dimension {name!r}: it names {quoted(named)}")
         sizes[name] = int(size)
-    return {name: tuple(sizes.get(str(dim), dim) for dim in shape) for name, shape in declared.items()}
+    shapes: dict = {name: tuple(sizes.get(str(dim), dim) for dim in shape) for name, shape in declared.items()}
+    flags = {name: value for name, value in sizes.items() if name in flags_of(graph)}
+    return Signature(shapes, flags) if flags else shapes

@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper, inliner, numpy_helpe
 from nnbounds.errors import ModelError
 from nnbounds.files import read_bytes
 from nnbounds.frontend.bodies import NodeReader, read_weights
-from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.graph import Graph, unpacked
 from nnbounds.frontend.nodes import Node, is_supported, operator_name, read_node, source_of, text
 from nnbounds.frontend.operators.generators import constant
 from nnbounds.frontend.tensors import TensorReader
@@ -101,7 +101,7 @@ def _bytes_again(graph: Graph) -> bytes:
     data = read_bytes(graph.path, ModelError)
     if hashlib.sha256(data).hexdigest() != graph.sha256:
         raise ModelError(f"{graph.path} has changed since it was loaded")
-    return data
+    return unpacked(graph.path, data)
 
 
 def _inlined(model: ModelProto, graph: Graph) -> ModelProto:

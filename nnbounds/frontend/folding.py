@@ -6,14 +6,15 @@ folded, since they have a different value in each meaning; static_values.py foll
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nnbounds.frontend.limits import size_problem
-from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meanings
+from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meanings, wraps
 from nnbounds.ir.builder import Body, Builder
-from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
+from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Var
 from nnbounds.semantics.formats import FLOAT16, FORMATS, is_float
@@ -36,6 +37,8 @@ class FoldingBuilder(Builder):
         """Variables that might have been folded if the sizes were concrete."""
         self._definition: dict[Var, Binding] = {}
         self.warnings: list[NodeWarning] = []
+        self.flags: Mapping[str, int] | None = None
+        """The values of the inputs that may be flags, or None if only shapes are given: see flags.py."""
 
     def warn(self, text: str, where: Var | None = None) -> None:
         """Tell the user of this node, as where ONNX's spec, its reference and onnxruntime differ on it.
@@ -99,6 +102,35 @@ class FoldingBuilder(Builder):
         """A boolean that must be known now."""
         require(x.dtype == BOOL and math.prod(x.shape) == 1, f"{role} must be one boolean, not {x}")
         return bool(self._required(x, role).item())
+
+    def settled(self, x: Var, role: str, advice: str) -> Var:
+        """`x`, or if it is computed from flags, the constant that it is for their values."""
+        if x in self.known or x in self._undecided:
+            return x
+        steps = self.finish({"": x}).returning({"": x}).bindings
+        inputs = [binding for binding in steps if binding.op == "input"]
+        if not inputs:
+            return x
+        definition = {binding.var: binding for binding in steps}
+        for binding in sorted(inputs, key=lambda binding: not is_float(binding.var.dtype)):
+            var, name = binding.var, binding.params["name"]
+            if is_float(var.dtype) or not all(may_equal(size, 1) for size in var.shape):
+                raise IllTyped(
+                    f"{role} must be computed from shapes, constants and inputs of one integer or boolean, "
+                    f"but it reads the input {name!r}: {advice}"
+                )
+            if self.flags is None:
+                raise NeedsSizes(f"the value of {name!r}")
+            require(name in self.flags, f"{role} reads the input {name!r}: give that one value at a time, not a range")
+            value = np.full(var.sizes, self.flags[name], var.dtype)
+            definition[var] = replace(binding, op="constant", params={"value": value})
+        try:
+            stored, exact = both_meanings(x, definition)
+            require(not any(wraps(step, definition) for step in steps), f"an integer overflows in {role}")
+        except NotStatic:
+            raise IllTyped(f"{role} must be computed from shapes and flags by plain arithmetic: {advice}") from None
+        require(np.array_equal(stored, exact), f"{role} would depend on how floats round")
+        return self.constant(stored)
 
     def static(self, x: Var) -> np.ndarray | None:
         """Integers of any size, if no float or input value goes into them."""

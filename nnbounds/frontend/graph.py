@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gzip
 import hashlib
+import io
 import os
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +26,7 @@ from nnbounds.ir.dims import Dim, Shape, symbol
 
 FIRST_READING: Final = 1
 READING: Final = 2
+GZIP_MAGIC = b"\x1f\x8b"
 _PROTOBUF_LIMIT = 2**31
 _FIRST_WITH_DEFAULTS = 4
 """In earlier IR versions every initializer had to be listed as an input, and runtimes let none be fed."""
@@ -98,9 +102,22 @@ def _parse(path: Path) -> tuple[onnx.ModelProto, str]:
         raise ModelError(f"{path} is not an ONNX model: those are under 2 GB, external data aside")
     data = read_bytes(path, ModelError)
     try:
-        return onnx.ModelProto.FromString(data), hashlib.sha256(data).hexdigest()
+        return onnx.ModelProto.FromString(unpacked(path, data)), hashlib.sha256(data).hexdigest()
     except (DecodeError, UnicodeDecodeError):
         raise ModelError(f"{path} is not an ONNX model, or is truncated or damaged") from None
+
+
+def unpacked(path: Path, data: bytes) -> bytes:
+    """A model file's content, which may be compressed with gzip. No protobuf starts as gzip does."""
+    if not data.startswith(GZIP_MAGIC):
+        return data
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_PROTOBUF_LIMIT)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ModelError(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
+    if len(content) >= _PROTOBUF_LIMIT:
+        raise ModelError(f"{path} does not hold an ONNX model: those are under 2 GB, external data aside")
+    return content
 
 
 def _graph(model: onnx.ModelProto, path: Path | None, sha256: str) -> Graph:

@@ -1,25 +1,27 @@
 """From an ONNX graph to a typed program."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from nnbounds.errors import ModelError
 from nnbounds.frontend.declarations import misdeclared, require_output_types
+from nnbounds.frontend.flags import Signature
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.graph import FIRST_READING, Graph
 from nnbounds.frontend.limits import require_room
 from nnbounds.frontend.nodes import Node
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import IllTyped, require
-from nnbounds.ir.program import Program, Source, Var
+from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import is_float
 
 
 def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> Program:
     """The model as stored, for inputs of these shapes. An input that is left out has its declared shape,
-    or its default value if it has one.
+    or its default value if it has one. A `Signature` gives the values of the flags too.
 
     Only a program without symbolic sizes can run. With them, `NeedsSizes` is raised if a shape is undecided.
     """
@@ -37,10 +39,19 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
     return replace(program, warnings=(*b.warnings, *misdeclared(graph, program)))
 
 
+def bindings_so_far(graph: Graph, shapes: Mapping[str, Shape]) -> list[Binding]:
+    """What importing the model binds, up to the first node that these shapes leave open or do not fit."""
+    b = FoldingBuilder()
+    with suppress(IllTyped, NeedsSizes):
+        _import_nodes(b, graph.nodes, _given(b, graph, shapes))
+    return b.bindings
+
+
 def _given(b: FoldingBuilder, graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Var]:
     """Bind the inputs and the weights."""
     if frozen := [name for name in shapes if name in graph.weights]:
         raise ModelError(f"{frozen[0]!r} is a weight of this model, and cannot be fed")
+    b.flags = shapes.flags if isinstance(shapes, Signature) else None
     tensors = {}
     for name, declared in graph.inputs.items():
         b.source = Source(name, "Input")
@@ -89,7 +100,8 @@ def _import_body(b: FoldingBuilder, node: Node, operands: list[Var | None]) -> S
     if len(node.bodies) == 2:
         if operands[0] is None:
             raise IllTyped("the call leaves out the condition")
-        body, names = node.bodies[0 if b.truth(operands[0], "the condition") else 1], node.inputs
+        condition = b.settled(operands[0], "the condition", "compute both branches, and choose with Where")
+        body, names = node.bodies[0 if b.truth(condition, "the condition") else 1], node.inputs
     given = {name: var for name, var in zip(names, operands, strict=False) if name in body.inputs and var is not None}
     tensors = given | _weights(b, body.weights)
     _import_nodes(b, body.nodes, tensors, set(body.inputs) - given.keys())

@@ -10,14 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
 
+from nnbounds.frontend.flags import SIZE_READERS
 from nnbounds.frontend.flat import FlatModel, Names, all_nodes, graph_of
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node
 from nnbounds.frontend.tensors import type_name
 from nnbounds.semantics.formats import FLOAT16, Format, is_float
-
-SIZE_READERS = frozenset({"Shape", "Size"})
-"""They never see their operand's values, so any type will do."""
 
 _TYPED_BY_ATTRIBUTE = frozenset({"Cast", "ConstantOfShape"})
 

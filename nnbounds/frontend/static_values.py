@@ -50,6 +50,17 @@ def both_meanings(x: Var, definition: Mapping[Var, Binding], floats: bool = True
     return stored[x], exact[x]
 
 
+def wraps(binding: Binding, definition: Mapping[Var, Binding]) -> bool:
+    """Whether this is a step on integers whose true result does not fit its type."""
+    on_integers = all(var.dtype.kind in "iu" for var in (binding.var, *binding.args))
+    if not (on_integers and binding.primitive.wrapping):
+        return False
+    operands = [both_meanings(arg, definition)[0].astype(object) for arg in binding.args]
+    return not np.array_equal(
+        _applied(binding, operands, ON_INTEGERS), both_meanings(binding.var, definition)[0].astype(object)
+    )
+
+
 def _ancestors(x: Var, definition: Mapping[Var, Binding]) -> list[Binding]:
     """Each after its operands."""
     ordered: dict[Var, Binding] = {}

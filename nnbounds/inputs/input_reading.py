@@ -12,6 +12,7 @@ import numpy as np
 
 from nnbounds.errors import InputError
 from nnbounds.files import StrPath
+from nnbounds.frontend.flags import flags_of
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.feeds import completed, completed_stack, lacks_batch_axis, quoted, typed
@@ -32,6 +33,10 @@ def read_inputs(graph: Graph, source: Inputs, tokenizer: StrPath | None = None) 
 
     With a tokenizer, from a text file or a sequence of strings.
     """
+    return _read(graph, source, tokenizer).apart(flags_of(graph))
+
+
+def _read(graph: Graph, source: Inputs, tokenizer: StrPath | None) -> InputSet:
     if tokenizer is not None:
         return _from_text(graph, source, Path(tokenizer))
     if isinstance(source, str | os.PathLike):

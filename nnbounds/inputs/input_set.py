@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from nnbounds.frontend.flags import Signature, may_be_flag
 from nnbounds.inputs.mapped_files import release
 
 _PIECE_BYTES = 2**22
@@ -27,8 +29,20 @@ class Stacked:
         return Stacked(len(feeds), {name: np.stack([one[name] for one in feeds]) for name in feeds[0]})
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: array.shape[1:] for name, array in self.arrays.items()}
+    def shapes(self) -> Signature:
+        """With the value of each single integer or boolean that is the same in all the inputs."""
+        single = {name: x for name, x in self.arrays.items() if x.size and may_be_flag(x.dtype, x.shape[1:])}
+        flags = {name: int(x.flat[0]) for name, x in single.items() if (x == x.flat[0]).all()}
+        return Signature({name: array.shape[1:] for name, array in self.arrays.items()}, flags)
+
+    def apart(self, flags: Collection[str]) -> Iterator[Stacked]:
+        """In order, cut wherever one of these flags changes."""
+        changes = np.zeros(self.count - 1, bool)
+        for name, x in self.arrays.items():
+            if name in flags and may_be_flag(x.dtype, x.shape[1:]):
+                changes |= (x[1:] != x[:-1]).reshape(self.count - 1)
+        for start, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), self.count]):
+            yield Stacked(end - start, {name: array[start:end] for name, array in self.arrays.items()})
 
     def take(self, which: np.ndarray) -> Stacked:
         """A copy of some inputs."""
@@ -62,6 +76,10 @@ class InputSet:
         for run in (piece for whole in self.runs for piece in whole.pieces()):
             for index in range(run.count):
                 yield {name: array[index, ...] for name, array in run.arrays.items()}
+
+    def apart(self, flags: Collection[str]) -> InputSet:
+        """The same inputs, in runs that each have one value of these flags, and so one program."""
+        return replace(self, runs=tuple(part for run in self.runs for part in run.apart(flags))) if flags else self
 
     def values_sha256(self) -> str:
         """For each input and each of its arrays in order of name: `[name, type, shape]` in compact JSON,

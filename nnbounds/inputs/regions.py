@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.frontend.flags import Signature, may_be_flag
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.ir.dims import Shape, Symbolic
 from nnbounds.semantics.formats import is_float
@@ -30,8 +31,15 @@ class Region:
         choices = (range(most, least - 1, -1) for least, most in self.dims.values())
         return (dict(zip(self.dims, chosen, strict=True)) for chosen in itertools.product(*choices))
 
-    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-        return {name: sized(shape, sizes) for name, shape in self.declared.items()}
+    def shapes(self, sizes: Sizes) -> Signature:
+        """With the value of each single integer or boolean that the region fixes."""
+        shapes = {name: sized(shape, sizes) for name, shape in self.declared.items()}
+        single = {
+            name: ends
+            for name, ends in self.ends.items()
+            if may_be_flag(ends[0].dtype, shapes[name] + ends[0].shape + ends[1].shape)
+        }
+        return Signature(shapes, {name: int(a.item()) for name, (a, b) in single.items() if a.item() == b.item()})
 
     def box(self, sizes: Sizes) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The ends, in the inputs' shapes."""

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import UsageError
+from nnbounds.frontend.flags import SIZE_READERS
 from nnbounds.frontend.flat import FlatModel, all_nodes
 from nnbounds.frontend.importer import import_program
-from nnbounds.frontend.mixed import SIZE_READERS, Mixed, NodeTypes, can_take, is_float_in, mixed
+from nnbounds.frontend.mixed import Mixed, NodeTypes, can_take, is_float_in, mixed
 from nnbounds.frontend.nodes import Node
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import only_carries

@@ -18,6 +18,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
 from nnbounds.files import anchored
+from nnbounds.frontend.flags import Signature
 from nnbounds.frontend.flat import FlatModel
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.model_files import drafted, publish
@@ -34,10 +35,10 @@ def repair(
     progress: Callable[[int], None],
 ) -> FixResult:
     """`progress` is told how many trials there have been."""
-    uses: Counter[tuple[tuple[str, tuple[int, ...]], ...]] = Counter()
+    uses: Counter[Signature] = Counter()
     for run in task.inputs.runs:
-        uses[tuple(run.shapes.items())] += run.count
-    network = Network(flat, format, [(dict(shapes), count) for shapes, count in uses.items()])
+        uses[run.shapes.read_by(flat.graph)] += run.count
+    network = Network(flat, format, uses.items())
     trials = Trials(original, task, effort)
     choice = choose(network, trials, lambda: progress(trials.count))
     if choice is None:

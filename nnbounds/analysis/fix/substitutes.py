@@ -52,8 +52,8 @@ def _masks(network: Network, trials: Trials) -> set[str]:
     """The names of the tensors that may be masks, for any of the inputs' shapes."""
     found = set()
     workspace = Workspace(network.flat.graph)
-    for shapes in {tuple(shard.inputs.shapes.items()) for shard in trials.shards}:
-        program = workspace.prepare(dict(shapes), Arithmetic()).program
+    for shapes in {shard.inputs.shapes for shard in trials.shards}:
+        program = workspace.prepare(shapes, Arithmetic()).program
         masks = possible_masks(program)
         found |= {name for name, var in program.tensors.items() if var in masks}
     return found

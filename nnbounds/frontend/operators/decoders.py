@@ -113,7 +113,8 @@ def group_query_attention(
         k = _normalized(b, k, k_norm_weight, qk_norm_epsilon if math.isnan(k_norm_epsilon) else k_norm_epsilon)
 
     batch, _, new, _ = q.shape
-    (total,) = b.sizes(b.reshape(total_sequence_length, ()), "total_sequence_length")
+    given = b.settled(total_sequence_length, "total_sequence_length", "take it from the shape of the mask")
+    (total,) = b.sizes(b.reshape(given, ()), "total_sequence_length")
     room, is_prompt = (
         _cache_length(total, past_key.shape[2] if past_key and past_key.rank == 4 else 0, new),
         total == new,

@@ -16,6 +16,7 @@ from nnbounds.certificate.claims import Claims, InputResult, Structure
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, InputError, UsageError
+from nnbounds.frontend.flags import Signature, flags_of
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.input_set import InputSet
@@ -116,18 +117,18 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     real = verified_model(certificate.reference, sources.reference, "reference") if certificate.reference else None
     if real and real.inputs.keys() != graph.inputs.keys():
         raise CertificateError("the reference does not have the model's inputs")
-    inputs = verified_inputs(certificate, real or graph, sources)
+    inputs = verified_inputs(certificate, real or graph, sources).apart(flags_of(graph))
     if [result.index for result in certificate.inputs] != list(range(len(inputs))):
         raise CertificateError(
             f"the certificate does not have one result for each of the {len(inputs)} inputs, in order"
         )
     if claims.padding and claims.padding.mask not in graph.inputs:
         raise CertificateError(f"the certificate's padding mask {claims.padding.mask!r} is no input of the model")
-    by_shape: dict[tuple, ProgramPair] = {}
+    by_shape: dict[Signature, ProgramPair] = {}
     listed: dict[Structure, None] = {}
     pairs = []
     for run in inputs.runs:
-        key = tuple(run.shapes.items())
+        key = run.shapes.read_by(graph, real or graph)
         if key not in by_shape:
             program, entries = lowered(graph, run.shapes, claims)
             by_shape[key] = ProgramPair(program, _reference_program(real, program, run.shapes) if real else program)
