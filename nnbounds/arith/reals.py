@@ -227,8 +227,8 @@ def row_maximum(x: Reals, limbs: int) -> Reals:
     return Reals(algebra.reduce("max", tensor.where(finite, x.balls, stand_in), limbs), kinds.of_maxima(x.special))
 
 
-def standing(x: Reals, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each row's first maximum is certainly at `index`, and whether it may be.
+def standing(x: Reals, index: np.ndarray, rivals: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each row's first maximum is certainly at `index`, and whether it may be. Only `rivals` can beat it.
 
     An undefined value counts as the greatest.
     """
@@ -238,7 +238,7 @@ def standing(x: Reals, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     beaten = (sign == POSITIVE) | (place == index) | ((sign == ZERO) & (place > index))
     beaten |= (champion.kinds == UNDEFINED) & ((place > index) | (x.kinds < UNDEFINED))
     ahead = (sign == NEGATIVE) | ((sign == ZERO) & (place < index))
-    return np.asarray(beaten.all(-1, keepdims=True)), ~ahead.any(-1, keepdims=True)
+    return np.asarray(beaten.all(-1, keepdims=True, where=rivals)), ~ahead.any(-1, keepdims=True, where=rivals)
 
 
 def argmax(x: Reals) -> tuple[np.ndarray, np.ndarray]:

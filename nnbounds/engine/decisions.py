@@ -10,6 +10,7 @@ from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import Roundoff
+from nnbounds.semantics.formats import integer_limits, is_float
 
 NO_CLASS = -1
 """The choice of a row that holds a NaN. It is never right, and never stable."""
@@ -23,38 +24,53 @@ class Agreement:
     possible: np.ndarray
 
 
-def float_argmax(floats: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(floats).any(-1, keepdims=True), NO_CLASS, floats.argmax(-1, keepdims=True))
+def _any_counted(marks: np.ndarray, counted: np.ndarray | bool) -> np.ndarray:
+    return np.asarray((marks & counted).any(-1, keepdims=True))
 
 
-def agreement(real: Reals, index: np.ndarray) -> Agreement:
+def float_argmax(floats: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
+    """Here and below, an entry that is not `counted` is no part of its row."""
+    if not np.all(counted):
+        lowest = -np.inf if is_float(floats.dtype) else integer_limits(floats.dtype)[0]
+        floats = np.where(counted, floats, floats.dtype.type(lowest))
+    leaders = (floats == floats.max(-1, keepdims=True)) & counted
+    return np.where(np.isnan(floats).any(-1, keepdims=True), NO_CLASS, leaders.argmax(-1, keepdims=True))
+
+
+def agreement(real: Reals, index: np.ndarray, counted: np.ndarray | bool = True) -> Agreement:
     """Ties go to the first index. A row with an undefined entry has no argmax."""
-    certain, possible = reals.standing(real, np.maximum(index, 0))
-    defined = (index != NO_CLASS) & ~(real.kinds == UNDEFINED).any(-1, keepdims=True)
-    return Agreement(certain & defined & ~(real.kinds == UNKNOWN).any(-1, keepdims=True), possible & defined)
+    certain, possible = reals.standing(real, np.maximum(index, 0), counted)
+    defined = _any_counted(np.arange(real.shape[-1]) == index, counted) & ~_any_counted(
+        real.kinds == UNDEFINED, counted
+    )
+    return Agreement(certain & defined & ~_any_counted(real.kinds == UNKNOWN, counted), possible & defined)
 
 
-def top_agreement(floats: np.ndarray, real: Reals, k: int) -> Agreement:
+def top_agreement(floats: np.ndarray, real: Reals, k: int, counted: np.ndarray | bool = True) -> Agreement:
     """Whether the k entries that are largest in floats, ties going to the first, all exceed the others in the reals.
 
-    A tie across that line is left undecided.
+    A tie across that line is left undecided. A row of k entries or fewer has no others.
     """
-    ranking = floats.shape[-1] - 1 - np.argsort(floats[..., ::-1], axis=-1, kind="stable")
+    counted = np.broadcast_to(counted, floats.shape)
+    ranking = floats.shape[-1] - 1 - np.lexsort((floats[..., ::-1], counted[..., ::-1]))
     chosen = np.zeros(floats.shape, bool)
     np.put_along_axis(chosen, ranking[..., -k:], True, -1)
+    inside, outside = counted & chosen, counted & ~chosen
     limbs = real.balls.limbs + 1
     lowest = Reals.exactly(np.array(-np.inf))
-    best_outside = reals.row_maximum(reals.where(chosen, lowest, real), limbs)
-    worst_inside = reals.row_maximum(reals.where(chosen, reals.unary("neg", real, limbs), lowest), limbs)
+    best_outside = reals.row_maximum(reals.where(outside, real, lowest), limbs)
+    worst_inside = reals.row_maximum(reals.where(inside, reals.unary("neg", real, limbs), lowest), limbs)
     sign = reals.compare(reals.unary("neg", worst_inside, limbs), best_outside)
-    defined = ~np.isnan(floats).any(-1, keepdims=True) & (sign != reals.UNORDERED)
-    return Agreement(defined & (sign == POSITIVE), defined & (sign != NEGATIVE))
+    defined = ~_any_counted(np.isnan(floats), counted) & (sign != reals.UNORDERED)
+    unopposed = ~outside.any(-1, keepdims=True) & (worst_inside.kinds != UNKNOWN)
+    return Agreement(defined & ((sign == POSITIVE) | unopposed), defined & (sign != NEGATIVE))
 
 
 def argmax_stability(output: Roundoff) -> list[bool | None]:
     if not output.has_rows:
         return [None] * len(output.floats)
-    return stability(agreement(output.real, float_argmax(output.floats)), output.counted_rows)
+    chosen = float_argmax(output.floats, output.counted)
+    return stability(agreement(output.real, chosen, output.counted), output.counted_rows)
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:

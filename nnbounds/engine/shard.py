@@ -120,9 +120,9 @@ class _Judge:
     def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
         stable, counts = argmax_stability(first), np.zeros((len(which), 4), int)
         if self.shard.labels is not None:
-            chosen, rows = float_argmax(first.floats), first.counted_rows
+            chosen, rows = float_argmax(first.floats, first.counted), first.counted_rows
             labels = self.shard.labels[which].reshape(chosen.shape)
-            real = agreement(first.real, labels)
+            real = agreement(first.real, labels, first.counted)
             tallies = (chosen == labels, real.certain, real.possible, rows)
             counts = np.stack([(x & rows).reshape(len(which), -1).sum(1) for x in tallies], 1)
         return stable, counts.tolist(), (_undecided(stable) & first.has_rows) | (counts[:, 1] != counts[:, 2])
@@ -147,7 +147,7 @@ def _within(errors: list[Roundoff], tolerance: Tolerance | None) -> _Answers:
 def _top_k(first: Roundoff, k: int | None) -> _Answers:
     if k is None:
         return _not_asked(first)
-    stable = stability(top_agreement(first.floats, first.real, k), first.counted_rows)
+    stable = stability(top_agreement(first.floats, first.real, k, first.counted), first.counted_rows)
     return stable, _undecided(stable)
 
 

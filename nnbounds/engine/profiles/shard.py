@@ -99,11 +99,12 @@ class _Proved:
 
 
 def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool) -> np.ndarray:
-    """Whether in each row one element is above all the others, in the reals and in every member."""
+    """Whether in each row one counted element is above all the others, in the reals and in every member."""
     real = Interval.of_reals(bounds.real[output])
     lower, upper = np.minimum(bounds.lower[output], real.lower), np.maximum(bounds.upper[output], real.upper)
     if lower.ndim < 2 or not lower.shape[-1]:
         return np.zeros(len(lower), bool)
+    lower, upper = np.where(counted, lower, -np.inf), np.where(counted, upper, -np.inf)
     clear = ((~(upper < lower.max(-1, keepdims=True))).sum(-1) == 1) & (upper < np.inf).all(-1)
     return ~per_input_maximum(~clear & np.broadcast_to(counted, lower.shape).any(-1), False)
 

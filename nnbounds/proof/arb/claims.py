@@ -85,19 +85,36 @@ class _Output:
         return [atol + rtol * abs(x) if isinstance(x, arb) else atol for x in self.real]
 
 
+@dataclass(frozen=True, eq=False)
+class _Row:
+    """The counted entries of one row of the first output."""
+
+    place: tuple[int, ...]
+    classes: list[int]
+    computed: np.ndarray
+    real: list[Real]
+
+    def entry(self, label: int) -> int | None:
+        """Where a class is among the counted ones."""
+        return self.classes.index(label) if label in self.classes else None
+
+
 class Comparison:
     def __init__(self, case: Case, computed: Mapping[str, np.ndarray], real: Mapping[str, np.ndarray]) -> None:
         self._case = case
         self._outputs = {}
-        self._rows: list[tuple[tuple[int, ...], np.ndarray, list[Real]]] | None = None
-        """For each counted row of the first output: its place, its computed values, and its real values."""
+        self._rows: list[_Row] | None = None
         for position, (name, var) in enumerate(case.programs.float.outputs.items()):
             values, counted = real[name], case.counted(name)
             floats = as_reals(computed[name][counted], var.dtype)
             self._outputs[name] = _Output(var.dtype, floats.tolist(), values[counted].tolist())
             if position == 0 and var.rank and var.sizes[-1]:
-                places = [row for row in np.ndindex(var.sizes[:-1]) if counted[row].any()]
-                self._rows = [(row, computed[name][row], values[row].tolist()) for row in places]
+                kept = {place: np.flatnonzero(counted[place]) for place in np.ndindex(var.sizes[:-1])}
+                self._rows = [
+                    _Row(place, classes.tolist(), computed[name][place][classes], values[place][classes].tolist())
+                    for place, classes in kept.items()
+                    if classes.size
+                ]
 
     def decisions(self) -> Iterator[Decision]:
         result = self._case.result
@@ -128,15 +145,15 @@ class Comparison:
     def _stability(self, claimed: bool) -> Decision:
         if self._rows is None:
             return Decision("argmax_stable", False, "the first output has an argmax")
-        stable = every(_is_argmax(real, _float_argmax(computed)) for _, computed, real in self._rows)
+        stable = every(_is_argmax(row.real, _float_argmax(row.computed)) for row in self._rows)
         if claimed:
             return Decision("argmax_stable", stable, "the float argmax is the real one")
         return Decision("argmax_stable", negation(stable), "the float argmax is not the real one")
 
     def _top(self, k: int, claimed: bool) -> Decision:
-        if self._rows is None or any(len(real) <= k for _, _, real in self._rows):
+        if self._rows is None or next(iter(self._case.programs.float.outputs.values())).sizes[-1] <= k:
             return Decision("top_k_stable", False, f"the first output has more than {k} classes")
-        answers = [_top_agrees_and_differs(computed, real, k) for _, computed, real in self._rows]
+        answers = [_top_agrees_and_differs(row.computed, row.real, k) for row in self._rows]
         if claimed:
             return Decision("top_k_stable", every(x for x, _ in answers), f"the float top {k} is the real one")
         return Decision("top_k_stable", some(x for _, x in answers), f"the float top {k} is not the real one")
@@ -145,8 +162,9 @@ class Comparison:
         labels, rows = self._case.labels, self._rows
         if labels is None or rows is None:
             return None
-        correct = sum(_float_argmax(computed) == int(labels[row]) for row, computed, _ in rows)
-        answers = [_is_argmax(real, int(labels[row])) for row, _, real in rows]
+        wanted = [(row, row.entry(int(labels[row.place]))) for row in rows]
+        correct = sum(entry is not None and _float_argmax(row.computed) == entry for row, entry in wanted)
+        answers = [_is_argmax(row.real, entry) for row, entry in wanted]
         return Tally(correct, answers.count(True), len(rows) - answers.count(False), len(rows))
 
 
@@ -165,6 +183,8 @@ def _top_agrees_and_differs(computed: np.ndarray, real: list[Real], k: int) -> t
     """Whether the k largest floats are strictly above the rest in the reals, and whether one is strictly below."""
     if np.isnan(computed).any() or some(map(scalars.is_undefined, real)):
         return False, True
+    if len(real) <= k:
+        return (None, None) if any(x is None for x in real) else (True, False)
     ranked = [real[at] for at in sorted(range(len(real)), key=computed.tolist().__getitem__, reverse=True)]
     lowest_inside, highest_outside = reduce(scalars.minimum, ranked[:k]), reduce(scalars.maximum, ranked[k:])
     return less(highest_outside, lowest_inside), less(lowest_inside, highest_outside)

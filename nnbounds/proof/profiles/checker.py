@@ -135,6 +135,8 @@ def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
                 yield Finding(case.index, "unknown", decision.claim, reason)
     name, (lower, upper) = next(iter(found.ends.items()))
     if case.result.argmax_stable and lower.ndim and lower.shape[-1]:
-        best, worst = extreme_argmaxes(lower, upper)
-        if ((best != worst) & case.counted(name)).any():
+        counted = case.counted(name)
+        rows = (place for place in np.ndindex(lower.shape[:-1]) if counted[place].any())
+        extremes = (extreme_argmaxes(lower[place][counted[place]], upper[place][counted[place]]) for place in rows)
+        if any(best != worst for best, worst in extremes):
             yield Finding(case.index, "unknown", "argmax_stable", "the checker's own ranges for two classes overlap")

@@ -145,7 +145,9 @@ def _stable_rows(case: Case, ranges: _Ranges) -> Iterator[str]:
     if not (numbers.ndim and numbers.shape[-1]):
         yield "false"
         return
-    for row in numbers[case.counted(name).any(-1)].tolist():
+    counted = case.counted(name)
+    for place in (place for place in np.ndindex(numbers.shape[:-1]) if counted[place].any()):
+        row = numbers[place][counted[place]].tolist()
         meanings = [[f"{letter}{n}" for n in row if n not in ranges.masks] for letter in "xr"]
         yield any_of(
             all_of(first_maximum(entries, at, "(< {} {})", "(>= {} {})") for entries in meanings)

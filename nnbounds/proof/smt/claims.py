@@ -162,31 +162,35 @@ class Outputs:
             _undefined([real(x.kind) for _, x in elements]),
         )
 
-    def _counted_rows(self) -> Iterator[tuple[int, list[tuple[str, str]], list[Enclosure]]]:
+    def _counted_rows(self) -> Iterator[tuple[int, list[int], list[tuple[str, str]], list[Enclosure]]]:
+        """Each row's number, its counted classes, and their values in floats and in the reals."""
         arrays = (self._case.counted(self._first), self._floats[self._first], self._reals[self._first])
         for at, (counted, floats, reals) in enumerate(zip(*map(rows, arrays), strict=True)):
-            if any(counted):
-                yield at, floats, reals
+            if classes := np.flatnonzero(counted).tolist():
+                yield at, classes, [floats[n] for n in classes], [reals[n] for n in classes]
 
     def _stability(self, claimed: bool) -> Claim:
         if self._choices.ndim == 0 or self._choices.shape[-1] == 0:
             return _claim(self._tape, "argmax_stable", "false", "true", "the first output has no rows")
-        proposed = self._choices.argmax(-1).ravel().tolist()
+        choices = self._choices.reshape(-1, self._choices.shape[-1])
         same, different = [], []
-        for at, floats, reals in self._counted_rows():
-            chosen = _float_choice(floats, proposed[at])
-            same.append(all_of([chosen, _certain(reals, proposed[at])]))
+        for at, classes, floats, reals in self._counted_rows():
+            proposed = int(choices[at, classes].argmax())
+            chosen = _float_choice(floats, proposed)
+            same.append(all_of([chosen, _certain(reals, proposed)]))
             no_choice = _undefined([kind for kind, _ in floats])
-            different.append(any_of([no_choice, all_of([chosen, _excluded(reals, proposed[at])])]))
+            different.append(any_of([no_choice, all_of([chosen, _excluded(reals, proposed)])]))
         return _either_way(self._tape, "argmax_stable", claimed, all_of(same), any_of(different))
 
     def counts(self, labels: np.ndarray) -> list[str]:
         """Terms for the fields of a `Tally`, in order."""
-        found = [
-            (_float_choice(floats, label), _certain(reals, label), f"(not {_excluded(reals, label)})", "true")
-            for at, floats, reals in self._counted_rows()
-            for label in [int(labels.flat[at])]
-        ]
+        found = []
+        for at, classes, floats, reals in self._counted_rows():
+            if labels.flat[at] in classes:
+                n = classes.index(labels.flat[at])
+                found.append((_float_choice(floats, n), _certain(reals, n), f"(not {_excluded(reals, n)})", "true"))
+            else:
+                found.append(("false", "false", "false", "true"))
         return [total(f"(bit {row[field]})" for row in found) for field in range(4)]
 
 
