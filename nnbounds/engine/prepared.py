@@ -6,7 +6,7 @@ import copy
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -216,9 +216,18 @@ def _prepare_graph(
     program = program.returning(
         program.outputs if tensors is None else {name: program.tensors[name] for name in tensors}
     )
-    bindings, warnings = structure(program), NodeWarnings.of(imported, program, arithmetic)
+    lowered, listed = lower_with_structure(program, arithmetic, kernels)
+    return Prepared(lowered, listed, hint, NodeWarnings.of(imported, program, arithmetic))
+
+
+def lower_with_structure(
+    program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED, moving: Container[Var] = ()
+) -> tuple[Program, tuple[Structure, ...]]:
+    """The lowered program with its structure as constants, and the list of that. Nothing `moving` is structure."""
+    found = structure(program, lambda part: evaluate(lower(part, arithmetic, kernels), pinned.PINNED, {}))
+    bindings = [binding for binding in found if binding.var not in moving]
     if not bindings:
-        return Prepared(lower(program, arithmetic, kernels), (), hint, warnings)
+        return lower(program, arithmetic, kernels), ()
     as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
     values = [np.array(value, order="C") for value in evaluate(as_stored, pinned.PINNED, {}).values()]
     listed = tuple(
@@ -226,4 +235,4 @@ def _prepare_graph(
         for b, value in zip(bindings, values, strict=True)
     )
     program = with_constants(program, {b.var: value for b, value in zip(bindings, values, strict=True)})
-    return Prepared(lower(program, arithmetic, kernels), listed, hint, warnings)
+    return lower(program, arithmetic, kernels), listed

@@ -18,10 +18,14 @@ from nnbounds.semantics.formats import is_float
 
 
 def fixed_integers(program: Program) -> dict[str, Var]:
-    """The integer and boolean tensors that no input affects, and that other steps read. They count as constants."""
+    """The integer and boolean tensors that no input affects, and that other steps read. They count as constants.
+
+    A test for NaN that is not structure belongs to a guard, and may differ between the members of a profile.
+    """
+    moving = program.varying | program.descendants(b.var for b in program.bindings if b.op == "is_nan")
 
     def fixed(var: Var) -> bool:
-        return not is_float(var.dtype) and var not in program.varying
+        return not is_float(var.dtype) and var not in moving
 
     outputs = set(program.outputs.values())
     return {

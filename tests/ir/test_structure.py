@@ -1,6 +1,7 @@
 import hashlib
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import nnbounds
@@ -35,3 +36,47 @@ def test_structure_never_faults():
     small = m.node("Less", m.node("Log", [0.0, 1.0, 2.0]), [0.5])
     model = m.finish(m.node("Where", small, m.input("x", [1, 3]), [0.0]))
     assert nnbounds.certify(model, FEEDS, atol=0).status == "proved"
+
+
+def guarded(make, negated=False, fill=0.0):
+    """x times a tensor of constants whose NaNs are replaced."""
+    m = ModelBuilder()
+    weights = make(m)
+    test = m.node("IsNaN", weights)
+    operands = (m.node("Not", test), weights, [fill]) if negated else (test, [fill], weights)
+    return m.finish(m.node("MatMul", m.input("x", [1, 3]), m.node("Where", *operands), name="y"))
+
+
+def shares(m):
+    rows = np.float32([[1, 1], [0, 0], [1, 3]])
+    return m.node("Div", rows, m.node("ReduceSum", rows, [1]))
+
+
+def masked_softmax(mask):
+    return lambda m: m.node("Softmax", np.float32([[0, mask], [mask, mask], [0, 0]]))
+
+
+@pytest.mark.parametrize("negated", [False, True])
+@pytest.mark.parametrize("make", [shares, masked_softmax(-np.inf)])
+def test_a_guard_among_constants_works_as_in_onnxruntime(make, negated):
+    model = guarded(make, negated, fill=0.25)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, FEEDS)
+    assert (nnbounds.load(model).run(FEEDS)["y"] == expected).all()
+    certificate = nnbounds.certify(model, FEEDS, atol=0)
+    assert certificate.status == nnbounds.check(certificate, "arb", model=model, jobs=1).status == "proved"
+
+
+def test_a_guard_among_constants_meets_the_nan_that_only_the_format_makes():
+    model = guarded(masked_softmax(-1e9))
+    assert len(nnbounds.certify(model, FEEDS).structure) == 1
+    certificate = nnbounds.certify(model, FEEDS, format="float16")
+    assert (certificate.status, certificate.structure) == ("proved", ())
+    assert certificate.max_error == pytest.approx(10, rel=0.01)
+    assert nnbounds.check(certificate, "z3", model=model, jobs=1).status == "proved"
+
+
+def test_a_guard_among_constants_holds_for_a_profile_and_a_region():
+    model = guarded(masked_softmax(-np.inf))
+    assert nnbounds.certify(model, FEEDS, profile="portable").status == "proved"
+    region = nnbounds.certify(model, ranges={"x": (-1, 1)}, profile="portable")
+    assert region.status == nnbounds.check(region, model=model, jobs=1).status == "proved"

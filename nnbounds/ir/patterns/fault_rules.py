@@ -57,7 +57,7 @@ def _guarded(program: Program) -> frozenset[Var]:
             is_float(var.dtype)
             and var not in outputs
             and all(
-                _replaces(program, use, var)
+                _replacing_test(program, use, var)
                 or (use.var in guarded and (use.source == binding.source or only_carries(use)))
                 for use in uses
             )
@@ -66,16 +66,23 @@ def _guarded(program: Program) -> frozenset[Var]:
     return frozenset(guarded)
 
 
-def _replaces(program: Program, use: Binding, var: Var) -> bool:
-    """Whether `use` is select(is_nan(var), other, var), or the same with the test negated."""
+def guard_tests(program: Program) -> set[Var]:
+    """The tests for NaN on which a guard of a computed tensor rests. The program need not be lowered."""
+    rules = fault_rules(program)
+    uses = ((use, var) for var in rules.guarded - rules.stored for use in program.uses[var])
+    return {test for use, var in uses if (test := _replacing_test(program, use, var))}
+
+
+def _replacing_test(program: Program, use: Binding, var: Var) -> Var | None:
+    """The is_nan(var), if `use` is select(is_nan(var), other, var), or the same with the test negated."""
     if use.op != "select":
-        return False
+        return None
     test, kept, other = program.definition[use.args[0]], use.args[2], use.args[1]
     while test.op == "not" or (test.op == "cast" and test.args[0].dtype == BOOL):
         kept, other = (other, kept) if test.op == "not" else (kept, other)
         test = program.definition[test.args[0]]
     tested = test.op == "is_nan" and _unconverted(program, test.args[0]) is _unconverted(program, var)
-    return tested and kept is var and other is not var
+    return test.var if tested and kept is var and other is not var else None
 
 
 def _unconverted(program: Program, var: Var) -> Var:

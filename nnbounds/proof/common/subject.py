@@ -184,7 +184,7 @@ def lowered(graph: Graph, shapes: Mapping[str, tuple[int, ...]], claims: Claims)
     imported = import_program(graph, shapes)
     program = imported.returning(imported.outputs)
     constants, listed = {}, []
-    for binding in structure(program):
+    for binding in structure(program, lambda part: replay(lower(part, claims.arithmetic, claims.kernels), {})):
         value = replay(lower(program.returning({"value": binding.var}), Arithmetic()), {})["value"]
         constants[binding.var] = value
         listed.append(Structure(binding.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
