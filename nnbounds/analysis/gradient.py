@@ -1,6 +1,7 @@
 """Enclosures of derivatives of the real meaning."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,16 @@ from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.kinds import FINITE, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.prepared import Prepared, Workspace, lower_with_structure
 from nnbounds.engine.refine import run_real
 from nnbounds.engine.roundoff import largest_magnitude
 from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.errors import UsageError
+from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import converted
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.differentiate import differentiate
-from nnbounds.ir.program import Program, Var
+from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT64, Arithmetic, is_float
 
 # No ONNX name that a runtime can pass holds a NUL.
@@ -40,7 +42,13 @@ def gradients(
         tensors = [name for name, declared in graph.inputs.items() if is_float(declared.dtype)]
     if not tensors:
         raise UsageError("there is no float input to differentiate by: name float tensors with `tensors`")
-    forward = workspace.prepare(feeds.shapes, Arithmetic(), [of, *tensors]).program
+    imported = import_program(graph, feeds.shapes)
+    for name in (of, *tensors):
+        if name not in imported.tensors:
+            raise UsageError(f"the model has no tensor {name!r}")
+    program = _set_apart(imported.returning({name: imported.tensors[name] for name in (of, *tensors)}), tensors)
+    moving = program.descendants(program.outputs[name] for name in tensors)
+    forward, _ = lower_with_structure(program, Arithmetic(), moving=moving)
     for name, var in forward.outputs.items():
         if not is_float(var.dtype):
             raise UsageError(f"tensor {name!r} is {var}, and only floats have derivatives")
@@ -49,6 +57,22 @@ def gradients(
     bindings = tuple(dict.fromkeys((*forward.bindings, *backward.bindings)))
     both = Program(bindings, {**backward.outputs, _VALUE: target}, {})
     return _enclosures(Prepared(both, ()), feeds, _seed(weights, target), effort)
+
+
+def _set_apart(program: Program, names: Sequence[str]) -> Program:
+    """Each of these outputs becomes a copy, which is what the other nodes read.
+
+    Its adjoint is then its own, even if lowering makes it the very variable that it was cast from, or if the node
+    that gives it goes on to use it.
+    """
+    copies = {var: Var(var.dtype, var.shape) for var in (program.outputs[name] for name in names)}
+    bindings = []
+    for binding in program.bindings:
+        args = (x if program.definition[x].source is binding.source else copies.get(x, x) for x in binding.args)
+        bindings.append(replace(binding, args=tuple(args)))
+        if var := copies.get(binding.var):
+            bindings.append(Binding(var, "reshape", (binding.var,), {"shape": var.shape}, binding.source))
+    return Program(tuple(bindings), {name: copies.get(var, var) for name, var in program.outputs.items()}, {})
 
 
 def _seed(weights: Any, target: Var) -> np.ndarray:
