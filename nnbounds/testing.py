@@ -41,7 +41,7 @@ def assert_close(
     """A runtime's `outputs` for these feeds are right: by name, in the model's order, or one array.
 
     With a tolerance, each element must be proved within atol + rtol × |real| of the real value. Without one, round-off
-    must explain them, as `compare` judges it; `options` are those of `compare`, such as `profile`.
+    must explain them, as `compare` judges it. `options` are those of `compare`, such as `profile` or `reference`.
     """
     __tracebackhide__ = True
     with computing(available_cores()):
@@ -49,6 +49,9 @@ def assert_close(
         named = _named(model, outputs)
         if atol is None and rtol is None:
             failure = _unexplained(model, feeds, named, options)
+        elif options and options.keys() <= {"reference", "ignore_padding"}:
+            comparison = compare(model, [feeds], [named], atol=atol, rtol=rtol, **options)
+            failure = None if comparison.status == "proved" else str(comparison)
         elif options:
             raise UsageError(
                 f"{', '.join(options)} has no effect with a tolerance, which is about the real value alone"

@@ -30,7 +30,7 @@ def shortfalls(
             error = Roundoff(values, run.outputs[name], values.dtype)
             holds, fails = error.within(tolerance)
             if not holds[0]:
-                lines.append(_worst(name, error, tolerance, bool(fails[0])))
+                lines.append(worst_element(name, error, tolerance, bool(fails[0])))
             if not (holds[0] or fails[0]):
                 missing, undecided = np.maximum(missing, error.missing_bits), True
         return Judged([lines], missing, undecided)
@@ -38,14 +38,16 @@ def shortfalls(
     return refine(prepared, feeds, effort, bits_for_bounds(prepared.program), judge)[0]
 
 
-def _worst(name: str, error: Roundoff, tolerance: Tolerance, exceeds: bool) -> str:
-    real = error.real.balls.bounds().outward()[0][0, ...]
-    distance = error.interval[0 if exceeds else 1][0, ...]
+def worst_element(name: str, error: Roundoff, tolerance: Tolerance, exceeds: bool, at: int = 0) -> str:
+    """Of input number `at`, in words."""
+    real = error.real.balls.bounds().outward()[0][at, ...]
+    distance = error.interval[0 if exceeds else 1][at, ...]
     with np.errstate(all="ignore"):
         excess = np.nan_to_num(distance - tolerance.atol - tolerance.rtol * np.abs(real), nan=np.inf)
+    excess = np.where(np.broadcast_to(error.counted, error.floats.shape)[at, ...], excess, -np.inf)
     element = tuple(map(int, np.unravel_index(np.argmax(excess), excess.shape)))
-    place = f"{name!r}{list(element)} is {float(error.floats[0][element]):.9g}"
-    if error.real.kinds[0][element]:
+    place = f"{name!r}{list(element)} is {float(error.floats[at][element]):.9g}"
+    if error.real.kinds[at][element]:
         return f"{place}, where the real value is not finite, or not known"
     outcome = f"{np.count_nonzero(excess > 0):,} of {excess.size:,} elements are outside" if exceeds else "undecided"
     return f"{place}, about {distance[element]:.3g} from the real value {real[element]:.9g}; {outcome}"

@@ -1,17 +1,18 @@
 """`nnbounds.compare`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from nnbounds.analysis.compare import compare as comparing
+from nnbounds.analysis.compare.compare import Comparing
 from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
-from nnbounds.analysis.compare.saved import SavedRuntime
+from nnbounds.analysis.compare.saved import saved_runtimes
 from nnbounds.api.model import AnyModel, Constants, workspace_of
 from nnbounds.api.tasks import claims_named, set_task
 from nnbounds.arith.native import computing
@@ -26,6 +27,8 @@ from nnbounds.semantics.profiles import Profile
 
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
 
+BUDGET = 30.0
+
 
 @computing(1)
 def compare(
@@ -34,6 +37,10 @@ def compare(
     *outputs: Outputs,
     runtime: str | None = None,
     profile: StrPath | Profile = "portable",
+    atol: float | None = None,
+    rtol: float | None = None,
+    reference: AnyModel | None = None,
+    budget: float = BUDGET,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     format: str | None = None,
@@ -43,12 +50,16 @@ def compare(
     jobs: int | None = None,
     max_bits: int = MAX_BITS,
     progress: Progress | None = None,
+    measured: Callable[[Mapping[str, float | None]], None] | None = None,
 ) -> Comparison:
     """Bound other runtimes' distance from the real value, and tell whether round-off explains it.
 
     Each of `outputs` is what one runtime gave: a file, arrays by name whose axis 0 counts the inputs, or a sequence
     with the arrays of each input. Any of the model's other tensors may be among them.
     `runtime="onnxruntime"` runs the installed one, and collects all of its tensors.
+    With `atol` or `rtol`, that tolerance is judged, and no profile. `reference` is a model to take the real value from.
+    The profile gets `budget` seconds, and so does the search for causes.
+    `measured` is called before those, with each runtime's `max_error` by its name.
     """
     if runtime not in (None, "onnxruntime"):
         raise UsageError(f"unknown runtime {runtime!r}: the only one is 'onnxruntime'")
@@ -56,19 +67,27 @@ def compare(
         raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
     if runtime and (format or keep_float32):
         raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
-    claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants))
+    if not (isinstance(budget, Real) and float(budget) >= 0):
+        raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
+    claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants), atol, rtol)
     effort = Effort.using("native", jobs, max_bits)
-    workspace = workspace_of(model)
+    workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     with computing(effort.jobs):
-        task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
+        task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, reference=real)
         runtimes: list[Runtime] = []
         for number, source in enumerate(outputs, 1):
             path = Path(source) if isinstance(source, str | os.PathLike) else None
             name = str(path or f"outputs {number}")
-            runtimes.append(SavedRuntime(name, path or source, workspace.graph, len(task.inputs)))
+            runtimes += saved_runtimes(name, path or source, workspace.graph, len(task.inputs))
         if runtime:
             stored = model if isinstance(model, onnx.ModelProto) else workspace.graph.path
             if stored is None:
                 raise UsageError("onnxruntime needs the model's file or its ModelProto, not a Model made from one")
             runtimes.append(Onnxruntime(stored, effort.jobs))
-        return comparing.compare(workspace, task, runtimes, effort, contained(progress))
+        comparing = Comparing(workspace, task, runtimes, effort)
+        comparing.measure(contained(progress))
+        contained(measured)({tally.runtime.name: tally.max_error for tally in comparing.tallies})
+        if claims.tolerance is None:
+            comparing.judge(float(budget), contained(progress))
+        comparing.explain(float(budget))
+        return comparing.result()

@@ -1,16 +1,21 @@
 """nnbounds compare"""
 
+import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 
-from nnbounds.api.comparing import compare
+from nnbounds.api.comparing import BUDGET, compare
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import progress_bar, show_result
 from nnbounds.errors import UsageError
-from nnbounds.report.compare import comparison_summary
+from nnbounds.report.compare import comparison_summary, distance_lines
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.epilog = "Exit status: 0 round-off, 1 not-round-off, 2 bad usage or input, 3 undecided."
+    parser.epilog = (
+        "Exit status: 0 round-off, or within the tolerance; 1 not-round-off, or beyond it; 2 bad usage or input; "
+        "3 undecided."
+    )
     arguments.add_model(parser)
     arguments.add_inputs(parser)
     parser.add_argument(
@@ -24,6 +29,15 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--profile", default="portable", metavar="P", help="portable, gpu, pinned or a TOML file (default: portable)"
     )
+    arguments.add_tolerance(parser, "in place of the profile, judge")
+    parser.add_argument("--reference", metavar="MODEL", help="take the real value from this model")
+    parser.add_argument(
+        "--budget",
+        type=float,
+        default=BUDGET,
+        metavar="SECONDS",
+        help=f"time for the profile, and as much for the search for causes (default: {BUDGET:g})",
+    )
     arguments.add_padding(parser)
     arguments.add_arithmetic(parser)
     arguments.add_jobs(parser)
@@ -32,7 +46,15 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> int:
     if not options.outputs and not options.runtime:
         raise UsageError("there is nothing to compare: give --outputs FILE or --with onnxruntime")
+    watched = sys.stderr.isatty() or not options.json
     with progress_bar("Comparing") as progress:
-        keywords = arguments.keywords(compare, options, progress=progress)
+        keywords = arguments.keywords(
+            compare, options, progress=progress, measured=_show_distances if watched else None
+        )
         comparison = compare(options.model, options.inputs, *options.outputs, **keywords)
     return show_result(comparison, comparison_summary, options.json)
+
+
+def _show_distances(errors: Mapping[str, float | None]) -> None:
+    """With the progress, so that standard output still begins with the verdict."""
+    print(*distance_lines(errors), sep="\n", file=sys.stderr, flush=True)

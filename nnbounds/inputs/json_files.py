@@ -30,8 +30,8 @@ def parse_json(path: Path, text: str) -> Saved:
     if len(documents) > 1:
         return _each(path, documents)
     document = documents[0]
-    if isinstance(document, dict) and document.get("polygraphy_class") == "RunResults":
-        return _each(path, _iterations(path, document))
+    if _is_results(document):
+        return _by_runner(path, [document])
     if isinstance(document, list) and any(isinstance(item, dict) and not _is_encoded(item) for item in document):
         return _each(path, document)
     if path.suffix.lower() in (".jsonl", ".ndjson"):
@@ -70,14 +70,29 @@ def _documents(path: Path, text: str) -> list[Any]:
     return documents
 
 
-def _iterations(path: Path, results: dict[str, Any]) -> list[Any]:
+def parse_iterations(folder: Path, texts: dict[Path, str]) -> Saved:
+    """Polygraphy's folder, with a file of feeds or of results for each input."""
+    documents = [document for path, text in texts.items() for document in _documents(path, text)]
+    if len(documents) != len(texts):
+        raise InputError(f"each numbered JSON file in {folder} must hold one input, or its results")
+    return _by_runner(folder, documents) if any(map(_is_results, documents)) else _each(folder, documents)
+
+
+def _is_results(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("polygraphy_class") == "RunResults"
+
+
+def _by_runner(path: Path, documents: list[Any]) -> Saved:
+    """Runners are told apart by their places, since two may share a name."""
     try:
-        runners = [(runner, [one["outputs"] for one in iterations]) for runner, iterations in results["lst"]]
+        names = [[str(name) for name, _ in document["lst"]] for document in documents]
+        outputs = [[[one["outputs"] for one in runs] for _, runs in document["lst"]] for document in documents]
     except (KeyError, TypeError, ValueError):
         raise InputError(f"{path} does not hold Polygraphy's results, or is damaged") from None
-    if len(runners) != 1:
-        raise InputError(f"{path} holds results of the runners {[name for name, _ in runners]}: save just one")
-    return runners[0][1]
+    if not names[0] or any(own != names[0] for own in names):
+        raise InputError(f"{path} does not hold results of the same runners for every input")
+    each = [_each(path, [one for runs in runner for one in runs]) for runner in zip(*outputs, strict=True)]
+    return each[0] if len(each) == 1 else Saved([], runners=list(zip(names[0], each, strict=True)))
 
 
 def _each(path: Path, documents: list[Any]) -> Saved:

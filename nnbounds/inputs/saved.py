@@ -19,6 +19,8 @@ class Saved:
     joined: bool = False
     """If so there is one record, and axis 0 of its arrays counts the inputs. Otherwise each input has a record."""
     notes: tuple[str, ...] = ()
+    runners: Sequence[tuple[str, "Saved"]] = ()
+    """In place of records, where Polygraphy saved the results of several runners: each one's name and results."""
 
 
 def by_name(record: Record, names: Sequence[str]) -> dict[str, Values]:

@@ -25,9 +25,9 @@ def parse_tensors(files: dict[int, tuple[Path, bytes]]) -> Record:
 def read_folder(folder: Path, role: str) -> tuple[Saved, str]:
     """A record for each data set. The hash is of the lines that `sha256sum` prints for the files read, in order."""
     records, digest = [], hashlib.sha256()
-    for data_set in _numbered(folder, r"test_data_set_(\d+)").values() or [folder]:
+    for data_set in numbered(folder, r"test_data_set_(\d+)").values() or [folder]:
         files = {}
-        for position, path in _numbered(data_set, rf"{role}_(\d+)\.pb").items():
+        for position, path in numbered(data_set, rf"{role}_(\d+)\.pb").items():
             data = read_bytes(path)
             sha256 = hashlib.sha256(data).hexdigest()
             digest.update(f"{sha256}  {path.relative_to(folder).as_posix()}\n".encode())
@@ -38,7 +38,7 @@ def read_folder(folder: Path, role: str) -> tuple[Saved, str]:
     return Saved(records), digest.hexdigest()
 
 
-def _numbered(folder: Path, pattern: str) -> dict[int, Path]:
+def numbered(folder: Path, pattern: str) -> dict[int, Path]:
     try:
         found = [(int(match[1]), path) for path in folder.iterdir() if (match := re.fullmatch(pattern, path.name))]
     except OSError as error:

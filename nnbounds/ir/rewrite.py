@@ -6,15 +6,21 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Binding, Program, Var
 
 Change = Callable[..., Var | None]
-"""`change(builder, binding, *operands)` binds what takes the place of a step, or gives None to keep it."""
+"""`change(rewriter, binding, *operands)` binds what takes the place of a step, or gives None to keep it."""
+
+
+class Rewriter(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.new: dict[Var, Var] = {}
+        """What stands for each variable of the program, so far."""
 
 
 def rewritten(program: Program, change: Change) -> Program:
     """It is the same object if no step is changed. A change may give another float type: readers get it as it is,
     and each output is cast back to its own."""
-    b = Builder()
-    new: dict[Var, Var] = {}
-    changed = False
+    b = Rewriter()
+    new, changed = b.new, False
     for binding in program.bindings:
         b.source = binding.source
         operands = [new[arg] for arg in binding.args]

@@ -1,23 +1,44 @@
 """What `compare` found, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from nnbounds.analysis.compare.results import ComparedRuntime, Comparison, SpanReport
-from nnbounds.report.summary import Row, Summary
-from nnbounds.wording import counted
+from nnbounds.analysis.compare.results import OUT_OF_TIME, ComparedRuntime, Comparison, Explanation, SpanReport
+from nnbounds.report.summary import Row, Summary, under
+from nnbounds.wording import counted, printable
 
 _SHOWN = 3
 
 
 def comparison_summary(comparison: Comparison) -> Summary:
-    return Summary(comparison.status, comparison.finding.upper(), _conclusion(comparison), [*_rows(comparison)])
+    verdict = (comparison.finding or comparison.status).upper()
+    return Summary(comparison.status, verdict, _conclusion(comparison), [*_rows(comparison)])
+
+
+def distance_lines(errors: Mapping[str, float | None]) -> list[str]:
+    return [printable(f"{name}: {_distance(error)}") for name, error in errors.items()]
+
+
+def _distance(error: float | None) -> str:
+    if error is None:
+        return "no bound: an output is not finite, or has no real value"
+    return f"|output - real| <= {error!r}, whatever the runtime does"
 
 
 def _conclusion(comparison: Comparison) -> str:
+    if tolerance := comparison.tolerance:
+        limit = f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
+        answer = {"proved": True, "refuted": False, "unknown": None}[comparison.status]
+        hit = sum(one.within_tolerance is answer for one in comparison.inputs)
+        inputs = ("" if answer else f"{hit:,} of ") + counted(len(comparison.inputs), "input")
+        outcome = {True: "are", False: "are not", None: "are not proved to be"}[answer]
+        return f"the outputs given {outcome} within {limit}, for {inputs}"
+    assert comparison.profile is not None
     profile = f"the profile {comparison.profile.name!r}"
     if comparison.finding == "round-off":
         return f"consistent with {profile}, for {counted(len(comparison.inputs), 'input')}"
     first = next(runtime for runtime in comparison.runtimes if runtime.finding == comparison.finding).problems[0]
+    if first.reason == OUT_OF_TIME:
+        return f"the budget ran out before {profile} was judged for {_place(first)}"
     if comparison.finding == "undecided":
         return f"{profile} neither explains nor rules out what {_place(first)} gave"
     return f"no runtime of {profile} gives what {_place(first)} gave"
@@ -32,6 +53,9 @@ def _place(span: SpanReport) -> str:
 def _rows(comparison: Comparison) -> Iterator[Row]:
     for runtime in comparison.runtimes:
         yield from _runtime_rows(runtime)
+        yield from under("  Cause", (_cause(one) for one in comparison.explanations if one.runtime == runtime.name))
+    if comparison.reference:
+        yield "Reference", f"the real value is that of {comparison.reference}"
     if len(comparison.runtimes) > 1:
         yield "Nearer", comparison.nearer or "none is proved nearer the real value than the rest"
     if atol := comparison.atol:
@@ -42,25 +66,44 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
         yield "Note", warning
 
 
+def _cause(explanation: Explanation) -> str:
+    tensors = ", ".join(map(repr, explanation.tensors[:_SHOWN])) + (", ..." if explanation.tensors[_SHOWN:] else "")
+    fit = {
+        "exact": f"gives {tensors} exactly",
+        "close": f"gives {tensors} but for {explanation.left:.2g} of the difference",
+        "partial": f"fits {tensors} in part, about as well as another order of its own sums would",
+    }[explanation.match]
+    return f"perhaps {explanation.cause} (evidence, not proof): {explanation.description}. That {fit}"
+
+
 def _runtime_rows(runtime: ComparedRuntime) -> Iterator[Row]:
     hit = sum(one.finding == runtime.finding for one in runtime.inputs)
     share = f" for {hit:,} of {counted(len(runtime.inputs), 'input')}" if hit < len(runtime.inputs) else ""
-    yield "Runtime", f"{runtime.name}: {runtime.finding}{share}, from {counted(runtime.spans, 'span')}"
-    if runtime.max_error is None:
-        yield "  Error", "no bound: an output is not finite, or has no real value"
-    else:
-        yield "  Error", f"|output - real| <= {runtime.max_error!r}, whatever the runtime does"
+    judged = f": {runtime.finding}{share}, from {counted(runtime.spans, 'span')}" if runtime.finding else ""
+    yield "Runtime", runtime.name + judged
+    yield "  Error", _distance(runtime.max_error)
+    if 1 < len(runtime.output_errors) <= 2 * _SHOWN:
+        each = (
+            f"{'no bound' if error is None else repr(error)} for {name!r}"
+            for name, error in runtime.output_errors.items()
+        )
+        yield "", ", ".join(each)
+    if runtime.shortfall:
+        yield "  Worst", runtime.shortfall
     if fault := next((one for one in runtime.inputs if one.first_fault is not None), None):
         yield "  Fault", f"{fault.verdict}, first seen at {fault.first_fault!r} for input {fault.index}"
     if differing := sum(one.argmax_stable is False for one in runtime.inputs):
         yield "  Argmax", f"differs from the real one for {counted(differing, 'input')}"
     for place, span in enumerate(runtime.problems[:_SHOWN]):
-        where = f"{span.tensor!r}{list(span.element)} for input {span.input}"
+        element = "" if span.reason == OUT_OF_TIME else list(span.element)
+        where = f"{span.tensor!r}{element} for input {span.input}"
         yield "  Then" if place else "  First", f"{_place(span)}, {span.finding}: at {where}, {span.reason}"
     if len(runtime.problems) > _SHOWN:
         yield "", "more spans are listed in the JSON"
     if any(len(span.nodes) > 1 for span in runtime.problems[:1]) and runtime.collecting_changed_outputs is None:
         yield "  Next", "save tensors from inside that span too: short spans have narrow bounds"
+    if any(span.reason == OUT_OF_TIME for span in runtime.problems):
+        yield "  Budget", "give a larger --budget, or --atol to judge a tolerance in place of the profile"
     if runtime.collecting_changed_outputs:
         effect = "the spans are of that run, the error of the usual one"
         yield "  Fusions", f"collecting tensors changed the outputs: {effect}"

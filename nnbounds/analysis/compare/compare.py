@@ -1,14 +1,11 @@
 """Comparing runtimes with the real value and with a profile, on an input set."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
-import numpy as np
-
-from nnbounds.analysis.compare.distance import Distance, distances
-from nnbounds.analysis.compare.judge import Judge, Judgement
+from nnbounds.analysis.compare.distance import measure
+from nnbounds.analysis.compare.explain import explain
+from nnbounds.analysis.compare.judge import Judge
 from nnbounds.analysis.compare.observed import Runtime
 from nnbounds.analysis.compare.results import (
     FINDINGS,
@@ -16,183 +13,125 @@ from nnbounds.analysis.compare.results import (
     ComparedInput,
     ComparedRuntime,
     Comparison,
-    SpanReport,
-    SuggestedTolerance,
+    Explanation,
     worst,
 )
 from nnbounds.analysis.compare.structure import Structures
-from nnbounds.analysis.compare.walk import walk
-from nnbounds.arith.directed import rounded_up
+from nnbounds.analysis.compare.suggestion import OutputSizes, suggested
+from nnbounds.analysis.compare.tally import Tally
+from nnbounds.arith.time_limit import current_deadline, time_limit
+from nnbounds.certificate.claims import Status
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.roundoff import largest_bound
-from nnbounds.engine.task import Progress, Task, shards
+from nnbounds.engine.shard import Shard
+from nnbounds.engine.task import Progress, Task, prepare_pair, shards
 from nnbounds.environment import untold
-from nnbounds.semantics.float_side import RecordedOutputs
 
-_MOST_REPORTS = 20
-_FUSION_ALLOWANCE = 4
-"""The spans of a collecting run vouch for the ordinary outputs only if these are at most so many times worse."""
-_MARGIN = 4
-"""Twice, as two runtimes may err in opposite directions, and twice again for other inputs."""
+_WORSE = 4
+"""A runtime is not the nearer if, beside the scales of the elements, it errs over so many times more."""
 
 
-class Tally:
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.notes: list[str] = []
-        self.distances: list[Distance] = []
-        self.end_to_end = 0.0
-        """The profile's largest bound from the inputs to the outputs, or inf if one was not found."""
-        self._inputs: list[ComparedInput] = []
-        self._reports: dict[tuple[str, str], SpanReport] = {}
-        self._spans = 0
-        self._changed = False
+class Comparing:
+    """First `measure`, which is quick. Then `judge`, unless there is a tolerance, and `explain`."""
 
-    def add(
-        self,
-        judge: Judge,
-        structures: Structures,
-        plain: RecordedOutputs,
-        ordinary: Sequence[Distance],
-        collected: Sequence[Distance],
+    def __init__(
+        self, workspace: Workspace, task: Task, runtimes: Sequence[Runtime], effort: Effort, keeping: bool = False
     ) -> None:
-        """The distances are those of the `plain` run's outputs, and of the outputs among the judge's tensors."""
-        outputs = plain.tensors
-        notes: list[str] = []
-        judgements = walk(judge, structures, notes)
-        self._changed |= not all(np.array_equal(x, judge.recorded.tensors[name], True) for name, x in outputs.items())
-        if any(map(_much_worse, ordinary, collected)):
-            judgements += walk(replace(judge, recorded=plain), structures, notes)
-            self.notes.append(
-                f"{self.runtime.name} is much less exact when it may fuse nodes, so its outputs were judged alone too"
-            )
-        self.notes += notes
-        self.distances += ordinary
-        self._spans = max(self._spans, len(judgements))
-        for judgement in judgements:
-            for report in judgement.reports.values():
-                self._reports.setdefault((report.finding, report.tensor), report)
-            if judgement.span.tensor in outputs:
-                whole = judgement.span.program.inputs.keys() <= judge.model.inputs.keys()
-                self.end_to_end = max(self.end_to_end, judgement.bounds.max() if whole else math.inf)
-        self._inputs += _inputs(judge.shard.first, judgements, ordinary)
+        self.workspace, self.task, self.effort = workspace, task, effort
+        self.tallies = [Tally(runtime, keeping) for runtime in runtimes]
+        self._sizes = OutputSizes()
+        self._fragile: dict[str, None] = {}
+        self._warnings = dict.fromkeys(task.inputs.notes)
+        self._explanations: list[Explanation] = []
 
-    def result(self) -> ComparedRuntime:
-        names = dict.fromkeys(name for distance in self.distances for name in distance.bounds)
-        errors = {name: largest_bound(distance.bounds[name] for distance in self.distances) for name in names}
-        least = max(distance.least for distance in self.distances)
-        reports = sorted(self._reports.values(), key=lambda report: -FINDINGS.index(report.finding))
-        return ComparedRuntime(
-            name=self.runtime.name,
-            finding=worst(one.finding for one in self._inputs),
-            max_error=largest_bound(errors.values()),
-            least_max_error=None if rounded_up(least) is None else least,
-            output_errors=errors,
-            spans=self._spans,
-            problems=tuple(reports[:_MOST_REPORTS]),
-            collecting_changed_outputs=self._changed if self.runtime.collects else None,
-            inputs=tuple(self._inputs),
+    def measure(self, progress: Progress = untold) -> None:
+        for shard in shards(self.workspace, self.task):
+            progress(shard.first, len(self.task.inputs))
+            prepared = self.task.prepare(self.workspace, shard.inputs.shapes)
+            self._warnings |= dict.fromkeys(prepared.warnings.met_by(shard.inputs))
+            fed = replace(shard, inputs=prepared.fed(shard.inputs))
+            recordings = [tally.runtime.outputs(fed, prepared.program) for tally in self.tallies]
+            measured = measure(prepared, shard, recordings, self.effort)
+            self._sizes.add(measured)
+            for tally, outputs, distances in zip(self.tallies, recordings, measured.distances, strict=True):
+                tally.add_distances(measured, outputs, distances)
+
+    def judge(self, budget: float, progress: Progress = untold) -> None:
+        """The profile is about the model itself, whatever the reference. What is left after `budget` is undecided."""
+        claims, last, structures = self.task.claims, None, None
+        with time_limit(budget):
+            for given in shards(self.workspace, self.task):
+                progress(given.first, len(self.task.inputs))
+                fed = self.task.prepare(self.workspace, given.inputs.shapes).fed(given.inputs)
+                shard, prepared = (
+                    Shard(given.first, fed, claims),
+                    prepare_pair(self.workspace, None, fed.shapes, claims),
+                )
+                if structures is None or prepared is not last:
+                    last, structures = prepared, Structures(self.workspace.graph, fed.shapes, claims.arithmetic)
+                self._fragile |= dict.fromkeys(structures.fragile)
+                for tally in self.tallies:
+                    outputs = tally.runtime.outputs(shard, prepared.program)
+                    in_time = current_deadline().remaining()
+                    tensors = tally.runtime.tensors(shard, prepared.program) if in_time else outputs
+                    tally.add_spans(prepared, Judge(prepared.program, shard, tensors, self.effort), structures, outputs)
+
+    def explain(self, budget: float) -> None:
+        for tally in self.tallies:
+            with time_limit(budget / len(self.tallies)):
+                self._explanations += explain(self.workspace, self.task, tally)
+
+    def warnings(self) -> list[str]:
+        notes = (note for tally in self.tallies for note in (*tally.runtime.notes, *tally.notes))
+        return list(dict.fromkeys([*self._warnings, *notes]))
+
+    def result(self) -> Comparison:
+        claims, warnings = self.task.claims, self.warnings()
+        results = tuple(tally.result() for tally in self.tallies)
+        inputs = tuple(map(_worst_input, zip(*(result.inputs for result in results), strict=True)))
+        finding, atol = worst(result.finding for result in results), None
+        if finding and self.task.reference is None:
+            end_to_end = max(tally.end_to_end for tally in self.tallies)
+            atol = suggested(results, end_to_end, self._sizes, claims.profile, warnings)
+        return Comparison(
+            status=STATUS[finding] if finding else _status(inputs),
+            finding=finding,
+            max_error=largest_bound(result.max_error for result in results),
+            nearer=_nearer(results, [tally.relative_error for tally in self.tallies]),
+            atol=atol,
+            profile=(claims.profile or claims.kernels) if finding else None,
+            fragile_structure=tuple(self._fragile),
+            warnings=tuple(warnings),
+            runtimes=results,
+            inputs=inputs,
+            tolerance=claims.tolerance,
+            reference=self.task.reference and str(self.task.reference.graph.path or "another model"),
+            explanations=tuple(self._explanations),
         )
 
 
-def _much_worse(ordinary: Distance, collected: Distance) -> bool:
-    bound = largest_bound(collected.bounds.values())
-    return bound is not None and ordinary.least > _FUSION_ALLOWANCE * (bound + collected.last_place)
-
-
-def _inputs(first: int, judgements: Sequence[Judgement], distances: Sequence[Distance]) -> list[ComparedInput]:
-    findings = np.max([judgement.findings for judgement in judgements], axis=0)
-    safe = np.all([judgement.safe for judgement in judgements], axis=0)
-    faulty = [judgement for judgement in judgements if (judgement.faults != "").any()]
-    results = []
-    for at, distance in enumerate(distances):
-        fault = next((judgement for judgement in faulty if judgement.faults[at]), None)
-        results.append(
-            ComparedInput(
-                index=first + at,
-                finding=FINDINGS[findings[at]],
-                verdict=fault.faults[at].item() if fault else "finite" if safe[at] else "unknown",
-                first_fault=fault.span.source.node if fault else None,
-                outputs_finite=distance.outputs_finite,
-                max_error=largest_bound(distance.bounds.values()),
-                argmax_stable=distance.argmax_stable,
-            )
-        )
-    return results
-
-
-def compare(
-    workspace: Workspace, task: Task, runtimes: Sequence[Runtime], effort: Effort, progress: Progress = untold
-) -> Comparison:
-    tallies = [Tally(runtime) for runtime in runtimes]
-    fragile: dict[str, None] = {}
-    warnings = dict.fromkeys(task.inputs.notes)
-    structures_for = lru_cache(maxsize=1)(
-        lambda shapes: Structures(workspace.graph, dict(shapes), task.claims.arithmetic)
-    )
-    for shard in shards(workspace, task):
-        progress(shard.first, len(task.inputs))
-        prepared = task.prepare(workspace, shard.inputs.shapes)
-        structures = structures_for(tuple(shard.inputs.shapes.items()))
-        fragile |= dict.fromkeys(structures.fragile)
-        warnings |= dict.fromkeys(prepared.warnings.met_by(shard.inputs))
-        observed = [runtime.observe(shard, prepared.program) for runtime in runtimes]
-        measured = distances(
-            prepared, shard, [run for one in observed for run in (one.ordinary, one.collected)], effort
-        )
-        for tally, one, ordinary, collected in zip(tallies, observed, measured[::2], measured[1::2], strict=True):
-            tally.add(
-                Judge(prepared.program, shard, one.collected, effort), structures, one.ordinary, ordinary, collected
-            )
-    results = tuple(tally.result() for tally in tallies)
-    finding = worst(result.finding for result in results)
-    notes = [note for tally in tallies for note in (*tally.runtime.notes, *tally.notes)]
-    return Comparison(
-        status=STATUS[finding],
-        finding=finding,
-        max_error=largest_bound(result.max_error for result in results),
-        nearer=_nearer(results),
-        atol=_suggested(tallies, results, task),
-        profile=task.claims.profile or task.claims.kernels,
-        fragile_structure=tuple(fragile),
-        warnings=tuple(dict.fromkeys([*warnings, *notes])),
-        runtimes=results,
-        inputs=tuple(map(_worst_input, zip(*(result.inputs for result in results), strict=True))),
-    )
+def _status(inputs: Sequence[ComparedInput]) -> Status:
+    answers = {one.within_tolerance for one in inputs}
+    return "refuted" if False in answers else "unknown" if None in answers else "proved"
 
 
 def _worst_input(results: Sequence[ComparedInput]) -> ComparedInput:
     error = largest_bound(result.max_error for result in results)
-    chosen = max(results, key=lambda result: (FINDINGS.index(result.finding), result.max_error == error))
-    return replace(chosen, max_error=error)
+
+    def badness(result: ComparedInput) -> tuple[int, int, bool]:
+        finding = FINDINGS.index(result.finding) if result.finding else 0
+        return finding, (True, None, False).index(result.within_tolerance), result.max_error == error
+
+    return replace(max(results, key=badness), max_error=error)
 
 
-def _nearer(results: Sequence[ComparedRuntime]) -> str | None:
-    """Only runtimes that gave the same outputs can be ranked."""
+def _nearer(results: Sequence[ComparedRuntime], relative_errors: Sequence[float]) -> str | None:
+    """Only runtimes that gave the same outputs can be ranked. Being nearer on large elements is not enough."""
     if len(results) < 2 or len({frozenset(result.output_errors) for result in results}) > 1:
         return None
-    for result in results:
+    for result, relative in zip(results, relative_errors, strict=True):
         others = (other.least_max_error for other in results if other is not result)
         if result.max_error is not None and all(least is None or result.max_error < least for least in others):
-            return result.name
+            return result.name if relative <= _WORSE * min(relative_errors) else None
     return None
-
-
-def _suggested(tallies: Sequence[Tally], results: Sequence[ComparedRuntime], task: Task) -> SuggestedTolerance | None:
-    """For comparing two runtimes. None is suggested where it would hide a proved discrepancy."""
-    error = largest_bound(result.max_error for result in results)
-    if error is None or any(result.finding == "not-round-off" for result in results):
-        return None
-    settled = all(result.finding == "round-off" for result in results)
-    apart = rounded_up(2 * max(tally.end_to_end for tally in tallies), digits=2)
-    if settled and apart is not None and (profile := task.claims.profile):
-        explanation = f"no two runtimes of the profile {profile.name!r} differ by more on these inputs"
-        return SuggestedTolerance(apart, "proved", explanation)
-    last_place = max(distance.last_place for tally in tallies for distance in tally.distances)
-    value = rounded_up(_MARGIN * max(error, last_place), digits=2)
-    explanation = (
-        f"{_MARGIN} times the largest error on these inputs, or of one rounding; it promises nothing for other "
-        "inputs or runtimes" + ("" if settled else ", and a bug has not been ruled out")
-    )
-    return SuggestedTolerance(value, "measured", explanation) if value is not None else None

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nnbounds.analysis.compare.results import FINDINGS, SpanReport
+from nnbounds.analysis.compare.results import FINDINGS, OUT_OF_TIME, SpanReport
+from nnbounds.analysis.compare.scales import element_scales, estimates
 from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
@@ -16,10 +17,11 @@ from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.linearise import linearise, profile_bounds
 from nnbounds.engine.refine import per_input_maximum
-from nnbounds.engine.roundoff import Roundoff, largest_magnitude
+from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var
+from nnbounds.ir.stack import stack
 from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
 
@@ -80,6 +82,7 @@ class Judgement:
     """"nan" or "overflow" where the tensor shows one and the real result does not, else ""."""
     reports: Mapping[int, SpanReport]
     """For the first input with each finding but round-off."""
+    out_of_time: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +96,7 @@ class _MemberBounds:
 
 
 def useful_fraction(format: Format) -> float:
-    """A bound says something only under this fraction of the tensor's largest magnitude."""
+    """A bound says something only under this fraction of its element's scale."""
     return 2.0**-6 if format.holds(FLOAT32) else 2.0**-3
 
 
@@ -116,10 +119,9 @@ class Judge:
             allowed = or_infinite(plus(members.errors, own))
             least, most = Roundoff(values, members.centre, dtype, counted).interval
             outside = least > allowed
-            useful_below = _useful_below(members.centre, span.var, counted)
-            useful = (allowed == 0) | ~np.asarray(counted) | (allowed < useful_below)
-            # An exact tensor needs no bound. One that is all zeros could have no useful one.
-            undecided = ((most > allowed) | ~useful) & (per_input_maximum(most, 0, keepdims=True) > 0)
+            # An exact element needs no bound. One that is 0 could have no useful one.
+            useful = self._useful(span, members, allowed, counted, needed=(most > 0) & (allowed > 0))
+            undecided = (most > allowed) | ~useful
         refuted, unsettled = per_input_maximum(outside, False), per_input_maximum(undecided, False)
         findings = np.select([refuted, unsettled], [UNEXPLAINED, UNDECIDED], EXPLAINED)
         reports = {}
@@ -141,12 +143,55 @@ class Judge:
             reports,
         )
 
-    def _member_bounds(self, span: Span) -> _MemberBounds:
+    def out_of_time(self, span: Span) -> Judgement:
+        """For a span that was not judged, and all those after it."""
+        count, values = self.shard.inputs.count, self.recorded.tensors[span.tensor]
+        report = SpanReport(
+            finding="undecided",
+            input=self.shard.first,
+            tensor=span.tensor,
+            node=span.source.node,
+            nodes=span.nodes,
+            reads=tuple(span.program.inputs),
+            element=(0,) * span.var.rank,
+            value=str(values.flat[0]) if values.size else "",
+            distance=None,
+            bound=None,
+            reason=OUT_OF_TIME,
+        )
+        findings, bounds = np.full(count, UNDECIDED), np.full(count, np.inf)
+        return Judgement(span, findings, bounds, np.zeros(count, bool), np.full(count, ""), {UNDECIDED: report}, True)
+
+    def feeds(self, span: Span) -> dict[str, np.ndarray]:
+        """What the span reads, in its own types."""
+        with np.errstate(all="ignore"):
+            return {name: x.astype(span.program.inputs[name].dtype) for name, x in self._given(span).items()}
+
+    def _given(self, span: Span) -> dict[str, np.ndarray]:
         given = {**self.recorded.tensors, **self.shard.inputs.arrays}
-        inputs = Stacked(self.shard.inputs.count, {name: given[name] for name in span.program.inputs})
+        return {name: given[name] for name in span.program.inputs}
+
+    def _useful(
+        self, span: Span, members: _MemberBounds, allowed: np.ndarray, counted: np.ndarray | bool, needed: np.ndarray
+    ) -> np.ndarray:
+        """Where the bound is narrow beside the element's scale, or is not needed."""
+        if span.var.dtype not in FORMATS:
+            return ~needed
+        fraction = useful_fraction(FORMATS[span.var.dtype])
+        real = estimates(members.centre, counted)
+        useful = ~needed | (allowed < fraction * np.abs(real))
+        if (useful | np.isinf(allowed)).all():
+            return np.asarray(useful)
+        program = stack(span.program, self.shard.inputs.count)
+        supplied = [name for name in span.program.inputs if name not in self.model.inputs]
+        scale = element_scales(program, self.feeds(span), {span.tensor: real}, supplied)[span.tensor]
+        return np.asarray(useful | (allowed < fraction * scale))
+
+    def _member_bounds(self, span: Span) -> _MemberBounds:
+        inputs = Stacked(self.shard.inputs.count, self._given(span))
         prepared, profile = Prepared(span.program), self.shard.claims.profile
         if profile is None:
-            return _pinned_bounds(span, prepared, inputs, self.effort)
+            return _pinned_bounds(span, prepared, Stacked(inputs.count, self.feeds(span)), self.effort)
         uncertainty = {
             name: np.asarray(self._widening(name, var, rounded=False))
             for name, var in span.program.inputs.items()
@@ -195,24 +240,12 @@ class Judge:
 
 def _pinned_bounds(span: Span, prepared: Prepared, inputs: Stacked, effort: Effort) -> _MemberBounds:
     """The only member is known bit for bit. A NaN of its own leaves the element undecided."""
-    types = {name: var.dtype for name, var in span.program.inputs.items()}
-    typed = Stacked(inputs.count, {name: x.astype(types[name]) for name, x in inputs.arrays.items()})
-    run = run_watched(prepared, typed, effort)
+    run = run_watched(prepared, inputs, effort)
     result = np.array(run.outputs[span.tensor])
     centre = Reals.exactly(result) if span.var.dtype in FORMATS else Reals.of_integers(result)
     diverges_at = [fault.binding.source if fault else None for fault in run.faults]
     safe = np.array([x is None for x in diverges_at])
     return _MemberBounds(centre, np.where(np.isnan(result), np.inf, 0.0), diverges_at, safe)
-
-
-def _useful_below(real: Reals, var: Var, counted: np.ndarray | bool) -> np.ndarray:
-    """A huge entry that masks is left out of the largest magnitude, and is held to its own."""
-    if var.dtype not in FORMATS:
-        return np.zeros(real.shape)
-    format = FORMATS[var.dtype]
-    own = -real.balls.bounds().outward()[1]
-    largest = largest_magnitude(real, format, counted)[0].reshape(-1, *(1,) * (own.ndim - 1))
-    return useful_fraction(format) * np.where(real.kinds == FINITE, np.maximum(own, largest), largest)
 
 
 def _reason(finding: int, report: SpanReport, diverges_at: Source | None, useful: bool) -> str:

@@ -1,7 +1,6 @@
 """What another runtime computed, and collecting that from onnxruntime."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -10,29 +9,26 @@ import onnx
 
 from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.engine.shard import Shard
+from nnbounds.inputs.recorded import widened
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Program
 from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import BFLOAT16, is_float
 
 
-@dataclass(frozen=True, eq=False)
-class Observed:
-    """Axis 0 counts the inputs of a shard. Floats are float32 or float64, whatever their format."""
-
-    collected: RecordedOutputs
-    """Outputs, and any other tensors."""
-    ordinary: RecordedOutputs
-    """The outputs as users get them. They differ from those collected if collecting the others changed the run."""
-
-
 class Runtime(Protocol):
+    """In what it gives, axis 0 counts the inputs of a shard. Floats are float32 or float64, whatever their format."""
+
     name: str
     notes: list[str]
     collects: bool
     """Whether the tensors come from another run than the outputs."""
 
-    def observe(self, shard: Shard, program: Program) -> Observed: ...
+    def outputs(self, shard: Shard, program: Program) -> RecordedOutputs:
+        """As users get them."""
+
+    def tensors(self, shard: Shard, program: Program) -> RecordedOutputs:
+        """The outputs and any other tensors."""
 
 
 def judgeable(program: Program) -> list[str]:
@@ -47,12 +43,8 @@ def judgeable(program: Program) -> list[str]:
     return sorted(names, key=lambda name: position[program.tensors[name]])
 
 
-def widened(x: np.ndarray) -> np.ndarray:
-    return x.astype(np.float32) if is_float(x.dtype) and x.itemsize < 4 else x
-
-
 class Onnxruntime:
-    """Runs each input twice: as the model stands, and with every tensor made an output."""
+    """Runs the model as it stands, and again with every tensor made an output."""
 
     collects = True
 
@@ -64,13 +56,15 @@ class Onnxruntime:
         self._names: list[str] = []
         self._collecting = self._plain
 
-    def observe(self, shard: Shard, program: Program) -> Observed:
+    def outputs(self, shard: Shard, program: Program) -> RecordedOutputs:
+        return RecordedOutputs(self.name, _run(self._plain, list(program.outputs), shard))
+
+    def tensors(self, shard: Shard, program: Program) -> RecordedOutputs:
         # It cannot hand bfloat16 to NumPy.
         names = [name for name in judgeable(program) if program.tensors[name].dtype != BFLOAT16.dtype]
         if not set(names) <= set(self._names):
             self._names, self._collecting = names, onnxruntime.Session(self._model, self._jobs, names)
-        ordinary = RecordedOutputs(self.name, _run(self._plain, list(program.outputs), shard))
-        return Observed(RecordedOutputs(self.name, _run(self._collecting, names, shard)), ordinary)
+        return RecordedOutputs(self.name, _run(self._collecting, names, shard))
 
 
 def _run(session: onnxruntime.Session, names: Sequence[str], shard: Shard) -> dict[str, np.ndarray]:

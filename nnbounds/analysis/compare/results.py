@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from nnbounds.certificate.claims import Status, Verdict
+from nnbounds.certificate.claims import Status, Tolerance, Verdict
 from nnbounds.presentable import Presentable
 from nnbounds.records import Record
 from nnbounds.semantics.kernels import Kernels
@@ -15,21 +15,27 @@ FINDINGS: tuple[Finding, ...] = ("round-off", "undecided", "not-round-off")
 """From best to worst."""
 STATUS: dict[Finding, Status] = {"round-off": "proved", "undecided": "unknown", "not-round-off": "refuted"}
 
+OUT_OF_TIME = "the budget ran out before the profile's bound was found"
+"""The reason for the first span that was not judged."""
 
-def worst(findings: Iterable[Finding]) -> Finding:
-    return max(findings, key=FINDINGS.index)
+Match = Literal["exact", "close", "partial"]
+
+
+def worst(findings: Iterable[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=FINDINGS.index, default=None)
 
 
 @dataclass(frozen=True)
 class ComparedInput:
     index: int
-    finding: Finding
+    finding: Finding | None
     verdict: Verdict
     """`finite` if no member can fault in any span; `nan` or `overflow` if the runtime shows one; else `unknown`."""
     first_fault: str | None
     outputs_finite: bool
     max_error: float | None
     argmax_stable: bool | None
+    within_tolerance: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class SpanReport:
 @dataclass(frozen=True)
 class ComparedRuntime:
     name: str
-    finding: Finding
+    finding: Finding | None
     max_error: float | None
     """At least |output − real| for every element. None if there is no finite bound."""
     least_max_error: float | None
@@ -68,8 +74,26 @@ class ComparedRuntime:
     problems: tuple[SpanReport, ...]
     """The worst findings first, and then in the model's order."""
     collecting_changed_outputs: bool | None
-    """None for saved tensors."""
+    """None for saved tensors, and if none were collected."""
     inputs: tuple[ComparedInput, ...]
+    shortfall: str | None = None
+    """The worst element of the first input that is not proved within the tolerance, in words."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A known cause that reproduces what a runtime gave. It is evidence, and no proof."""
+
+    cause: str
+    description: str
+    match: Match
+    left: float
+    """The share of the difference from the model as written that the cause leaves."""
+    runtime: str
+    tensors: tuple[str, ...]
+    """Those that it reproduces: the outputs, or the end of a span."""
+    inputs: tuple[int, int]
+    """The first that it was tried on, and how many."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +108,20 @@ class Comparison(Record, Presentable):
     """With several runtimes, `finding`, `max_error` and each of `inputs` are the worst among them."""
 
     status: Status
-    finding: Finding
+    finding: Finding | None
+    """None if a tolerance is judged, and no profile."""
     max_error: float | None
     nearer: str | None
     """The runtime whose largest error is proved smaller than that of every other."""
     atol: SuggestedTolerance | None
-    profile: Kernels | Profile
+    profile: Kernels | Profile | None
     fragile_structure: tuple[str, ...]
     """The nodes whose integer or boolean results a runtime's rounding could change."""
     warnings: tuple[str, ...]
     runtimes: tuple[ComparedRuntime, ...]
     inputs: tuple[ComparedInput, ...]
+    tolerance: Tolerance | None = None
+    reference: str | None = None
+    """The model that gives the real value, if it is another."""
+    explanations: tuple[Explanation, ...] = ()
+    """For each runtime, the best first."""

@@ -1,160 +1,58 @@
-"""Matching saved outputs and tensors with a model and its inputs."""
+"""A runtime whose outputs and tensors were saved."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nnbounds.analysis.compare.observed import Observed, judgeable, widened
+from nnbounds.analysis.compare.observed import judgeable
 from nnbounds.arith.directed import plus, times
 from nnbounds.engine.shard import Shard
-from nnbounds.errors import InputError
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.decimals import Decimals
-from nnbounds.inputs.feeds import quoted
-from nnbounds.inputs.named_arrays import read_named_arrays
-from nnbounds.inputs.saved import Saved, by_name
-from nnbounds.ir.program import Program, Var
+from nnbounds.inputs.recorded import MixedBatch, SavedTensors, read_outputs
+from nnbounds.ir.program import Program
 from nnbounds.semantics.float_side import RecordedOutputs
-from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
-
-_NAMES_SHOWN = 3
-
-
-class _Mixed(Exception):
-    """A batch has been merged with another axis, and the shape does not tell in which order."""
+from nnbounds.semantics.formats import FLOAT64
 
 
 class SavedRuntime:
-    """From a file, from arrays whose axis 0 counts the inputs, or from a sequence with the arrays of each input."""
-
     collects = False
 
-    def __init__(self, name: str, source: Any, graph: Graph, count: int) -> None:
-        saved = _read(source)
-        self.name = name
-        self.notes = list(saved.notes)
-        self._count = count
-        self._records = [by_name(record, graph.outputs) for record in saved.records]
-        self._converted: dict[tuple[int, str], tuple[np.ndarray, np.ndarray | None]] = {}
-        if len(self._records) not in (1, count):
-            raise InputError(f"{name} holds results for {len(self._records)} inputs, but there are {count}")
-        known = {*graph.inputs, *graph.weights, *(tensor for node in graph.nodes for tensor in node.outputs)}
-        given = dict.fromkeys(key for record in self._records for key in record)
-        self._keys = {key: key if key in known else _without_index(key) for key in given}
-        if set(self._keys.values()).isdisjoint(graph.outputs):
-            raise InputError(f"{name} holds {_some(given)}, but none of the model's outputs, {_some(graph.outputs)}")
-        if foreign := [key for key, tensor in self._keys.items() if tensor not in known]:
-            self.notes.append(
-                f"{name} holds arrays that are no tensors of the model, and are left out: {_some(foreign)}"
-            )
-        if missing := [output for output in graph.outputs if output not in self._keys.values()]:
-            self.notes.append(f"{name} lacks outputs, which are not judged: {_some(missing)}")
+    def __init__(self, saved: SavedTensors, file: tuple[Path, str] | None) -> None:
+        self.name, self.notes, self.saved = saved.name, saved.notes, saved
+        self.file = file
+        """The path and the SHA-256, if a file holds this runtime's results and no other's."""
 
-    def observe(self, shard: Shard, program: Program) -> Observed:
-        supplied = set(self._keys.values())
+    def outputs(self, shard: Shard, program: Program) -> RecordedOutputs:
+        return self._recorded(shard, program, program.outputs)
+
+    def tensors(self, shard: Shard, program: Program) -> RecordedOutputs:
+        return self._recorded(shard, program, judgeable(program))
+
+    def _recorded(self, shard: Shard, program: Program, names: Iterable[str]) -> RecordedOutputs:
         tensors, misprint = {}, {}
-        for name in filter(supplied.__contains__, judgeable(program)):
+        for name in filter(self.saved.supplied.__contains__, names):
             indices = range(shard.first, shard.first + shard.inputs.count)
             try:
-                values, misprints = zip(*(self._one(program, name, index) for index in indices), strict=True)
-            except _Mixed:
+                values, misprints = zip(*(self.saved.one(program, name, index) for index in indices), strict=True)
+            except MixedBatch:
                 self.notes.append(f"{self.name} holds inner tensors that mix its inputs' rows, and are left out")
                 continue
             tensors[name] = np.stack(values)
             if any(x is not None for x in misprints):
                 misprint[name] = np.stack([np.zeros(values[0].shape) if x is None else x for x in misprints])
-        outputs = {name: tensors[name] for name in program.outputs if name in tensors}
-        return Observed(RecordedOutputs(self.name, tensors, misprint), RecordedOutputs(self.name, outputs))
-
-    def _one(self, program: Program, name: str, index: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """One input's tensor, and its misprint. `nnbounds run` saves NAME/INDEX where shapes differ."""
-        var = program.tensors[name]
-        record = index if len(self._records) > 1 else 0
-        key = name if name in self._records[record] else f"{name}/{index}"
-        if key not in self._records[record]:
-            raise InputError(f"{self.name} has no {name!r} for input {index}")
-        if (record, key) not in self._converted:
-            self._converted[record, key] = self._typed(f"{key!r} in {self.name}", self._records[record][key], var)
-        values, misprint = self._converted[record, key]
-        shared = var not in program.varying and values.shape == var.sizes
-        count = 1 if len(self._records) > 1 or key != name or shared else self._count
-        axis = _batch_axis(values.shape, count, var.sizes)
-        if axis is None and count > 1 and name not in program.outputs:
-            raise _Mixed
-        if axis is None and not _fits(values.shape, count, var.sizes):
-            raise InputError(
-                f"{key!r} in {self.name} has shape {list(values.shape)}, "
-                f"but the model gives {list(var.sizes)}" + (f" for each of {count} inputs" if count > 1 else "")
-            )
-        at = index if count > 1 else 0
-
-        def own(x: np.ndarray) -> np.ndarray:
-            return x.reshape(count, *var.sizes)[at, ...] if axis is None else x.take(at, axis).reshape(var.sizes)
-
-        return own(values), None if misprint is None else own(misprint)
-
-    def _typed(self, owner: str, values: Any, var: Var) -> tuple[np.ndarray, np.ndarray | None]:
-        if isinstance(values, Decimals):
-            array, rounded = values.to(var.dtype, owner)
-            if not rounded:
-                return widened(array), None
-            self.notes.append(f"{self.name} holds decimal numbers, each trusted only to its last printed digit")
-            return widened(array), _misprint(values, array.astype(np.float64))
-        try:
-            array = np.array(values, order="C")
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{owner} is not an array of numbers: {error}") from None
-        array = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
-        if not (is_float(array.dtype) if is_float(var.dtype) else array.dtype.kind in "biu"):
-            raise InputError(f"{owner} has type {array.dtype}, but the model gives {var.dtype}")
-        if not is_float(var.dtype):
-            if (array.astype(var.dtype) != array).any():
-                raise InputError(f"{owner} holds values that {var.dtype} cannot hold")
-            return array.astype(var.dtype), None
-        if not FORMATS[array.dtype].holds(FORMATS[var.dtype]):
-            self.notes.append(
-                f"{self.name} holds {array.dtype} where the model has {var.dtype}: "
-                f"if the runtime computed in {array.dtype}, give that as the format"
-            )
-        return widened(array), None
+        return RecordedOutputs(self.name, tensors, misprint)
 
 
-def _read(source: Any) -> Saved:
-    if isinstance(source, Path):
-        return read_named_arrays(source, "output")[0]
-    records = [{0: source}] if isinstance(source, np.ndarray) else [source] if isinstance(source, Mapping) else source
-    if not isinstance(records, Sequence) or not all(isinstance(record, Mapping) for record in records):
-        raise InputError("outputs must be a path, arrays by name, or a sequence with those of each input")
-    return Saved(records)
-
-
-def _without_index(key: str) -> str:
-    name, _, index = str(key).rpartition("/")
-    return name if index.isdecimal() else key
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = len(listed) - _NAMES_SHOWN
-    return quoted(listed[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _batch_axis(shape: tuple[int, ...], count: int, sizes: tuple[int, ...]) -> int | None:
-    """The axis that counts the inputs and nothing else: a new first one, or one that has size 1 for each."""
-    if shape == (count, *sizes):
-        return 0
-    axes = (axis for axis, size in enumerate(sizes) if size == 1)
-    return next((axis for axis in axes if shape == (*sizes[:axis], count, *sizes[axis + 1 :])), None)
-
-
-def _fits(shape: tuple[int, ...], count: int, sizes: tuple[int, ...]) -> bool:
-    """Whether the inputs follow one another: stacked, joined or as flat rows. Axes of size 1 aside."""
-    layouts = [(count, *sizes), (count * math.prod(sizes[:1]), *sizes[1:]), (count, math.prod(sizes))]
-    return [size for size in shape if size != 1] in [[size for size in layout if size != 1] for layout in layouts]
+def saved_runtimes(name: str, source: Any, graph: Graph, count: int) -> list[SavedRuntime]:
+    """One, unless a file has the results of several runners."""
+    saved, sha256 = read_outputs(source)
+    each = [(f"{name} ({runner})", own) for runner, own in saved.runners] or [(name, saved)]
+    file = (source, sha256) if sha256 and not saved.runners else None
+    return [SavedRuntime(SavedTensors(title, own, graph, count, _misprint), file) for title, own in each]
 
 
 def _misprint(text: Decimals, values: np.ndarray) -> np.ndarray:

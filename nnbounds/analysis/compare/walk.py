@@ -8,8 +8,10 @@ import numpy as np
 from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judgement, span_to
 from nnbounds.analysis.compare.observed import judgeable
 from nnbounds.analysis.compare.structure import Structures
+from nnbounds.engine.parallel.local import stop_if_abandoned
 from nnbounds.engine.roundoff import MASKED_BELOW
 from nnbounds.ir.patterns import bypassed, free_of_data
+from nnbounds.proof.common.deadline import OutOfTime
 
 _MOST_MERGED_NODES = 6
 
@@ -26,10 +28,13 @@ def walk(judge: Judge, structures: Structures, notes: list[str]) -> list[Judgeme
     done, cuts, merged = list[Judgement](), list[str](), list[str]()
     passed: dict[str, Judgement] = {}
     for name in filter(tensors.__contains__, judgeable(program)):
-        judgement = _with_any_freedom(judge, structures, name, cuts, notes)
-        if judgement.findings.max() == UNDECIDED and any(key in judgement.span.program.tensors for key in merged):
-            shortest = _with_any_freedom(judge, structures, name, cuts + merged, notes)
-            judgement = shortest if UNEXPLAINED in shortest.findings else judgement
+        try:
+            judgement = _with_any_freedom(judge, structures, name, cuts, notes)
+            if judgement.findings.max() == UNDECIDED and any(key in judgement.span.program.tensors for key in merged):
+                shortest = _with_any_freedom(judge, structures, name, cuts + merged, notes)
+                judgement = shortest if UNEXPLAINED in shortest.findings else judgement
+        except OutOfTime:
+            return [*done, judge.out_of_time(span_to(program, name, cuts))]
         passed = {key: earlier for key, earlier in passed.items() if key not in judgement.span.program.tensors}
         finding, inner = judgement.findings.max(), name not in program.outputs
         merge = inner and finding == UNDECIDED and len(judgement.span.nodes) < _MOST_MERGED_NODES
@@ -50,6 +55,7 @@ def _with_any_freedom(
 
     A refutation must not start from a tensor that a member may bypass, and other structure must not do better.
     """
+    stop_if_abandoned()
     listed = judge(span_to(judge.model, name, cuts))
     if UNEXPLAINED in listed.findings:
         inner = bypassed(judge.model, judge.shard.claims.family)
