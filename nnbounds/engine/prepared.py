@@ -21,6 +21,7 @@ from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
+from nnbounds.frontend.flags import Signature
 from nnbounds.frontend.fusions import fused_graph, reading_fusions
 from nnbounds.frontend.graph import Graph, hash_proto
 from nnbounds.frontend.importer import import_program
@@ -178,13 +179,14 @@ class Workspace:
         kernels: Kernels = PINNED,
     ) -> Prepared:
         """The program that computes `tensors`, or else the outputs."""
-        return self._prepare(tuple(shapes.items()), arithmetic, kernels, None if tensors is None else tuple(tensors))
+        signature = Signature.of(shapes).read_by(self.graph)
+        return self._prepare(signature, arithmetic, kernels, None if tensors is None else tuple(tensors))
 
 
 def _prepare(
     graph: Graph,
     hint: PrecisionHint,
-    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    shapes: Signature,
     arithmetic: Arithmetic,
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
@@ -203,13 +205,13 @@ def _prepare(
 def _prepare_graph(
     graph: Graph,
     hint: PrecisionHint,
-    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    shapes: Signature,
     arithmetic: Arithmetic,
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
     title: str,
 ) -> Prepared:
-    program = imported = import_program(graph, dict(shapes))
+    program = imported = import_program(graph, shapes)
     for name in tensors or ():
         if name not in program.tensors:
             raise UsageError(f"{title} has no tensor {name!r}")

@@ -61,7 +61,7 @@ def test_if_on_the_values_of_inputs_is_refused():
     ("cause", "call", "function"),
     [
         ("recursive", "y = my.f(x)", "f(x) => (y) { y = my.f(x) }"),
-        (r"Det \(2 nodes\), Tan \(1 node\)", "t = my.f(x) u = my.f(t) y = Tan(u)", "f(x) => (y) { y = Det(x) }"),
+        (r"Atan \(1 node\), Det \(2 nodes\)", "t = my.f(x) u = my.f(t) y = Atan(u)", "f(x) => (y) { y = Det(x) }"),
         ("leaves out 'z'", "y = my.f(x)", "f(x, z) => (y) { y = Add(x, z) }"),
         ("more inputs or outputs", "y = my.f(x, x)", "f(x) => (y) { y = Neg(x) }"),
         ("'y' is unsupported or undefined", "y = my.f(x)", "f(x) => (y) { t = Neg(x) }"),

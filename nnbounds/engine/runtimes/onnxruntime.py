@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from nnbounds.errors import ModelError, UsageError
+from nnbounds.frontend.graph import unpacked
 
 _FATAL_ONLY = 4
 
@@ -54,7 +55,7 @@ class Session:
         if isinstance(model, Path):
             folder = str(model.resolve().parent)
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
-        content = model.read_bytes() if isinstance(model, Path) else model.SerializeToString()
+        content = unpacked(model, model.read_bytes()) if isinstance(model, Path) else model.SerializeToString()
         if extra:
             proto = onnx.ModelProto.FromString(content)
             declared = {output.name for output in proto.graph.output}
