@@ -11,7 +11,7 @@ from nnbounds.cli import arguments
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
-from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.pinned_run import handed_over, run_watched
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.files import require_destination
@@ -80,8 +80,8 @@ def _run_set(
         for shard in shards(workspace, task):
             prepared = task.prepare(workspace, shard.inputs.shapes)
             run = run_watched(prepared, shard.inputs, effort)
-            for name, var in prepared.program.outputs.items():
-                outputs[name] += list(run.outputs[name].astype(var.dtype))
+            for name, values in handed_over(prepared.program, run.outputs).items():
+                outputs[name] += list(values)
             faults += run.faults
             warnings |= dict.fromkeys(run.warnings)
             progress(len(faults), len(task.inputs))

@@ -14,7 +14,8 @@ from nnbounds.engine.prepared import Prepared
 from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
-from nnbounds.ir.program import Binding
+from nnbounds.ir.program import Binding, Program
+from nnbounds.ir.unrounded import given_type
 from nnbounds.semantics.formats import FORMATS
 
 _HEADROOM_NODES = 10
@@ -39,6 +40,16 @@ def run_pinned(
         rules = ROUNDED if effort.backend == "rational" else PINNED
         outputs = evaluate(runnable.program, rules, inputs.arrays, observe)
     return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
+
+
+def handed_over(program: Program, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Copies of a run's outputs, in the types that a runtime gives. A NaN that is quantised becomes 0."""
+    arrays = {}
+    for name, var in program.outputs.items():
+        dtype = given_type(program, var)
+        values = outputs[name] if dtype == var.dtype else np.nan_to_num(outputs[name])
+        arrays[name] = np.array(values, dtype, order="C")
+    return arrays
 
 
 def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedRun:

@@ -9,7 +9,7 @@ import numpy as np
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
-from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.pinned_run import handed_over, run_pinned
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, missing_bits, refine
 from nnbounds.engine.roundoff import Roundoff, missing_relative_bits
@@ -35,10 +35,7 @@ class Query:
 
     def values(self) -> dict[str, np.ndarray]:
         outputs = run_pinned(self.prepared, self.feeds, self.effort)
-        return {
-            name: np.array(outputs[name][0], var.dtype, order="C")
-            for name, var in self.prepared.program.outputs.items()
-        }
+        return {name: x[0, ...] for name, x in handed_over(self.prepared.program, outputs).items()}
 
     def enclosures(self, width: float | None) -> dict[str, Enclosure]:
         """One bit is kept in hand, for rounding the ends outward."""

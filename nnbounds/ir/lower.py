@@ -14,7 +14,8 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.kept import kept_sources
 from nnbounds.ir.onnxruntime.lowering import with_runtime_steps
 from nnbounds.ir.program import Binding, Program, Source, Var
-from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float
+from nnbounds.ir.unrounded import unrounded
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float, is_narrow
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.runtime import requested
 
@@ -26,7 +27,9 @@ def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -
         program = with_runtime_steps(program, kernels.runtime)
     elif requested(kernels.name):
         raise UsageError(f"the kernels {kernels.name!r} are not available here: they need the graph that it runs")
-    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32))
+    in_floats = unrounded(program)
+    program = in_floats.program
+    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32), in_floats.as_stored)
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
@@ -44,7 +47,9 @@ def _with_order(binding: Binding, kernels: Kernels) -> Binding:
 
 
 class _Lowering:
-    def __init__(self, arithmetic: Arithmetic, kept: frozenset[Source]) -> None:
+    def __init__(self, arithmetic: Arithmetic, kept: frozenset[Source], as_stored: frozenset[Var]) -> None:
+        self.as_stored = as_stored
+        """The steps of quantisation, which keep their formats and convert at their edges."""
         self.arithmetic, self.kept = arithmetic, kept
         self.builder = Builder()
         self.new: dict[Var, Var] = {}
@@ -61,6 +66,8 @@ class _Lowering:
 
     def result(self, binding: Binding) -> Var:
         self.builder.source = binding.source
+        if "integers" in binding.params:
+            return self.new[binding.var]
         return self._read(binding.var, self._dtype(binding.var, binding.source))
 
     def _lowered(self, binding: Binding) -> Var:
@@ -72,6 +79,8 @@ class _Lowering:
         if binding.op == "constant" or (binding.primitive.movement and self.stored.issuperset(binding.args)):
             self.stored.add(var)
             return b.copy(binding, *(self.new[arg] for arg in binding.args))
+        if var in self.as_stored:
+            return b.copy(binding, *(self._read(arg, arg.dtype) for arg in binding.args))
         if binding.op == "literal":
             return b.bind("literal", name=binding.params["name"], dtype=dtype)
         if binding.op == "cast" and is_float(dtype) and is_float(binding.args[0].dtype):
@@ -93,7 +102,7 @@ class _Lowering:
 
     def _dtype(self, var: Var, source: Source) -> np.dtype:
         """The type in which the node `source` holds a tensor of `var`'s stored type."""
-        if not is_float(var.dtype):
+        if not is_float(var.dtype) or is_narrow(var.dtype):
             return var.dtype
         if source in self.kept:
             return FLOAT32.dtype

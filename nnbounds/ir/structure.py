@@ -15,7 +15,7 @@ from nnbounds.semantics.formats import is_float
 
 
 def structure(program: Program, run: Callable[[Program], Mapping[str, np.ndarray]] | None = None) -> list[Binding]:
-    """The bindings that turn input-independent floats into integers or booleans.
+    """The bindings that turn input-independent floats into integers or booleans, but not by quantising them.
 
     `run` gives the outputs of a part of the program in the float run. A guard that meets a NaN there is left out:
     its test is made in each meaning, as it is on the inputs, so that the NaN is still seen to be replaced.
@@ -25,6 +25,7 @@ def structure(program: Program, run: Callable[[Program], Mapping[str, np.ndarray
         for binding in program.bindings
         if binding.var not in program.varying
         and not is_float(binding.var.dtype)
+        and "span" not in binding.params
         and any(is_float(arg.dtype) for arg in binding.args)
     ]
     if run is None or not any(binding.op == "is_nan" for binding in found):

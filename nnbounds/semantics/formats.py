@@ -12,6 +12,8 @@ import numpy as np
 
 from nnbounds.errors import UsageError
 
+Overflow = Literal["infinity", "nan", "saturate"]
+
 
 @dataclass(frozen=True)
 class Format:
@@ -25,8 +27,9 @@ class Format:
     min_exponent: int
     largest: float
     """The largest finite value. Its m need not be all ones, so never derive it from `max_exponent`."""
-    overflow: Literal["infinity", "nan", "saturate"] = "infinity"
+    overflow: Overflow = "infinity"
     """What a value becomes if, with no limit on the exponent, it would round to more than `largest`."""
+    negative_zero: bool = True
 
     @property
     def max_exponent(self) -> int:
@@ -75,7 +78,29 @@ TF32 = _ieee("tf32", np.float32, 11, 127)
 
 OPERAND_FORMATS = {format.name: format for format in (TF32, FLOAT16, BFLOAT16)}
 """The formats that a matrix product may read its operands in."""
-FORMATS = {format.dtype: format for format in (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)}
+COMPUTING_FORMATS = (FLOAT64, FLOAT32, FLOAT16, BFLOAT16)
+
+
+def _narrow(name: str, precision: int, min_exponent: int, largest: float, overflow: Overflow) -> Format:
+    dtype = np.dtype(getattr(ml_dtypes, name))
+    return Format(name, dtype, precision, min_exponent, largest, overflow, negative_zero=not name.endswith("uz"))
+
+
+FLOAT8_E8M0 = _narrow("float8_e8m0fnu", 1, -127, 2.0**127, "nan")
+"""Powers of two, with no zero or sign. Scales are read from it, and nothing is rounded to it."""
+NARROW_FORMATS = (
+    _narrow("float8_e4m3fn", 4, -6, 448.0, "nan"),
+    _narrow("float8_e4m3fnuz", 4, -7, 240.0, "nan"),
+    _narrow("float8_e5m2", 3, -14, 57344.0, "infinity"),
+    _narrow("float8_e5m2fnuz", 3, -15, 57344.0, "nan"),
+    _narrow("float6_e2m3fn", 4, 0, 7.5, "saturate"),
+    _narrow("float6_e3m2fn", 3, -2, 28.0, "saturate"),
+    _narrow("float4_e2m1fn", 2, 0, 6.0, "saturate"),
+)
+"""Tensors of these are stored, moved and cast, and no arithmetic runs in them."""
+FORMATS = {format.dtype: format for format in (*COMPUTING_FORMATS, *NARROW_FORMATS, FLOAT8_E8M0)}
+SUB_BYTE_INTEGERS = frozenset(map(np.dtype, (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2)))
+"""No arithmetic runs in these either. An array has a byte for each element."""
 _SPELLINGS = {
     FLOAT64: ("fp64", "f64", "double"),
     FLOAT32: ("fp32", "f32", "float", "single"),
@@ -88,9 +113,18 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype in FORMATS
 
 
+def is_narrow(dtype: np.dtype) -> bool:
+    """Whether it is a float format of 8 bits or fewer."""
+    return dtype.itemsize == 1 and dtype in FORMATS
+
+
+def is_integer(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" or dtype in SUB_BYTE_INTEGERS
+
+
 def integer_limits(dtype: np.dtype) -> tuple[int, int]:
     """The least and the greatest value of an integer or boolean type."""
-    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (0, 1) if dtype.kind == "b" else (ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
 
 
 def format_named(name: str) -> Format:

@@ -13,7 +13,7 @@ from nnbounds.arith.balls.functions import MIN_TABLE_SIZE
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.ir.primitives import FUNCTIONS
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import BFLOAT16, COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64
 from tests.instruction_sets import instruction_set
 from tests.rounding_reference import IN_FLOAT64, ON_BALLS, by_arb, nearest, screened
 
@@ -155,7 +155,7 @@ def test_huge_arguments_that_are_nearly_multiples_of_half_pi(op, format):
     check(op, format, [(sign * one,) for one in (*x, format.largest) for sign in (1, -1)])
 
 
-@formats(*FORMATS.values())
+@formats(*COMPUTING_FORMATS)
 def test_powers_that_are_exact_or_ties(format):
     """(n^q × 2^qe)^(p/q) = n^p × 2^pe, where n^p has about the format's bits, or is scaled to its ends."""
     exact = {}

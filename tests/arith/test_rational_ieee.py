@@ -12,9 +12,9 @@ from flint import arb
 
 from nnbounds.arith.rational import correctly_rounded, ieee, round_to_format
 from nnbounds.ir.primitives import FUNCTIONS
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import BFLOAT16, COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64
 
-each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+each_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 inf, nan = math.inf, math.nan
 
 

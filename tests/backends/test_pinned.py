@@ -10,13 +10,13 @@ from nnbounds.arith.rational import ieee
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format
+from nnbounds.semantics.formats import BFLOAT16, COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64, Format
 from nnbounds.semantics.order import CHAIN, Order
 from tests.float_modes import ENVIRONMENTS, environment
 from tests.instruction_sets import instruction_set
 from tests.primitive_calls import MOVEMENTS, binding_of
 
-every_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+every_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 UNARY = ["neg", "abs", "floor", "is_nan", *sorted(FUNCTIONS)]
 BINARY = ["add", "sub", "mul", "div", "max", "min", "less", "equal", "pow"]
 REDUCTIONS = ["sum", "cumsum", "reduce_max", "argmax"]
@@ -239,7 +239,7 @@ def test_scalars_empty_tensors_and_odd_strides(rng, op, format):
 
 
 @every_format
-@pytest.mark.parametrize("source", FORMATS.values(), ids=lambda format: format.name)
+@pytest.mark.parametrize("source", COMPUTING_FORMATS, ids=lambda format: format.name)
 @pytest.mark.parametrize("clamp", [False, True])
 def test_casts_between_floats(rng, source, format, clamp):
     marks = landmarks(format).astype(np.float64)

@@ -18,7 +18,7 @@ from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.backends.scalarwise import each_element
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
-from nnbounds.semantics.formats import FORMATS
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FORMATS
 from tests.ball_samples import HALF, WIDTHS, assert_narrow, assert_well_formed, draw, points
 from tests.primitive_calls import MOVEMENTS, binding_of
 
@@ -189,7 +189,7 @@ def test_movement(rng, width):
 
 
 def test_stored_tensors_of_different_formats_join_exactly(rng):
-    parts = [rng.normal(size=3).astype(dtype) for dtype in list(FORMATS)[1:]]
+    parts = [rng.normal(size=3).astype(format.dtype) for format in COMPUTING_FORMATS[1:]]
     check(rng, "concat", *parts, sharp=True, axis=0)
 
 

@@ -8,9 +8,9 @@ import pytest
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import BFLOAT16, COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64, FORMATS
 
-each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+each_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 inf, nan = math.inf, math.nan
 
 

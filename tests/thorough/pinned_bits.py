@@ -11,7 +11,7 @@ import nnbounds
 from nnbounds.arith import floats
 from nnbounds.arith.native import computing
 from nnbounds.backends.pinned import PINNED
-from nnbounds.semantics.formats import FORMATS
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FORMATS
 from tests import example_files
 from tests.backends.test_pinned import BINARY, REDUCTIONS, UNARY, bound, held, landmarks, patterns
 
@@ -41,7 +41,7 @@ def digest(array):
 
 def main():
     model = nnbounds.load(example_files.MODEL)
-    for format in FORMATS.values():
+    for format in COMPUTING_FORMATS:
         for op, operands, params in cases(np.random.default_rng(0), format):
             with computing(2):
                 result = PINNED[op](bound(op, format, operands, **params), *operands)

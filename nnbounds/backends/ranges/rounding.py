@@ -1,5 +1,6 @@
 """Where the roundings that a profile allows can take a range, and whether they may overflow."""
 
+import ml_dtypes
 import numpy as np
 
 from nnbounds.arith.directed import on_grid, sum_above
@@ -64,7 +65,7 @@ def whole(binding: Binding, x: Interval) -> Interval:
 
 
 def type_limits(dtype: np.dtype) -> tuple[float, float]:
-    return (0.0, 1.0) if dtype == BOOL else (float(np.iinfo(dtype).min), float(np.iinfo(dtype).max))
+    return (0.0, 1.0) if dtype == BOOL else (float(ml_dtypes.iinfo(dtype).min), float(ml_dtypes.iinfo(dtype).max))
 
 
 def clamped(x: np.ndarray, format: Format) -> np.ndarray:

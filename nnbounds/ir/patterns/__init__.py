@@ -8,6 +8,7 @@ no case. The others give the analysis a fact (`Normalised`, `softmax_at`, `Guard
 from nnbounds.ir.patterns.fault_rules import FaultRules, fault_rules, guard_tests, must_fit
 from nnbounds.ir.patterns.finding import patterns
 from nnbounds.ir.patterns.freedoms import bypassed, rearranged, without_rule
+from nnbounds.ir.patterns.grids import Quantisation, quantisations
 from nnbounds.ir.patterns.masks import free_of_data, possible_masks
 from nnbounds.ir.patterns.norms import Normalised
 from nnbounds.ir.patterns.products import Bias, Product, biases_first, biases_of

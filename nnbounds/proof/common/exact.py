@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import ml_dtypes
 import numpy as np
 
 from nnbounds.ir.evaluate import BadOperand, Rule
@@ -14,7 +15,7 @@ def involves_floats(binding: Binding) -> bool:
 
 
 def integer_limits(dtype: np.dtype) -> tuple[int, int]:
-    return (0, 1) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return (0, 1) if dtype == BOOL else (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max))
 
 
 def _reshape(binding: Binding, x: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ def rounded(x: np.ndarray, format: Format) -> np.ndarray:
         if format == FLOAT32:
             return np.asarray(x).astype(np.float32).astype(np.float64)
         nearest = on_grid(x, format, np.rint)
-        return np.where(np.abs(nearest) > format.largest, np.copysign(np.inf, x), nearest)
+        return np.where(np.abs(nearest) > format.largest, np.copysign(format.overflowed, x), nearest)
 
 
 def clamped(x: np.ndarray, format: Format) -> np.ndarray:

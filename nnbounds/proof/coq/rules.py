@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from nnbounds.ir.patterns import fault_rules
@@ -16,7 +17,7 @@ from nnbounds.ir.program import BOOL, Binding, Program
 from nnbounds.proof.common.exact import MOVES
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, listed
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float
+from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format, is_float, is_narrow
 
 FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
 _LITERALS = {"sqrt(2)": "Sqrt2", "sqrt(2/pi)": "Sqrt2OverPi", "0.044715": "GeluCubic"}
@@ -45,7 +46,8 @@ def _taken(x: Operand, places: int | Sequence[int]) -> Operand:
 
 
 def _rounding(binding: Binding, kind: str = "Nearest") -> str:
-    dtype = binding.var.dtype
+    """A format of 8 bits or fewer is held in float32."""
+    dtype = FLOAT32.dtype if is_narrow(binding.var.dtype) else binding.var.dtype
     return f"({kind} {FORMAT_NAMES[FORMATS[dtype]]})" if is_float(dtype) else "Exact"
 
 
@@ -107,7 +109,7 @@ class Translator:
     def _fitted(self, binding: Binding, x: Operand) -> Operand:
         if is_float(binding.var.dtype):
             return x
-        limits = np.iinfo(binding.var.dtype)
+        limits = ml_dtypes.iinfo(binding.var.dtype)
         return self._map(f"Map1 Exact (Fits ({max(limits.min, -EXACT_INTEGERS)}) {min(limits.max, EXACT_INTEGERS)})", x)
 
     def _is_nan(self, binding: Binding, x: Operand) -> Stored:
@@ -121,10 +123,30 @@ class Translator:
             return self._is_zero(self._is_zero(x))
         if not is_float(binding.var.dtype):
             return self._fitted(binding, self._map("Map1 Exact Trunc", x) if is_float(binding.args[0].dtype) else x)
+        if is_narrow(binding.var.dtype):
+            return self._narrowed(x, FORMATS[binding.var.dtype])
         kind = (
             "Clamped" if binding.params.get("clamp") else "Stored" if binding.var in self.faults.stored else "Nearest"
         )
         return self._map(f"Map1 {_rounding(binding, kind)} {self._operator(binding, 'Copy')}", x)
+
+    def _narrowed(self, x: Operand, format: Format) -> View:
+        """Spec.v has no format of 8 bits or fewer. These steps round to one in floats, and are x in the reals.
+
+        The anchor is an even multiple of its last place in float64, which is x's last place in the format. So adding
+        and subtracting it rounds x there, ties to even. Then a product overflows float32 just if x is past `largest`.
+        """
+
+        def step(operator: str, a: Operand, b: Operand | float, within: str = "Float64") -> View:
+            operand = Stored(np.array(b)) if isinstance(b, float) else b
+            return self._map(f"Map2 (Nearest {within}) {operator}", a, operand)
+
+        size = step("Max", self._map("Map1 (Nearest Float32) Abs", x), 1.5 * format.smallest_normal)
+        anchor = step("Mul", size, 2.0 ** (FLOAT64.precision - format.precision))
+        nearest = step("Sub", step("Add", x, anchor), anchor)
+        short = math.floor(2.0 ** (format.max_exponent + 12) / format.largest - 0.5)  # of 12 bits: products are exact
+        factor = short * 2.0 ** (FLOAT32.max_exponent - format.max_exponent - 11)
+        return step("Div", step("Mul", nearest, factor, "Float32"), factor)
 
     def _move(self, binding: Binding, *parts: Operand) -> Operand:
         if all(isinstance(part, Stored) for part in parts):

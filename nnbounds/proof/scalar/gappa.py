@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from nnbounds.errors import UsageError
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.proof.scalar.steps import Scalar, Scalars
-from nnbounds.semantics.formats import FORMATS
+from nnbounds.semantics.formats import COMPUTING_FORMATS
 
 _HALVINGS, _LEAST_HALVINGS = 12, 5
 """For all inputs together, and for each. Without a limit, Gappa does not stop at a claim that it cannot prove."""
@@ -48,7 +48,7 @@ def name(scalars: Scalars, place: int, meaning: str) -> str:
 
 
 def _definitions(scalars: Scalars, steps: Sequence[tuple[int, Scalar]], meanings: str) -> Iterator[str]:
-    for format in FORMATS.values():
+    for format in COMPUTING_FORMATS:
         yield f"@{format.name}_ = float<{format.precision},{format.min_exponent + 1 - format.precision},ne>;"
     for place, step in steps:
         if step.op == "input":

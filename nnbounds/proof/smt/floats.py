@@ -24,7 +24,7 @@ from nnbounds.proof.smt.terms import (
     objects,
     widths,
 )
-from nnbounds.semantics.formats import FORMATS, Format, is_float
+from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, Format, is_float, is_narrow
 from nnbounds.semantics.order import Order
 
 _BITS_FOR_ROUNDING = (64, 128, 256, 512, 1280, 2560, 5120)
@@ -98,6 +98,8 @@ def _cast(binding: Binding, format: Format, x: str) -> str:
         least, most = map(integer, integer_limits(dtype))
         return f"(truncated 1.0 {least} {most} (kind.{format.name} {x}) (value.{format.name} 1.0 {x}))"
     target = FORMATS[dtype]
+    if is_narrow(dtype):
+        return _narrowed(x, target)
     convert = f"(_ to_fp {widths(target)}) RNE"
     if not is_float(binding.args[0].dtype):
         return f"({convert} (to_real {x}))"
@@ -107,6 +109,25 @@ def _cast(binding: Binding, format: Format, x: str) -> str:
     return (
         f"(let ((x {x})) (let ((r ({convert} x))) (let ((m (fp.min {largest} (fp.max {smallest} (fp.abs r)))))"
         f" (ite (or (fp.isNormal x) (fp.isSubnormal x)) (ite (fp.isNegative x) (fp.neg m) m) r))))"
+    )
+
+
+def _narrowed(x: str, format: Format) -> str:
+    """A float, rounded to a format that is none of Z3's.
+
+    A power of two takes the format's least exponent to float32's. With 8 bits of exponent and the format's precision,
+    Z3 then rounds as the format does, but for overflow. Each scaling is exact with 15 bits of exponent.
+    """
+    wide, shift = "(_ to_fp 15 53) RNE", 2.0 ** (FLOAT32.min_exponent - format.min_exponent)
+    scale = f"({wide} {float_literal(shift, FLOAT64)})"
+    nearest = f"((_ to_fp 8 {format.precision}) RNE (fp.mul RNE ({wide} {x}) {scale}))"
+    largest, overflowed = (float_literal(value, format) for value in (format.largest, format.overflowed))
+    held = f"((_ to_fp {widths(format)}) RNE (fp.div RNE ({wide} {nearest}) {scale}))"
+    if not format.negative_zero:
+        held = f"(fp.add RNE {held} {float_literal(0.0, format)})"
+    return (
+        f"(let ((r {held}))"
+        f" (ite (fp.gt (fp.abs r) {largest}) (ite (fp.isNegative r) (fp.neg {overflowed}) {overflowed}) r))"
     )
 
 

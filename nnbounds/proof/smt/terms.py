@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.semantics.formats import FLOAT32, FORMATS, Format, is_narrow
 
 MINUS_INFINITY, FINITE, PLUS_INFINITY, UNDEFINED, ANYTHING = -1, 0, 1, 2, 3
 """The kinds, as in rules.smt2."""
@@ -41,7 +41,8 @@ def boolean(holds: object) -> str:
 
 
 def widths(format: Format) -> str:
-    """The bits of the exponent and of the significand."""
+    """The bits of the exponent and of the significand. A format of 8 bits or fewer is held in float32's sort."""
+    format = FLOAT32 if is_narrow(format.dtype) else format
     return f"{8 * format.dtype.itemsize - format.precision} {format.precision}"
 
 
@@ -57,6 +58,7 @@ def literals(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """An array of terms. A float is given by its bits, and a boolean is the integer 0 or 1."""
     if dtype not in FORMATS:
         return objects(map(integer, np.ravel(values).tolist()), np.shape(values))
+    dtype = FLOAT32.dtype if is_narrow(dtype) else dtype
     with np.errstate(all="ignore"):
         patterns = np.ravel(values).astype(dtype).view(f"u{dtype.itemsize}").tolist()
     convert, digits = f"(_ to_fp {widths(FORMATS[dtype])})", 2 * dtype.itemsize

@@ -11,11 +11,11 @@ from nnbounds.backends.rounded import ROUNDED
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.common.rounding import fused, rounded
-from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64
 from nnbounds.semantics.order import Order
 from tests.primitive_calls import MOVEMENTS, binding_of
 
-each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+each_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 
 
 def edges(format):

@@ -21,7 +21,7 @@ from nnbounds.ir.program import BOOL, INT64
 from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.coq import notation
 from nnbounds.proof.coq.translation import translate
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import BFLOAT16, COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64
 from nnbounds.semantics.order import Order
 from tests.example_files import MODEL, some_tokens
 from tests.primitive_calls import MOVEMENTS
@@ -118,7 +118,7 @@ def functions(format, random):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+@pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 def test_every_float_primitive_gives_the_bits_of_the_kernels(coq, format):
     random = np.random.default_rng(format.precision)
     assert_same_as_the_kernels(coq, arithmetic(format, random), functions(format, random))
@@ -139,7 +139,7 @@ def test_a_multiply_add_is_rounded_once(coq):
 def test_fma_is_the_exact_result_rounded_once(coq):
     """The third operand cancels the rounded product, or is so small that it only breaks a tie."""
     runs, expected = [], []
-    for format in FORMATS.values():
+    for format in COMPUTING_FORMATS:
         s, random = Sample(), np.random.default_rng(format.precision)
         ties = random.integers(1, 2 ** (format.precision // 2 + 2), (2, 40)) / 2 ** (format.precision // 2)
         small = random.standard_normal((2, 20)) * np.sqrt(format.smallest_normal) / 4

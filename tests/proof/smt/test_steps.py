@@ -19,7 +19,7 @@ from nnbounds.proof.smt.solver import proves
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, UNDEFINED, Enclosure, float_literal
-from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64, FORMATS
 from nnbounds.semantics.order import Order
 from tests.primitive_calls import binding_of
 from tests.proof.common.test_replay import ORDERS, cancelling
@@ -29,7 +29,7 @@ ALONG_ROWS = ("sum", "cumsum", "reduce_max", "argmax")
 FLOAT_OPS = (*sorted(FUNCTIONS), "neg", "abs", "floor", "is_nan", *BINARY, *ALONG_ROWS, "matmul", "select", "fma")
 INTEGER_OPS = ("neg", "abs", *BINARY, *ALONG_ROWS, "matmul", "select")
 BOOLEAN_OPS = ("not", "and", "or", "equal")
-each_format = pytest.mark.parametrize("format", FORMATS.values(), ids=lambda format: format.name)
+each_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
 
 
 def holds(tape):
@@ -90,7 +90,7 @@ def test_every_primitive_is_tested_here():
 @pytest.mark.parametrize("op", FLOAT_OPS)
 @pytest.mark.parametrize(
     "format",
-    [pytest.param(format, marks=[] if format == FLOAT16 else [pytest.mark.slow]) for format in FORMATS.values()],
+    [pytest.param(format, marks=[] if format == FLOAT16 else [pytest.mark.slow]) for format in COMPUTING_FORMATS],
     ids=lambda format: format.name,
 )
 def test_a_float_step_holds_for_its_result_and_for_no_neighbour(op, format):
