@@ -1,8 +1,12 @@
 """`nnbounds.check`, `nnbounds.export` and `nnbounds.obligations`."""
 
+import math
 import os
 from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import onnx
@@ -17,14 +21,21 @@ from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.frontend.custom import CUSTOM
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs
-from nnbounds.proof import checking, exporting, region_checking
+from nnbounds.proof import checking, exporting, processes, region_checking
+from nnbounds.proof.checking import CheckOptions
+from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.result import CheckResult
+from nnbounds.report.claimed import with_claims
 
 AnyCertificate = Certificate | RegionCertificate
+
+_GRACE = 0.5
+"""Seconds after the time limit, for the checkers to say what they have confirmed."""
 
 
 @computing(1)
@@ -46,16 +57,53 @@ def check(
     """Verify every claim with "z3", "coq" or "arb". By default Z3 is used where it is affordable, and else Arb.
 
     The result is true if the certificate is accepted. With `sample`, or after `timeout` seconds, inputs that were not
-    checked leave it `unknown`. `model`, `inputs`, `labels`, `tokenizer` and `reference` stand in for files that have
-    moved.
+    checked leave it `unknown`. The time includes reading the files. `model`, `inputs`, `labels`, `tokenizer` and
+    `reference` stand in for files that have moved.
     """
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     effort = Effort.using("native", jobs, scheduler=scheduler)
     mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
-    options = checking.CheckOptions(checker, sample, effort.jobs, timeout, mapper)
-    read, sources = _read(certificate), Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
-    if isinstance(read, RegionCertificate):
-        return region_checking.check(read, sources, options, contained(progress))
-    return checking.check(read, sources, options, contained(progress))
+    options = CheckOptions(checker, sample, effort.jobs, Deadline.after(timeout), mapper)
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    if options.deadline.at < math.inf and not CUSTOM:  # another process would not have the bodies
+        with suppress(processes.NotPortable):
+            return _checked_in_time(certificate, sources, options, contained(progress))
+    return _checked(_read(certificate), sources, options, contained(progress))
+
+
+def _checked(certificate: AnyCertificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
+    if isinstance(certificate, RegionCertificate):
+        return with_claims(region_checking.check(certificate, sources, options, progress), certificate)
+    return with_claims(checking.check(certificate, sources, options, progress), certificate)
+
+
+def _checked_in_time(
+    certificate: AnyCertificate | StrPath, sources: Sources, options: CheckOptions, progress: Progress
+) -> CheckResult:
+    """All the work is done by a process that can be ended, wherever it is stuck. Its last result is the answer."""
+    deadline = replace(options.deadline, enforced=True)
+    work = partial(_send_results, certificate, sources, replace(options, deadline=deadline))
+    status = certificate.status if isinstance(certificate, AnyCertificate) else "unknown"
+    result = CheckResult("unknown", "the time limit was reached before the certificate was read", status, (), 0, 0)
+    with closing(processes.messages([work], Deadline(deadline.at + _GRACE))) as messages:
+        for message in messages:
+            if isinstance(message, CheckResult):
+                result = message
+            else:
+                progress(*message)
+    return result
+
+
+@computing(1)
+def _send_results(
+    source: AnyCertificate | StrPath, sources: Sources, options: CheckOptions, send: processes.Send
+) -> None:
+    certificate = _read(source)
+    total = len(certificate.inputs) if isinstance(certificate, Certificate) else 0
+    late = CheckResult("unknown", "the time limit was reached", certificate.status, (), 0, total)
+    send(with_claims(late, certificate))
+    send(_checked(certificate, sources, options, lambda *counts: send(counts)))
 
 
 @computing(1)

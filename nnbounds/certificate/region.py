@@ -117,3 +117,11 @@ class RegionCertificate(Document):
     @property
     def profile(self) -> str:
         return (self.family or PINNED).name
+
+    @property
+    def least_bounds(self) -> dict[str, float | None]:
+        """For each output. `max_error` is a claim about every one of them."""
+        return {
+            name: min((bound for bound in (own, self.max_error) if bound is not None), default=None)
+            for name, own in self.output_errors.items()
+        }

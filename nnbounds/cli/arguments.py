@@ -24,6 +24,11 @@ def add_model(parser: ArgumentParser) -> None:
     add_json(parser)
 
 
+def add_certificate(parser: ArgumentParser) -> None:
+    parser.add_argument("certificate", metavar="CERT", help="a certificate that `nnbounds certify -o` wrote")
+    add_json(parser)
+
+
 def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
     parser.add_argument(
         "inputs",

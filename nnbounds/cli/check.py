@@ -1,6 +1,7 @@
 """nnbounds check"""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from nnbounds.api.checking import check
 from nnbounds.cli import arguments
@@ -12,8 +13,7 @@ _MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference")
 
 
 def add_certificate(parser: ArgumentParser) -> None:
-    parser.add_argument("certificate", metavar="CERT", help="a certificate that `nnbounds certify -o` wrote")
-    arguments.add_json(parser)
+    arguments.add_certificate(parser)
     parser.add_argument("--sample", type=int, metavar="N", help="only N of the inputs, which leaves the whole unknown")
     group = parser.add_argument_group("files that have moved")
     for name in _MOVABLE:
@@ -27,10 +27,11 @@ def declare(parser: ArgumentParser) -> None:
     )
     arguments.add_jobs(parser)
     arguments.add_scheduler(parser)
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long in all")
+    parser.add_argument("--verbose", action="store_true", help="list what was proved, the axioms, and what is trusted")
 
 
 def execute(options: Namespace) -> int:
     with progress_bar("Checking") as progress:
         result = check(options.certificate, options.checker, **arguments.keywords(check, options, progress=progress))
-    return show_result(result, check_summary, options.json)
+    return show_result(result, partial(check_summary, verbose=options.verbose), options.json)

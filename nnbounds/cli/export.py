@@ -9,7 +9,7 @@ from nnbounds.cli.check import add_certificate
 from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.proof.exporting import INDEX
 from nnbounds.proof.table import LANGUAGES
-from nnbounds.report.checked import export_note
+from nnbounds.report.checked import export_notes
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -25,5 +25,5 @@ def execute(options: Namespace) -> int:
     if options.json:
         show_json(index)
     else:
-        show(export_note(index, os.path.join(options.output, INDEX)))
+        show(*export_notes(index, os.path.join(options.output, INDEX)))
     return 0

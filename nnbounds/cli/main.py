@@ -17,6 +17,7 @@ COMMANDS = {
     "inspect": "print a model's program with its shapes",
     "run": "run a model on the pinned kernels",
     "certify": "prove that inputs meet no fault, and bound their round-off error",
+    "show": "say in plain words what a certificate claims",
     "check": "have an independent checker verify a certificate",
     "export": "write a certificate's proof obligations for another tool",
     "compare": "tell whether round-off explains another runtime's outputs",

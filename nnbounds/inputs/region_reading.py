@@ -18,7 +18,7 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.limits import size_problem
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.regions import Region, sized
-from nnbounds.inputs.vnnlib import FlatBox, read_vnnlib
+from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY, FlatBox, read_vnnlib
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.semantics.formats import FORMATS, integer_limits, is_float
 
@@ -54,7 +54,7 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
         box = read_vnnlib(Path(vnnlib), sum(map(math.prod, shapes.values())))
         ranges = {**ranges, **_shared_out(box, shapes)}
         if box.has_property:
-            notes.append("what the VNN-LIB file says of the outputs is not checked")
+            notes.append(UNCHECKED_PROPERTY)
     ends = {name: _ends(name, ranges[name], declared_type.dtype) for name, declared_type in graph.inputs.items()}
     region = Region(ends, sizes, declared, tuple(notes))
     _require_ends_fit(region)

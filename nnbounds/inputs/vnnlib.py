@@ -14,6 +14,9 @@ from nnbounds.inputs.decimals import NUMBER
 
 Term = str | list["Term"]
 
+UNCHECKED_PROPERTY = "what the VNN-LIB file says of the outputs is not checked"
+"""Stored certificates hold this among their warnings, and are known by it."""
+
 _INPUT = re.compile(r"X_(\d{1,12})", re.ASCII)
 _DEEPEST = 50
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 
-from nnbounds.certificate.claims import Status
+from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
 from nnbounds.proof import workers
@@ -17,6 +17,8 @@ from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import Case, Subject, open_subject
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.table import CHECKERS, Checker, NotCovered, checkers_for, imported
+
+NOTHING_CLAIMED = "the certificate claims nothing, so there is nothing to confirm"
 
 _ALWAYS = Basis(
     recomputed=("the hashes of the model and the data", "the claims about the set, from those about its inputs"),
@@ -36,8 +38,7 @@ class CheckOptions:
     """None is Z3 where that is affordable, and Arb for the rest."""
     sample: int | None = None
     jobs: int = 1
-    timeout: float | None = None
-    """In seconds."""
+    deadline: Deadline = field(default_factory=Deadline)
     mapper: workers.Mapper | None = None
     """Runs the work on other machines."""
 
@@ -46,12 +47,10 @@ class CheckOptions:
             raise UsageError(f"unknown checker {self.checker!r}: choose from {', '.join(CHECKERS)}")
         if not (isinstance(self.jobs, Integral) and 1 <= self.jobs <= 1024):
             raise UsageError(f"jobs must be a whole number from 1 to 1024, not {self.jobs!r}")
-        if self.timeout is not None and not (isinstance(self.timeout, Real) and self.timeout > 0):
-            raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
 
 
 def check(certificate: Certificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
-    deadline = Deadline.after(options.timeout)
+    deadline = options.deadline
     try:
         checkers = checkers_for(certificate, "inputs", options.checker)
     except NotCovered as error:
@@ -97,6 +96,8 @@ def _judged_set(
     if certificate.accuracy and sum(finding.outcome == "confirmed" for finding in findings) == total:
         every += accuracy_problems(certificate.accuracy, findings)
     result = judged(certificate.status, every, checkers, total, _ALWAYS)
+    if result and result.confirmed == total and _claims_nothing(certificate):
+        result = replace(result, status="unknown", reason=NOTHING_CLAIMED)
     if result and result.confirmed < total:
         cause = "the time limit was reached" if timed_out else "only a sample was checked"
         reason = f"{cause}: {result.confirmed:,} of {total:,} inputs are confirmed"
@@ -104,6 +105,14 @@ def _judged_set(
     if result.status == "unknown" and (bounds := [x.proved_bound for x in findings if x.proved_bound]):
         result = replace(result, reason=f"{result.reason}. {ProvedBound.summary(bounds, total)}")
     return result
+
+
+def _claims_nothing(certificate: Certificate) -> bool:
+    def is_open(result: InputResult) -> bool:
+        answers = result.max_error, result.argmax_stable, result.within_tolerance, *result.output_errors.values()
+        return result.verdict == "unknown" and not result.outputs_finite and all(x is None for x in answers)
+
+    return certificate.max_error is None and not certificate.accuracy and all(map(is_open, certificate.inputs))
 
 
 def judged(

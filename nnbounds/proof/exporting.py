@@ -12,6 +12,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.proof import region_exporting
 from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject, open_subject
@@ -20,6 +21,7 @@ from nnbounds.strict_json import dumps
 
 INDEX = "index.json"
 _KIND = "nnbounds-obligations"
+_UNLISTED = ("text", "left_out")
 
 
 def obligations(
@@ -30,7 +32,8 @@ def obligations(
     if isinstance(certificate, RegionCertificate):
         if sample is not None:
             raise UsageError("a certificate for a region has no inputs to sample")
-        return exporter_for(certificate, "ranges", to)(RegionSubject.open(certificate, sources)), header
+        exporter, region = exporter_for(certificate, "ranges", to), RegionSubject.open(certificate, sources)
+        return region_exporting.completed(exporter(region), region, to), header
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
     cases = subject.sampled(sample)
     scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": subject.count}
@@ -43,6 +46,7 @@ def write(
     """Give the index. The files are written to a draft folder first, so that a failure leaves what was there."""
     target, entries = Path(os.path.realpath(folder)), []
     begun: set[int] = set()
+    left_out: dict[str, str] = {}
     try:
         earlier = _earlier_export(target)
         draft = target / f".nnbounds-{secrets.token_hex(6)}.part"
@@ -51,11 +55,12 @@ def write(
             for obligation in files:
                 (draft / obligation.file).parent.mkdir(parents=True, exist_ok=True)
                 (draft / obligation.file).write_text(obligation.text, "utf-8")
-                entries.append({key: value for key, value in vars(obligation).items() if key != "text"})
+                entries.append({key: value for key, value in vars(obligation).items() if key not in _UNLISTED})
+                left_out |= obligation.left_out
                 if obligation.input is not None:
                     begun.add(obligation.input)
                     progress(len(begun) - 1, header["exported"])
-            index = {"kind": _KIND, **header, "obligations": entries}
+            index = {"kind": _KIND, **header, "left_out": left_out, "obligations": entries}
             (draft / INDEX).write_text(dumps(index), "utf-8")
             _publish(draft, target, earlier, [*(entry["file"] for entry in entries), INDEX])
         finally:

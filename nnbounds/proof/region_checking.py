@@ -1,70 +1,117 @@
 """Checking a region certificate, part by part. Its witness or enumeration goes to the checkers of input sets."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from nnbounds.certificate.claims import Claims, InputResult, Status
+from nnbounds.certificate.claims import Claims, InputResult, Status, Structure
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import DataSubject
+from nnbounds.environment import untold
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.proof import checking
 from nnbounds.proof.checking import CheckOptions
-from nnbounds.proof.common.deadline import Deadline, OutOfTime
+from nnbounds.proof.common.deadline import OutOfTime
 from nnbounds.proof.common.faults import judged_run
 from nnbounds.proof.common.findings import Basis, Finding, Outcome, Progress
 from nnbounds.proof.common.membership import NO_MEMBER, outside
+from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject, lowered
 from nnbounds.proof.result import CheckResult
 from nnbounds.proof.table import NotCovered, Part, checkers_for, imported
 
 _OUTCOMES: dict[Status, Outcome] = {"proved": "confirmed", "refuted": "rejected", "unknown": "unknown"}
+_COUNTEREXAMPLES = {"ranges": "counterexamples:against_ranges", "subdivision": "counterexamples:against_bounds"}
 
 
 def check(certificate: RegionCertificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
     """The result counts the parts of the claim: the ranges, the enumeration, the witness and the bound."""
-    checker = _Checker(RegionSubject.open(certificate, sources), options, progress)
+    checker = _Checker(RegionSubject.open(certificate, sources), options, progress, options.checker)
     findings = []
     for finding in checker.findings():
         findings.append(finding)
         if finding.outcome == "rejected":
             break
-    return checking.judged(certificate.status, findings, tuple(checker.used), len(findings))
+    result = checking.judged(certificate.status, findings, tuple(checker.used), len(findings))
+    return result if findings else replace(result, status="unknown", reason=checking.NOTHING_CLAIMED)
 
 
+def beside(subject: RegionSubject, stated: Part) -> tuple[list[Finding], list[Finding]]:
+    """For an export that states one part: the others that a checker does not confirm, and those that have none."""
+    checker = _Checker(subject, CheckOptions("arb"), untold, None, passed_over=stated)
+    problems = [finding for finding in checker.findings() if finding.outcome != "confirmed"]
+    return [finding for finding in problems if finding not in checker.uncovered], checker.uncovered
+
+
+@dataclass
 class _Checker:
-    def __init__(self, subject: RegionSubject, options: CheckOptions, progress: Progress) -> None:
-        self.subject, self.certificate, self.options, self.progress = subject, subject.certificate, options, progress
-        self.deadline = Deadline.after(options.timeout)
-        self.used: dict[str, None] = {}
+    subject: RegionSubject
+    options: CheckOptions
+    """For the witness and the enumeration."""
+    progress: Progress
+    asked: str | None
+    """The checker for the other parts."""
+    passed_over: Part | None = None
+    used: dict[str, None] = field(default_factory=dict)
+    uncovered: list[Finding] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.certificate, self.deadline = self.subject.certificate, self.options.deadline
 
     def findings(self) -> Iterator[Finding]:
+        try:
+            yield from self._findings()
+        except OutOfTime:
+            yield Finding(None, "unknown", "status", "the time limit was reached")
+
+    def _findings(self) -> Iterator[Finding]:
         certificate = self.certificate
+        yield from float_side_problems(certificate)
         if (certificate.status == "refuted") != (certificate.witness is not None):
             yield Finding(None, "rejected", "status", "a certificate has a witness exactly if it is refuted")
         if certificate.status == "proved" and not (certificate.proofs or certificate.enumerated):
             yield Finding(None, "rejected", "status", "the status is proved, with no evidence")
-        if certificate.proofs or certificate.tensors:
-            yield self._part("ranges", "proofs")
+        if certificate.tensors and not certificate.proofs:
+            yield Finding(None, "rejected", "tensors", "ranges are listed, with no evidence")
+        if certificate.proofs:
+            yield from self._part("ranges", "proofs")
+        elif not self._has_structure():
+            yield Finding(None, "rejected", "structure", "the structure listed is not the model's")
         if certificate.witness:
             yield self._witness(certificate.witness)
-        bounds = [certificate.max_error, *certificate.output_errors.values()]
+        bounded = any(bound is not None for bound in certificate.least_bounds.values())
         if certificate.enumerated:
             yield self._enumeration()
-        elif any(x is not None for x in bounds) or (certificate.claims.tolerance and certificate.status == "proved"):
-            yield self._part("subdivision", "max_error")
+        elif bounded or (certificate.claims.tolerance and certificate.status == "proved"):
+            yield from self._part("subdivision", "max_error")
 
-    def _part(self, part: Part, claim: str) -> Finding:
+    def _has_structure(self) -> bool:
+        """A certificate that is not proved lists only that of the sizes that were reached."""
+        listed, found = set(self.certificate.structure), set[Structure]()
+        whole = self.certificate.status == "proved"
+        for sizes in self.subject.region.sizes():
+            if listed <= found and not whole:
+                return True
+            self.deadline.require_time()
+            found.update(self.subject.program(sizes)[1])
+        return listed == found if whole else listed <= found
+
+    def _part(self, part: Part, claim: str) -> Iterator[Finding]:
+        """What is not confirmed is tried on some inputs, which may show it false."""
+        if part == self.passed_over:
+            return
         try:
-            checker = checkers_for(self.certificate, part, self.options.checker)[0]
+            checker = checkers_for(self.certificate, part, self.asked)[0]
             self.used[checker.name] = None
-            finding: Finding = imported(checker.function)(self.subject, self.deadline, self.progress)
+            finding, covered = imported(checker.function)(self.subject, self.deadline, self.progress), True
         except NotCovered as error:
-            return Finding(None, "unknown", claim, str(error))
-        except OutOfTime:
-            return Finding(None, "unknown", claim, "the time limit was reached")
-        return finding
+            finding, covered = Finding(None, "unknown", claim, str(error)), False
+        if finding.outcome == "unknown":
+            finding = next(imported(_COUNTEREXAMPLES[part])(self.subject, self.deadline), finding)
+        if finding.outcome == "unknown" and not covered:
+            self.uncovered.append(finding)
+        yield finding
 
     def _witness(self, witness: Witness) -> Finding:
         certificate, subject = self.certificate, self.subject
@@ -91,10 +138,7 @@ class _Checker:
         if points is None or len(points) != self.certificate.enumerated or self.certificate.status != "proved":
             return Finding(None, "rejected", "enumerated", "the count of inputs, or the status, is not the region's")
         within = True if self.certificate.claims.tolerance else None
-        try:
-            results = [self._finite(index, finite, within) for index, finite in enumerate(self._outputs_finite(points))]
-        except OutOfTime:
-            return Finding(None, "unknown", "enumerated", "the time limit was reached")
+        results = [self._finite(index, finite, within) for index, finite in enumerate(self._outputs_finite(points))]
         return self._as_a_set("enumerated", points, results, self.certificate.claims)
 
     def _outputs_finite(self, points: InputSet) -> Iterator[bool]:
@@ -127,8 +171,7 @@ class _Checker:
             input_set=DataSubject(None, None, inputs.values_sha256(), len(inputs), values),
             labels=None,
         )
-        options = replace(self.options, timeout=self.options.timeout and max(self.deadline.remaining(), 1e-9))
-        result = checking.check(certificate, Sources(graph), options, self.progress)
+        result = checking.check(certificate, Sources(graph), self.options, self.progress)
         self.used |= dict.fromkeys(result.checkers)
         basis = Basis(result.proved, result.recomputed, result.trusted)
         return Finding(

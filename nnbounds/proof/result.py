@@ -32,6 +32,12 @@ class CheckResult(Record, Presentable):
     proved: tuple[str, ...] = field(default=(), repr=False)
     recomputed: tuple[str, ...] = field(default=(), repr=False)
     trusted: tuple[str, ...] = field(default=(), repr=False)
+    claim: str | None = field(default=None, repr=False)
+    """What the certificate mainly claims, in words. None if time ran out before it was read."""
+    claimed: Annotated[tuple[tuple[str, str], ...], Stored(dict, dict)] = field(default=(), repr=False)
+    """The rest of those words, with labels: the model, the inputs, the arithmetic, the bound, what is left out."""
+    caveat: str | None = field(default=None, repr=False)
+    """What a reader might take to have been checked, and was not."""
 
     def __bool__(self) -> bool:
         return self.status == "proved"

@@ -4,17 +4,33 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY
 from nnbounds.report.certificate import claimed, described, fault_rows, headroom_rows, profile_note
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted
 
 _SHOWN = 3
 
+PROPERTY_NOTE = "the VNN-LIB property was not checked"
+
 
 def region_summary(certificate: RegionCertificate) -> Summary:
     claim = f"{claimed(certificate.tolerance)}, for every input of the region"
-    return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
+    headline = with_property_note(certificate.reason or claim, certificate)
+    return Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
+
+
+def leaves_property(certificate: Document) -> bool:
+    return isinstance(certificate, RegionCertificate) and UNCHECKED_PROPERTY in certificate.warnings
+
+
+def with_property_note(headline: str, certificate: RegionCertificate) -> str:
+    """It goes before a reason, which may be long."""
+    if not leaves_property(certificate):
+        return headline
+    return f"{headline}; {PROPERTY_NOTE}" if certificate.status == "proved" else f"{PROPERTY_NOTE}; {headline}"
 
 
 def _span(least: object, most: object) -> str:
@@ -27,10 +43,13 @@ def _ends(lower: np.ndarray, upper: np.ndarray) -> str:
     return ("a box within " if lower.size > 1 else "") + _span(lower.min(), upper.max())
 
 
-def _rows(certificate: RegionCertificate) -> Iterator[Row]:
+def region_parts(certificate: RegionCertificate) -> list[str]:
     parts = [f"{name}: {_ends(*ends)}" for name, ends in certificate.ranges.items()]
-    parts += [f"size of {name}: {_span(*ends)}" for name, ends in certificate.dims.items()]
-    yield from under("Region", parts)
+    return parts + [f"size of {name}: {_span(*ends)}" for name, ends in certificate.dims.items()]
+
+
+def _rows(certificate: RegionCertificate) -> Iterator[Row]:
+    yield from under("Region", region_parts(certificate))
     if certificate.proofs:
         yield "Faults", f"none, by the ranges of {counted(len(certificate.tensors), 'tensor')}"
     elif certificate.status == "unknown":

@@ -59,7 +59,7 @@ def test_every_result_has_the_same_words_as_text_in_a_notebook_and_on_a_terminal
             console.print(rendered(summarise(result)))
         assert [line.rstrip() for line in captured.get().splitlines()] == str(result).splitlines()
         cells = ElementTree.fromstring(result._repr_html_()).itertext()
-        assert " ".join(cells).split() == str(result).replace("Accepted:", "Accepted").split()
+        assert " ".join(cells).split() == str(result).replace(summarise(result).separator, " ", 1).split()
 
 
 def test_a_result_prints_in_a_process_that_has_imported_nothing_else(results):

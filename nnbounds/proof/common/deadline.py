@@ -12,7 +12,9 @@ class OutOfTime(Exception):
 @dataclass(frozen=True)
 class Deadline:
     at: float = math.inf
-    """On the clock of `time.monotonic`."""
+    """On the clock of `time.monotonic`, which all the processes of a machine share."""
+    enforced: bool = False
+    """Whether another process ends this one soon afterwards."""
 
     @staticmethod
     def after(seconds: float | None) -> "Deadline":

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, field
 from itertools import chain
 from typing import Literal
 
@@ -92,3 +92,5 @@ class Obligation:
     node: str | None = None
     expected: str | None = None
     """What the tool answers if the obligation holds, such as "unsat". None for a file that is not run."""
+    left_out: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The certificate's keys that may be false although the whole export holds, each with the reason."""

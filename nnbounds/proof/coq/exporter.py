@@ -1,7 +1,6 @@
 """`export --to coq`: a folder that builds alone with `make`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.proof.common.findings import Obligation
@@ -9,7 +8,7 @@ from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.set_claims import contradictions
 from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.coq import members
-from nnbounds.proof.coq.folder import failure, file, folder
+from nnbounds.proof.coq.folder import ending, file, folder
 from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations, within
@@ -31,8 +30,10 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
         files.append(file("PinnedRun" if profile else "Theorems", "status", "Inputs Evaluation", *theorems))
     if profile:
         files += members.files(profile, parts, subject.count, certificate.max_error)
-    reasons = (f"The certificate contradicts itself or the model in its {x.claim}" for x in contradictions(subject))
-    files[-1] = replace(files[-1], text="\n".join([files[-1].text, *map(failure, reasons)]))
+    failures = [f"The certificate contradicts itself or the model in its {x.claim}" for x in contradictions(subject)]
+    if profile and any(case.result.tight for case in cases):
+        failures.append("No bound for a profile is proved tight")
+    files[-1] = ending(files[-1], failures, {})
     yield from folder(translations(parts), files)
 
 

@@ -1,6 +1,7 @@
 """The files that every export has: the library, and a Makefile that compiles the rest in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from nnbounds.proof.common.findings import Obligation
@@ -34,9 +35,16 @@ def file(name: str, claim: str, imports: str, *parts: str) -> Obligation:
     return Obligation(f"{name}.v", "\n".join([heading, *parts]), claim)
 
 
-def failure(reason: str) -> str:
+def _failure(reason: str) -> str:
     """A goal that stops `make`. No part of the reason may come from the model."""
     return f'Goal False. fail "{reason}". Qed.\n'
+
+
+def ending(theorems: Obligation, failures: Iterable[str], left_out: Mapping[str, str]) -> Obligation:
+    """The last file, such that `make` stops at any failure, and else says what is left out."""
+    notices = [f'Goal True. idtac "NOT PROVED: {claim}: {reason}". Abort.\n' for claim, reason in left_out.items()]
+    text = "\n".join([theorems.text, *map(_failure, failures), *notices])
+    return replace(theorems, text=text, left_out={**theorems.left_out, **left_out})
 
 
 def folder(models: Sequence[Translation], files: Sequence[Obligation]) -> Iterator[Obligation]:

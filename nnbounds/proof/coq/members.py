@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, ProvedBound
 from nnbounds.proof.common.membership import outside
 from nnbounds.proof.coq import family
-from nnbounds.proof.coq.folder import file
+from nnbounds.proof.coq.folder import ending, file
 from nnbounds.proof.coq.notation import listed
 from nnbounds.proof.coq.statements import Group, Statement
 from nnbounds.proof.profiles import witness
@@ -28,6 +28,7 @@ Print answers_{n}.
 """
 PRINTED_ANSWER = re.compile(r"None|Some \(Assessment \(?([-+.e\d]+)\)?(?:%float)? (true|false) \[([^]]*)\]\)")
 
+_OWN_BOUND = {"inputs": "of every member the theorems give Coq's own bound and argmax, and not the certificate's"}
 _CLAIM = "fun n c => all_satisfy family n (input c)"
 _THEOREMS = """From NNBounds Require Import Family.
 From NNBounds Require Pinned Members.
@@ -108,8 +109,12 @@ def files(profile: Profile, parts: Sequence[Group], total: int, claimed: float |
     return [
         file("Profile", "profile", "Network Inputs", *definitions),
         file("Assessment", "lemma", "Network Inputs Profile", *_evaluation(parts, exported)),
-        file("Theorems", "status", "Profile Assessment", theorems),
+        ending(file("Theorems", "status", "Profile Assessment", theorems), [], _OWN_BOUND | left_out(lacking)),
     ]
+
+
+def left_out(lacking: str | None) -> dict[str, str]:
+    return {"profile": f"the theorems leave out the members that use {lacking}"} if lacking else {}
 
 
 def _evaluation(parts: Sequence[Group], exported: int) -> list[str]:

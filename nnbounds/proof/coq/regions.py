@@ -12,8 +12,8 @@ from nnbounds.ir.covering import reported_tensors
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
 from nnbounds.proof.common.subject import RegionSubject
-from nnbounds.proof.coq import family, library, notation
-from nnbounds.proof.coq.folder import failure, file, folder
+from nnbounds.proof.coq import family, library, members, notation
+from nnbounds.proof.coq.folder import ending, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS, WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Translation, translate
@@ -170,12 +170,11 @@ def obligations(subject: RegionSubject) -> Iterator[Obligation]:
     lemmas.append("Lemma all_surveyed : Forall (fun r => all_confirmed (survey family r) = true) regions.\nProof.")
     lemmas += [f"  apply Forall_cons; [exact surveyed_{n}|]." for n in range(len(names))]
     lemmas.append("  apply Forall_nil.\nQed.")
-    theorems = [_THEOREMS.format(scope=family.scope(statement.lacking))]
-    if not statement.fits_model:
-        theorems.append(failure("The tensors or the structure listed are not those of the model"))
+    theorems = file("Theorems", "status", "Region Survey", _THEOREMS.format(scope=family.scope(statement.lacking)))
+    failures = [] if statement.fits_model else ["The tensors or the structure listed are not those of the model"]
     files = [
         file("Region", "tensors", "Network", *definitions),
         file("Survey", "lemma", "Region", *lemmas),
-        file("Theorems", "status", "Region Survey", *theorems),
+        ending(theorems, failures, members.left_out(statement.lacking)),
     ]
     return folder([part.model for part in statement.parts], files)

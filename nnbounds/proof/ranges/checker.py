@@ -40,7 +40,10 @@ def check(subject: RegionSubject, deadline: Deadline, progress: Progress) -> Fin
         for done, goal in enumerate(range_goals(subject, deadline)):
             progress(min(done, total), total)
             if satisfiable(goal.script, deadline):
-                return Finding(None, "rejected", "proofs", f"the evidence does not give {goal.about}")
+                reason = f"the evidence does not give {goal.about}"
+                if goal.node:
+                    return Finding(None, "rejected", "proofs", reason)
+                return Finding(None, "unknown", "tensors", reason)  # a narrower range may still be true
     except Unsupported as error:
         return Finding(None, "rejected", "proofs", str(error))
     except SolverFailure as error:
@@ -54,7 +57,8 @@ def obligations(subject: RegionSubject) -> Iterator[Obligation]:
         yield Obligation(f"lemmas/{index:02}.hypotheses.smt2", lemma.companion(), "lemma", expected="sat")
     try:
         for index, goal in enumerate(range_goals(subject, Deadline())):
-            yield Obligation(f"ranges/{index:05}.smt2", goal.script, "proofs", node=goal.node or None, expected="unsat")
+            claim, node = ("proofs", goal.node) if goal.node else ("tensors", None)
+            yield Obligation(f"ranges/{index:05}.smt2", goal.script, claim, node=node, expected="unsat")
     except Unsupported as error:
         yield Obligation("ranges/failed.smt2", f"; {str(error)!a}\n(check-sat)\n", "proofs", expected="unsat")
 
@@ -86,7 +90,7 @@ def range_goals(subject: RegionSubject, deadline: Deadline) -> Iterator[Goal]:
 def _listed_facts(walk: Walk, listed: dict[str, TensorRange]) -> Iterator[str]:
     for name, var in reported_tensors(walk.program).items():
         x, tensor = walk.known[var], listed.get(name)
-        if tensor is None or tensor.format != var.dtype.name or (x.special and not tensor.masked):
+        if tensor is None or tensor.format != var.dtype.name:
             raise Unsupported(f"tensor {name!r} is not listed as it is")
         ends = float(x.lower.min()), float(x.upper.max()), tensor.lower, tensor.upper
-        yield f"(contains {' '.join(map(real, ends))})"
+        yield "false" if x.special and not tensor.masked else f"(contains {' '.join(map(real, ends))})"

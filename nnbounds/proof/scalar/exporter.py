@@ -21,11 +21,8 @@ def _programs(subject: RegionSubject) -> Iterator[tuple[str, Scalars]]:
 
 def _elements(subject: RegionSubject, scalars: Scalars) -> Iterator[tuple[str, int, float | None]]:
     """A name, the step and the least bound claimed, for each output element."""
-    certificate = subject.certificate
     for index, (output, places) in enumerate(scalars.outputs.items()):
-        bound = min(
-            (x for x in (certificate.output_errors[output], certificate.max_error) if x is not None), default=None
-        )
+        bound = subject.certificate.least_bounds[output]
         for element, place in enumerate(places):
             yield f"output-{index}-{element}", place, None if bound is None else float(bound)
 
@@ -51,4 +48,5 @@ def for_gappa(subject: RegionSubject) -> Iterator[Obligation]:
 def in_fpcore(subject: RegionSubject) -> Iterator[Obligation]:
     for folder, scalars in _programs(subject):
         for name, place, bound in _elements(subject, scalars):
-            yield Obligation(f"{folder}{name}.fpcore", fpcore.core(scalars, place, name, bound), "output_errors")
+            text, left_out = fpcore.core(scalars, place, name, bound), {"status": "FPCore states no claims"}
+            yield Obligation(f"{folder}{name}.fpcore", text, "output_errors", left_out=left_out)

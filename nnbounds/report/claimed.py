@@ -1,0 +1,206 @@
+"""What a certificate claims, in plain words, for `show` and `check`.
+
+Every word comes from a field that checkers hold it to, and none from its reasons or its diagnosis.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import singledispatch
+from typing import Any
+
+from nnbounds.certificate.claims import Claims, InputResult, Tolerance
+from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.region import RegionCertificate
+from nnbounds.certificate.subjects import ModelSubject
+from nnbounds.proof.common.set_claims import float_side_problems
+from nnbounds.proof.result import CheckResult
+from nnbounds.report.certificate import claimed, described
+from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
+from nnbounds.report.summary import Row, Summary, under
+from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
+from nnbounds.wording import counted
+
+_SHOWN = 4
+_LONG_KEYS = ("inputs", "tensors", "proofs", "structure", "diagnosis")
+
+
+@singledispatch
+def claim_summary(certificate: Any) -> Summary:
+    """Its headline is the main claim, and its labels are distinct. A kind of certificate registers its own."""
+    return _summary(certificate, f"its status is {certificate.status}", [("Model", _model(certificate.model))])
+
+
+def with_claims(result: CheckResult, certificate: Any) -> CheckResult:
+    summary, caveat = claim_summary(certificate), PROPERTY_NOTE if leaves_property(certificate) else None
+    return replace(result, claim=summary.headline, claimed=tuple(summary.rows), caveat=caveat)
+
+
+def shown_summary(certificate: Any) -> Summary:
+    """Nothing has been checked, so it never has the colour of a proof."""
+    summary = claim_summary(certificate)
+    rows = [*summary.rows, *under("Note", certificate.warnings), ("Checked", "no: `nnbounds check` does that")]
+    return replace(summary, status="refuted" if summary.status == "refuted" else "unknown", rows=rows)
+
+
+def shown_json(certificate: Any) -> dict[str, Any]:
+    """The words, and the certificate's own keys but for its long lists and its embedded values."""
+    summary = claim_summary(certificate)
+    data = {key: value for key, value in certificate.to_json().items() if key not in _LONG_KEYS}
+    for value in data.values():
+        if isinstance(value, dict) and "values_sha256" in value:
+            value.pop("values", None)
+    return data | {"kind": "nnbounds-claims", "claim": summary.headline, "claimed": dict(summary.rows)}
+
+
+def _summary(certificate: Any, headline: str, rows: Sequence[Row]) -> Summary:
+    verdict = {"proved": "Claims", "refuted": "Claims a refutation", "unknown": "Undecided"}[certificate.status]
+    return Summary(certificate.status, verdict, headline, [row for row in rows if row[1]], separator=": ")
+
+
+@claim_summary.register
+def _of_a_set(certificate: Certificate) -> Summary:
+    data = certificate.input_set
+    place = f"in {data.path}" if data.path else "held in the certificate"
+    rows = [
+        ("Model", _model(certificate.model)),
+        ("Real side", _model(certificate.reference) if certificate.reference else ""),
+        ("Inputs", f"{data.count:,} {place} (SHA-256 of the values {data.values_sha256[:12]})"),
+        ("Arithmetic", _arithmetic(certificate)),
+        ("Tolerance", _tolerance(certificate.tolerance)),
+        ("Bound", _set_bound(certificate)),
+        ("Also", "; ".join(_other_claims(certificate))),
+        ("Left out", "; ".join(_left_out_of_a_set(certificate))),
+    ]
+    return _summary(certificate, _set_headline(certificate), rows)
+
+
+def _set_headline(certificate: Certificate) -> str:
+    results = certificate.inputs
+    if certificate.status == "proved":
+        return f"{claimed(certificate.tolerance)}, for {counted(len(results), 'input')}"
+    if certificate.status == "refuted":
+        faulty = [result for result in results if result.verdict in ("overflow", "nan")]
+        first = f", first {faulty[0].verdict} at {faulty[0].first_fault!r}" if faulty else ""
+        facts = {
+            "NaN or overflow for {}": faulty,
+            "the error exceeds the tolerance for {}": [x for x in results if x.within_tolerance is False],
+        }
+    else:
+        first = ""
+        undecided = [x for x in results if x.within_tolerance is None] if certificate.tolerance else []
+        facts = {
+            "NaN and overflow are not ruled out for {}": [x for x in results if x.verdict == "unknown"],
+            "the tolerance is not decided for {}": undecided,
+        }
+    parts = [words.format(_share(len(some), results)) for words, some in facts.items() if some]
+    return " and ".join(parts) + first if parts else f"its status is {certificate.status}"
+
+
+def _share(count: int, results: Sequence[InputResult]) -> str:
+    return f"{count:,} of {counted(len(results), 'input')}"
+
+
+def _set_bound(certificate: Certificate) -> str:
+    if certificate.max_error is not None:
+        return f"|float - real| <= {certificate.max_error!r}" + (", which is tight" if certificate.tight else "")
+    bounds = [result.max_error for result in certificate.inputs if result.max_error is not None]
+    if not bounds:
+        return "none"
+    return f"|float - real| <= {max(bounds)!r} for {_share(len(bounds), certificate.inputs)}, and none for the set"
+
+
+def _other_claims(certificate: Certificate) -> Iterator[str]:
+    results = certificate.inputs
+    asked = {
+        "the argmax": [result.argmax_stable for result in results],
+        f"the top {certificate.top_k}": [result.top_k_stable for result in results],
+    }
+    for name, answers in asked.items():
+        if differing := answers.count(False):
+            yield f"{name} differs from the real one for {_share(differing, results)}"
+        elif same := answers.count(True):
+            yield f"{name} is the real one for {_share(same, results)}"
+    if accuracy := certificate.accuracy:
+        yield f"{accuracy.correct:,} of {counted(accuracy.total, 'label')} are right"
+
+
+def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
+    if (padding := certificate.padding) and padding.axes:
+        outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
+        yield f"padding, where {padding.mask} is 0, in {outputs}"
+    yield f"any other input, and {_other_runtimes(certificate.claims)}"
+
+
+@claim_summary.register
+def _of_a_region(certificate: RegionCertificate) -> Summary:
+    ranges = f"no NaN or overflow, and the ranges of {counted(len(certificate.tensors), 'tensor')}"
+    left_out = f"inputs outside the region, and {_other_runtimes(certificate.claims)}"
+    rows = [
+        ("Model", _model(certificate.model)),
+        ("Region", "; ".join(region_parts(certificate))),
+        ("Arithmetic", _arithmetic(certificate)),
+        ("Tolerance", _tolerance(certificate.tolerance)),
+        ("Bound", "none" if certificate.max_error is None else f"|float - real| <= {certificate.max_error!r}"),
+        ("Also", ranges if certificate.tensors else ""),
+        ("Left out", f"the VNN-LIB property; {left_out}" if leaves_property(certificate) else left_out),
+    ]
+    return _summary(certificate, with_property_note(_region_headline(certificate), certificate), rows)
+
+
+def _region_headline(certificate: RegionCertificate) -> str:
+    witness = certificate.witness
+    if certificate.status == "proved":
+        return f"{claimed(certificate.tolerance)}, for every input of the region"
+    if certificate.status == "unknown":
+        return "the tolerance is not decided" if certificate.proofs else "NaN and overflow are not ruled out"
+    if witness and witness.verdict != "finite":
+        return f"{witness.verdict} at {witness.first_fault!r}, for an input of the region"
+    return "the error exceeds the tolerance, for an input of the region"
+
+
+def _model(model: ModelSubject) -> str:
+    return f"{model.path or 'one that was given in memory'} (SHA-256 {model.sha256[:12]})"
+
+
+def _tolerance(tolerance: Tolerance | None) -> str:
+    return f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}" if tolerance else "none, so any error is allowed"
+
+
+def _arithmetic(certificate: Certificate | RegionCertificate) -> str:
+    claims = certificate.claims
+    if problem := next(float_side_problems(certificate), None):
+        side = f"but {problem.reason}"
+    elif claims.profile:
+        side = f"on every runtime in the profile {_profile(claims.profile)}"
+    else:
+        side = f"on the {claims.float_side.name} kernels"
+    return f"{described(claims.arithmetic)}, {side}"
+
+
+def _other_runtimes(claims: Claims) -> str:
+    return "runtimes outside the profile" if claims.profile else "any other runtime"
+
+
+def _profile(profile: Profile) -> str:
+    """A name tells nothing unless it is a built-in's, so any other is set against the nearest of those."""
+    if profile in (PORTABLE, GPU):
+        return profile.name
+    own = dict(_settings(profile.to_json()))
+    changes = {
+        base.name: [f"{key} = {own.get(key)}" for key, value in _settings(base.to_json()) if own.get(key) != value]
+        for base in (PORTABLE, GPU)
+    }
+    nearest = min(changes, key=lambda name: len(changes[name]))
+    return f"{profile.name!r} (today's {nearest} with {_some(changes[nearest]) or 'no change'})"
+
+
+def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _settings(value, f"{prefix}{key}.")
+        elif prefix + key != "name":
+            yield prefix + key, value
+
+
+def _some(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:_SHOWN]) + (f" and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else "")
