@@ -44,7 +44,7 @@ def _ends(lower: np.ndarray, upper: np.ndarray) -> str:
 
 
 def region_parts(certificate: RegionCertificate) -> list[str]:
-    parts = [f"{name}: {_ends(*ends)}" for name, ends in certificate.ranges.items()]
+    parts = [f"{name}: {_ends(*map(np.asarray, ends))}" for name, ends in certificate.ranges.items()]
     return parts + [f"size of {name}: {_span(*ends)}" for name, ends in certificate.dims.items()]
 
 
