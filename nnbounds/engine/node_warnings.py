@@ -24,12 +24,15 @@ class NodeWarnings:
 
     @staticmethod
     def of(imported: Program, live: Program, arithmetic: Arithmetic) -> NodeWarnings:
-        """`live` is the part of the program that will run. The condition of a node outside it is never computed."""
+        """`live` is the part of the program that will run. The condition of a node outside it is never computed.
+
+        One that no input affects is computed as stored, like structure.
+        """
         running = {binding.source for binding in live.bindings}
         certain = [str(warning) for warning in imported.warnings if warning.where is None]
         wheres = {str(w): w.where for w in imported.warnings if w.where is not None and w.source in running}
         if fixed := {text: var for text, var in wheres.items() if var not in imported.varying}:
-            values = evaluate(lower(imported.returning(fixed), arithmetic), PINNED, {})
+            values = evaluate(lower(imported.returning(fixed), Arithmetic()), PINNED, {})
             certain += [text for text, met in values.items() if met.any()]
         varying = {text: var for text, var in wheres.items() if text not in fixed}
         return NodeWarnings(tuple(certain), (lower(imported.returning(varying), arithmetic),) if varying else ())

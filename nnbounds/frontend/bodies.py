@@ -8,6 +8,7 @@ import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
 from nnbounds.errors import ModelError
+from nnbounds.frontend.custom import CUSTOM
 from nnbounds.frontend.limits import DEEPEST_NESTING, MOST_NODES
 from nnbounds.frontend.nodes import (
     STANDARD_DOMAINS,
@@ -15,6 +16,7 @@ from nnbounds.frontend.nodes import (
     Node,
     is_supported,
     operator_name,
+    opset_conflict,
     read_node,
     source_of,
     text,
@@ -87,7 +89,11 @@ class NodeReader:
             return self._if(proto, source, attributes, place)
         if (function := self._function(proto, place.opset)) is not None:
             return self._call(proto, source, attributes, function, place)
-        return read_node(proto, source, attributes, place.opset, self._tensors)
+        warnings = opset_conflict(proto, source, place.opset, self._opset)
+        if (proto.domain, proto.op_type, proto.overload) in self._functions and operator_name(proto) not in CUSTOM:
+            warnings += ("the model has a function of this name, but the operator is used, as in onnxruntime",)
+        node = read_node(proto, source, attributes, place.opset, self._tensors)
+        return replace(node, warnings=node.warnings + warnings) if warnings else node
 
     def _if(self, proto: NodeProto, source: Source, attributes: list[AttributeProto], place: _Place) -> Node:
         graphs = {attribute.name: attribute.g for attribute in attributes if attribute.HasField("g")}

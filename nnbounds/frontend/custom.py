@@ -16,7 +16,13 @@ from nnbounds.ir.program import BOOL, Var
 CustomBody = Callable[..., "Tensor"]
 
 CUSTOM: dict[str, CustomBody] = {}
-"""By `domain.op_type`. A model takes the bodies that are registered when it is loaded."""
+"""By `qualified` name. A model takes the bodies that are registered when it is loaded."""
+
+
+def qualified(domain: str, op_type: str) -> str:
+    """`domain.op_type`. A type with a dot of its own is quoted, so that it passes for no other domain's operator."""
+    name = repr(op_type) if "." in op_type else op_type
+    return f"{domain}.{name}" if domain else name
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +92,7 @@ def register_operator(domain: str, op_type: str) -> Callable[[CustomBody], Custo
         raise UsageError("a custom operator needs a name, and a domain other than ONNX's own")
 
     def register(body: CustomBody) -> CustomBody:
-        CUSTOM[f"{domain}.{op_type}"] = body
+        CUSTOM[qualified(domain, op_type)] = body
         return body
 
     return register

@@ -16,7 +16,7 @@ from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meaning
 from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
-from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Var
+from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Program, Var
 from nnbounds.semantics.formats import FLOAT16, FORMATS, is_float
 
 LARGEST_FOLDED = 1024
@@ -36,17 +36,24 @@ class FoldingBuilder(Builder):
         self._undecided: set[Var] = set()
         """Variables that might have been folded if the sizes were concrete."""
         self._definition: dict[Var, Binding] = {}
-        self.warnings: list[NodeWarning] = []
         self.flags: Mapping[str, int] | None = None
         """The values of the inputs that may be flags, or None if only shapes are given: see flags.py."""
+        self.varying: set[Var] = set()
+        """The variables that depend on the values of the inputs."""
+        self._warnings: list[tuple[NodeWarning, Var | None]] = []
 
-    def warn(self, text: str, where: Var | None = None) -> None:
+    def warn(self, text: str, where: Var | None = None, about: Var | None = None) -> None:
         """Tell the user of this node, as where ONNX's spec, its reference and onnxruntime differ on it.
 
         With `where`, only if one of those booleans is true. They are computed in a run of their own, so should
         be cheap. A region has the warning if they depend on its inputs, so the text must state the condition.
+        With `about`, only if the model's outputs need that result.
         """
-        self.warnings.append(NodeWarning(self.source, text, where))
+        self._warnings.append((NodeWarning(self.source, text, where), about))
+
+    def warnings_for(self, program: Program) -> list[NodeWarning]:
+        needed = program.ancestors(program.outputs.values()) if self._warnings else set()
+        return [warning for warning, about in self._warnings if about is None or about in needed]
 
     def bind(self, op: str, *args: Var, **params: Any) -> Var:
         var = PRIMITIVES[op].typing(*args, **params)
@@ -68,6 +75,8 @@ class FoldingBuilder(Builder):
     def _append(self, var: Var, op: str, args: tuple[Var, ...], params: Mapping[str, Any]) -> Var:
         super()._append(var, op, args, params)
         self._definition[var] = self.bindings[-1]
+        if op == "input" or not self.varying.isdisjoint(args):
+            self.varying.add(var)
         return var
 
     def largest(self, dtype: np.dtype, sign: int = 1) -> Var:

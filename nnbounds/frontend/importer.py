@@ -36,7 +36,7 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
     program = b.finish({name: tensors[name] for name in graph.outputs}, tensors)
     require_output_types(graph, program)
     require_room(program)
-    return replace(program, warnings=(*b.warnings, *misdeclared(graph, program)))
+    return replace(program, warnings=(*b.warnings_for(program), *misdeclared(graph, program)))
 
 
 def bindings_so_far(graph: Graph, shapes: Mapping[str, Shape]) -> list[Binding]:
@@ -77,6 +77,8 @@ def _import_nodes(
     """Add the nodes' outputs to `tensors`. `absent` are the inputs of a function that its caller leaves out."""
     for node in nodes:
         b.source = node.source
+        for warning in node.warnings:
+            b.warn(warning)
         operands = [tensors[name] if name and name not in absent else None for name in node.inputs]
         if absent and node.operator:
             _require_present(node, absent)

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from nnbounds.errors import ModelError
-from nnbounds.frontend.custom import CUSTOM, custom_operator
+from nnbounds.frontend.custom import CUSTOM, custom_operator, qualified
 from nnbounds.frontend.operators.fused import keywords_of, schema_of
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
@@ -22,6 +22,11 @@ from nnbounds.wording import counted
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _PLAIN = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.STRING, AttributeProto.FLOATS, AttributeProto.INTS)
+_FLAGS = frozenset(
+    {"allowzero", "ceil_mode", "count_include_pad", "exclusive", "interleaved", "is_causal", "keepdims", "largest"}
+    | {"noop_with_empty_axes", "reverse", "select_last_index", "storage_order", "upper", "fmod"}
+)
+"""ONNX defines them for 0 and 1. Some runtimes test whether they are 1, and others whether they are 0."""
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -39,6 +44,8 @@ class Node:
     """One for a function call. Two for If, whose `inputs` are its condition and all that they read from outside."""
     optional: frozenset[int] = frozenset()
     """The positions of the inputs that the operator can do without."""
+    warnings: tuple[str, ...] = ()
+    """Those that depend on no shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +69,25 @@ class _Definition:
 
 
 def operator_name(proto: NodeProto) -> str:
-    return text(proto.op_type) if proto.domain in STANDARD_DOMAINS else f"{text(proto.domain)}.{text(proto.op_type)}"
+    return qualified("" if proto.domain in STANDARD_DOMAINS else text(proto.domain), text(proto.op_type))
 
 
 def is_supported(proto: NodeProto, opset: int) -> bool:
     return operator_name(proto) in CUSTOM or _definition(operator_name(proto), opset) is not None
+
+
+def opset_conflict(proto: NodeProto, source: Source, own: int, of_model: int) -> tuple[str, ...]:
+    """ONNX lets a function have its own opset only if its operators are the same in the model's.
+
+    A conflict is refused if it changes what the node computes, and otherwise gives a warning.
+    """
+    inside, outside = (_definition(operator_name(proto), opset) for opset in (own, of_model))
+    if inside is None or (outside and outside.schema.since_version == inside.schema.since_version):
+        return ()
+    conflict = f"its function has opset {own} and the model opset {of_model}, which define {source.op_type} differently"
+    if outside is None or outside.operator is not inside.operator:
+        raise ModelError(f"{source}: {conflict}: export the model with one opset")
+    return (f"{conflict}; ONNX's checker refuses that, and onnxruntime takes the model's",)
 
 
 def source_of(proto: NodeProto) -> Source:
@@ -94,7 +115,12 @@ def read_node(
     attributes = _attributes(given, source, definition, tensors)
     if "output_count" in definition.parameters:
         attributes["output_count"] = len(outputs)
-    return Node(source, definition.operator, inputs, outputs, attributes, optional=definition.optional)
+    warnings = tuple(
+        f"{name} is {value}, which is taken as 1 here, but as 0 by some runtimes"
+        for name, value in attributes.items()
+        if name in _FLAGS and value not in (0, 1)
+    )
+    return Node(source, definition.operator, inputs, outputs, attributes, (), definition.optional, warnings)
 
 
 def text(name: str | bytes) -> str:

@@ -13,7 +13,7 @@ from nnbounds.frontend.operators.padding import padded
 from nnbounds.frontend.tensors import DTYPES, type_name
 from nnbounds.ir import attention as composites
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.dims import Dim, Shape, Symbolic
+from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
 from nnbounds.semantics.formats import FLOAT64, is_float
@@ -61,6 +61,9 @@ def attention(
     allowed = _visible(b, shape, offset, key_counts, left_window_size, 0 if is_causal else right_window_size)
     bias = _bias(b, shape, q.dtype, mask, allowed)
     k, v = shared_heads(b, keys, q.shape[1]), shared_heads(b, values, q.shape[1])
+    for count, x in ((q_num_heads, q), (kv_num_heads, keys)):
+        if count is not None and not may_equal(count, x.shape[1]):
+            b.warn(f"an attribute says {count} heads where the operand has {x.shape[1]}, which are used")
     if softcap < 0:
         b.warn("the softcap is negative: ONNX's definition applies it, but its reference and onnxruntime do not")
     if mask is not None and mask.dtype != BOOL:
@@ -168,7 +171,8 @@ def rotary_embedding(
     half, angles = turned // 2, []
     for table in (cos, sin):
         table = table if positions is None else b.bind("gather", table, positions, axis=0, batch=0)
-        require(table.rank == 3 and table.shape[2] == half, f"expected {half} angles for each position, got {table}")
+        fits = table.rank == 3 and may_equal(table.shape[2], half)
+        require(fits, f"expected {half} angles for each position, got {table}")
         require_broadcasts_to(table, (heads.shape[0], heads.shape[2], half))
         angles.append(b.reshape(table, (table.shape[0], 1, table.shape[1], half, *[1] * bool(interleaved))))
     if interleaved:

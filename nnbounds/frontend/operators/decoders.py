@@ -45,7 +45,8 @@ def rotary_embedding(
     require(scale == 1, "onnxruntime's kernels do not read a scale: put it into the tables of cosines and sines")
     require(x.rank in (3, 4) and cos.rank == 2, f"cannot rotate {x} by the table {cos}")
     require(x.rank == 4 or num_heads > 0 or not rotary_embedding_dim, "rotary_embedding_dim needs num_heads")
-    require(x.rank == 3 or num_heads in (0, x.shape[1]), f"{x} does not have {num_heads} heads")
+    fits = x.rank == 3 or not num_heads or may_equal(num_heads, x.shape[1])
+    require(fits, f"{x} does not have {num_heads} heads")
     if positions.rank < 2:
         positions = b.apply("add", b.reshape(positions, (1, 1)), b.bind("iota", size=x.shape[-2]))
     fits = positions.rank == 2 and may_equal(positions.shape[1], x.shape[-2])
@@ -279,7 +280,8 @@ def _projections(b: Builder, query: Var, key: Var | None, value: Var | None, bia
     else:
         parts = [query, key, value]
     require(parts[0].rank == 3 and parts[1].rank == parts[2].rank, "the queries, keys and values do not fit together")
-    require(all(x.rank == 3 or x.shape[1:2] == (heads,) for x in parts), f"the keys do not have {heads} heads")
+    fits = all(x.rank == 3 or (x.rank == 4 and may_equal(x.shape[1], heads)) for x in parts)
+    require(fits, f"the keys do not have {heads} heads")
     if bias:
         widths = [x.shape[-1] * (1 if x.rank == 3 else heads) for x in parts]
         require(bias.rank == 1 and may_equal(bias.shape[0], sum(widths)), f"expected {sum(widths)} biases, got {bias}")

@@ -11,7 +11,7 @@ from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
-from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.formats import FLOAT64, FORMATS, integer_limits, is_float
 
 
 def primitive(op: str) -> Callable[..., Var]:
@@ -41,6 +41,8 @@ def pow(b: FoldingBuilder, x: Var, y: Var) -> Var:
     require(BOOL not in (x.dtype, y.dtype), f"expected numbers, got {x} and {y}")
     if _converts_exactly(b, y, x.dtype):
         return b.apply("pow", x, b.cast(y, x.dtype))
+    if is_float(x.dtype) and y.dtype == FLOAT64.dtype and not b.first_reading:  # a composite would narrow `y`
+        return composites.wide_power(b, x, y)
     if is_float(x.dtype) or is_float(y.dtype):
         return b.composite(composites.wide_power, x, y)
     return b.cast(b.apply("pow", b.cast(x, INT64), b.cast(y, INT64)), x.dtype)
@@ -77,14 +79,28 @@ def xor(b: Builder, x: Var, y: Var) -> Var:
     return b.apply("equal", b.bind("not", x), y)
 
 
-def cast(b: Builder, x: Var, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> Var:
+def cast(b: FoldingBuilder, x: Var, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> Var:
     """ONNX defines `saturate` and `round_mode` only for 8-bit float targets, which are refused."""
     require(to in DTYPES, f"a cast to {type_name(to)} is not supported")
-    return b.bind("cast", x, dtype=DTYPES[to])
+    return _converted(b, x, DTYPES[to])
 
 
-def cast_like(b: Builder, x: Var, like: Var, *, saturate: int = 1, round_mode: bytes = b"up") -> Var:
-    return b.bind("cast", x, dtype=like.dtype)
+def cast_like(b: FoldingBuilder, x: Var, like: Var, *, saturate: int = 1, round_mode: bytes = b"up") -> Var:
+    return _converted(b, x, like.dtype)
+
+
+def _converted(b: FoldingBuilder, x: Var, dtype: np.dtype) -> Var:
+    """A float that an integer type cannot hold is a fault if it depends on the inputs, and otherwise a warning."""
+    if is_float(x.dtype) and dtype.kind in "iu" and x not in b.varying:
+        (least, most), wide = integer_limits(dtype), b.cast(x, FLOAT64.dtype)
+        fits = b.apply("less", wide, b.constant(most + 1, wide.dtype))
+        if least > -(2**31):  # below the wider types, processors saturate too
+            fits = b.bind("and", fits, b.apply("less", b.constant(least - 1, wide.dtype), wide))
+        b.warn(
+            f"it casts a constant that {dtype.name} cannot hold: ONNX leaves the result open, and runtimes differ",
+            where=b.bind("not", fits),
+        )
+    return b.bind("cast", x, dtype=dtype)
 
 
 def reciprocal(b: Builder, x: Var) -> Var:

@@ -7,13 +7,12 @@ The `onnx` package has no schemas for these, so they are made from the functions
 import inspect
 import math
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any, Unpack, get_args, get_origin
 
 from onnx.defs import OpSchema
 
 from nnbounds.frontend.folding import FoldingBuilder
-from nnbounds.frontend.operators.activations import hard_sigmoid, leaky_relu, on_floats, plain, single
+from nnbounds.frontend.operators.activations import elu, hard_sigmoid, leaky_relu, on_floats, plain, selu, single
 from nnbounds.frontend.operators.axes import swap_with_last
 from nnbounds.frontend.operators.elementwise import clip, relu
 from nnbounds.frontend.operators.movement import require_broadcasts_to
@@ -97,7 +96,7 @@ quick_gelu = plain(activations.swish, alpha=single(1.702))
 
 
 def fused_matmul(
-    b: Builder,
+    b: FoldingBuilder,
     x: Var,
     y: Var,
     *,
@@ -107,6 +106,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Var:
+    if transA and x.rank > 1 and y.rank == 1:
+        b.warn("it transposes its first operand, but onnxruntime does not if the second is a vector")
     return scaled_matmul(b, _turned(b, x, transA, transBatchA), _turned(b, y, transB, transBatchB), alpha)
 
 
@@ -142,13 +143,14 @@ def fused_gemm(
     activation: bytes = b"",
     activation_alpha: float = math.nan,
     activation_beta: float = math.nan,
+    activation_gamma: float = math.nan,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Var:
     result = matrix_gemm(b, x, y, bias, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    given = tuple(takewhile(math.isfinite, (activation_alpha, activation_beta)))
+    given = tuple(x for x in (activation_alpha, activation_beta, activation_gamma) if not math.isnan(x))
     return _activated(b, result, activation, given)
 
 
@@ -164,6 +166,14 @@ def _activated(b: FoldingBuilder, x: Var, activation: bytes, params: Floats) -> 
             return leaky_relu(b, x, alpha=alpha)
         case (b"HardSigmoid", float(alpha), float(beta)):
             return hard_sigmoid(b, x, alpha=alpha, beta=beta)
+        case (b"Elu", float(alpha)):
+            return elu(b, x, alpha=alpha)
+        case (b"Selu", float(alpha), float(gamma)):
+            return selu(b, x, alpha=alpha, gamma=gamma)
+        case (b"Softplus",):
+            return on_floats(b, activations.softplus, x)
+        case (b"Softsign",):
+            return on_floats(b, activations.softsign, x)
         case (b"Clip", float(low), float(high)):
             return clip(b, x, b.number(low, x.dtype), b.number(high, x.dtype))
     raise IllTyped(f"the activation {activation!r} with parameters {list(params)} is not supported")

@@ -46,7 +46,8 @@ def shape(b: FoldingBuilder, x: Var, *, start: int = 0, end: int | None = None) 
 
 def range(b: FoldingBuilder, start: Var, limit: Var, delta: Var, *, stash_type: int = TensorProto.FLOAT) -> Var:
     """Entry i is start + i × delta."""
-    require(stash_type == TensorProto.FLOAT, f"stash_type {type_name(stash_type)} is not supported")
+    stashed = is_float(start.dtype) and start.dtype.itemsize == 2  # it has no effect on other types
+    require(stash_type == TensorProto.FLOAT or not stashed, f"stash_type {type_name(stash_type)} is not supported")
     if any(x.dtype != start.dtype or x.shape not in ((), (1,)) for x in (start, limit, delta)):
         raise IllTyped(f"expected three scalars of one type, got {start}, {limit} and {delta}")
     if is_float(start.dtype):

@@ -47,7 +47,8 @@ def scatter_nd(b: FoldingBuilder, x: Var, indices: Var, updates: Var, *, reducti
 
 def one_hot(b: FoldingBuilder, indices: Var, depth: Var, values: Var, *, axis: int = -1) -> Var:
     """An index that is out of range gives a row that is all off."""
-    require(values.shape == (2,) and depth.shape in ((), (1,)), "expected one depth and two values")
+    require(values.rank == 1 and may_equal(values.shape[0], 2), f"expected two values, got {values}")
+    require(depth.shape in ((), (1,)), f"expected one depth, got {depth}")
     (count,) = b.sizes(b.cast(depth, INT64), "the depth")
     require(not count < 0, "the depth is negative")
     axis = resolve_axis(axis, indices.rank + 1)

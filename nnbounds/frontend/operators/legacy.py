@@ -8,7 +8,7 @@ from nnbounds.frontend.operators.activations import single
 from nnbounds.frontend.operators.windows import Sizes
 from nnbounds.ir import composites
 from nnbounds.ir.primitives import require
-from nnbounds.ir.program import INT64, Var
+from nnbounds.ir.program import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
@@ -30,7 +30,17 @@ def slice(b: FoldingBuilder, x: Var, *, starts: Sizes, ends: Sizes, axes: Sizes 
 
 def dropout(b: FoldingBuilder, x: Var, *, ratio: float = 0.5, output_count: int) -> list[Var]:
     """Before opset 10 the mask has the type of `x`."""
-    return [x] if output_count == 1 else [x, b.broadcast(b.constant(1, x.dtype), x.shape)]
+    return [x] if output_count == 1 else [x, _open_mask(b, x, x.dtype)]
+
+
+def dropout_with_booleans(b: FoldingBuilder, x: Var, *, ratio: float = 0.5, output_count: int) -> list[Var]:
+    return [x] if output_count == 1 else [x, _open_mask(b, x, BOOL)]
+
+
+def _open_mask(b: FoldingBuilder, x: Var, dtype: np.dtype) -> Var:
+    mask = b.broadcast(b.constant(1, dtype), x.shape)
+    b.warn("before opset 12 its mask is unspecified: it is all ones here, and all zeros in onnxruntime", about=mask)
+    return mask
 
 
 def scatter(b: FoldingBuilder, x: Var, indices: Var, updates: Var, *, axis: int = 0) -> Var:
@@ -41,6 +51,7 @@ def one_hot(b: FoldingBuilder, indices: Var, depth: Var, values: Var, *, axis: i
     """Before opset 11 a negative index is out of range, so that its row is all off."""
     wanted = b.cast(indices, INT64)
     negative = b.apply("less", wanted, b.size(0, INT64))
+    b.warn("a negative index is out of range at this opset, but onnxruntime counts it from the end", where=negative)
     beyond = b.constant(np.iinfo(np.int64).max, INT64)
     return indexing.one_hot(b, b.apply("select", negative, beyond, wanted), depth, values, axis=axis)
 

@@ -33,8 +33,12 @@ def flatten(b: Builder, x: Var, *, axis: int = 1) -> Var:
 
 
 def squeeze(b: FoldingBuilder, x: Var, axes: Integers | None = None) -> Var:
-    """Without axes, every axis of size 1 goes. An empty list means the same, as in onnxruntime."""
+    """Without axes, every axis of size 1 goes. With an empty list of them, none does."""
     dropped = resolve_axes(b.integers(axes or (), "the axes"), x.rank)
+    if axes is not None and not dropped and not b.first_reading:
+        if 1 in x.shape:
+            b.warn("its list of axes is empty, so that none goes, but onnxruntime drops every axis of size 1")
+        return x
     if not dropped:
         if any(isinstance(size, Symbolic) and may_equal(size, 1) for size in x.shape):
             raise NeedsSizes(f"which axes of {x} have size 1")

@@ -8,6 +8,7 @@ from nnbounds.ir.program import Var
 
 _TO_THE_END = 2**31 - 2
 """Exporters write the largest int32 or int64 for an open end. It passes any symbolic size."""
+_LARGEST_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 def slice(b: FoldingBuilder, x: Var, starts: Var, ends: Var, axes: Var | None = None, steps: Var | None = None) -> Var:
@@ -19,6 +20,8 @@ def slice(b: FoldingBuilder, x: Var, starts: Var, ends: Var, axes: Var | None = 
     require(0 not in strides, "a step is 0")
     for axis, first, last, step in zip(resolve_axes(listed, x.rank), firsts, lasts, strides, strict=True):
         start, size = _extent(first, last, step, x.shape[axis])
+        if step < 0 and last in _LARGEST_ENDS and x.shape[axis] != 0:
+            b.warn(f"a step of {step} to the end {last} takes nothing, but onnxruntime goes back to the first entry")
         x = b.bind("slice", x, axis=axis, start=start if size != 0 else 0, step=step, size=size)
     return x
 

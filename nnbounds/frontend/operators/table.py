@@ -100,7 +100,6 @@ OPERATORS: Mapping[str, Mapping[int, Operator]] = {
         for name, since in {
             "BatchNormalization": 9,
             "Clip": 11,
-            "Dropout": 10,
             "OneHot": 11,
             "Pad": 11,
             "Slice": 10,
@@ -108,6 +107,7 @@ OPERATORS: Mapping[str, Mapping[int, Operator]] = {
     },
     "Resize": {10: resize.upsample, 11: resize.resize},
     "Upsample": {OLDEST_OPSET: resize.upsample},
+    "Dropout": {OLDEST_OPSET: legacy.dropout, 10: legacy.dropout_with_booleans, 12: elementwise.dropout},
     "Scatter": {9: legacy.scatter},
     "GroupNormalization": {21: normalization.group_normalization},
 }

@@ -13,6 +13,8 @@ def top_k(b: FoldingBuilder, x: Var, k: Var | int, *, axis: int = -1, largest: i
     """Without `sorted` ONNX leaves the order open, and the sorted one is given."""
     counts = b.integers(k, "k") if isinstance(k, Var) else (k,)
     require(len(counts) == 1, f"k must be one integer, not {k}")
+    if not sorted and counts[0] > 1:
+        b.warn("with sorted = 0 the order of its results is open: they are sorted here, and not in onnxruntime")
     axis = resolve_axis(axis, x.rank)
     rows = swap_with_last(b, x, axis)
     indices = ranked(b, rows, counts[0], bool(largest))

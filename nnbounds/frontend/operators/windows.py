@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
+from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import merge_from
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.frontend.operators.reductions import least, row_maximum
@@ -45,7 +46,7 @@ class _Sweep:
     count: Dim
 
 
-def _sweeps(x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_Sweep]:
+def _sweeps(b: FoldingBuilder, x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_Sweep]:
     rank, window = len(kernel), WINDOW_DEFAULTS | window
     strides, dilations, pads, auto_pad = window["strides"], window["dilations"], window["pads"], window["auto_pad"]
     require(0 < rank == x.rank - 2, f"a window with {rank} axes does not fit {x}")
@@ -58,16 +59,35 @@ def _sweeps(x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_
     for axis, (length, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations, strict=True)):
         span, before, after, overhang = (taps - 1) * dilation + 1, pads[axis], pads[rank + axis], 0
         if auto_pad.startswith(b"SAME"):
-            needed = max((steps_within(int(length), stride) - 1) * stride + span - length, 0)
+            needed = (steps_within(int(length), stride) - 1) * stride + span - length
+            if needed < -1:
+                b.warn("its SAME padding comes out negative and is taken as none, but onnxruntime may crop the input")
+            needed = max(needed, 0)
             before = (int(needed) + (auto_pad == b"SAME_LOWER")) // 2
             after = int(needed) - before
         room = length + before + after - span
         count = steps_within(room + 1, stride)
-        if ceil_mode and auto_pad == b"NOTSET":  # no window starts after the input's end
-            count = min(-(-int(room) // stride) + 1, steps_within(int(length) + before, stride))
-            overhang = max((int(count) - 1) * stride - int(room), 0)
+        if ceil_mode and auto_pad == b"NOTSET":
+            count = _count_rounded_up(int(room), int(length) + before, stride)
+            overhang = max((count - 1) * stride - int(room), 0)
+        elif ceil_mode and auto_pad == b"VALID" and not isinstance(length, Symbolic):
+            more = _count_rounded_up(int(room), length, stride)
+            if more != count:
+                b.warn(f"by VALID and ceil_mode, axis {axis + 2} has size {count}, but in onnxruntime {more}")
         require(isinstance(count, Symbolic) or count > 0, f"a window of {span} is longer than axis {axis + 2} of {x}")
         sweeps.append(_Sweep(taps, stride, dilation, before, after, overhang, count))
+    return sweeps
+
+
+def _count_rounded_up(room: int, end: int, stride: int) -> int:
+    """No window starts after the input's end."""
+    return min(-(-room // stride) + 1, steps_within(end, stride))
+
+
+def _pooling_sweeps(b: FoldingBuilder, x: Var, window: Window, ceil_mode: int) -> list[_Sweep]:
+    sweeps = _sweeps(b, x, window["kernel_shape"], window, ceil_mode)
+    if window.get("auto_pad", b"").startswith(b"SAME") and any(s.dilation > 1 and s.taps > 1 for s in sweeps):
+        b.warn("its SAME padding is for the dilated window, but onnxruntime pads for the plain one")
     return sweeps
 
 
@@ -84,16 +104,21 @@ def _windows(b: Builder, x: Var, sweeps: Sequence[_Sweep], fill: Var, beyond: Va
     return merge_from(b, b.transpose(x, (0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2))), 2 + len(sweeps))
 
 
-def conv(b: Builder, x: Var, weights: Var, bias: Var | None = None, *, group: int = 1, **window: Unpack[Window]) -> Var:
+def conv(
+    b: FoldingBuilder, x: Var, weights: Var, bias: Var | None = None, *, group: int = 1, **window: Unpack[Window]
+) -> Var:
     """Each result is one chain, by channel and then by kernel position, with the bias added after it."""
     kernel, kernel_shape = tuple(map(int, weights.shape[2:])), window.get("kernel_shape", ())
     require(is_float(x.dtype), f"expected floats, got {x}")
     require(kernel_shape in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of {weights}")
-    sweeps = _sweeps(x, kernel, window)
+    sweeps = _sweeps(b, x, kernel, window)
     batch, filters, channels = x.shape[0], int(weights.shape[0]), int(weights.shape[1])
     fits = group > 0 and filters % group == 0 and may_equal(x.shape[1], channels * group)
     require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
-    require(bias is None or bias.shape == (filters,), f"expected a bias for each of {filters} filters, got {bias}")
+    require(
+        bias is None or (bias.rank == 1 and may_equal(bias.shape[0], filters)),
+        f"expected a bias for each of {filters} filters, got {bias}",
+    )
     places, taps = tuple(sweep.count for sweep in sweeps), math.prod(kernel)
     windows = _windows(b, x, sweeps, b.constant(0, x.dtype))
     windows = b.reshape(windows, (batch, group, channels, math.prod(places), taps))
@@ -105,9 +130,15 @@ def conv(b: Builder, x: Var, weights: Var, bias: Var | None = None, *, group: in
 
 
 def max_pool(
-    b: Builder, x: Var, *, ceil_mode: int = 0, storage_order: int = 0, output_count: int, **window: Unpack[Window]
+    b: FoldingBuilder,
+    x: Var,
+    *,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    output_count: int,
+    **window: Unpack[Window],
 ) -> list[Var]:
-    sweeps = _sweeps(x, window["kernel_shape"], window, ceil_mode)
+    sweeps = _pooling_sweeps(b, x, window, ceil_mode)
     windows = _windows(b, x, sweeps, least(b, x.dtype))
     greatest = row_maximum(b, windows)
     results = [greatest]
@@ -127,10 +158,10 @@ def _flat_indices(b: Builder, x: Var, column_major: int) -> Var:
 
 
 def average_pool(
-    b: Builder, x: Var, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Unpack[Window]
+    b: FoldingBuilder, x: Var, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Unpack[Window]
 ) -> Var:
     require(is_float(x.dtype), f"expected floats, got {x}")
-    sweeps = _sweeps(x, window["kernel_shape"], window, ceil_mode)
+    sweeps = _pooling_sweeps(b, x, window, ceil_mode)
     ones = b.broadcast(b.size(1, INT64), (1, 1, *x.shape[2:]))
     counted = _windows(b, ones, sweeps, b.size(int(bool(count_include_pad)), INT64), b.size(0, INT64))
     result = b.composite(composites.average, _windows(b, x, sweeps, b.constant(0, x.dtype)), b.bind("sum", counted))

@@ -33,10 +33,6 @@ def test_squeeze(axes):
     assert_agrees("Squeeze", floats(1, 3, 1, 2), *([axes] if axes else []), opset=13)
 
 
-def test_squeeze_reads_an_empty_list_as_no_list():
-    assert_agrees("Squeeze", floats(1, 3), [])
-
-
 @pytest.mark.parametrize("axes", [[0], [-1], [4, 1], [-5, -1]])
 def test_unsqueeze_counts_axes_in_its_result(axes):
     assert_agrees("Unsqueeze", X, axes=axes, opset=11)
