@@ -166,3 +166,11 @@ def same_bits(ours, theirs):
             (ours.view(f"u{ours.itemsize}") == theirs.view(f"u{ours.itemsize}")) | (ours != ours) & (theirs != theirs)
         )
     )
+
+
+def text_feeds(names, length, padding=0):
+    """For a trained text model with inputs of these names."""
+    ids = np.random.default_rng(length).integers(1000, 20000, (1, length))
+    mask = (np.arange(length) < length - padding).astype(np.int64)[None]
+    feeds = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+    return {name: feeds[name] for name in names}

@@ -1,5 +1,6 @@
 """Explaining a fault: where it is, what the real value is there, and what to try."""
 
+import math
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -24,6 +25,9 @@ from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arith
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6
 """How far behind a fault a constant that the format cannot hold is still suspected."""
+_RUNTIME_ADVICE = (
+    "Rescale or rewrite this step. If --kernels pinned meets no fault, the runtime's kernels are the cause."
+)
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,18 @@ def diagnose(
     once_more = Stacked(1, {name: array[None] for name, array in feeds.arrays.items()})
     operands = Prepared(program.returning({str(at): arg for at, arg in enumerate(binding.args)}))
     values = list(Query(operands, once_more, effort).values().values())
-    element = Prepared(_one_element(program, binding.var, (0, *fault.element)), hint=prepared.hint)
-    real = _real_value(*Query(element, once_more, effort).enclosures(None)["element"].exact())
+    real = _RealValue("unknown", None)
+    if element := _real_element(prepared, fault):
+        query = Query(Prepared(element, hint=prepared.hint), once_more, effort)
+        real = _real_value(*query.enclosures(None)["element"].exact())
     format = next((FORMATS[x.dtype] for x in (binding.var, *binding.args) if is_float(x.dtype)), FLOAT64)
     if binding.var in prepared.stacked(1).fault_rules.fitting:
         type_name, limit = binding.var.dtype.name, float(integer_limits(binding.var.dtype)[1])
         real, advice = _in_full(real), _integer_advice(binding, real)
     else:
         type_name, limit, advice = format.name, format.largest, _advice(program, fault, real, format, arithmetic)
+        if not (prepared.pair.is_one_program or real.fails or binding.op == "input"):
+            advice = _RUNTIME_ADVICE
     return FaultReport(
         input=result.index,
         kind=fault.kind,
@@ -73,6 +81,22 @@ def diagnose(
         max_error=result.max_error,
         advice=advice,
     )
+
+
+def _real_element(prepared: Prepared, fault: Fault) -> Program | None:
+    """A runtime's steps have no real meaning. Only the last step of a node has one: the model's tensor of its name."""
+    program, var, element = prepared.stacked(1).program, fault.binding.var, (0, *fault.element)
+    if prepared.pair.is_one_program:
+        return _one_element(program, var, element)
+    real, same = prepared.stacked_real(1).program, {var}
+    for step in program.bindings:
+        if step.source == fault.binding.source and step.op in ("reshape", "select", "concat") and same & set(step.args):
+            same.add(step.var)
+    for name, own in program.tensors.items():
+        if own in same and name in real.tensors and math.prod(real.tensors[name].sizes) == math.prod(var.sizes):
+            place = np.unravel_index(np.ravel_multi_index(element, var.sizes), real.tensors[name].sizes)
+            return _one_element(real, real.tensors[name], tuple(map(int, place)))
+    return None
 
 
 def _one_element(program: Program, var: Var, element: tuple[int, ...]) -> Program:

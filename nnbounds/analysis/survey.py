@@ -49,7 +49,10 @@ class Survey:
 def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Survey:
     runnable = prepared.stacked(1)
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
+    real = prepared.stacked_real(1)
     results = _node_results(program)
+    # A runtime's program has tensors in common with the real one only by name.
+    in_floats = {real.program.tensors[name]: x for name, x in program.tensors.items() if name in real.program.tensors}
     computed: dict[Var, np.ndarray] = {}
     non_finite: set[Var] = set()
     nodes: list[NodeFigures] = []
@@ -62,11 +65,11 @@ def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Su
             non_finite.add(binding.var)
 
     def measure(binding: Binding, operands: Sequence[Any], value: Any) -> None:
-        if binding.var in results:
-            nodes.append(_figures(binding, computed.pop(binding.var), value))
+        if (var := in_floats.get(binding.var, binding.var)) in computed and var.shape == binding.var.shape:
+            nodes.append(_figures(program.definition[var], computed.pop(var), value))
 
     watch.finish(program, run_pinned(prepared, feeds, effort, keep))
-    run_real(runnable, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
+    run_real(real, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
     fault = watch.first[0]
     path, reaches = _fault_path(program, fault.binding, non_finite) if fault else ((), False)
     return Survey(index, tuple(nodes), path, reaches)

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from nnbounds.analysis.attribution import attribute
-from nnbounds.analysis.survey import survey
+from nnbounds.analysis.survey import Survey, survey
 from nnbounds.certificate.document import Certificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
@@ -47,8 +47,10 @@ def write_reports(
 def _content(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:
     faulty = next((result for result in certificate.inputs if result.first_fault is not None), None)
     shown = faulty or max(certificate.inputs, key=lambda result: (result.max_error is None, result.max_error or 0))
+    if task.claims.kernels.runtime and shown.verdict == "unknown":
+        return Content(certificate, Survey(shown.index, (), (), False), None)
     prepared, shard = task.alone(workspace, shown.index)
     along = survey(prepared, shard.inputs, shown.index, effort)
-    # First-order terms say nothing once a step has failed.
-    attribution = None if faulty else attribute(prepared, shard, effort)
+    # First-order terms say nothing once a step has failed, nor about a runtime's approximations.
+    attribution = None if faulty or task.claims.kernels.runtime else attribute(prepared, shard, effort)
     return Content(certificate, along, attribution)

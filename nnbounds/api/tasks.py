@@ -8,6 +8,7 @@ from typing import Any
 from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.certificate.padding import find_padding
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import fitted
 from nnbounds.engine.task import RegionTask, Task, real_model
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
@@ -56,7 +57,7 @@ def set_task(
     classes = None if labels is None else read_labels(labels)
     input_set = read_inputs(real, inputs, tokenizer).apart(flags_of(workspace.graph))
     padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
-    return Task(input_set, replace(claims, padding=padding), classes, reference)
+    return Task(input_set, fitted(workspace, replace(claims, padding=padding)), classes, reference)
 
 
 def region_task(

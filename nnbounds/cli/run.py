@@ -13,6 +13,7 @@ from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import handed_over, run_watched
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.files import require_destination
 from nnbounds.frontend.graph import read_model
@@ -34,9 +35,11 @@ def execute(options: Namespace) -> int:
     effort = Effort.using(options.backend, options.jobs)
     graph = read_model(options.model)
     require_destination(options.output, *graph.files, options.inputs, options.tokenizer)
+    workspace = Workspace(graph)
+    claims = fitted(workspace, claims)
     task = Task(read_inputs(graph, options.inputs, options.tokenizer), claims)
     with progress_bar("Running") as progress:
-        values, first_faults, warnings = _run_set(Workspace(graph), task, effort, progress)
+        values, first_faults, warnings = _run_set(workspace, task, effort, progress)
     batches = {shape[0] for part in task.inputs.runs for shape in part.shapes.values() if shape}
     arrays = _joined(values, batches)
     write_npz(options.output, arrays)
@@ -80,6 +83,7 @@ def _run_set(
         for shard in shards(workspace, task):
             prepared = task.prepare(workspace, shard.inputs.shapes)
             run = run_watched(prepared, shard.inputs, effort)
+            require_reproduced(workspace, task.claims.kernels, shard.inputs, effort, run.outputs)
             for name, values in handed_over(prepared.program, run.outputs).items():
                 outputs[name] += list(values)
             faults += run.faults

@@ -76,7 +76,8 @@ def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:
 
 
 def _headroom(largest: Mapping[Binding, float]) -> list[Headroom]:
-    steps = ((binding.source, FORMATS[binding.var.dtype], size) for binding, size in largest.items() if size)
+    sized = ((binding, size) for binding, size in largest.items() if size and not binding.source.inside)
+    steps = ((binding.source, FORMATS[binding.var.dtype], size) for binding, size in sized)
     return least_headroom(
         Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
         for source, format, size in steps

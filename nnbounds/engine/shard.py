@@ -1,6 +1,6 @@
 """Certifying some inputs of one shape. An input's result does not depend on the others in its shard."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import EllipsisType
 
@@ -15,6 +15,7 @@ from nnbounds.engine.pinned_run import WatchedRun, run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, refine
 from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
+from nnbounds.engine.runtimes.same_bits import differing, unknown_result
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import Stacked
@@ -32,6 +33,8 @@ class Shard:
     claims: Claims = field(default_factory=Claims)
     labels: np.ndarray | None = None
     """[input, row of the first output]"""
+    runtime_outputs: Sequence[Mapping[str, np.ndarray]] = ()
+    """What the runtime that the kernels describe gave for each input, if it is at hand."""
 
     def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray | EllipsisType = ...) -> np.ndarray | bool:
         """The elements of an output that the claims cover, for the inputs numbered `which`, or for all."""
@@ -76,7 +79,10 @@ def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResu
     judge = _Judge(prepared.program, shard, pinned)
     answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
     correct = np.sum([counts for _, counts in answers], axis=0)
-    return ShardResult([result for result, _ in answers], correct, pinned.warnings, pinned.headroom)
+    results = [result for result, _ in answers]
+    for at in differing(pinned.outputs, shard.runtime_outputs):
+        results[at] = unknown_result(shard.first + at, pinned.outputs)
+    return ShardResult(results, correct, pinned.warnings, pinned.headroom)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 import platform
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,11 +9,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from nnbounds.certificate.claims import Claims
+from nnbounds.certificate.claims import Claims, InputResult
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.runtimes.onnxruntime import Session, installed
+from nnbounds.engine.runtimes.same_bits import DIFFERENT, UNLOCATED, Outputs, differing, is_same
+from nnbounds.engine.shard import Shard
+from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.frontend.fusions import fusions_of
 from nnbounds.inputs.input_set import Stacked
@@ -73,34 +75,51 @@ def _loaded(workspace: Workspace) -> _Loaded:
         return _LOADED[workspace]
 
 
-def own_outputs(workspace: Workspace, kernels: Kernels, inputs: Stacked) -> list[Mapping[str, np.ndarray]] | None:
-    """What the installed onnxruntime gives for each input, if it is the one that the kernels describe."""
-    if not (kernels.runtime and kernels.runtime.compared):
-        return None
+def with_own_outputs(workspace: Workspace, task: Task, shard: Shard) -> Shard:
+    """They are taken on this machine, which is the one that the kernels describe, wherever the shard then goes."""
+    kernels = task.claims.kernels
+    if not _is_compared(kernels):
+        return shard
+    fed = task.prepare(workspace, shard.inputs.shapes).fed(shard.inputs)
+    return replace(shard, runtime_outputs=_own_outputs(workspace, fed))
+
+
+def with_first_difference(
+    workspace: Workspace, task: Task, effort: Effort, results: list[InputResult]
+) -> list[InputResult]:
+    """The first input whose bits differ is given a reason that names the node."""
+    first = next((result for result in results if result.reason == UNLOCATED), None)
+    if first is None:
+        return results
+    reason = str(_difference(workspace, task.claims.kernels, task.alone(workspace, first.index)[1].inputs, effort))
+    return [replace(result, reason=reason) if result is first else result for result in results]
+
+
+def require_reproduced(
+    workspace: Workspace, kernels: Kernels, inputs: Stacked, effort: Effort, ours: Outputs | None = None
+) -> None:
+    """For results that cannot say `unknown`. `ours` are the model's outputs, if they have been computed."""
+    if _is_compared(kernels):
+        ours = ours or run_pinned(workspace.prepare(inputs.shapes, Arithmetic(), kernels=kernels), inputs, effort)
+        for index in differing(ours, _own_outputs(workspace, inputs)):
+            raise _difference(workspace, kernels, Stacked.of([_feeds(inputs, index)]), effort)
+
+
+def _is_compared(kernels: Kernels) -> bool:
+    return bool(kernels.runtime and kernels.runtime.compared)
+
+
+def _own_outputs(workspace: Workspace, inputs: Stacked) -> list[Outputs]:
     session = _loaded(workspace).session
     return [session.run(workspace.graph.outputs, _feeds(inputs, index)) for index in range(inputs.count)]
 
 
 def _feeds(inputs: Stacked, index: int) -> dict[str, np.ndarray]:
-    """onnxruntime's order of summation depends on alignment, so it gets arrays that start where NumPy put them."""
+    """Copies, since the order of a sum depends on its address, and a new array is aligned as the rules expect."""
     return {name: np.array(array[index], order="C") for name, array in inputs.arrays.items()}
 
 
-def is_same(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """No claim depends on the sign of a zero in an output, or on the payload of a NaN."""
-    return np.array_equal(ours, theirs, equal_nan=is_float(theirs.dtype))
-
-
-def require_reproduced(
-    workspace: Workspace, kernels: Kernels, inputs: Stacked, outputs: Mapping[str, np.ndarray], effort: Effort
-) -> None:
-    """For runs that have no certificate to say `unknown` in. `outputs` are ours, with an entry for each input."""
-    for index, theirs in enumerate(own_outputs(workspace, kernels, inputs) or ()):
-        if not all(is_same(outputs[name][index], x) for name, x in theirs.items()):
-            raise difference(workspace, kernels, Stacked.of([_feeds(inputs, index)]), effort)
-
-
-def difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Effort) -> NotReproduced:
+def _difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Effort) -> NotReproduced:
     """Names the first node whose result is not ours. To see them all, onnxruntime runs its own graph as it saved it."""
     program = workspace.prepare(one.shapes, Arithmetic(), kernels=kernels).program
     tensors = {name: var for name, var in program.tensors.items() if var in program.varying}
@@ -112,4 +131,4 @@ def difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Eff
         theirs = Session(saved, 1, names, optimise=False).run(names, _feeds(one, 0))
     wrong = {tensors[name] for name in names if not is_same(ours[name][0], theirs[name])}
     where = next((f", first at {binding.source}" for binding in program.bindings if binding.var in wrong), "")
-    return NotReproduced(f"onnxruntime {installed().__version__} does not give the bits of nnbounds' rules{where}")
+    return NotReproduced(DIFFERENT + where)
