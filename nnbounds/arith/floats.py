@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 import numpy as np
 
 from nnbounds import _kernels
-from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.native import common_shape, empty
+from nnbounds.constant_cache import cached
 from nnbounds.semantics.formats import FLOAT64, Format
 from nnbounds.semantics.order import CHAIN, Order, Step
 

@@ -13,10 +13,10 @@ from nnbounds.arith import floats, kinds
 from nnbounds.arith.balls import algebra, products, tensor
 from nnbounds.arith.balls.functions import FUNCTIONS
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, POSITIVE, ZERO, Balls, number, replaced
-from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
 from nnbounds.arith.native import common_shape
 from nnbounds.arith.rational import RationalInterval, Special
+from nnbounds.constant_cache import cached
 
 SPECIALS = {
     PLUS_INFINITY: Special.POSITIVE_INFINITY,

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from nnbounds.arith import correct_rounding, floats
-from nnbounds.arith.constant_cache import cached
 from nnbounds.arith.rational.ieee import rounded_literal
 from nnbounds.backends.discrete import DISCRETE, by_type
 from nnbounds.backends.movement import MOVES
+from nnbounds.constant_cache import cached
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.primitives import FUNCTIONS
 from nnbounds.ir.program import BOOL, Binding

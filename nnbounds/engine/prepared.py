@@ -16,9 +16,9 @@ import numpy as np
 from onnx import ModelProto
 
 from nnbounds.arith import floats
-from nnbounds.arith.constant_cache import is_constant
 from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
+from nnbounds.constant_cache import is_constant
 from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature

@@ -9,7 +9,7 @@ from nnbounds.arith.balls import by_blas, by_residues
 from nnbounds.arith.balls.algebra import add, mul, reduce
 from nnbounds.arith.balls.slices import Sliced, left_operand, right_operand
 from nnbounds.arith.balls.tensor import LIMB_BITS, Balls
-from nnbounds.arith.constant_cache import cached
+from nnbounds.constant_cache import cached
 
 _SLICE_BYTES = 1 << 24
 """How much of an operand is sliced at a time."""
