@@ -46,7 +46,8 @@ class Decided:
 
     def without(self, unknown: np.ndarray) -> "Decided":
         """With these elements undecided too. Their mask may be larger, and then the values are stretched."""
-        return Decided(*np.broadcast_arrays(self.values, self.mask | unknown))
+        values, undecided = np.broadcast_arrays(self.values, self.mask | unknown)
+        return Decided(values, undecided)
 
     def in_type(self, dtype: np.dtype) -> "Decided":
         """Undecided wherever the type cannot hold it."""

@@ -20,7 +20,7 @@ def integer_goal(binding: Binding, operands: tuple[Any, ...], result: int, wraps
     if not wraps:
         return f"(= {integer(result)} {VALUES[binding.op](*operands)})"
     least, most = integer_limits(dtype)
-    value = _power(*operands, modulus=2**64) if binding.op == "pow" else VALUES[binding.op](*operands)
+    value = _power(operands[0], operands[1], 2**64) if binding.op == "pow" else VALUES[binding.op](*operands)
     return f"(= {integer(result)} (wrapped {integer(least)} {most - least + 1} {value}))"
 
 
