@@ -267,3 +267,27 @@ def test_the_range_checker_takes_no_whole_type_for_a_step_that_may_wrap():
 def test_a_remainder_never_overflows_on_a_region():
     certificate = nnbounds.certify(on_pairs("Mod", np.int32), ranges={"x": (1, 2**31 - 1)})
     assert certificate.status == "proved"
+
+
+def test_a_sum_of_many_small_integers_overflows():
+    model, feeds = single_node("ReduceSum", Fed(np.full((1, 64), 2**25, np.int32)))
+    assert nnbounds.certify(model, feeds).inputs[0].verdict == "overflow"
+
+
+def test_counting_after_a_decision_on_which_members_differ_is_no_fault():
+    m = ModelBuilder()
+    model = m.finish(m.node("Add", m.node("ArgMax", m.node("Tanh", m.input("x", [1, 2])), axis=1), 1))
+    assert nnbounds.certify(model, np.float32([[1, 1]]), profile="portable").inputs[0].verdict == "finite"
+
+
+def test_positions_counted_from_a_mask_fit_at_every_length():
+    """As RoBERTa and OPT number their tokens, and CLIP finds its last one."""
+    m = ModelBuilder()
+    ids = m.input("input_ids", [1, "length"], np.int64)
+    mask = m.node("Cast", m.node("Not", m.node("Equal", ids, 1)), to=6)
+    counted = m.node("Add", m.node("Cast", m.node("Mul", m.node("CumSum", mask, np.int64(1)), mask), to=7), 1)
+    last = m.node("Add", m.node("ArgMax", m.node("Cast", ids, to=6), axis=1), 1)
+    model = m.finish(*(m.node("Gather", np.arange(66, dtype=np.float32), index) for index in (counted, last)))
+    certificate = nnbounds.certify(model, ranges={"input_ids": (0, 50000)}, dims={"length": (2, 64)}, jobs=1)
+    assert (certificate.status, len(certificate.proofs)) == ("proved", 1)
+    assert nnbounds.check(without_bound(certificate), model=model, jobs=1).status == "proved"

@@ -12,8 +12,8 @@ OTHERS = np.array([[0.0, 1, 1, 0.5], [2, -3, 1, 1], [1, 2.5, 1, -0.5]])
 X, Y, IMAGE = Fed(POINTS), Fed(OTHERS), Fed(POINTS[None, None])
 SMOOTH = "Softplus Mish Softsign Elu Celu Gelu Swish Softmax LogSoftmax Sinh Cosh Tan Sigmoid Erf ReduceProd"
 KINKED = "Abs Relu LeakyRelu Selu HardSigmoid HardSwish"
-OTHER = """Sign Floor Ceil Round Shrink ThresholdedRelu ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare Asinh Acosh
-Atanh Sqrt Log Reciprocal"""
+OTHER = """Sign Floor Ceil Round Shrink ThresholdedRelu ReduceMax ReduceMin ReduceL1 ReduceL2 ReduceSumSquare
+Asinh Acosh Atanh Sqrt Log Reciprocal"""
 SHARP = [
     *((op, [X], {}) for op in f"{SMOOTH} {KINKED}".split()),
     ("Elu", [X], {"alpha": 0.25}),

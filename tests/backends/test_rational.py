@@ -96,12 +96,13 @@ def test_decisions_on_exact_values():
     x = [-2.5, 0.0, math.nan, math.inf, math.nan]
     for result, expected in [
         (run(primitive("cast", dtype=BOOL), x), [True, False, True, True, True]),
-        (run(primitive("cast", dtype=INT64), x), [-2, 0, 0, 2**63 - 1, 0]),
+        (run(primitive("cast", dtype=INT64), [-2.5, 0.0, 2.0**70]), [-2, 0, 2**70]),
         (run(primitive("equal"), x, x), [True, True, False, True, False]),
         (run(primitive("less"), x, [0.0]), [True, False, False, False, False]),
         (run(primitive("argmax"), x), [2]),
     ]:
         assert result.undecided is None and result.values.tolist() == expected
+    assert run(primitive("cast", dtype=INT64), x).mask.tolist() == [False, False, True, True, True]
     assert run(primitive("cast", dtype=FLOAT16.dtype), [2**60 + 1]).tolist() == [point(2**60 + 1)]
 
 

@@ -115,3 +115,14 @@ def test_a_tie_that_pairs_cannot_decide_is_settled_with_more_bits():
     certificate = nnbounds.certify(model, [{"x": np.float32([0.1, -0.1])}, {"x": np.float32([1, 2, 3])}], jobs=1)
     assert certificate.inputs[0].argmax_stable
     assert checked(certificate, model).status == "proved"
+
+
+def test_no_theorem_says_that_an_integer_which_wraps_is_no_overflow():
+    model, feeds = single_node("ReduceSum", Fed(np.int32([[2e9, 1.5e9]])))
+    certificate = nnbounds.certify(model, feeds)
+    assert checked(certificate, model).status == "unknown"
+    denial = replace(with_first(certificate, verdict="finite", first_fault=None), status="proved", reason=None)
+    assert checked(denial, model).status == "refuted"
+    region = nnbounds.certify(model, ranges={"x0": (0, 2**30 - 1)})
+    assert checked(region, model).status == "proved"
+    assert checked(replace(region, ranges={"x0": (0, 2**30)}), model).status == "unknown"
