@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def _mapped(
 
 
 def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate:
-    graph, inputs, labels = workspace.graph, task.inputs, task.labels
+    inputs, labels = task.inputs, task.labels
     results = [result for shard in done for result in shard.inputs]
     status, reason = _status(results, task.claims.tolerance)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
@@ -87,16 +88,24 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         tight=all(result.tight for result in results),
         inputs=tuple(results),
         accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,
-        reference=model_subject(task.reference.graph) if task.reference else None,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
         warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
-        model=model_subject(graph),
-        input_set=_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
-        labels=_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
-        tokenizer=FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
         diagnosis=Diagnosis(faults, tuple(headroom)),
+        **subjects(workspace, task),
         **task.claims.stored(),
     )
+
+
+def subjects(workspace: Workspace, task: Task) -> dict[str, Any]:
+    """The fields of a certificate that say which models and data it is about."""
+    graph, inputs, labels = workspace.graph, task.inputs, task.labels
+    return {
+        "reference": model_subject(task.reference.graph) if task.reference else None,
+        "model": model_subject(graph),
+        "input_set": data_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
+        "labels": data_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
+        "tokenizer": FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
+    }
 
 
 def _faults(
@@ -127,7 +136,7 @@ def model_subject(graph: Graph) -> ModelSubject:
     return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256, graph.reading)
 
 
-def _subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubject:
+def data_subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubject:
     if data.path is None:
         return DataSubject(None, None, data.values_sha256(), count, values)
     return DataSubject(anchored(data.path), data.file_sha256, data.values_sha256(), count)

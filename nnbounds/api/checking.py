@@ -49,6 +49,7 @@ def check(
     labels: Any = None,
     tokenizer: StrPath | None = None,
     reference: AnyModel | None = None,
+    outputs: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     timeout: float | None = None,
@@ -57,15 +58,15 @@ def check(
     """Verify every claim with "z3", "coq" or "arb". By default Z3 is used where it is affordable, and else Arb.
 
     The result is true if the certificate is accepted. With `sample`, or after `timeout` seconds, inputs that were not
-    checked leave it `unknown`. The time includes reading the files. `model`, `inputs`, `labels`, `tokenizer` and
-    `reference` stand in for files that have moved.
+    checked leave it `unknown`. The time includes reading the files. `model`, `inputs`, `labels`, `tokenizer`,
+    `reference` and `outputs` stand in for files that have moved.
     """
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     effort = Effort.using("native", jobs, scheduler=scheduler)
     mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
     options = CheckOptions(checker, sample, effort.jobs, Deadline.after(timeout), mapper)
-    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
     if options.deadline.at < math.inf and not CUSTOM:  # another process would not have the bodies
         with suppress(processes.NotPortable):
             return _checked_in_time(certificate, sources, options, contained(progress))
@@ -117,9 +118,10 @@ def obligations(
     labels: Any = None,
     tokenizer: StrPath | None = None,
     reference: AnyModel | None = None,
+    outputs: StrPath | None = None,
 ) -> Iterator[Obligation]:
     """Walk the proof obligations without writing them. Each has `file`, `text`, `claim`, `input` and `node`."""
-    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
     return _each_computed(exporting.obligations(_read(certificate), sources, to, sample)[0])
 
 
@@ -145,10 +147,11 @@ def export(
     labels: Any = None,
     tokenizer: StrPath | None = None,
     reference: AnyModel | None = None,
+    outputs: StrPath | None = None,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     """Write the proof obligations and index.json, and give that index. A false claim gives one that fails."""
-    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference))
+    sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
     files, header = exporting.obligations(_read(certificate), sources, to, sample)
     return exporting.write(files, folder, header, contained(progress))
 

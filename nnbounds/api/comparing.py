@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from nnbounds.analysis.compare.certificate import certificate_for
 from nnbounds.analysis.compare.compare import Comparing
 from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
@@ -20,7 +21,7 @@ from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
-from nnbounds.files import StrPath
+from nnbounds.files import StrPath, require_destination
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.profiles import Profile
@@ -41,6 +42,7 @@ def compare(
     rtol: float | None = None,
     reference: AnyModel | None = None,
     budget: float = BUDGET,
+    output: StrPath | None = None,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     format: str | None = None,
@@ -58,6 +60,7 @@ def compare(
     with the arrays of each input. Any of the model's other tensors may be among them.
     `runtime="onnxruntime"` runs the installed one, and collects all of its tensors.
     With `atol` or `rtol`, that tolerance is judged, and no profile. `reference` is a model to take the real value from.
+    `output` is a file for the certificate of one runtime's distance, and of the tolerance if there is one.
     The profile gets `budget` seconds, and so does the search for causes.
     `measured` is called before those, with each runtime's `max_error` by its name.
     """
@@ -72,6 +75,11 @@ def compare(
     claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants), atol, rtol)
     effort = Effort.using("native", jobs, max_bits)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
+    if output is not None:
+        if not isinstance(output, str | os.PathLike):
+            raise UsageError(f"the output is a path, not {type(output).__name__}")
+        models = (*workspace.graph.files, *(real.graph.files if real else ()))
+        require_destination(output, *models, inputs, tokenizer, profile, *outputs)
     with computing(effort.jobs):
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, reference=real)
         runtimes: list[Runtime] = []
@@ -84,8 +92,12 @@ def compare(
             if stored is None:
                 raise UsageError("onnxruntime needs the model's file or its ModelProto, not a Model made from one")
             runtimes.append(Onnxruntime(stored, effort.jobs))
-        comparing = Comparing(workspace, task, runtimes, effort)
+        if output is not None and len(runtimes) > 1:
+            raise UsageError(f"a certificate is about one runtime's outputs, and there are {len(runtimes)}")
+        comparing = Comparing(workspace, task, runtimes, effort, keeping=output is not None)
         comparing.measure(contained(progress))
+        if output is not None:
+            certificate_for(workspace, task, comparing.tallies[0], comparing.warnings()).save(output)
         contained(measured)({tally.runtime.name: tally.max_error for tally in comparing.tallies})
         if claims.tolerance is None:
             comparing.judge(float(budget), contained(progress))

@@ -10,13 +10,15 @@ import numpy as np
 
 from nnbounds.errors import UsageError
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Sha256
-from nnbounds.semantics.float_side import FloatSide, family_of, kernels_of
+from nnbounds.semantics.float_side import FloatSide, RecordedOutputs, family_of, kernels_of
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
 
 Status = Literal["proved", "refuted", "unknown"]
 Verdict = Literal["finite", "overflow", "nan", "unknown"]
+RECORDED = "recorded"
+"""The `profile` of a certificate for recorded outputs."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Claims:
         """The inverse of `stored`. A certificate for a region lacks the fields of the claims that it cannot make."""
         names = [own.name for own in fields(Claims) if own.name != "float_side"]
         named = {name: getattr(certificate, name) for name in names if hasattr(certificate, name)}
+        if getattr(certificate, "recorded", False):  # the values are in `outputs`, or in the file that it names
+            return Claims(RecordedOutputs(RECORDED, {}), **named)
         return Claims(certificate.family or getattr(certificate, "kernels", PINNED), **named)
 
 

@@ -46,6 +46,9 @@ class Certificate(Document):
     """The model that gives the real meaning, if it is another."""
     diagnosis: Annotated[Diagnosis, Key.OPTIONAL] = field(default_factory=Diagnosis, repr=False)
     kernels: Annotated[Kernels, ASSUMED] = field(default=PINNED, repr=False)
+    recorded: Annotated[bool, ASSUMED] = field(default=False, repr=False)
+    """Whether the float side is `outputs`. Nothing is then assumed of the arithmetic, and no verdict is claimed."""
+    outputs: Annotated[DataSubject | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
@@ -56,8 +59,10 @@ class Certificate(Document):
         return data
 
     def _require_consistent(self) -> None:
-        if self.profile != (self.family or self.kernels).name:
+        if self.profile != self.claims.float_side.name:
             raise ValueError(f"its arithmetic is not that of the profile {self.profile!r}")
+        if self.recorded != (self.outputs is not None):
+            raise ValueError("it must have outputs exactly if they are its float side")
 
     def generalisation(self, confidence: float = 0.95) -> Generalisation:
         """Lower bounds on the accuracy over unseen inputs. They rest on assumptions, and are not stored."""

@@ -132,17 +132,26 @@ class _Assumptions:
         Profile | None, Stored(dict[str, Any], Profile.to_json, Profile.from_json), Key.OMITTED_IF_NONE
     ] = None
     kernels: Annotated[StoredKernels | None, Key.OMITTED_IF_NONE] = None
+    recorded: Annotated[bool | None, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
-    def of(arithmetic: Arithmetic, family: Profile | None, kernels: Kernels = PINNED) -> "_Assumptions":
+    def of(
+        arithmetic: Arithmetic, family: Profile | None, kernels: Kernels = PINNED, recorded: bool = False
+    ) -> "_Assumptions":
         format: Any = arithmetic.format and arithmetic.format.name
         accumulate: Any = arithmetic.accumulate and arithmetic.accumulate.name
         side = {"family": family} if family else _PINNED_RULES
         if kernels != PINNED:
             side = {"family": family, "kernels": StoredKernels.of(kernels)}
+        if recorded:
+            side = {"family": family, "recorded": True}
         return _Assumptions(format, accumulate, arithmetic.keep_float32, arithmetic.constants, **side)
 
     def restored(self) -> dict[str, Any]:
+        if self.recorded is not None:
+            if self != _Assumptions.of(Arithmetic(), None, recorded=True):
+                raise ValueError("recorded outputs have no formats, rules, family or kernels")
+            return {"arithmetic": Arithmetic(), "family": None, "recorded": True}
         if self.family and self.kernels:
             raise ValueError("it has both a family and kernels")
         other = self.family or self.kernels
@@ -159,4 +168,4 @@ class _Assumptions:
 
 
 ASSUMED = Stored(_Assumptions, _Assumptions.of, _Assumptions.restored, key="arithmetic")
-"""Marks a certificate's `arithmetic`, `family` and `kernels`."""
+"""Marks a certificate's `arithmetic`, `family`, `kernels` and `recorded`."""

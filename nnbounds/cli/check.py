@@ -9,7 +9,7 @@ from nnbounds.cli.terminal import progress_bar, show_result
 from nnbounds.proof.table import CHECKERS
 from nnbounds.report.checked import check_summary
 
-_MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference")
+_MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference", "outputs")
 
 
 def add_certificate(parser: ArgumentParser) -> None:

@@ -30,6 +30,7 @@ def declare(parser: ArgumentParser) -> None:
         "--profile", default="portable", metavar="P", help="portable, gpu, pinned or a TOML file (default: portable)"
     )
     arguments.add_tolerance(parser, "in place of the profile, judge")
+    parser.add_argument("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
     parser.add_argument("--reference", metavar="MODEL", help="take the real value from this model")
     parser.add_argument(
         "--budget",

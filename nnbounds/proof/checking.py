@@ -28,6 +28,10 @@ _ALWAYS = Basis(
         "the rule that finds the padded axes; the diagnosis, reasons and warnings, which are not claims",
     ),
 )
+_RECORDED = Basis(
+    recomputed=("the hash of the outputs. The float run named above is just those constants, and not the runtime's",),
+    trusted=("the matching of saved arrays with the model's outputs",),
+)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
 
 
 def _jobs(checker: Checker, cases: Sequence[Case], most: int) -> int:
-    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].programs.float.varying)
+    elements = len(cases) * sum(math.prod(var.sizes) for var in cases[0].programs.real.varying)
     return min(most, 1 + elements // checker.elements_for_a_job)
 
 
@@ -95,7 +99,7 @@ def _judged_set(
     every = of_the_set + findings
     if certificate.accuracy and sum(finding.outcome == "confirmed" for finding in findings) == total:
         every += accuracy_problems(certificate.accuracy, findings)
-    result = judged(certificate.status, every, checkers, total, _ALWAYS)
+    result = judged(certificate.status, every, checkers, total, _ALWAYS, _RECORDED if certificate.recorded else Basis())
     if result and result.confirmed == total and _claims_nothing(certificate):
         result = replace(result, status="unknown", reason=NOTHING_CLAIMED)
     if result and result.confirmed < total:

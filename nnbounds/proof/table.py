@@ -76,7 +76,7 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         ),
         Row(lambda c: c.claims.top_k, {"arb": _ARB}, {}, "only the Arb checker covers a certificate with a top k"),
         Row(
-            lambda c: not c.claims.profile and c.profile != c.claims.kernels.name,
+            lambda c: not c.claims.profile and c.profile != c.claims.float_side.name,
             {},
             {},
             "the certificate stores no settings for its profile",

@@ -8,6 +8,7 @@ from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.report.kernels import kernels_note
+from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
@@ -24,6 +25,7 @@ def claimed(tolerance: Tolerance | None) -> str:
 
 def certificate_summary(certificate: Certificate) -> Summary:
     claim = f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
+    claim = recorded_claim(certificate) if certificate.recorded else claim
     return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
 
 
@@ -53,7 +55,7 @@ def _some(results: Sequence[InputResult]) -> str:
 
 def _rows(certificate: Certificate) -> Iterator[Row]:
     results = certificate.inputs
-    yield from _faults(results)
+    yield from [("Outputs", recorded_outputs(certificate))] if certificate.recorded else _faults(results)
     for fault in certificate.diagnosis.faults[:1]:
         yield from fault_rows(fault)
     yield from headroom_rows(certificate.diagnosis.headroom)
@@ -73,8 +75,11 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         yield "Accuracy", f"{accuracy.correct:,} of {accuracy.total:,} in floats, {real} in the reals"
     if reference := certificate.reference:
         yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
-    yield "Arithmetic", described(certificate.arithmetic)
-    yield "Profile", profile_note(certificate.claims.float_side, certificate.status)
+    if certificate.recorded:
+        yield "Left out", NOT_COVERED
+    else:
+        yield "Arithmetic", described(certificate.arithmetic)
+        yield "Profile", profile_note(certificate.claims.float_side, certificate.status)
     for warning in certificate.warnings[:_SHOWN]:
         yield "Note", warning
     if len(certificate.warnings) > _SHOWN:

@@ -15,6 +15,7 @@ from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import claimed, described
+from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
@@ -65,7 +66,9 @@ def _of_a_set(certificate: Certificate) -> Summary:
         ("Model", _model(certificate.model)),
         ("Real side", _model(certificate.reference) if certificate.reference else ""),
         ("Inputs", f"{data.count:,} {place} (SHA-256 of the values {data.values_sha256[:12]})"),
-        ("Arithmetic", _arithmetic(certificate)),
+        ("Outputs", recorded_outputs(certificate))
+        if certificate.recorded
+        else ("Arithmetic", _arithmetic(certificate)),
         ("Tolerance", _tolerance(certificate.tolerance)),
         ("Bound", _set_bound(certificate)),
         ("Also", "; ".join(_other_claims(certificate))),
@@ -76,6 +79,8 @@ def _of_a_set(certificate: Certificate) -> Summary:
 
 def _set_headline(certificate: Certificate) -> str:
     results = certificate.inputs
+    if certificate.recorded:
+        return recorded_claim(certificate)
     if certificate.status == "proved":
         return f"{claimed(certificate.tolerance)}, for {counted(len(results), 'input')}"
     if certificate.status == "refuted":
@@ -128,7 +133,7 @@ def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
     if (padding := certificate.padding) and padding.axes:
         outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
         yield f"padding, where {padding.mask} is 0, in {outputs}"
-    yield f"any other input, and {_other_runtimes(certificate.claims)}"
+    yield NOT_COVERED if certificate.recorded else f"any other input, and {_other_runtimes(certificate.claims)}"
 
 
 @claim_summary.register

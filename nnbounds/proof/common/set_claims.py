@@ -22,6 +22,9 @@ def implied_status(certificate: Certificate) -> Status:
     if any(result.verdict in ("overflow", "nan") or result.within_tolerance is False for result in results):
         return "refuted"
     undecided = certificate.claims.tolerance and any(result.within_tolerance is None for result in results)
+    if certificate.recorded:
+        unbounded = not certificate.claims.tolerance and any(result.max_error is None for result in results)
+        return "unknown" if undecided or unbounded else "proved"
     return "unknown" if undecided or any(result.verdict == "unknown" for result in results) else "proved"
 
 
@@ -30,6 +33,8 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
     certificate = subject.certificate
     yield from float_side_problems(certificate)
     yield from _padding_problems(subject)
+    if certificate.recorded and any((x.verdict, x.first_fault) != ("unknown", None) for x in certificate.inputs):
+        yield Finding(None, "rejected", "verdict", "recorded outputs tell nothing of the faults of their run")
     if certificate.structure != subject.structure:
         yield Finding(None, "rejected", "structure", "the structure listed is not what the model computes")
     if certificate.claims.tolerance is None and any(

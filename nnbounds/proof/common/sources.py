@@ -28,9 +28,10 @@ class Sources:
     labels: Any = None
     tokenizer: StrPath | None = None
     reference: StrPath | onnx.ModelProto | Graph | None = None
+    outputs: StrPath | None = None
 
 
-def _located(path: Path | None, what: str) -> Path:
+def located(path: Path | None, what: str) -> Path:
     if path is None:
         raise CertificateError(f"the certificate names no file for the {what}: use --{what}")
     if not os.path.exists(path):
@@ -47,7 +48,7 @@ def _require_same(found: str | None, certified: str | None, what: str) -> None:
 
 
 def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph | None, what: str = "model") -> Graph:
-    source = _located(named.path, what) if given is None else given
+    source = located(named.path, what) if given is None else given
     if not isinstance(source, str | os.PathLike | onnx.ModelProto | Graph):
         raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
     graph = source if isinstance(source, Graph) else read_model(source)
@@ -61,16 +62,16 @@ def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) ->
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
         _tokenizer(certificate, sources.tokenizer)
-        inputs = read_inputs(graph, _embedded_feeds(named, len(certificate.inputs)))
+        inputs = read_inputs(graph, embedded_arrays(named, len(certificate.inputs)))
     else:
-        source = _located(named.path, "inputs") if source is None else source
+        source = located(named.path, "inputs") if source is None else source
         tokenizer = _tokenizer(certificate, sources.tokenizer)
         inputs = read_inputs(graph, source, tokenizer)
-    _require_data(named, inputs, len(inputs), "input", given=sources.inputs is not None)
+    require_data(named, inputs, len(inputs), "input", given=sources.inputs is not None)
     return inputs
 
 
-def _embedded_feeds(named: DataSubject, results: int) -> list[dict[str, np.ndarray]]:
+def embedded_arrays(named: DataSubject, results: int) -> list[dict[str, np.ndarray]]:
     """Empty arrays can stand for any number of inputs, so the number of results sets a limit."""
     feeds: list[dict[str, np.ndarray]] = []
     for run in named.values or ():
@@ -88,7 +89,7 @@ def _tokenizer(certificate: Certificate, given: StrPath | None) -> Path | None:
     named = certificate.tokenizer
     if named is None:
         return None if given is None else Path(given)
-    path = _located(named.path if given is None else Path(given), "tokenizer")
+    path = located(named.path if given is None else Path(given), "tokenizer")
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -97,7 +98,7 @@ def _tokenizer(certificate: Certificate, given: StrPath | None) -> Path | None:
     return path
 
 
-def _require_data(named: DataSubject, data: InputSet | Labels, count: int, noun: str, given: bool) -> None:
+def require_data(named: DataSubject, data: InputSet | Labels, count: int, noun: str, given: bool) -> None:
     """Data that are given may be in any form, since their values are what the claims are about."""
     title = f"the {noun} set {data.path}" if data.path else f"the {noun} set"
     if data.path and not given:
@@ -114,7 +115,7 @@ def verified_labels(certificate: Certificate, given: Any) -> np.ndarray | None:
             raise UsageError("labels were given, but the certificate was made without any")
         return None
     if given is None:
-        source = named.values[0].get("labels") if named.values else _located(named.path, "labels")
+        source = named.values[0].get("labels") if named.values else located(named.path, "labels")
     labels = read_labels(source)
-    _require_data(named, labels, len(labels.values), "label", given=given is not None)
+    require_data(named, labels, len(labels.values), "label", given=given is not None)
     return labels.values

@@ -26,6 +26,7 @@ from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import Program, ProgramPair
 from nnbounds.ir.structure import structure, with_constants
+from nnbounds.proof.common.recorded import as_a_run, verified_outputs
 from nnbounds.proof.common.replay import replay
 from nnbounds.proof.common.rounding import rounded
 from nnbounds.proof.common.sources import Sources, verified_inputs, verified_labels, verified_model
@@ -39,7 +40,7 @@ class Case:
 
     index: int
     programs: ProgramPair
-    """Not stacked. Inputs of one shape share the same object."""
+    """Not stacked. Inputs of one shape share the same real program, and but for recorded outputs the float one."""
     float_feeds: Mapping[str, np.ndarray]
     real_feeds: Mapping[str, np.ndarray]
     """The values as given. `float_feeds` has them rounded to the float program's types."""
@@ -75,6 +76,8 @@ class Subject:
     """Those of an input, by its index."""
     structure: tuple[Structure, ...]
     """As computed here. The certificate's list must be the same."""
+    recorded: Sequence[Mapping[str, np.ndarray]] | None = None
+    """For each input, the outputs that take the place of its float program."""
 
     @property
     def count(self) -> int:
@@ -105,7 +108,10 @@ class Subject:
                 fed = {name: _in_type(x, self.graph.feeding(feeds).inputs[name].dtype) for name, x in feeds.items()}
             result, labels = certificate.inputs[index], self.labels(index) if self.labels else None
             strongest = _strongest(result, certificate)
-            yield Case(index, self.programs[run], fed, feeds, labels, claims, strongest, result.output_errors)
+            programs = self.programs[run]
+            if self.recorded:
+                programs, strongest = as_a_run(self.recorded[index], programs.real, strongest)
+            yield Case(index, programs, fed, feeds, labels, claims, strongest, result.output_errors)
 
 
 def open_subject(certificate: Certificate, sources: Sources | None = None) -> Subject:
@@ -134,13 +140,20 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
             by_shape[key] = ProgramPair(program, _reference_program(real, program, run.shapes) if real else program)
             listed |= dict.fromkeys(entries)
         pairs.append(by_shape[key])
-    outputs = set(graph.outputs)
+    each = (pair.float for pair, run in zip(pairs, inputs.runs, strict=True) for _ in range(run.count))
+    recorded = verified_outputs(certificate, graph, each, sources.outputs)
+    if recorded:
+        cut = {
+            pair: pair.real.returning({name: pair.real.outputs[name] for name in recorded[0]}) for pair in set(pairs)
+        }
+        pairs = [ProgramPair(pair.float, cut[pair]) for pair in pairs]
+    outputs = set(recorded[0] if recorded else graph.outputs)
     for result in certificate.inputs:
         if result.output_errors.keys() != outputs:
             raise CertificateError(f"the bounds of input {result.index} are not for the outputs of the model")
     labels = verified_labels(certificate, sources.labels)
     by_input = None if labels is None else _labels_by_input(labels, inputs, pairs)
-    return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed))
+    return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed), recorded)
 
 
 def _reference_program(reference: Graph, model: Program, shapes: Mapping[str, tuple[int, ...]]) -> Program:
@@ -199,8 +212,11 @@ class RegionSubject:
 
     @staticmethod
     def open(certificate: RegionCertificate, sources: Sources) -> "RegionSubject":
-        if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer, sources.reference)):
-            raise UsageError("a certificate for a region has no inputs, labels, tokenizer or reference")
+        if any(
+            given is not None
+            for given in (sources.inputs, sources.labels, sources.tokenizer, sources.reference, sources.outputs)
+        ):
+            raise UsageError("a certificate for a region has no inputs, labels, tokenizer, reference or outputs")
         graph = verified_model(certificate.model, sources.model)
         try:
             region = read_region(graph, certificate.ranges, certificate.dims)

@@ -113,9 +113,12 @@ def _theorems(
     yield "From NNBounds Require Checker.\n"
     yield f"(** [inputs] has {exported:,} of the certificate's {subject.count:,} inputs."
     yield "    Each [p] is a float program and a real program. theory/Spec.v defines the terms. *)\n"
-    yield "(** No step of the float run makes a NaN or overflows. *)"
-    yield "Theorem no_fault : every inputs (fun p c => run pinned (float_side p) (input c) <> None)."
-    yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
+    if subject.certificate.recorded:
+        yield "(** Each float program is the recorded outputs, as constants. How they were computed is not stated. *)\n"
+    else:
+        yield "(** No step of the float run makes a NaN or overflows. *)"
+        yield "Theorem no_fault : every inputs (fun p c => run pinned (float_side p) (input c) <> None)."
+        yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
     yield "(** [Within atol rtol] says |float - real| <= atol + rtol |real|, for every element of every output. *)"
     for place, (name, claim) in enumerate(common.items()):
         yield f"Theorem {name} : every inputs (fun p c => satisfies p (input c) ({claim}))."
