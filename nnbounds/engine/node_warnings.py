@@ -11,9 +11,14 @@ from nnbounds.backends.pinned import PINNED
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
-from nnbounds.ir.program import Program
+from nnbounds.ir.program import NodeWarning, Program
 from nnbounds.ir.stack import stack
+from nnbounds.ir.unrounded import unrounded
 from nnbounds.semantics.formats import Arithmetic
+
+_READS_INTEGERS = (
+    "it indexes, divides or may wrap, so it reads a quantised tensor as integers: there the real meaning rounds too"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,7 @@ class NodeWarnings:
         """
         running = {binding.source for binding in live.bindings}
         certain = [str(warning) for warning in imported.warnings if warning.where is None]
+        certain += [str(NodeWarning(source, _READS_INTEGERS)) for source in unrounded(live).rounding_readers]
         wheres = {str(w): w.where for w in imported.warnings if w.where is not None and w.source in running}
         if fixed := {text: var for text, var in wheres.items() if var not in imported.varying}:
             values = evaluate(lower(imported.returning(fixed), Arithmetic()), PINNED, {})

@@ -15,9 +15,10 @@ from nnbounds.frontend.limits import size_problem
 from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meanings, wraps
 from nnbounds.ir.builder import Body, Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
-from nnbounds.ir.primitives import PRIMITIVES, IllTyped, require
+from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Program, Var
-from nnbounds.semantics.formats import FLOAT16, FORMATS, is_float
+from nnbounds.ir.quantised import AS_STORED
+from nnbounds.semantics.formats import FLOAT16, FORMATS, SUB_BYTE_INTEGERS, is_float, is_narrow
 
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""
@@ -35,7 +36,7 @@ class FoldingBuilder(Builder):
         """Constants and folded values. An array has type object only if it holds a symbolic size."""
         self._undecided: set[Var] = set()
         """Variables that might have been folded if the sizes were concrete."""
-        self._definition: dict[Var, Binding] = {}
+        self.definition: dict[Var, Binding] = {}
         self.flags: Mapping[str, int] | None = None
         """The values of the inputs that may be flags, or None if only shapes are given: see flags.py."""
         self.varying: set[Var] = set()
@@ -73,8 +74,9 @@ class FoldingBuilder(Builder):
         return super().composite(body, *args, **params)
 
     def _append(self, var: Var, op: str, args: tuple[Var, ...], params: Mapping[str, Any]) -> Var:
+        _require_computable(op, args, params)
         super()._append(var, op, args, params)
-        self._definition[var] = self.bindings[-1]
+        self.definition[var] = self.bindings[-1]
         if op == "input" or not self.varying.isdisjoint(args):
             self.varying.add(var)
         return var
@@ -87,7 +89,7 @@ class FoldingBuilder(Builder):
         """Whether `x` may be infinite with no fault before it. That takes a large constant, moved, chosen or added."""
         pending, seen = [x], {x}
         while pending:
-            binding = self._definition[pending.pop()]
+            binding = self.definition[pending.pop()]
             if binding.op == "constant" and not (np.abs(binding.params["value"]) <= FLOAT16.largest).all():
                 return True
             if binding.primitive.linear or binding.primitive.selecting:
@@ -144,14 +146,14 @@ class FoldingBuilder(Builder):
     def static(self, x: Var) -> np.ndarray | None:
         """Integers of any size, if no float or input value goes into them."""
         try:
-            return both_meanings(x, self._definition, floats=False)[0]
+            return both_meanings(x, self.definition, floats=False)[0]
         except NotStatic:
             return None
 
     def in_both_meanings(self, x: Var, role: str) -> tuple[np.ndarray, np.ndarray]:
         """The value as stored and the exact one, where both must be known now."""
         try:
-            return both_meanings(x, self._definition)
+            return both_meanings(x, self.definition)
         except NotStatic:
             raise IllTyped(
                 f"{role} must be computed from shapes and finite constants alone, by plain arithmetic"
@@ -184,6 +186,13 @@ class FoldingBuilder(Builder):
         except NeedsSizes:
             self._undecided.add(var)
             return None
+
+
+def _require_computable(op: str, args: tuple[Var, ...], params: Mapping[str, Any]) -> None:
+    for x in args:
+        if is_narrow(x.dtype) or x.dtype in SUB_BYTE_INTEGERS:
+            passes = op in MOVEMENT or op in ("cast", "select") or params.get("body") in AS_STORED
+            require(passes, f"{x} can be moved, cast and dequantised, and nothing else: cast it first")
 
 
 def _require_within_limits(var: Var) -> None:

@@ -14,9 +14,13 @@ from nnbounds.errors import ModelError
 from nnbounds.frontend.limits import require_memory, size_problem
 
 _SUPPORTED = "DOUBLE FLOAT FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
+_QUANTISED = "FLOAT8E4M3FN FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ FLOAT8E8M0"
+_PACKED_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2, "FLOAT6E2M3": 6, "FLOAT6E3M2": 6}
+"""Types whose elements share bytes in a file."""
 DTYPES: dict[int, np.dtype] = {
     code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
-    for code in map(TensorProto.DataType.Value, _SUPPORTED.split())
+    for name, code in TensorProto.DataType.items()
+    if name in (*_SUPPORTED.split(), *_QUANTISED.split(), *_PACKED_BITS)
 }
 """The supported element types, by their ONNX codes."""
 
@@ -58,7 +62,9 @@ class TensorReader:
         dtype, shape = element_type(tensor.data_type, owner), tuple(tensor.dims)
         length = _declared_bytes(tensor, owner)
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
+            if bits := _PACKED_BITS.get(TensorProto.DataType.Name(tensor.data_type)):
+                data = self._unpacked(tensor, -(-length * bits // 8), owner)
+            elif tensor.data_location == TensorProto.EXTERNAL:
                 data = self._external(tensor, length, owner)
             elif tensor.HasField("raw_data"):
                 data = tensor.raw_data
@@ -71,6 +77,15 @@ class TensorReader:
             return np.frombuffer(data, dtype).reshape(shape)
         except (ValueError, TypeError, onnx.checker.ValidationError) as error:
             raise ModelError(f"{owner} does not hold a {dtype.name}{list(shape)} tensor: {error}") from None
+
+    def _unpacked(self, tensor: TensorProto, length: int, owner: str) -> bytes:
+        """With a byte for each element. `length` counts the packed bytes."""
+        if tensor.data_location == TensorProto.EXTERNAL:
+            packed = self._external(tensor, length, owner)
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed)
+        if tensor.HasField("raw_data") and len(tensor.raw_data) != length:
+            raise ValueError(f"{len(tensor.raw_data)} bytes are stored, and {length} are needed")
+        return numpy_helper.to_array(tensor).tobytes()
 
     def _external(self, tensor: TensorProto, length: int, owner: str) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}

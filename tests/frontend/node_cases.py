@@ -17,7 +17,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import nnbounds
 from nnbounds.frontend.operators.table import OLDEST_OPSET, OPERATORS
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import SUB_BYTE_INTEGERS, integer_limits, is_float, is_narrow
 
 SUPPORTED = sorted([*OPERATORS, "If"])
 
@@ -99,6 +99,14 @@ def _check(case, inputs, outputs):
     for name, expected in zip(model.output_names, map(_array, outputs), strict=True):
         ours, real = floats[name], reals[name]
         assert (ours.dtype, ours.shape) == (expected.dtype, expected.shape)
+        if (
+            expected.dtype in SUB_BYTE_INTEGERS
+            or is_narrow(expected.dtype)
+            or re.search("quantizelinear|qlinear", case.name)
+        ):
+            defined = _within_range(_array(inputs[0]), expected.dtype) if "cast" in case.name else True
+            _check_quantised(ours, np.where(defined, expected, ours), real, bounds[name])
+            continue
         if not is_float(expected.dtype):
             np.testing.assert_array_equal(ours, expected)
             assert np.all((real.lower <= expected) & (expected <= real.upper))
@@ -113,6 +121,23 @@ def _check(case, inputs, outputs):
         reach = bounds[name][finite]
         assert np.isfinite(reach).all()
         assert np.all((real.lower[finite] <= ours[finite] + reach) & (ours[finite] - reach <= real.upper[finite]))
+
+
+def _within_range(x, dtype):
+    """ONNX leaves a cast to integers undefined out of range. Its cases have such elements all the same."""
+    if is_float(dtype):
+        return True
+    least, most = integer_limits(dtype)
+    return (least <= x.astype(np.float64)) & (x.astype(np.float64) <= most)
+
+
+def _check_quantised(ours, expected, real, reach):
+    """The real value is not on the grid, so only the bound ties it to the expected one."""
+    ours, expected = ours.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_array_equal(ours, expected)
+    known = np.isfinite(expected) & np.isfinite(real.lower)
+    assert np.isfinite(reach[known]).all()
+    assert np.all((real.lower[known] <= ours[known] + reach[known]) & (ours[known] - reach[known] <= real.upper[known]))
 
 
 def _tolerance(case, expected):

@@ -32,7 +32,7 @@ def test_every_type_decodes_to_an_array_that_cannot_be_written(code, raw):
         ({"dims": [3], "float_data": [1.0]}, "does not hold"),
         ({"dims": [10**4, 10**4]}, "does not hold"),
         ({"dims": [-1], "raw_data": bytes(8)}, "negative size"),
-        ({"data_type": TensorProto.INT4}, "unsupported element type int4"),
+        ({"data_type": TensorProto.COMPLEX64}, "unsupported element type complex64"),
     ],
 )
 def test_a_bad_tensor_is_named(fields, cause):

@@ -6,12 +6,11 @@ from functools import reduce
 import numpy as np
 
 from nnbounds.frontend.folding import FoldingBuilder
-from nnbounds.frontend.tensors import DTYPES, type_name
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
-from nnbounds.semantics.formats import FLOAT64, FORMATS, integer_limits, is_float
+from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, is_float, is_narrow
 
 
 def primitive(op: str) -> Callable[..., Var]:
@@ -79,30 +78,6 @@ def xor(b: Builder, x: Var, y: Var) -> Var:
     return b.apply("equal", b.bind("not", x), y)
 
 
-def cast(b: FoldingBuilder, x: Var, *, to: int, saturate: int = 1, round_mode: bytes = b"up") -> Var:
-    """ONNX defines `saturate` and `round_mode` only for 8-bit float targets, which are refused."""
-    require(to in DTYPES, f"a cast to {type_name(to)} is not supported")
-    return _converted(b, x, DTYPES[to])
-
-
-def cast_like(b: FoldingBuilder, x: Var, like: Var, *, saturate: int = 1, round_mode: bytes = b"up") -> Var:
-    return _converted(b, x, like.dtype)
-
-
-def _converted(b: FoldingBuilder, x: Var, dtype: np.dtype) -> Var:
-    """A float that an integer type cannot hold is a fault if it depends on the inputs, and otherwise a warning."""
-    if is_float(x.dtype) and dtype.kind in "iu" and x not in b.varying:
-        (least, most), wide = integer_limits(dtype), b.cast(x, FLOAT64.dtype)
-        fits = b.apply("less", wide, b.constant(most + 1, wide.dtype))
-        if least > -(2**31):  # below the wider types, processors saturate too
-            fits = b.bind("and", fits, b.apply("less", b.constant(least - 1, wide.dtype), wide))
-        b.warn(
-            f"it casts a constant that {dtype.name} cannot hold: ONNX leaves the result open, and runtimes differ",
-            where=b.bind("not", fits),
-        )
-    return b.bind("cast", x, dtype=dtype)
-
-
 def reciprocal(b: Builder, x: Var) -> Var:
     return b.apply("div", b.constant(1, x.dtype), x)
 
@@ -138,9 +113,17 @@ def sign(b: Builder, x: Var) -> Var:
     return b.apply("select", b.apply("less", zero, x), one, rest)
 
 
+def _comparable(b: Builder, x: Var) -> Var:
+    return b.cast(x, FLOAT32.dtype) if is_narrow(x.dtype) else x
+
+
+def is_nan(b: Builder, x: Var) -> Var:
+    return b.bind("is_nan", _comparable(b, x))
+
+
 def is_inf(b: Builder, x: Var, *, detect_negative: int = 1, detect_positive: int = 1) -> Var:
     require(is_float(x.dtype), f"expected floats, got {x}")
-    found = b.broadcast(b.constant(False), x.shape)
+    x, found = _comparable(b, x), b.broadcast(b.constant(False), x.shape)
     for wanted, infinity in ((detect_negative, -np.inf), (detect_positive, np.inf)):
         if wanted:
             found = b.bind("or", found, b.apply("equal", x, b.constant(infinity, x.dtype)))

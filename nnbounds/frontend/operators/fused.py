@@ -50,7 +50,8 @@ def schema_of(op_type: str, operator: Callable[..., Any], outputs: int) -> OpSch
     """Positional parameters are inputs, optional if they have a default. Keywords are attributes."""
     needed, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
     _, *parameters = inspect.signature(operator).parameters.values()
-    inputs = [(p.name, optional if p.default is None else needed) for p in parameters if p.kind < p.KEYWORD_ONLY]
+    inputs = [(p.name, optional if p.default is None else needed) for p in parameters if p.kind < p.VAR_POSITIONAL]
+    inputs += [(p.name, OpSchema.FormalParameterOption.Variadic) for p in parameters if p.kind == p.VAR_POSITIONAL]
     results = [(f"output {at}", optional if at else needed) for at in range(outputs)]
     attributes = {
         name: _ATTRIBUTE_TYPES[hint] for name, hint in keywords_of(operator).items() if name != "output_count"

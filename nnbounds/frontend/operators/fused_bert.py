@@ -43,13 +43,29 @@ def projected_attention(
     require(mask is None or attention_bias is None, "a mask together with an attention_bias is not supported")
     require(x.rank == 3, f"expected [batch, position, feature], got {x}")
     projected = gemm(b, x, weights, bias)
+    return attention_of_projection(
+        b, projected, mask, attention_bias, num_heads, mask_filter_value, qkv_hidden_sizes, scale
+    )
+
+
+def attention_of_projection(
+    b: FoldingBuilder,
+    projected: Var,
+    mask: Var | None,
+    attention_bias: Var | None,
+    num_heads: int,
+    mask_filter_value: float,
+    qkv_hidden_sizes: Sizes,
+    scale: float,
+) -> Var:
+    """`projected` has the queries, keys and values side by side."""
     width = int(projected.shape[2])
     sizes = qkv_hidden_sizes or (width // 3,) * 3
     require(len(sizes) == 3 and sum(sizes) == width, f"cannot split {projected} into queries, keys and values")
     q, k, v = (part(b, projected, 2, sum(sizes[:at]), size) for at, size in enumerate(sizes))
     if mask is not None:
-        hidden = b.number(mask_filter_value, x.dtype)
-        attention_bias = b.apply("select", _visible_keys(b, x, mask), b.constant(0, x.dtype), hidden)
+        hidden = b.number(mask_filter_value, q.dtype)
+        attention_bias = b.apply("select", _visible_keys(b, q, mask), b.constant(0, q.dtype), hidden)
     require(scale >= 0, "the scale must not be negative")
     q, k, v = (by_head(b, operand, num_heads) for operand in (q, k, v))
     added = [] if attention_bias is None else [attention_bias]

@@ -13,7 +13,7 @@ import nnbounds
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import Effort
-from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.pinned_run import handed_over, run_watched
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.formats import Arithmetic, is_float
 from tests.frontend.differential.drawing import Draw
@@ -70,7 +70,7 @@ def _pinned_run(model, feeds):
     with computing(1):
         prepared = workspace_of(model).prepare(inputs.shapes, Arithmetic())
         run = run_watched(prepared, inputs, Effort.using("native", 1))
-    outputs = [run.outputs[name][0, ...].astype(var.dtype) for name, var in prepared.program.outputs.items()]
+    outputs = [x[0, ...] for x in handed_over(prepared.program, run.outputs).values()]
     stored_nan = any(np.isnan(x).any() for x in _floats(model))
     return outputs, bool(run.faults[0]) or stored_nan, run.warnings
 

@@ -1,5 +1,6 @@
 """Every version of every supported operator, as the onnx package or onnxruntime itself defines it."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,11 +9,18 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OPERATORS
 from nnbounds.frontend.tensors import DTYPES
+from nnbounds.semantics.formats import SUB_BYTE_INTEGERS, is_narrow
 
 SUPPORTED = sorted({*OPERATORS, *FUSED} - {"com.microsoft.SimplifiedLayerNormalization"})
+SUPPORTED = [name for name in SUPPORTED if not re.search(r"Quantize|Integer|NBits|\bQ[A-Z]", name)]
 """onnxruntime has the one left out only in the standard domain."""
 
-_BY_TYPE_STRING = {f"tensor({TensorProto.DataType.Name(code).lower()})": dtype for code, dtype in DTYPES.items()}
+_BY_TYPE_STRING = {
+    f"tensor({TensorProto.DataType.Name(code).lower()})": dtype
+    for code, dtype in DTYPES.items()
+    if not (is_narrow(dtype) or dtype in SUB_BYTE_INTEGERS)
+}
+"""onnxruntime takes and gives no arrays of the types left out. The tests of casts and quantisation cover those."""
 
 
 @dataclass(frozen=True)

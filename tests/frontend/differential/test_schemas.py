@@ -20,8 +20,9 @@ WITHOUT_EFFECT = {
     ("BatchNormalization", "momentum"): "only training reads it, and that is refused",
     ("Dropout", "seed"): "the same",
     ("Dropout", "ratio"): "the same",
-    **{(name, "saturate"): "it is for 8-bit floats, which are refused" for name in ("Cast", "CastLike")},
-    **{(name, "round_mode"): "it is for float8e8m0, which is refused" for name in ("Cast", "CastLike")},
+    **{(name, "saturate"): "it is for 8-bit floats, which are not drawn" for name in ("Cast", "CastLike")},
+    ("QuantizeLinear", "saturate"): "the same",
+    **{(name, "round_mode"): "it is for float8e8m0, to which nothing is cast" for name in ("Cast", "CastLike")},
     ("com.microsoft.EmbedLayerNormalization", "mask_index_type"): "only onnxruntime's shape inference reads it",
 }
 _DRAWS = 150
