@@ -110,9 +110,9 @@ CASTS = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("checker", ["arb", pytest.param("z3", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("source", "target", "inside", "beyond"), CASTS)
-def test_a_cast_overflows_just_where_the_whole_part_does_not_fit(source, target, inside, beyond):
+def test_a_cast_overflows_just_where_the_whole_part_does_not_fit(source, target, inside, beyond, checker):
     model = nnbounds.load(single_node("Cast", Fed(np.zeros((1, 1), source)), to=code(target))[0])
     rows = np.array([*inside, *beyond], source)[:, None]
     for options in ({"profile": "portable"}, {"backend": "rational"}, {}):
@@ -120,16 +120,15 @@ def test_a_cast_overflows_just_where_the_whole_part_does_not_fit(source, target,
         assert [result.verdict for result in certificate.inputs] == ["finite"] * len(inside) + ["overflow"] * len(
             beyond
         )
-    for checker in ("arb", "z3"):
-        assert nnbounds.check(certificate, checker, model=model, jobs=1).status == "proved"
-    assert nnbounds.check(as_finite(certificate), "z3", model=model, jobs=1).status == "refuted"
+    assert nnbounds.check(certificate, checker, model=model, jobs=1).status == "proved"
+    assert nnbounds.check(as_finite(certificate), checker, model=model, jobs=1).status == "refuted"
     for row in rows:
         lower, upper = model.enclose({"x0": row[None]})["it"].exact()
         assert lower.item() == upper.item() == math.trunc(row.item())
 
 
 @pytest.mark.parametrize("stored", [np.inf, -np.inf, np.nan])
-@pytest.mark.parametrize("backend", ["native", "rational"])
+@pytest.mark.parametrize("backend", [pytest.param("native", marks=pytest.mark.slow), "rational"])
 def test_no_integer_holds_an_infinity_or_a_nan(stored, backend):
     m = ModelBuilder()
     model = m.finish(m.node("Cast", m.node("Gather", [1.0, stored], m.input("i", [1], np.int64)), to=6, name="it"))
@@ -198,6 +197,7 @@ def test_structure_wraps_in_both_meanings_and_is_no_fault():
         assert nnbounds.check(certificate, checker, model=model).status == "proved"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", ["Gather", "Div"])
 def test_an_index_or_divisor_that_only_the_true_integer_spoils_is_still_an_overflow(use):
     m = ModelBuilder()
@@ -242,7 +242,6 @@ REGIONS = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("op", "dtype", "safe", "unsafe"), REGIONS)
 def test_a_region_is_proved_up_to_the_end_of_the_type_and_refuted_past_it(op, dtype, safe, unsafe):
     x = Fed(np.zeros((1, 2), dtype))
@@ -251,7 +250,8 @@ def test_a_region_is_proved_up_to_the_end_of_the_type_and_refuted_past_it(op, dt
     name = model.graph.input[0].name
     proved, refuted = (nnbounds.certify(model, ranges={name: ends}, jobs=1) for ends in (safe, unsafe))
     assert (proved.status, refuted.status, refuted.witness.verdict) == ("proved", "refuted", "overflow")
-    assert [nnbounds.check(x, model=model, jobs=1).status for x in (without_bound(proved), refuted)] == ["proved"] * 2
+    assert nnbounds.check(without_bound(proved), model=model, jobs=1).status == "proved"
+    assert nnbounds.check(refuted, "arb", model=model, jobs=1).status == "proved"
 
 
 def test_the_range_checker_takes_no_whole_type_for_a_step_that_may_wrap():

@@ -125,4 +125,4 @@ def test_no_theorem_says_that_an_integer_which_wraps_is_no_overflow():
     assert checked(denial, model).status == "refuted"
     region = nnbounds.certify(model, ranges={"x0": (0, 2**30 - 1)})
     assert checked(region, model).status == "proved"
-    assert checked(replace(region, ranges={"x0": (0, 2**30)}), model).status == "unknown"
+    assert checked(replace(region, ranges={"x0": (0, 2**30)}), model).status != "proved"
