@@ -16,7 +16,6 @@ import numpy as np
 
 from nnbounds.arith.directed import (
     TINY,
-    Floats,
     above,
     compounded,
     down,
@@ -30,12 +29,14 @@ from nnbounds.arith.directed import (
     sum_below,
     times,
     ulp,
+    up,
 )
 from nnbounds.arith.intervals import ONE, Interval, exp_above, is_even, is_whole
+from nnbounds.ir.allowances.products import Split
 from nnbounds.ir.primitives import PRIMITIVES, primitives_with
 from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, OPERAND_FORMATS, Format
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.profiles import EXP_REACH, Profile
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ class LocalError:
     def step_error(self, op: str) -> Error:
         """Of a function, or else of one rounding to nearest."""
         if PRIMITIVES[op].library:
-            return self.function(op).error + Error(absolute=Fraction(self.flush_limit))
+            grown = Fraction(self._growth(op)) * Fraction(EXP_REACH)
+            return self.function(op).error + Error(grown, Fraction(self.flush_limit))
         return Error(Fraction(self.unit), max(Fraction(self.flush_limit), Fraction(self.format.smallest_subnormal) / 2))
 
     def nearest(self, exact: Interval) -> np.ndarray:
@@ -184,11 +186,21 @@ class LocalError:
         stated, normal = self.profile.functions.of(op), self.format.smallest_normal
         return Fraction(stated.units) * Fraction(self.unit) + Fraction(stated.normals) * Fraction(normal)
 
+    def _growth(self, op: str) -> float:
+        return up(self.profile.exp_growth * 2.0**-23).item() if self._grows(op) else 0.0
+
+    def _grows(self, op: str) -> bool:
+        return op == "exp" and self.profile.exp_growth > 0 and self.format != FLOAT64
+
+    def grown(self, op: str, size: np.ndarray, x: Interval) -> np.ndarray:
+        """What `exp_growth` adds to a function's error at x, where its exact magnitude is at most `size`."""
+        return times(size, np.minimum(x.mag, EXP_REACH), self._growth(op)) if self._grows(op) else np.zeros(())
+
     def call(self, op: str, exact: Interval, *operands: Interval) -> np.ndarray:
         """Of a library function, whose result may then be flushed. It is infinite outside the domain too."""
         function = self.function(op)
         relative, absolute = function.error.floats()
-        error = plus(times(exact.mag, relative), absolute)
+        error = plus(times(exact.mag, relative), absolute, self.grown(op, exact.mag, operands[0]))
         error = plus(error, self.flushing(exact.widened(error)))
         bounded = plus(exact.mag, error) <= self.format.largest
         for outside in function.undefined.values():
@@ -269,20 +281,19 @@ class LocalError:
         absorbs = self.holds(bias) & (bias.mag > 0.75 * self.format.largest) & self.fits(plus(bias.mag, drift))
         return np.where(absorbs & ~np.isfinite(error), plus(drift, total_size), error)
 
-    def one_pass_variance(self, terms: int, squares: Floats) -> np.ndarray:
-        """How far mean(x²) − mean(x)² may be from the mean square of the centred row, given Σx² ≤ squares.
+    def splitting(self, split: Split, terms: int, total_size: np.ndarray, result_size: np.ndarray) -> np.ndarray:
+        """What rounding the parts of a sum to a half format, and adding them in it, adds to its error.
 
-        Let M be the exact mean(x²), and let a computed mean of x or x² be within g × mean|·| + a. Since mean|x| ≤ √M,
-        the formula is within ((1 + g)⁴ − 1)M of the variance. The mean square of the row less its computed mean is
-        within ((1 + g)² − 1)M of that. The terms in a come to less than 16a(1 + g)⁶(1 + M + a).
+        The sizes must hold the parts as computed. They are the terms of a second sum, and are rounded as products are.
         """
-        summing, lost = self._summing(terms, products=True)
-        squaring, floor = self.function("pow").error.floats()
-        relative = compounded(summing, squaring, growth(self.unit, 6))
-        absolute = times(plus(lost, floor, times(self.underflow, 6.0)), plus(1.0, relative))
-        factor, mean = growth(relative, 6), over(squares, float(terms))
-        error = plus(times(mean, factor), times(absolute, 16.0, plus(1.0, factor), plus(1.0, mean, absolute)))
-        return np.where(plus(squares, times(error, float(terms))) <= self.format.largest, error, np.inf)
+        return self._in_parts(split).sum(self.profile.parts(terms) + split.biased, total_size, result_size, True)
+
+    def splitting_error(self, split: Split, terms: int) -> Error | None:
+        """The same in the form of `sum_error`."""
+        return self._in_parts(split).sum_error(self.profile.parts(terms) + split.biased)
+
+    def _in_parts(self, split: Split) -> LocalError:
+        return LocalError(replace(self.profile, truncate=False, sum_depth=None), split.format)
 
     def online_drift(self, count: int) -> Fraction:
         """A running maximum rescales a weight of at most 1 up to `count` times, by an exponential and a product."""
@@ -293,15 +304,15 @@ class LocalError:
         """How far a member's result is from the exact softmax of its own scores, which is at most `weights`.
 
         With z = score − maximum, and |z| ≤ depth, it computes e^z (1 + θ) + α: rounding z moves it by u|z| or the
-        underflow, and exp adds its error. An online softmax does so up to n times, on parts of z, and multiplies. The
-        exact e^z sum to at least 1, so the computed sum is theirs times 1 + σ, with |σ| ≤ (1 + Σ p θ + nα)(1 + γ) − 1
-        plus the sum's own underflow.
+        underflow, and exp adds its error, whose growth is as if z moved more. An online softmax does so up to n times,
+        on parts of z, and multiplies. The exact e^z sum to at least 1, so the computed sum is theirs times 1 + σ, with
+        |σ| ≤ (1 + Σ p θ + nα)(1 + γ) − 1 plus the sum's own underflow.
         """
         count = weights.shape[-1]
         exp_relative, absolute = self.function("exp").error.floats()
         stages = count if self.profile.online_softmax else 1
         relative = growth(compounded(exp_relative, self._addition_unit), stages) if stages > 1 else exp_relative
-        moved = plus(times(depth, self.unit), times(self.underflow, float(stages)))
+        moved = plus(times(depth, plus(self.unit, self._growth("exp"))), times(self.underflow, float(stages)))
         by_shift = times(moved, plus(1.0, moved))
         theta = compounded(
             by_shift if np.all(moved <= 1) else np.where(moved <= 1, by_shift, exp_above(moved)), relative
@@ -351,15 +362,16 @@ class SharpError(LocalError):
                 error = np.where(x.is_point & (np.abs(np.frexp(x.lower)[0]) == 0.5), small, error)
         return error
 
-    def allowance(self, op: str, size: np.ndarray) -> np.ndarray:
-        """The profile's own words for a function whose exact magnitude is at most `size`, before any flushing."""
+    def allowance(self, op: str, size: np.ndarray, x: Interval) -> np.ndarray:
+        """The profile's own words for a function at x, whose exact magnitude is at most `size`, before any flushing."""
         in_ulps = product_above(ulp(size, self.format), self.profile.functions.of(op).ulps)
-        return np.where(np.isfinite(size), sum_above(in_ulps, above(self._besides_ulps(op))), np.inf)
+        besides = above(self._besides_ulps(op))
+        return np.where(np.isfinite(size), sum_above(sum_above(in_ulps, self.grown(op, size, x)), besides), np.inf)
 
     def call(self, op: str, exact: Interval, *operands: Interval) -> np.ndarray:
         if self.profile.rounds_as_written:
             return self.nearest(exact)
-        error = self.allowance(op, exact.mag)
+        error = self.allowance(op, exact.mag, operands[0])
         return sum_above(error, self.flushing(exact.widened(error)))
 
     def conversion(self, binding: Binding, x: Interval) -> np.ndarray:
@@ -390,6 +402,7 @@ def _call(op: str, model: LocalError, exact: Interval, *operands: Interval) -> n
 
 ELEMENT_ERRORS: dict[str, Callable[..., np.ndarray]] = {
     **dict.fromkeys(primitives_with("elementwise", "exact"), lambda model, exact, *operands: np.zeros(())),
+    **dict.fromkeys(("neg", "abs", "max", "min"), lambda model, exact, *operands: model.flushing(exact)),
     **{op: partial(_call, op) for op in primitives_with("library")},
     "cast": lambda model, exact, x: model.rounding(exact),
     "add": lambda model, exact, a, b: model.addition(exact, a, b),

@@ -59,7 +59,9 @@ class _Outline:
         """Each step's twin in the larger program."""
 
     def constant(self, var: Var) -> np.ndarray | None:
-        return self.origin[var].params.get("value")
+        """Its values, or the ends of an allowance."""
+        params = self.origin[var].params
+        return np.array([-1.0, 1.0]) * params["spread"] if "spread" in params else params.get("value")
 
     def named(self, var: Var) -> Var | None:
         return self.name.get(self.origin[var].var)
@@ -134,6 +136,8 @@ class Cover:
                 return False
         grows_with_row = binding.primitive.row_wise and not binding.primitive.selecting
         if grows_with_row and binding.terms > twin.terms:
+            return False
+        if binding.params.get("split") not in (None, twin.params.get("split")):
             return False
         own, other = small.weights_read(binding), self.large.weights_read(twin)
         same = len(own) == len(other) and all(self._same(small, x, y) for x, y in zip(own, other, strict=True))

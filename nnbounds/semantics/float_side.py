@@ -8,7 +8,7 @@ import numpy as np
 
 from nnbounds.errors import UsageError
 from nnbounds.semantics.kernels import PINNED, Kernels
-from nnbounds.semantics.profiles import GPU, PORTABLE, Profile, read_profile
+from nnbounds.semantics.profiles import NAMED_PROFILES, Profile, read_profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +24,11 @@ class RecordedOutputs:
 
 FloatSide = Kernels | Profile | RecordedOutputs
 
-_BUILT_IN: dict[str, Kernels | Profile] = {PINNED.name: PINNED, PORTABLE.name: PORTABLE, GPU.name: GPU}
+_BUILT_IN: dict[str, Kernels | Profile] = {PINNED.name: PINNED, **NAMED_PROFILES}
 
 
 def float_side_named(name: str | os.PathLike[str] | Kernels | Profile) -> Kernels | Profile:
-    """What `--profile` names: "pinned", "portable", "gpu", or the path of a TOML file."""
+    """What `--profile` names: "pinned", a built-in profile, or the path of a TOML file."""
     if isinstance(name, Kernels | Profile):
         return name
     if not isinstance(name, str | os.PathLike):

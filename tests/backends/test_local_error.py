@@ -25,7 +25,6 @@ from tests.worst_members import (
     function_results,
     results,
     sum_and_error,
-    with_functions,
     worst,
 )
 
@@ -55,7 +54,7 @@ def test_a_rounding_of_any_value_in_an_interval(profile):
 def test_a_function_and_the_flushing_of_its_result(profile):
     for value in LANDMARKS:
         error = worst(value, function_results(value, "tanh", profile))
-        assert covers(LocalError(profile, FLOAT16).call("tanh", point(value)).item(), error)
+        assert covers(LocalError(profile, FLOAT16).call("tanh", point(value), point(0)).item(), error)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_there_is_no_bound_where_a_member_may_leave_the_domain(op, operands):
 def test_the_sharp_error_of_a_function_is_that_of_the_worst_member(profile):
     for value in LANDMARKS[:-3]:
         error = worst(value, function_results(value, "tanh", profile))
-        assert error <= SharpError(profile, FLOAT16).call("tanh", point(value)).item() <= error + 2 * NORMAL
+        assert error <= SharpError(profile, FLOAT16).call("tanh", point(value), point(0)).item() <= error + 2 * NORMAL
 
 
 @pytest.mark.parametrize("name", SUMS)
@@ -127,19 +126,3 @@ def test_wider_formats_may_carry_the_lowest_float_further_than_its_terms_do():
         moved = round((moved + term) / spacing) * spacing
     assert math.inf > with_bias(terms, -65504) >= moved - sum(terms) > 6
     assert with_bias([-1.0], -65504, TRUNCATING) == np.inf
-
-
-@pytest.mark.parametrize(
-    ("row", "profile", "sum_of_squares"),
-    [
-        ([1, -1] + [2.0**-12, -(2.0**-12)] * 1000, PORTABLE, 2),
-        ([1, -1], with_functions(2000), 2 * (1 + 2000 * 2.0**-23)),
-        ([2.0**-64, -(2.0**-64)], PORTABLE, 0),
-        ([2.0**64, -(2.0**64)], PORTABLE, math.inf),
-    ],
-    ids=["absorbed squares", "inexact squares", "flushed squares", "squares that overflow"],
-)
-def test_a_one_pass_variance_of_a_row_whose_mean_is_zero(row, profile, sum_of_squares):
-    squares = math.fsum(x * x for x in row)
-    bound = LocalError(profile, FLOAT32).one_pass_variance(len(row), squares)
-    assert covers(bound.item(), abs(sum_of_squares - squares) / len(row))

@@ -162,6 +162,9 @@ def test_a_partial_sum_may_overflow_where_the_total_does_not():
     assert "partial sum" in analysed(model, {"x": 2.0**127})[0].possible_fault.reason
 
 
-def test_a_one_pass_variance_is_doubted():
-    run, _, _ = analysed(attention(), TOKENS, Profile(variance="one-pass"), {"length": 2})
-    assert "one-pass" in run.possible_fault.reason
+def test_a_one_pass_variance_may_be_negative_unless_epsilon_outweighs_its_error():
+    m = ModelBuilder()
+    model = m.finish(m.node("LayerNormalization", m.input("x", [1, 4]), np.ones(4, np.float32)))
+    assert analysed(model, {"x": 1.0}, Profile(variance="one-pass"))[0].possible_fault is None
+    run = analysed(model, {"x": 10.0}, Profile(variance="one-pass"))[0]
+    assert "negative" in run.possible_fault.reason

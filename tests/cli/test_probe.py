@@ -1,7 +1,17 @@
 import json
 import sys
 
+import pytest
+
+from nnbounds.analysis.probe import probe
+from nnbounds.analysis.probe.operators import operator_trials
 from nnbounds.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def few_operators(monkeypatch):
+    """tests/analysis/probe/ tries them all."""
+    monkeypatch.setattr(probe, "operator_trials", lambda format: operator_trials(format)[:1])
 
 
 def test_portable_holds_the_installed_onnxruntime(capsys):

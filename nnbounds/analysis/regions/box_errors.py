@@ -17,6 +17,7 @@ from nnbounds.backends.local_error import ELEMENT_ERRORS, SharpError
 from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
 from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
 from nnbounds.backends.ranges.rounding import sum_error
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.flatten import Layer, NotFlat, flatten
 from nnbounds.ir.patterns import biases_of, is_self_product, rearranged
 from nnbounds.ir.primitives import primitives_with
@@ -55,13 +56,14 @@ def _of_sum(model: SharpError, step: _Step, terms: Interval) -> np.ndarray:
 
 
 INJECTED: dict[str, Callable[[SharpError, _Step], np.ndarray]] = {
-    **dict.fromkeys(("input", "constant"), lambda model, step: model.flushing(step.exact)),
+    "input": lambda model, step: model.flushing(step.exact),
+    "constant": lambda model, step: sum_above(model.flushing(step.exact), step.binding.params.get("spread", 0.0)),
     "literal": lambda model, step: model.nearest(step.exact),
     **dict.fromkeys(ELEMENT_ERRORS, lambda model, step: model.step(step.binding.op, step.exact, *step.operands)),
     "cast": lambda model, step: model.conversion(step.binding, step.exact),
     "matmul": lambda model, step: _of_sum(model, step, step.operands[0] * step.operands[1]),
     **dict.fromkeys(("sum", "cumsum"), lambda model, step: _of_sum(model, step, step.operands[0])),
-    **dict.fromkeys(primitives_with("row_wise", "exact"), lambda model, step: np.zeros(())),
+    **dict.fromkeys(primitives_with("row_wise", "exact"), lambda model, step: model.flushing(step.exact)),
 }
 """The e_i of each step that gives floats."""
 
@@ -70,7 +72,7 @@ class BoxErrors:
     """For a program that is proved free of faults. Raises NotFlat if it is too large, or has a step with no rule."""
 
     def __init__(self, program: Program, profile: Profile) -> None:
-        program = with_fixed_integers(program)
+        program = with_allowances(with_fixed_integers(program), profile)
         self.profile = profile
         self.flat = flatten(program, _MOST_READS)
         self.outputs = np.concatenate(list(self.flat.outputs.values()))
@@ -86,7 +88,10 @@ class BoxErrors:
         self.summed_again: dict[Binding, list[tuple[Binding, ...]]] = {}
         """For an addition of a bias that is not a product's only reader, the steps from the product to it."""
         products = [b for b in program.bindings if b.op == "matmul" and is_float(b.var.dtype)]
-        if uncovered := [*rearranged(program, profile), *(b.var for b in products if profile.operands)]:
+        if uncovered := [
+            *rearranged(program, profile),
+            *(b.var for b in products if profile.operands or "split" in b.params),
+        ]:
             raise NotFlat(f"the profile may compute {program.definition[uncovered[0]].source} in another way")
         for product in products if not profile.rounds_as_written else ():
             if biases := biases_of(program, product):

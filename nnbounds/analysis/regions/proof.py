@@ -12,6 +12,7 @@ from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, prepare_pair
 from nnbounds.inputs.regions import Region, Sizes
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Var
@@ -42,7 +43,7 @@ def prove(workspace: Workspace, region: Region, claims: Claims, progress: Progre
         attempt.structure |= dict.fromkeys(prepared.structure)
         attempt.warnings |= dict.fromkeys(prepared.warnings.possible())
         program = with_fixed_integers(prepared.program)
-        if cover and cover.covers(program):
+        if cover and cover.covers(with_allowances(program, claims.family)):
             continue
         coarse = len(choices) > 1 or sum(math.prod(b.var.sizes) for b in program.bindings) > _SMALL_PROGRAM
         run = analyse(program, region.ends, claims.family, 0) if coarse else None
@@ -53,7 +54,7 @@ def prove(workspace: Workspace, region: Region, claims: Claims, progress: Progre
             span = f": its range is [{fault.ends[0]:.6g}, {fault.ends[1]:.6g}]" if fault.ends else ""
             attempt.reason = f"at {fault.binding.source}, {fault.reason}{span}"
             break
-        cover = Cover(program) if coarse else cover
+        cover = Cover(run.program) if coarse else cover
         own = sum(run.ranges[b.var].lower.size for b in run.computed)
         intervals += own
         if done + 1 < len(choices) and intervals + (0 if coarse else own * (len(choices) - done - 1)) > _MOST_INTERVALS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.arith.directed import Floats, plus, row_sums, times
+from nnbounds.arith.directed import plus
 from nnbounds.arith.intervals import ZERO, Interval
 from nnbounds.backends.decided import DECIDED, Decided
 from nnbounds.backends.discrete import is_discrete
@@ -18,7 +18,7 @@ from nnbounds.backends.linearised.reductions import DotProducts, as_term, summed
 from nnbounds.backends.linearised.softmax import softmax
 from nnbounds.backends.linearised.tightening import Tightening
 from nnbounds.backends.local_error import LocalError
-from nnbounds.ir.patterns import Bias, FaultRules, biases_of, variance_at, without_rule
+from nnbounds.ir.patterns import Bias, FaultRules, biases_of, without_rule
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
@@ -115,7 +115,7 @@ def _input(run: Propagation, binding: Binding) -> Bounded:
 
 
 def _constant(run: Propagation, binding: Binding) -> Bounded:
-    return moves.given(run.model(binding), Interval.point(binding.params["value"]))
+    return moves.given(run.model(binding), Interval.point(binding.params["value"]), binding.params.get("spread", 0.0))
 
 
 def _literal(run: Propagation, binding: Binding) -> Bounded:
@@ -162,12 +162,14 @@ def _unmasked(rule: Callable[..., Bounded]) -> Rule:
 
 @_computing
 def _softmax(run: Propagation, binding: Binding, real: Interval, scores: Bounded) -> Bounded:
+    if scores.masked is not None and run.profile.fails_at_masked_start(binding.source.op_type):
+        scores = replace(scores, error=np.where(scores.masked[..., :1], np.inf, scores.error))
     return softmax(run.model(binding), real, scores, binding.var in run.tightening.tightened)
 
 
 def _elementwise(run: Propagation, binding: Binding, real: Interval, *operands: Bounded) -> Bounded:
     unmasked = [x.unmasked() for x in operands]
-    return elementwise(binding.op, run.model(binding), real, unmasked, _one_pass_variance(run, binding))
+    return elementwise(binding.op, run.model(binding), real, unmasked)
 
 
 def _add(run: Propagation, binding: Binding, real: Interval, a: Bounded, b: Bounded) -> Bounded:
@@ -191,23 +193,12 @@ def _matmul(run: Propagation, binding: Binding, real: Interval, a: Bounded, b: B
         term = as_term(run.values[only.constant])
         if only.addition.var.sizes != binding.var.sizes:
             term = term.moved(lambda x: np.broadcast_to(x, only.addition.var.sizes).reshape(binding.var.sizes))
-    result, sums = reductions.matmul(run.model(binding), real, a.unmasked(), b.unmasked(), term)
+    result, sums = reductions.matmul(
+        run.model(binding), real, a.unmasked(), b.unmasked(), term, binding.params.get("split")
+    )
     for bias in biases:
         run.biases.setdefault(bias.addition, []).append((bias, sums))
     return result
-
-
-def _one_pass_variance(run: Propagation, binding: Binding) -> Floats:
-    """What that formula adds to the error of this step, in the worst of the formats that it may use."""
-    found = run.profile.variance == "one-pass" and variance_at(run.program, binding)
-    if not found:
-        return 0.0
-    row, total, formats = found
-    size = run.values[row].unmasked().floats.mag
-    squares = times(size, size).reshape(*total.var.sizes[:-1], -1)
-    models = (LocalError(run.profile, format) for format in dict.fromkeys(formats))
-    errors = (model.one_pass_variance(squares.shape[-1], row_sums(squares)) for model in models)
-    return plus(0.0, *errors).reshape(binding.args[0].sizes)
 
 
 RULES: dict[str, Rule] = dict.fromkeys(TAYLOR, _computing(_elementwise))
@@ -228,6 +219,6 @@ RULES |= {
     "matmul": _computing(_matmul),
     "sum": _unmasked(reductions.total),
     "cumsum": _unmasked(partial(reductions.total, running=True)),
-    "reduce_max": _computing(lambda run, binding, real, x: reductions.row_maximum(real, x)),
+    "reduce_max": _computing(lambda run, binding, real, x: reductions.row_maximum(run.model(binding), real, x)),
 }
 """For every primitive that can read or give floats. `DECIDED` has the rules for integers and booleans."""

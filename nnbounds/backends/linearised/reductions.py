@@ -9,6 +9,7 @@ from nnbounds.arith.intervals import ONE, ZERO, Interval
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.local_error import LocalError
+from nnbounds.ir.allowances.products import Split
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class DotProducts:
     result: np.ndarray
     narrowing: np.ndarray
     """What reading the operands in the profile's format may change of each sum."""
+    split: Split | None
 
     def reshaped(self, shape: tuple[int, ...]) -> "DotProducts":
         total, result, narrowing = (
@@ -31,8 +33,15 @@ class DotProducts:
     def error(self, bias: Interval | None = None) -> np.ndarray:
         """What rounding does to each sum, whether or not the bias is among its terms."""
         if bias is None:
-            return self.model.sum(self.count, self.total, self.result, True)
-        return self.model.biased_sum(self.count, self.total, self.result, bias)
+            error = self.model.sum(self.count, self.total, self.result, True)
+        else:
+            error = self.model.biased_sum(self.count, self.total, self.result, bias)
+        if self.split is None:
+            return error
+        beside = plus(error, bias.mag if bias is not None and self.split.biased else 0.0)
+        return plus(
+            error, self.model.splitting(self.split, self.count, plus(self.total, beside), plus(self.result, beside))
+        )
 
 
 def as_term(bias: Bounded) -> Interval:
@@ -55,7 +64,7 @@ def summed_again(product: Bounded, sums: DotProducts, bias: Interval, casts: Flo
 
 
 def matmul(
-    model: LocalError, real: Interval, a: Bounded, b: Bounded, bias: Interval | None
+    model: LocalError, real: Interval, a: Bounded, b: Bounded, bias: Interval | None, split: Split | None = None
 ) -> tuple[Bounded, DotProducts]:
     """ã b̃ − a b = d_a b + a d_b + d_a d_b. `bias` may be one more term of each sum."""
     shape = real.shape
@@ -81,7 +90,7 @@ def matmul(
         local, narrowing = plus(local, *lost), plus(*lost)
         left = plus(left, lost_left)
     result = plus(real.mag, local, *(term.spread for term in linear))
-    sums = DotProducts(model, left.shape[-1], dot(left, right), result, narrowing)
+    sums = DotProducts(model, left.shape[-1], dot(left, right), result, narrowing, split)
     sound = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-2, keepdims=True)
     return assembled(real, linear, np.where(sound, plus(local, sums.error(bias)), np.inf)), sums
 
@@ -101,19 +110,20 @@ def contenders(x: Bounded) -> np.ndarray:
     return np.asarray(~(x.floats.upper < x.floats.lower.max(-1, keepdims=True)))
 
 
-def row_maximum(real: Interval, x: Bounded) -> Bounded:
-    """The error lies between the least and the greatest of the contenders' errors.
+def row_maximum(model: LocalError, real: Interval, x: Bounded) -> Bounded:
+    """The error lies between the least and the greatest of the contenders' errors, unless the result is flushed.
 
     A row of masks gives a mask. In any other row no member picks one, so the real meaning must not either.
     """
     possible, masked = contenders(x), np.asarray(x.mask.all(-1, keepdims=True))
     errors = np.where(x.mask & ~masked, np.inf, x.error)
     widest = np.where(possible, errors, 0.0).max(-1, keepdims=True)
+    flushed = model.flushing(real.widened(widest))
     if x.deviation is None:
-        result = assembled(real, [], widest)
+        result = assembled(real, [], plus(widest, flushed))
     else:
         clear = possible.sum(-1, keepdims=True) == 1
         winner = possible & clear
         term = terms.picked(x.deviation, lambda y: np.where(winner, y, 0).sum(-1, keepdims=True))
-        result = assembled(real, [term], np.where(clear & np.isfinite(widest), 0.0, widest))
+        result = assembled(real, [term], plus(np.where(clear & np.isfinite(widest), 0.0, widest), flushed))
     return replace(result, masked=masked if masked.any() else None)

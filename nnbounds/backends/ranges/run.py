@@ -18,6 +18,7 @@ from nnbounds.backends.ranges.kinds import result_kinds, selected
 from nnbounds.backends.ranges.rounding import converted_constant, inside, nearest
 from nnbounds.backends.ranges.values import MINUS_INFINITY, NAN, PossibleFault, Range, rearranged
 from nnbounds.ir import compact
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.patterns import (
@@ -26,7 +27,6 @@ from nnbounds.ir.patterns import (
     Product,
     Shifted,
     SoftmaxSum,
-    Variance,
     biases_first,
     fault_rules,
     patterns,
@@ -44,7 +44,7 @@ Box = Mapping[str, tuple[np.ndarray, np.ndarray]]
 @dataclass(frozen=True, eq=False)
 class RangeRun:
     program: Program
-    """As given, with its fixed integers made constants."""
+    """As given, with its fixed integers made constants, and with the profile's allowances."""
     ranges: Mapping[Var, Range]
     """Up to the possible fault. A stored constant has one interval here."""
     computed: tuple[Binding, ...]
@@ -57,7 +57,7 @@ class RangeRun:
 
 def analyse(program: Program, box: Box, profile: Profile, detail: int = 4096) -> RangeRun:
     """A computed tensor keeps at most `detail` intervals. With 0 the proof is coarse: see ir/covering.py."""
-    run = _Run(with_fixed_integers(program), box, profile, detail)
+    run = _Run(with_allowances(with_fixed_integers(program), profile), box, profile, detail)
     possible_fault = None
     try:
         with np.errstate(all="ignore"):
@@ -121,6 +121,11 @@ class _Run:
         return self._given(binding, given, coarse)
 
     def constant(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+        if "spread" in binding.params:
+            spread = np.full((1,) * binding.var.rank, binding.params["spread"])
+            if np.isinf(spread).any():
+                raise PossibleFault(binding, "another formula that the profile allows has no error bound here")
+            return Range.of(Interval(-spread, spread))
         least = most = compact.compacted(binding.params["value"])
         if coarse and np.isfinite(least).all():
             least, most = np.asarray(least.min()), np.asarray(least.max())
@@ -143,8 +148,6 @@ class _Run:
         if isinstance(pattern, GuardedRowMax) and kinds is not None:
             masked = self.ranges[pattern.x].kinds.any() or self.ranges[pattern.other].kinds.any()
             kinds = kinds if masked else kinds & ~MINUS_INFINITY
-        if self.profile.variance == "one-pass" and pattern == Variance():
-            raise PossibleFault(binding, "a one-pass variance may be negative")
         result = Range.of(rule(self, binding, *operands) if binding.terms else Range.zero(binding.var.rank), kinds)
         self.computed.append(binding)
         return result.onto(self._kept(result.shape))
@@ -155,8 +158,8 @@ class _Run:
         shape = self._kept(np.broadcast_shapes(*((x.extended if reads_infinities else x).shape for x in given)))
         operands = [x.onto(shape) for x in given]
         if isinstance(pattern, Shifted):
-            if profile.online_softmax and operands[0].kinds.any():
-                raise PossibleFault(binding, "a running maximum may be infinite")
+            if profile.fails_at_masked_start(binding.source.op_type) and operands[0].kinds[..., 0].any():
+                raise PossibleFault(binding, "a row may start with a mask, which makes a running maximum infinite")
             # x − max(x) is at most 0, but for flushing.
             difference = (operands[0] - operands[1]).within(-np.inf, LocalError.of(binding, profile).flush_limit)
             return nearest(binding, difference, profile)

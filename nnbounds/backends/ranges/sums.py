@@ -6,6 +6,7 @@ import numpy as np
 
 from nnbounds.arith.directed import dot, sum_above, up
 from nnbounds.arith.intervals import Interval
+from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges.rounding import inside, sum_error, whole
 from nnbounds.backends.ranges.values import PossibleFault
 from nnbounds.ir.program import Binding
@@ -74,6 +75,7 @@ def accumulated(binding: Binding, profile: Profile, terms: Terms, bias: float | 
     """The computed sum is within γ × Σ|terms| of the exact one, and no partial sum is larger than (1 + γ) Σ|terms|.
 
     A bias may be one more term. Its share of the error is put here, and the addition that follows adds its value.
+    The parts of a split sum are the terms of a second one, in a half format.
     """
     if not is_float(binding.var.dtype):
         return whole(binding, terms.exact)
@@ -83,5 +85,14 @@ def accumulated(binding: Binding, profile: Profile, terms: Terms, bias: float | 
     partial = sum_above(size, error)
     if not np.all(partial <= format.largest):
         raise PossibleFault(binding, f"a partial sum may overflow {format.name}", Interval(-partial, partial))
+    if split := binding.params.get("split"):
+        parts = partial if split.biased else sum_above(terms.size, error)
+        rounding = LocalError.of(binding, profile).splitting_error(split, binding.terms)
+        more = np.full_like(parts, np.inf) if rounding is None else rounding.at(parts)
+        if not np.all(sum_above(parts, more) <= split.format.largest):
+            raise PossibleFault(
+                binding, f"a part of a split sum may overflow {split.format.name}", Interval(-parts, parts)
+            )
+        error = sum_above(error, more)
     least = np.where(terms.positive & (bias is None), 0, -np.inf)
     return inside(binding, terms.exact.widened(error).within(least, np.inf), format, profile)

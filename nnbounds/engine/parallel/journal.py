@@ -7,8 +7,9 @@ A line that an interruption or a full disk has cut short fails its hash, and its
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,7 @@ from nnbounds.engine.shard import ShardResult
 from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.files import replacing
+from nnbounds.ir.allowances import settings_met
 from nnbounds.records import Record, from_json, to_json
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.strict_json import loads
@@ -37,9 +39,12 @@ _Tally = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Journal:
-    def __init__(self, path: Path, subject: Mapping[str, Any]) -> None:
-        """`subject` names everything that the records depend on, as JSON."""
-        self.path = path
+    def __init__(
+        self, path: Path, subject: Mapping[str, Any], serves: Callable[[str, Any], bool] = lambda name, before: False
+    ) -> None:
+        """`subject` names everything that the records depend on, as JSON. `serves` says whether records that were
+        written with another value for one of those names are as good."""
+        self.path, self._serves = path, serves
         self._header = json.loads(json.dumps({"kind": KIND, "version": VERSION, "subject": subject}))
 
     def records(self) -> list[Any]:
@@ -74,7 +79,8 @@ class Journal:
         if header.get("version") != VERSION:
             raise UsageError(f"cannot resume from {self.path}: another version of nnbounds wrote it")
         before, now = header["subject"], self._header["subject"]
-        if changed := [name for name in now | before if name != _IGNORED and now.get(name) != before.get(name)]:
+        changed = [name for name in now | before if name != _IGNORED and now.get(name) != before.get(name)]
+        if changed := [name for name in changed if not self._serves(name, before.get(name))]:
             raise UsageError(f"cannot resume from {self.path}, since this has changed: {', '.join(changed)}")
 
 
@@ -143,7 +149,7 @@ class ShardJournal:
             "the profile": _float_side(claims),
             "the precision limit": effort.max_bits,
         }
-        self._journal = Journal(path, subject)
+        self._journal = Journal(path, subject, partial(_is_earlier_profile, workspace, task))
 
     def results(self) -> dict[tuple[int, int], ShardResult]:
         """By their first input and their count."""
@@ -161,6 +167,20 @@ class ShardJournal:
 
 def _float_side(claims: Claims) -> dict[str, Any]:
     return (claims.profile or PINNED if claims.kernels == PINNED else StoredKernels.of(claims.kernels)).to_json()
+
+
+def _is_earlier_profile(workspace: Workspace, task: Task, name: str, before: Any) -> bool:
+    """Whether this is the task's profile without its later settings, and the model meets none of those."""
+    profile = task.claims.profile
+    if name != "the profile" or profile is None or before != profile.as_first_released().to_json():
+        return False
+    for run in task.inputs.runs:
+        program = task.prepare(workspace, run.shapes).program
+        if (profile.exp_growth or profile.masked_start) and any(step.op == "exp" for step in program.bindings):
+            return False
+        if set(settings_met(program, profile)) - {"variance"}:
+            return False
+    return True
 
 
 def _hashes(workspace: Workspace) -> list[Any]:

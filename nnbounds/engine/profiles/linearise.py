@@ -24,6 +24,7 @@ from nnbounds.engine.prepared import Prepared, Runnable
 from nnbounds.engine.refine import per_input_maximum, run_real
 from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.patterns import only_carries
 from nnbounds.ir.program import BOOL, Binding, Source, Var
 from nnbounds.semantics.formats import FLOAT32, is_float
@@ -61,6 +62,8 @@ def linearise(
 
     Without `substitute`, errors are only added up: that is fast, and as tight for a single node.
     """
+    if (widened := with_allowances(runnable.program, profile)) is not runnable.program:
+        runnable = Runnable(widened, runnable.count)
     with np.errstate(all="ignore"):
         outputs, reals = _real_values(runnable, inputs, effort)
         tightening = tightening_for(runnable.program)

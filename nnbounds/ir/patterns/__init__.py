@@ -1,6 +1,6 @@
 """Recognisers of softmax, norms, biases and masks, from the wiring of a lowered program. They hold no arithmetic.
 
-Some say where a profile gives a runtime a freedom (`biases_of`, `Variance`, `rearranged`): to be sound they must miss
+Some say where a profile gives a runtime a freedom (`biases_of`, `rearranged`): to be sound they must miss
 no case. The others give the analysis a fact (`Normalised`, `softmax_at`, `GuardedRowMax`): they must find no false one.
 """
 
@@ -14,4 +14,4 @@ from nnbounds.ir.patterns.norms import Normalised
 from nnbounds.ir.patterns.products import Bias, Product, biases_first, biases_of
 from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, softmax_at
 from nnbounds.ir.patterns.tracing import Path, Step, is_self_product, only_carries, origins, uniform_value
-from nnbounds.ir.patterns.variance import Variance, variance_at
+from nnbounds.ir.patterns.variance import variance_at

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from nnbounds.ir.patterns.norms import Normalised, normalised
 from nnbounds.ir.patterns.products import Product, matrix_product
 from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, guarded_row_max, shifted, softmax_sum
-from nnbounds.ir.patterns.variance import Variance, summed_differences
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 
-Pattern = Shifted | GuardedRowMax | SoftmaxSum | Variance | Normalised | Product
+Pattern = Shifted | GuardedRowMax | SoftmaxSum | Normalised | Product
 
 
 def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
@@ -18,7 +17,7 @@ def patterns(program: Program, stored: frozenset[Var]) -> dict[Var, Pattern]:
     ending_in: dict[str, Callable[[Binding], Pattern | None]] = {
         "sub": lambda step: shifted(program, step),
         "reduce_max": lambda step: guarded_row_max(program, step),
-        "sum": lambda step: Variance() if summed_differences(program, step) else softmax_sum(program, step),
+        "sum": lambda step: softmax_sum(program, step),
         "div": lambda step: normalised(program, stored, step),
         "mul": lambda step: normalised(program, stored, step),
         "matmul": lambda step: matrix_product(program, stored, found, step),

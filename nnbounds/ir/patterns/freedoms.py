@@ -3,7 +3,7 @@
 from nnbounds.ir.patterns.products import biases_of
 from nnbounds.ir.patterns.softmax import is_softmax_exp, softmax_at
 from nnbounds.ir.patterns.tracing import only_carries
-from nnbounds.ir.patterns.variance import summed_differences, variance_at
+from nnbounds.ir.patterns.variance import summed_differences
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
@@ -21,11 +21,9 @@ def rearranged(program: Program, profile: Profile) -> dict[Var, list[Binding]]:
 
 
 def without_rule(program: Program, profile: Profile) -> frozenset[Var]:
-    """The rearranged steps that are no part of a plain softmax or a plain variance, so that no rule bounds them."""
-    steps = set(rearranged(program, profile))
+    """The exponentials of online softmaxes that are no part of a plain softmax, so that no rule bounds them."""
+    steps = {binding.var for binding in program.bindings if profile.online_softmax and is_softmax_exp(program, binding)}
     for binding in program.bindings if steps else ():
-        if variance := variance_at(program, binding):
-            steps.discard(variance[1].var)
         if softmax := softmax_at(program, binding):
             steps -= softmax[1]
     return frozenset(steps)

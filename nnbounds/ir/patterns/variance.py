@@ -1,19 +1,13 @@
 """Variances, which a runtime may take in one pass."""
 
-from dataclasses import dataclass
-
 from nnbounds.ir.patterns.tracing import behind, is_self_product, keeps_order, origins, uniform_value
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, Format
 
 
-@dataclass(frozen=True)
-class Variance:
-    """A sum of products or powers of a difference. Every variance is one, over any axes."""
-
-
 def summed_differences(program: Program, total: Binding) -> list[Binding]:
-    """The subtractions that make a sum a `Variance`: only casts and movement lie between them, a product and it."""
+    """The subtractions that may make a sum a variance, over any axes: only casts and movement lie between them, a
+    product or power, and the sum."""
     terms = [term for term in origins(program, total.args[0]) if term.op in ("mul", "pow")]
     return [factor for term in terms for factor in origins(program, term.args[0]) if factor.op == "sub"]
 

@@ -14,7 +14,7 @@ from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Subject
 from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED
-from nnbounds.semantics.profiles import GPU, PORTABLE
+from nnbounds.semantics.profiles import is_misnamed
 
 
 def implied_status(certificate: Certificate) -> Status:
@@ -60,7 +60,7 @@ def float_side_problems(certificate: Certificate | RegionCertificate) -> Iterato
         if NAMED_KERNELS.get(kernels.name, kernels) != kernels:
             yield Finding(None, "rejected", "profile", f"the stored kernels are not those of {certificate.profile!r}")
         return
-    misnamed = any(own and own.name == profile.name and own != profile for own in (PINNED.family, PORTABLE, GPU))
+    misnamed = profile.name == PINNED.name or is_misnamed(profile)
     if misnamed or profile.name != certificate.profile or profile.rounds_as_written:
         yield Finding(None, "rejected", "profile", f"the stored settings are not those of {certificate.profile!r}")
     if profile.accumulate not in (None, accumulate and accumulate.name):

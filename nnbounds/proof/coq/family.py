@@ -2,6 +2,7 @@
 
 from dataclasses import astuple
 
+from nnbounds.ir.allowances import settings_met
 from nnbounds.ir.patterns import Bias, biases_of
 from nnbounds.ir.program import Program
 from nnbounds.proof.coq.notation import double
@@ -40,6 +41,8 @@ def lacking(profile: Profile, *programs: Program) -> str | None:
         "truncated sums": profile.truncate,
         "an online softmax": profile.online_softmax,
         "a one-pass variance": profile.variance == "one-pass",
+        "an exp whose error grows": profile.exp_growth,
+        **{f"the setting {name}": name != "variance" for p in programs for name in settings_met(p, profile)},
         "a bias inside a product of constants": any(bias.path[0].var not in p.varying for p, bias in biased),
         "a bias inside a product that has another reader": any(_has_other_readers(p, bias) for p, bias in biased),
         "any order of a sum that the program takes in parts": orders - {CHAIN},

@@ -3,7 +3,7 @@
 Each raises `NoAffineForm` if the result may overflow.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnbounds.proof.common.rounding import rounded
 from nnbounds.proof.profiles.curves import as_floats
 from nnbounds.proof.profiles.forms import Form, NoAffineForm, up
 from nnbounds.semantics.formats import FLOAT64, OPERAND_FORMATS, Format
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.profiles import EXP_REACH, Profile
 
 
 @cache
@@ -72,15 +72,35 @@ class Allowances:
             error = np.where(normal & self.is_kept(kept), np.minimum(error, other.size), error)
         return error
 
-    def function(self, op: str, exact: Form) -> np.ndarray:
+    def flushing(self, x: Form) -> np.ndarray:
+        """Of a result that is not rounded."""
+        flushes = self.profile.flush & _reaches_under(x, self.format.smallest_normal)
+        return np.where(flushes, np.minimum(x.size, self.format.smallest_normal), 0.0)
+
+    def function(self, op: str, exact: Form, operand: Form | None = None) -> np.ndarray:
         """The profile's own formula, with the lemma "spacing" for an ulp. Then the result may be flushed."""
         allowed, format = self.profile.functions.of(op), self.format
         ulp = np.maximum(up(exact.size * (2 * format.unit_roundoff)), format.smallest_subnormal)
         error = up(allowed.ulps * ulp + allowed.units * format.unit_roundoff + allowed.normals * format.smallest_normal)
+        if op == "exp" and operand and format != FLOAT64:
+            error = up(error + exact.size * np.minimum(operand.size, EXP_REACH) * (self.profile.exp_growth * 2.0**-23))
         result = Form.around(exact.centre, exact.radius).widened(error)
         _require_finite(result.size <= format.largest)
-        flushes = self.profile.flush & _reaches_under(result, format.smallest_normal)
-        return up(error + np.where(flushes, np.minimum(result.size, format.smallest_normal), 0.0))
+        return up(error + self.flushing(result))
+
+    def rescaling(self, weights: Form) -> np.ndarray:
+        """An online softmax multiplies a weight by up to n − 1 more exponentials, which are at most 1.
+
+        Their arguments and its own add up to x − max(x), and are rounded, and grow an exp's error, no more in all than
+        that is and does. What is left for each is the exp's other errors, the product's rounding, and underflow.
+        """
+        allowed, format, more = self.profile.functions.exp, self.format, weights.centre.shape[-1] - 1
+        each = up((2 * allowed.ulps + (4 if self.profile.truncate else 1)) * format.unit_roundoff)
+        relative = _compounded(float(up(each * (1 + 4 * format.unit_roundoff))), more)
+        fixed = allowed.ulps * format.smallest_subnormal + allowed.units * format.unit_roundoff
+        lost = up(fixed + allowed.normals * format.smallest_normal + 2 * self._underflow)
+        relative = up(relative + (1 + relative) * _compounded(self._underflow, more))
+        return up(weights.size * relative + (1 + relative) * _compounded(float(lost), more))
 
     def narrowing(self, x: Form) -> np.ndarray:
         """An operand of a matrix product goes to a neighbour in the profile's format, or is flushed."""
@@ -104,3 +124,8 @@ class Allowances:
         _require_finite(greatest <= self.format.largest)
         by_count = up(greatest * (max(terms - 1, 0) * unit) + sizes * (products * unit) + underflow)
         return np.minimum(by_depth, by_count)
+
+    def splitting(self, parts: int, format: Format, sizes: np.ndarray, result: np.ndarray) -> np.ndarray:
+        """The parts of a split sum are rounded to nearest in that format, and added there in any tree."""
+        plain = replace(self.profile, truncate=False, sum_depth=None)
+        return Allowances(plain, format).summation(parts, sizes, result, True)

@@ -31,6 +31,7 @@ _BASIS = Basis(
     ),
     trusted=(
         "Z3, Arb, NumPy's IEEE 754 arithmetic, and that the affine arithmetic applies the lemmas as stated",
+        "the profile's allowances for fused operators and one-pass variances, and where they are put",
         *(f"axiom: {axiom}" for axiom in AXIOMS),
     ),
 )

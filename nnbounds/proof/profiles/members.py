@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Binding, Program, Var
@@ -19,9 +20,10 @@ from nnbounds.proof.common.exact import INTEGER, involves_floats, overflows
 from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.rounding import require_ieee
 from nnbounds.proof.profiles import forms
+from nnbounds.proof.profiles.allowances import Allowances
 from nnbounds.proof.profiles.forms import Form, NoAffineForm
 from nnbounds.proof.profiles.rules import RULES, TAKING_MASKS, Step
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
 Ends = Mapping[str, tuple[np.ndarray, np.ndarray]]
@@ -31,13 +33,9 @@ _MOST_PARTS = 2**24
 _BITS = 96
 
 
-def beyond_reach(program: Program, profile: Profile) -> str | None:
+def beyond_reach(program: Program) -> str | None:
     """Why no run of this program can be followed."""
     floats = [binding for binding in program.bindings if is_float(binding.var.dtype)]
-    if profile.online_softmax and any(binding.op == "exp" for binding in floats):
-        return "an online softmax is not covered"
-    if profile.variance != "two-pass" and any(binding.op == "sum" for binding in floats):
-        return "a one-pass variance is not covered"
     sizes = {binding.var: math.prod(binding.var.sizes) for binding in floats}
     varying = [size for var, size in sizes.items() if var in program.varying]
     if max(sizes.values(), default=0) > forms.MOST_TERMS or sum(varying) * max(varying, default=0) > _MOST_PARTS:
@@ -47,15 +45,15 @@ def beyond_reach(program: Program, profile: Profile) -> str | None:
 
 class Members:
     def __init__(self, program: Program, profile: Profile, deadline: Deadline) -> None:
-        self._program, self._profile, self._deadline = program, profile, deadline
-        self._faults = fault_rules(program)
+        self._program, self._profile, self._deadline = with_allowances(program, profile), profile, deadline
+        self._faults = fault_rules(self._program)
         self._rules = dict.fromkeys(RULES | INTEGER, self._step)
         self._constants: dict[Var, Any] = {}
         self._symbols = 0
 
     def ends(self, feeds: Mapping[str, np.ndarray]) -> Ends:
         """If it returns, no member meets a fault. Otherwise it raises `NoAffineForm`."""
-        if reason := beyond_reach(self._program, self._profile):
+        if reason := beyond_reach(self._program):
             raise NoAffineForm(reason)
         require_ieee()
         self._symbols = 0
@@ -73,11 +71,19 @@ class Members:
                 raise NoAffineForm("a value may not be finite")
         except NoAffineForm as error:
             raise NoAffineForm(f"at {binding.source}, {error}") from None
+        if binding.var in self._program.varying and isinstance(value, Form):
+            value = self._named(value)
+        if self._profile.online_softmax and binding.op == "exp" and _is_shifted(self._program, binding.args[0]):
+            value = self._rescaled(binding, operands[0], value)
         if binding.var not in self._program.varying:
             self._constants[binding.var] = value
-        elif isinstance(value, Form):
-            value = self._named(value)
         return value
+
+    def _rescaled(self, exp: Binding, x: Form, weights: Form) -> Form:
+        """The sum of an online softmax need not see the weights that its quotients do. So this error gets no ε."""
+        if x.masked[..., 0].any() and self._profile.fails_at_masked_start(exp.source.op_type):
+            raise NoAffineForm(f"at {exp.source}, a running maximum may be infinite")
+        return weights.widened(Allowances(self._profile, FORMATS[exp.var.dtype]).rescaling(weights))
 
     def _named(self, x: Form) -> Form:
         """All readers see one value, so each element's slack can become an ε of its own."""
@@ -116,6 +122,17 @@ class Members:
                 evaluate(self._program.returning({"bias": bias}), self._rules, {})
             return np.broadcast_to(self._constants[bias].size, var.sizes).reshape(product.sizes)
         return None
+
+
+def _is_shifted(program: Program, var: Var) -> bool:
+    """Whether it is x − max(x). This too is found here, and not by ir/patterns."""
+    difference = program.definition[var]
+    if difference.op != "sub":
+        return False
+    largest = program.definition[difference.args[1]]
+    while largest.op == "reshape":
+        largest = program.definition[largest.args[0]]
+    return largest.op == "reduce_max" and largest.args[0] is difference.args[0]
 
 
 def _additions(program: Program, var: Var, alone: bool) -> Iterator[tuple[Var, Binding, bool]]:

@@ -37,8 +37,11 @@ class Step:
     def rounded(self, exact: Form) -> Form:
         return exact.widened(self.allowed.rounding(exact))
 
-    def from_library(self, exact: Form) -> Form:
-        return exact.widened(self.allowed.function(self.binding.op, exact))
+    def flushed(self, exact: Form) -> Form:
+        return exact.widened(lost) if (lost := self.allowed.flushing(exact)).any() else exact
+
+    def from_library(self, exact: Form, operand: Form | None = None) -> Form:
+        return exact.widened(self.allowed.function(self.binding.op, exact, operand))
 
 
 def _given(step: Step, values: np.ndarray) -> Form:
@@ -48,6 +51,8 @@ def _given(step: Step, values: np.ndarray) -> Form:
 
 def _constant(step: Step) -> Form:
     stored = step.binding.params["value"].astype(np.float64)
+    if "spread" in step.binding.params:
+        return Form.around(stored, step.binding.params["spread"])
     return _given(step, stored).masking(stored == -np.inf)
 
 
@@ -111,7 +116,7 @@ def _div(step: Step, a: Form, b: Form) -> Form:
 
 
 def _function(step: Step, x: Form) -> Form:
-    return step.from_library(curves.function(step.binding.op, x))
+    return step.from_library(curves.function(step.binding.op, x), x)
 
 
 def _power(step: Step, a: Form, b: Form) -> Form:
@@ -126,9 +131,14 @@ def _matmul(step: Step, a: Form, b: Form) -> Form:
         a, b = (x.widened(allowed.narrowing(x)) for x in (a, b))
     exact, terms = forms.matrix_product(a, b), a.centre.shape[-1]
     sizes, result = up(a.size @ b.size), exact.size
+    error = allowed.summation(terms, sizes, result, True)
     if (bias := step.bias) is not None:
-        terms, sizes, result = terms + 1, up(sizes + bias), up(result + bias)
-    return exact.widened(allowed.summation(terms, sizes, result, True))
+        error = allowed.summation(terms + 1, up(sizes + bias), up(result + bias), True)
+    if split := step.binding.params.get("split"):
+        beside = error + (bias if bias is not None and split.biased else 0.0)
+        parts = step.profile.parts(terms) + split.biased
+        error = up(error + allowed.splitting(parts, split.format, up(sizes + beside), up(result + beside)))
+    return exact.widened(error)
 
 
 def _sum(add: Callable[[np.ndarray, int], np.ndarray], step: Step, x: Form) -> Form:
@@ -161,11 +171,11 @@ TAKING_MASKS: dict[str, Callable[..., Any]] = {
     "exp": _function,
     "add": _add,
     "sub": _sub,
-    "max": lambda step, a, b: forms.maximum(a, b),
+    "max": lambda step, a, b: step.flushed(forms.maximum(a, b)),
     "less": lambda step, a, b: _agreed(a.upper < b.lower, a.lower < b.upper),
     "equal": _equal,
     "is_nan": lambda step, x: np.zeros(step.binding.var.sizes, BOOL),
-    "reduce_max": lambda step, x: forms.row_maximum(x),
+    "reduce_max": lambda step, x: step.flushed(forms.row_maximum(x)),
     "argmax": lambda step, x: _agreed(*extreme_argmaxes(x.lower, x.upper)),
 }
 """The rules that hold where an operand is minus infinity too."""
@@ -175,15 +185,15 @@ RULES: dict[str, Callable[..., Any]] = {
     "input": _given,
     "constant": _constant,
     "literal": lambda step: step.rounded(Form.around(*curves.as_floats(LITERALS[step.binding.params["name"]]()))),
-    "neg": lambda step, x: -x,
-    "abs": lambda step, x: forms.maximum(x, -x),
+    "neg": lambda step, x: step.flushed(-x),
+    "abs": lambda step, x: step.flushed(forms.maximum(x, -x)),
     "floor": lambda step, x: Form.around(_agreed(np.floor(x.lower), np.floor(x.upper))),
     **dict.fromkeys(curves.CURVES, _function),
     "mul": lambda step, a, b: _arithmetic(operator.mul, step.allowed, a, b, step.rounded(forms.product(a, b))),
     "div": _div,
     "pow": _power,
     "fma": lambda step, a, b, c: step.rounded(forms.combined((1.0, forms.product(a, b)), (1.0, c))),
-    "min": lambda step, a, b: -forms.maximum(-a, -b),
+    "min": lambda step, a, b: step.flushed(-forms.maximum(-a, -b)),
     "matmul": _matmul,
     "sum": partial(_sum, partial(np.sum, keepdims=True)),
     "cumsum": partial(_sum, np.cumsum),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.ranges import TensorRange
+from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
@@ -24,7 +25,8 @@ _BASIS = Basis(
     ),
     trusted=(
         "the ONNX importer and its placing of roundings, and the rules for masks and guarded NaN",
-        "the matching of softmax, norms, variances, biases and Attention's guard",
+        "the matching of softmax, norms, biases and Attention's guard",
+        "the profile's allowances for fused operators and one-pass variances, and where they are put",
         "the matching of each size's program with the one that covers it",
         "the inductions that join the lemmas over a sum or a chain of roundings",
     ),
@@ -71,6 +73,7 @@ def range_goals(subject: RegionSubject, deadline: Deadline) -> Iterator[Goal]:
     for sizes in subject.region.sizes():
         deadline.require_time()
         program, own = subject.program(sizes)
+        program = with_allowances(program, subject.profile)
         structure.update(own)
         reported.update(reported_tensors(program))
         if proofs and proofs[0].dims == sizes:

@@ -14,7 +14,6 @@ from nnbounds.ir.patterns import (
     Product,
     Shifted,
     SoftmaxSum,
-    Variance,
     biases_first,
     fault_rules,
     patterns,
@@ -127,6 +126,11 @@ class Walk:
         var = binding.var
         if 0 in var.shape:
             return Known.finite(np.zeros((1,) * var.rank), np.zeros((1,) * var.rank))
+        if "spread" in binding.params:
+            spread = np.full((1,) * var.rank, binding.params["spread"])
+            if not np.isfinite(spread).all():
+                raise Unsupported("an allowance is unbounded")
+            return Known.finite(-spread, spread)
         if binding.op in ("input", "constant"):
             ends = self.box[binding.params["name"]] if binding.op == "input" else [binding.params["value"]] * 2
             least, most = (compacted(np.broadcast_to(end, var.sizes)) for end in ends)
@@ -174,7 +178,8 @@ class Walk:
         pattern, profile = self.patterns.get(binding.var), self.profile
         rule = Elementwise(binding, profile)
         if isinstance(pattern, Shifted):
-            if profile.online_softmax and operands[0].special:
+            starts_special = any(flag[..., 0].any() for flag in operands[0].arrays[2:])
+            if starts_special and profile.fails_at_masked_start(binding.source.op_type):
                 raise Unsupported("a running maximum may be infinite")
             rule = replace(rule, ceiling=flush_level(FORMATS[binding.var.dtype], profile))
         elif isinstance(pattern, Normalised):
@@ -193,8 +198,6 @@ class Walk:
 
     def _sum(self, binding: Binding, operands: list[Known], shape: tuple[int, ...]) -> Sum:
         pattern, profile = self.patterns.get(binding.var), self.profile
-        if pattern == Variance() and profile.variance == "one-pass":
-            raise Unsupported("a one-pass variance may be negative")
         x = operands[0].merged((*shape[:-1], 0))
         if self.coarse or binding.op == "cumsum":  # a term that is left out is 0
             x = replace(x, lower=np.minimum(x.lower, 0), upper=np.maximum(x.upper, 0))

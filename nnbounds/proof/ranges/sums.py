@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbounds.ir.program import Binding
 from nnbounds.proof.ranges.known import Known
-from nnbounds.proof.ranges.terms import Unsupported, limits, real, sum_loss, whole
+from nnbounds.proof.ranges.terms import Unsupported, limits, real, split_loss, sum_loss, whole
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -79,6 +79,9 @@ class Sum:
         if is_float(self.binding.var.dtype):
             loss = sum_loss(self.binding, self.binding.terms + (self.bias is not None), self.profile)
             yield from (("relative", loss.relative), ("absolute", loss.absolute))
+        if "split" in self.binding.params:
+            loss = split_loss(self.binding, self.profile)
+            yield from (("split_relative", loss.relative), ("split_absolute", loss.absolute))
         if self.rows:
             yield from (("growth", self.rows.growth), ("lost", self.rows.lost))
 
@@ -129,12 +132,17 @@ class Sum:
         if is_float(dtype):
             format, total = FORMATS[dtype], f"(+ S {real(self.bias or 0.0)})"
             error = f"(+ (* relative {total}) absolute)"
+            conditions.append(f"(<= (+ {total} {error}) {real(format.largest)})")
+            if split := self.binding.params.get("split"):
+                parts = f"(+ {total if split.biased else 'S'} {error})"
+                more = f"(+ (* split_relative {parts}) split_absolute)"
+                conditions.append(f"(<= (+ {parts} {more}) {real(split.format.largest)})")
+                error = f"(+ {error} {more})"
             low, high = f"(- {low} {error})", f"(+ {high} {error})"
             if boxed and boxed[3] and self.bias is None:
                 low = f"(most {low} 0.0)"
             if self.floor:
                 low = f"(most {low} {self.floor})"
-            conditions.append(f"(<= (+ {total} {error}) {real(format.largest)})")
             conditions.append(f"(directed {low} {high} {claimed} {limits(format, self.profile)})")
         else:
             conditions.append(whole(self.binding, f"{low} {high}", claimed))

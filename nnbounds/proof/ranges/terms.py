@@ -10,8 +10,8 @@ from importlib import resources
 from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding
 from nnbounds.proof.common.exact import integer_limits
-from nnbounds.semantics.formats import FORMATS, Format
-from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format
+from nnbounds.semantics.profiles import EXP_REACH, Profile
 
 _BEYOND_ANY_FLOAT = 2**1100
 
@@ -79,12 +79,25 @@ def step_loss(binding: Binding, profile: Profile) -> Loss:
         return Loss(unit, f"(most {flush} (/ {tiny} 2.0))")
     ulps, units, normals = map(real, vars(profile.functions.of(binding.op)).values())
     fixed = f"(* {ulps} {tiny})", f"(* {units} {unit})", f"(* {normals} {real(format.smallest_normal)})", flush
-    return Loss(f"(* 2.0 {ulps} {unit})", added(fixed))
+    growth = profile.exp_growth if binding.op == "exp" and format != FLOAT64 else 0.0
+    grown = f"(* {real(float(growth))} {real(EXP_REACH)} {real(2.0**-23)})"
+    return Loss(f"(+ (* 2.0 {ulps} {unit}) {grown})", added(fixed))
 
 
 def sum_loss(binding: Binding, terms: int, profile: Profile) -> Loss:
     format = FORMATS[binding.var.dtype]
-    roundings, unit = profile.additions(terms) + 1, format.unit_roundoff * (2 if profile.truncate else 1)
+    unit = format.unit_roundoff * (2 if profile.truncate else 1)
+    return _after_roundings(profile.additions(terms) + 1, unit, terms, format, profile)
+
+
+def split_loss(binding: Binding, profile: Profile) -> Loss:
+    """Each part of a split sum is rounded to nearest in the half format, and they are added there in any tree."""
+    split = binding.params["split"]
+    parts = profile.parts(binding.terms) + split.biased
+    return _after_roundings(parts, split.format.unit_roundoff, parts, split.format, profile)
+
+
+def _after_roundings(roundings: int, unit: float, terms: int, format: Format, profile: Profile) -> Loss:
     if roundings * unit >= 1:
         raise Unsupported("a sum is too long for its format")
     gamma = f"(gamma {real(roundings)} {real(unit)})"

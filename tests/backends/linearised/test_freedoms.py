@@ -117,10 +117,7 @@ def test_a_variance_over_any_axes_may_be_one_pass(shape, axes, keepdims):
     one_pass = (x * x).mean(tuple(axes)) - x.mean(tuple(axes)) ** 2
     error = np.abs(one_pass - case.real.ravel())
     assert (error > case.bound().ravel()).any()
-    if axes == [1]:
-        assert (error <= case.bound(ONE_PASS).ravel()).all()
-    else:
-        assert case.has_no_bound(ONE_PASS)
+    assert (error <= case.bound(ONE_PASS).ravel()).all() and case.bound(ONE_PASS).max() < 10
 
 
 def test_a_one_pass_variance_is_charged_to_its_own_row():

@@ -258,10 +258,10 @@ def test_a_softmax_whose_real_weights_are_known_roughly():
 
 def test_any_element_that_a_member_may_pick_counts_in_a_maximum():
     x = given([1, 0], [0, 2])
-    bounded = reductions.row_maximum(Interval.point([[1]]), x.bounded)
+    bounded = reductions.row_maximum(WIDE, Interval.point([[1]]), x.bounded)
     assert_covered(Run(bounded, x.real[:, :1], x.member[:, 1:]), x)
 
 
 def test_no_member_picks_a_mask_that_is_the_real_maximum():
     x = replace(given([1, 5]).bounded, masked=np.array([[False, True]]))
-    assert reductions.row_maximum(Interval.point([[5]]), x).error == np.inf
+    assert reductions.row_maximum(WIDE, Interval.point([[5]]), x).error == np.inf

@@ -136,6 +136,7 @@ def test_a_doubt_gives_no_range(name):
 
 
 @pytest.mark.parametrize("profile", [GPU, Profile("one", variance="one-pass")])
-def test_other_formulas_are_declined(profile):
-    with pytest.raises(NoAffineForm, match="not covered"):
-        ends(lowered(lambda m, x: m.node("Softmax", STEPS["norm"](m, x)), X), X, profile)
+def test_an_online_softmax_and_a_one_pass_variance_widen_the_range(profile):
+    program = lowered(lambda m, x: m.node("Softmax", STEPS["norm"](m, x)), X)
+    (lower, upper), (plain_lower, plain_upper) = ends(program, X, profile), ends(program, X)
+    assert (lower < plain_lower).all() and (plain_upper < upper).all() and (upper - lower).max() < 1e-3
