@@ -45,6 +45,8 @@ def _loss(constant: Binding, cast: Binding) -> ConstantLoss | None:
     value = constant.params["value"]
     if format.holds(FORMATS[value.dtype]):
         return None
+    if "clamp" in cast.params and constant.source == cast.source and not value.ndim:  # an operator's own limit
+        return None
     sizes = np.abs(value.astype(floats.carrier(FORMATS[value.dtype]), copy=False)).ravel()
     sizes = sizes[(sizes > 0) & (sizes < np.inf)]
     rounded = floats.unary("round", format, sizes)

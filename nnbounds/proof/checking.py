@@ -9,6 +9,7 @@ from numbers import Integral
 from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.errors import UsageError
+from nnbounds.frontend.readings import reading_caveat
 from nnbounds.proof import workers
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Progress, ProvedBound
@@ -84,7 +85,8 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
                 if finding.outcome == "rejected":
                     break
     findings = [found[case.index] for case in cases if case.index in found]
-    return _judged_set(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
+    result = _judged_set(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
+    return replace(result, caveat=reading_caveat(subject.graph, subject.inputs.runs[0].shapes, certificate.arithmetic))
 
 
 def _jobs(checker: Checker, cases: Sequence[Case], most: int) -> int:

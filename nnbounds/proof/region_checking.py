@@ -8,6 +8,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import DataSubject
 from nnbounds.environment import untold
+from nnbounds.frontend.readings import reading_caveat
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.proof import checking
 from nnbounds.proof.checking import CheckOptions
@@ -34,6 +35,8 @@ def check(certificate: RegionCertificate, sources: Sources, options: CheckOption
         if finding.outcome == "rejected":
             break
     result = checking.judged(certificate.status, findings, tuple(checker.used), len(findings))
+    shapes = checker.subject.region.shapes(next(checker.subject.region.sizes()))
+    result = replace(result, caveat=reading_caveat(checker.subject.graph, shapes, certificate.arithmetic))
     return result if findings else replace(result, status="unknown", reason=checking.NOTHING_CLAIMED)
 
 

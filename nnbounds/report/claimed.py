@@ -33,7 +33,9 @@ def claim_summary(certificate: Any) -> Summary:
 
 def with_claims(result: CheckResult, certificate: Any) -> CheckResult:
     summary, caveat = claim_summary(certificate), PROPERTY_NOTE if leaves_property(certificate) else None
-    return replace(result, claim=summary.headline, claimed=tuple(summary.rows), caveat=caveat)
+    claim = summary.headline + (f"; but {result.caveat}" if result and result.caveat else "")
+    caveats = "; ".join(filter(None, (caveat, result.caveat)))
+    return replace(result, claim=claim, claimed=tuple(summary.rows), caveat=caveats or None)
 
 
 def shown_summary(certificate: Any) -> Summary:
