@@ -18,7 +18,7 @@ from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Program, Var
 from nnbounds.ir.quantised import AS_STORED
-from nnbounds.semantics.formats import FLOAT16, FORMATS, SUB_BYTE_INTEGERS, is_float, is_narrow
+from nnbounds.semantics.formats import FORMATS, SUB_BYTE_INTEGERS, is_float, is_narrow
 
 LARGEST_FOLDED = 1024
 """Elements. Larger results, such as masks, stay as bindings."""
@@ -84,18 +84,6 @@ class FoldingBuilder(Builder):
     def largest(self, dtype: np.dtype, sign: int = 1) -> Var:
         """The largest finite float of a type, or its negative. A narrower format has its own in its place."""
         return self.bind("cast", self.constant(sign * FORMATS[dtype].largest, dtype), dtype=dtype, clamp=True)
-
-    def may_be_masked(self, x: Var) -> bool:
-        """Whether `x` may be infinite with no fault before it. That takes a large constant, moved, chosen or added."""
-        pending, seen = [x], {x}
-        while pending:
-            binding = self.definition[pending.pop()]
-            if binding.op == "constant" and not (np.abs(binding.params["value"]) <= FLOAT16.largest).all():
-                return True
-            if binding.primitive.linear or binding.primitive.selecting:
-                pending += [arg for arg in binding.args if is_float(arg.dtype) and arg not in seen]
-                seen.update(binding.args)
-        return False
 
     def vector(self, sizes: Shape) -> Var:
         """A constant int64 list of sizes."""

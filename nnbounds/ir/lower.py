@@ -13,6 +13,7 @@ from nnbounds.errors import ModelError, UsageError
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.kept import kept_sources
 from nnbounds.ir.onnxruntime.lowering import with_runtime_steps
+from nnbounds.ir.patterns.masks import may_be_masked
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.ir.unrounded import unrounded
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Arithmetic, is_float, is_narrow
@@ -29,7 +30,7 @@ def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -
         raise UsageError(f"the kernels {kernels.name!r} are not available here: they need the graph that it runs")
     in_floats = unrounded(program)
     program = in_floats.program
-    lowering = _Lowering(arithmetic, kept_sources(program, arithmetic.keep_float32), in_floats.as_stored)
+    lowering = _Lowering(program, arithmetic, kept_sources(program, arithmetic.keep_float32), in_floats.as_stored)
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
@@ -47,7 +48,10 @@ def _with_order(binding: Binding, kernels: Kernels) -> Binding:
 
 
 class _Lowering:
-    def __init__(self, arithmetic: Arithmetic, kept: frozenset[Source], as_stored: frozenset[Var]) -> None:
+    def __init__(
+        self, program: Program, arithmetic: Arithmetic, kept: frozenset[Source], as_stored: frozenset[Var]
+    ) -> None:
+        self.definition = program.definition
         self.as_stored = as_stored
         """The steps of quantisation, which keep their formats and convert at their edges."""
         self.arithmetic, self.kept = arithmetic, kept
@@ -87,6 +91,8 @@ class _Lowering:
             if binding.params.get("clamp") and (held := self.new[binding.args[0]]).dtype != dtype:
                 return b.bind("cast", held, dtype=dtype, clamp=True)
             return self._read(binding.args[0], dtype)
+        if self._only_limits_overflow(binding, dtype):
+            return self._read(binding.args[0], dtype)
         args = [self._read(arg, self._dtype(arg, binding.source)) for arg in binding.args]
         if binding.op == "cast":
             return b.cast(args[0], dtype)
@@ -99,6 +105,17 @@ class _Lowering:
         body = params.pop("body", None)
         b.node_format = FORMATS[dtype] if is_float(dtype) else None
         return b.cast(body(b, *args, **params) if body else b.copy(binding, *args), dtype)
+
+    def _only_limits_overflow(self, binding: Binding, dtype: np.dtype) -> bool:
+        """Whether this is a limit that Clip leaves out, in a narrower format, where no mask can reach it.
+
+        It could act only after an overflow, and its distance from its real value would enter every profile's bound.
+        """
+        if binding.op not in ("max", "min") or not is_float(dtype) or FORMATS[dtype].holds(FORMATS[binding.var.dtype]):
+            return False
+        limit = self.definition[binding.args[1]]
+        limit = self.definition[limit.args[0]] if limit.op == "reshape" else limit
+        return "clamp" in limit.params and not may_be_masked(binding.args[0], self.definition)
 
     def _dtype(self, var: Var, source: Source) -> np.dtype:
         """The type in which the node `source` holds a tensor of `var`'s stored type."""

@@ -8,6 +8,7 @@ import numpy as np
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.patterns.masks import may_be_masked
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, is_float, is_narrow
@@ -96,7 +97,7 @@ def clip(b: FoldingBuilder, x: Var, low: Var | None = None, high: Var | None = N
     for op, limit, sign in (("max", low, -1), ("min", high, 1)):
         if limit is None and is_float(x.dtype) and not b.first_reading:
             limit = b.largest(x.dtype, sign)
-            if b.may_be_masked(x):
+            if may_be_masked(x, b.definition):
                 b.warn(
                     "where an infinity meets a limit that is left out, the spec and onnxruntime give the last finite "
                     "number, but ONNX's reference keeps the infinity",

@@ -1,8 +1,12 @@
 """Attention masks: the tensors that put scores out of a softmax."""
 
+from collections.abc import Mapping
+
+import numpy as np
+
 from nnbounds.ir.patterns.tracing import only_carries
-from nnbounds.ir.program import BOOL, Program, Var
-from nnbounds.semantics.formats import is_float
+from nnbounds.ir.program import BOOL, Binding, Program, Var
+from nnbounds.semantics.formats import FLOAT16, is_float
 
 
 def masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
@@ -47,3 +51,19 @@ def free_of_data(program: Program) -> set[Var]:
         if is_float(binding.var.dtype) and (holds_data or not data.isdisjoint(binding.args)):
             data.add(binding.var)
     return {var for var in program.definition if is_float(var.dtype)} - data
+
+
+def may_be_masked(x: Var, definition: Mapping[Var, Binding]) -> bool:
+    """Whether `x` may be infinite, in some format, with no fault before it.
+
+    That takes a large constant, moved, chosen or added. One that is clamped stays finite.
+    """
+    pending, seen = [x], {x}
+    while pending:
+        binding = definition[pending.pop()]
+        if binding.op == "constant" and (np.abs(binding.params["value"]) > np.float32(FLOAT16.largest)).any():
+            return True
+        if (binding.primitive.linear or binding.primitive.selecting) and "clamp" not in binding.params:
+            pending += [arg for arg in binding.args if is_float(arg.dtype) and arg not in seen]
+            seen.update(binding.args)
+    return False
