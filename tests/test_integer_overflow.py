@@ -166,6 +166,7 @@ def test_the_error_is_the_distance_from_onnxruntime_to_the_true_value():
     assert (fault.node, fault.format, fault.limit) == ("square", "int32", 2**31 - 1)
     assert (fault.operands, fault.real_value) == (("100000", "100000"), "10000000000")
     assert "int32 holds -2147483648 to 2147483647" in str(certificate).replace("\n", " ")
+    assert "absorbed" not in str(certificate)
 
 
 def test_a_cast_that_only_rounding_takes_out_of_range_is_told_so():
@@ -249,7 +250,8 @@ def test_a_region_is_proved_up_to_the_end_of_the_type_and_refuted_past_it(op, dt
     model = unary[op][0] if op in unary else on_pairs(op, dtype)
     name = model.graph.input[0].name
     proved, refuted = (nnbounds.certify(model, ranges={name: ends}, jobs=1) for ends in (safe, unsafe))
-    assert (proved.status, refuted.status, refuted.witness.verdict) == ("proved", "refuted", "overflow")
+    assert (proved.status, refuted.status) == ("proved", "refuted")
+    assert refuted.witness.verdict == "overflow"
     assert nnbounds.check(without_bound(proved), model=model, jobs=1).status == "proved"
     assert nnbounds.check(refuted, "arb", model=model, jobs=1).status == "proved"
 

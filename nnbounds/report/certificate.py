@@ -134,15 +134,17 @@ def fault_rows(fault: FaultReport) -> Iterator[Row]:
     yield "Node", f"{fault.node} ({fault.op_type}){module}"
     step = f"{fault.step}({'; '.join(fault.operands)})" if fault.operands else "the value given"
     yield "Step", f"{step} in {fault.format}, at element {list(fault.element)} of input {fault.input}"
-    if fault.real_fails is False and fault.format.startswith(("int", "uint")):
+    is_integer = fault.format.startswith(("int", "uint"))
+    if fault.real_fails is False and is_integer:
         yield "Real value", fault.real_value
     elif fault.real_fails is False:
         yield "Real value", f"about {fault.real_value}; the largest {fault.format} is {fault.limit:.6g}"
     else:
         yield "Real value", fault.real_value + (": exact arithmetic fails too" if fault.real_fails else "")
     error = "no bound on their error" if fault.max_error is None else f"their error is at most {fault.max_error!r}"
-    absorbed = f"absorbed: the outputs are finite, and {error}"
-    yield "Effect", "it reaches the outputs" if fault.reaches_outputs else absorbed
+    fate = "the run goes on with a wrong integer" if is_integer else "absorbed"
+    finite = f"{fate}: the outputs are finite, and {error}"
+    yield "Effect", "it reaches the outputs" if fault.reaches_outputs else finite
     yield "Advice", fault.advice
 
 
