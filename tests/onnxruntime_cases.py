@@ -113,13 +113,13 @@ def norms():
 
 
 def rms_norms():
-    for length in LENGTHS:
+    for length in (*LENGTHS, 25):
         yield single_node("SimplifiedLayerNormalization", Fed(normal(40, length)), other(length), opset=13)
 
 
 def skip_norms():
-    for length in (1, 7, 16, 33):
-        x, skip, scale = Fed(normal(2, 3, length) + 0.5), Fed(other(2, 3, length)), other(length)
+    for length in (1, 5, 6, 16, 33):
+        x, skip, scale = Fed(normal(2, 20, length) + 0.5), Fed(other(2, 20, length)), other(length)
         yield single_node("SkipLayerNormalization", x, skip, scale, normal(length), scale / 3, **MICROSOFT)
         yield single_node("SkipLayerNormalization", x, skip, scale, **MICROSOFT)
         yield single_node("SkipSimplifiedLayerNormalization", x, skip, scale, **MICROSOFT)

@@ -21,6 +21,8 @@ from nnbounds.engine.parallel.local import map_in_threads
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.roundoff import largest_bound
+from nnbounds.engine.runtimes.deployed import with_first_difference, with_own_outputs
+from nnbounds.engine.runtimes.same_bits import unknown_result
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.engine.work import Work
@@ -30,7 +32,9 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels
 from nnbounds.ir.kept import kept_sources
+from nnbounds.ir.onnxruntime.steps import NotReproduced
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED
 
 _DIAGNOSED_FAULTS = 3
 _MOST_SHARD_THREADS = 8
@@ -44,9 +48,13 @@ def certify(
     with computing(effort.jobs):
         journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
         earlier = journal.results() if journal else {}
-        spans = [(shard.first, shard.inputs.count) for shard in shards(workspace, task)]
+        try:
+            spans = [(shard.first, shard.inputs.count) for shard in shards(workspace, task)]
+        except NotReproduced as error:
+            return _without_claims(workspace, task, effort, str(error))
         done = {span: earlier[span] for span in spans if span in earlier}
         remaining = (shard for shard in shards(workspace, task) if (shard.first, shard.inputs.count) not in earlier)
+        remaining = (with_own_outputs(workspace, task, shard) for shard in remaining)
         count = sum(size for _, size in done)
         progress(count, len(task.inputs))
         with closing(_mapped(workspace, task, effort, remaining, len(spans) - len(done))) as results:
@@ -57,6 +65,14 @@ def certify(
                 count += len(result.inputs)
                 progress(count, len(task.inputs))
         return _certificate(workspace, task, effort, [done[span] for span in spans])
+
+
+def _without_claims(workspace: Workspace, task: Task, effort: Effort, reason: str) -> Certificate:
+    """The kernels have no rule for some node, so there is no float program."""
+    results = [unknown_result(index, workspace.graph.outputs, reason) for index in range(len(task.inputs))]
+    plain = replace(task, claims=replace(task.claims, float_side=PINNED))
+    certificate = _certificate(workspace, plain, effort, [ShardResult(results, np.zeros(4, int), [], [])])
+    return replace(certificate, accuracy=None, **task.claims.stored())
 
 
 def _mapped(
@@ -74,7 +90,8 @@ def _mapped(
 
 def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate:
     inputs, labels = task.inputs, task.labels
-    results = [result for shard in done for result in shard.inputs]
+    results = with_first_difference(workspace, task, effort, [result for shard in done for result in shard.inputs])
+    counted = labels and not (task.claims.kernels.runtime and any(result.verdict == "unknown" for result in results))
     status, reason = _status(results, task.claims.tolerance)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
     programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
@@ -87,7 +104,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         max_error=largest_bound(result.max_error for result in results),
         tight=all(result.tight for result in results),
         inputs=tuple(results),
-        accuracy=Accuracy(in_floats, (certain, possible), total) if labels else None,
+        accuracy=Accuracy(in_floats, (certain, possible), total) if counted else None,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
         warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
         diagnosis=Diagnosis(faults, tuple(headroom)),

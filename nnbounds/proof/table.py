@@ -74,6 +74,12 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         Row(
             lambda c: c.claims.profile and c.reference, _BY_AFFINE, _OF_MEMBERS, "{} takes a reference only for one run"
         ),
+        Row(
+            lambda c: c.claims.kernels.runtime and any(result.verdict == "unknown" for result in c.inputs),
+            {},
+            {},
+            "the certificate claims nothing of inputs on which onnxruntime's bits were not reproduced",
+        ),
         Row(lambda c: c.claims.top_k, {"arb": _ARB}, {}, "only the Arb checker covers a certificate with a top k"),
         Row(
             lambda c: not c.claims.profile and c.profile != c.claims.float_side.name,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from nnbounds.errors import UsageError
 from nnbounds.semantics.order import CHAIN, Order
 from nnbounds.semantics.profiles import FunctionError, FunctionErrors, Profile
-from nnbounds.semantics.runtime import Runtime
+from nnbounds.semantics.runtime import ONNXRUNTIME, Runtime, requested
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,15 @@ _CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionEr
 PINNED = Kernels("pinned", _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED))
 """The one run that docs/semantics.md fixes."""
 
-NAMED_KERNELS: dict[str, Kernels] = {kernels.name: kernels for kernels in (PINNED,)}
+NAMED_KERNELS: dict[str, Kernels] = {kernels.name: kernels for kernels in (PINNED, Kernels(ONNXRUNTIME))}
 
 
 def kernels_named(name: str | Kernels) -> Kernels:
     """What `--kernels` names."""
     if isinstance(name, Kernels):
         return name
+    if isinstance(name, str) and requested(name.lower()):
+        return Kernels(name.lower())
     if not isinstance(name, str) or name.lower() not in NAMED_KERNELS:
         raise UsageError(f"unknown kernels {name!r}: choose from {', '.join(NAMED_KERNELS)}")
     return NAMED_KERNELS[name.lower()]

@@ -9,8 +9,10 @@ from nnbounds.errors import UsageError
 Instructions = Literal["avx2", "avx512", "neon"]
 Moments = Literal["one-pass", "welford", "two-pass"]
 """How a norm finds a row's mean and variance."""
+Clamp = Literal["none", "from 0", "0 to 1"]
+"""What is done to the sigmoid's rational function, which strays a little outside 0 to 1."""
 
-NAME = "onnxruntime"
+ONNXRUNTIME = "onnxruntime"
 OLDEST, NEWEST = (1, 21), (1, 32)
 """The versions whose rules have been tested."""
 
@@ -25,30 +27,35 @@ class Variant:
     norm: Moments
     skip_norm: Moments
     """For SkipLayerNormalization."""
-    silu_clamped: bool
-    """Whether x × sigmoid(x) keeps the sigmoid from exceeding 1, which its rational function can."""
+    sigmoid: Clamp
+    silu: Clamp
+    """For the sigmoid in x × sigmoid(x)."""
 
 
 def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
     """An installed version outside those tested is given the nearest one's rules, since its bits are compared."""
     scalar: Moments = "welford" if version >= (1, 27) else "one-pass"
+    sigmoid: Clamp = "from 0" if instructions != "neon" else "0 to 1" if version >= (1, 22) else "none"
     return Variant(
         version="{}.{}".format(*version),
         instructions=instructions,
         norm="two-pass" if version >= (1, 30) and instructions != "neon" else scalar,
         skip_norm="welford" if version >= (1, 30) else "one-pass",
-        silu_clamped=version >= (1, 25) and instructions == "avx512",
+        sigmoid=sigmoid,
+        silu="0 to 1" if version >= (1, 25) and instructions == "avx512" else sigmoid,
     )
 
 
 def requested(name: str) -> tuple[tuple[int, int] | None, Instructions | None] | None:
     """The version and the processor in a name such as "onnxruntime-1.24-neon", or None for other kernels."""
-    if not name.startswith(NAME):
+    if not name.startswith(ONNXRUNTIME):
         return None
-    found = re.fullmatch(rf"{NAME}(?:-([0-9]{{1,3}})\.([0-9]{{1,3}})(?:\.[0-9]+)?)?(?:-(avx2|avx512|neon))?", name)
+    found = re.fullmatch(
+        rf"{ONNXRUNTIME}(?:-([0-9]{{1,3}})\.([0-9]{{1,3}})(?:\.[0-9]+)?)?(?:-(avx2|avx512|neon))?", name
+    )
     if not found:
         raise UsageError(
-            f"unknown kernels {name!r}: a variant is named as in {NAME}-neon or {NAME}-1.24-avx2, "
+            f"unknown kernels {name!r}: a variant is named as in {ONNXRUNTIME}-neon or {ONNXRUNTIME}-1.24-avx2, "
             "for the processors avx2, avx512 and neon"
         )
     instructions: Any = found[3]
@@ -78,4 +85,13 @@ class Runtime:
 
     @property
     def name(self) -> str:
-        return NAME if self.compared else f"{NAME}-{self.variant.version}-{self.variant.instructions}"
+        return ONNXRUNTIME if self.compared else f"{ONNXRUNTIME}-{self.variant.version}-{self.variant.instructions}"
+
+    @property
+    def is_consistent(self) -> bool:
+        """Whether the rules are those of the version that they name, which made the graph if it was compared."""
+        version, instructions = self.variant.version, self.variant.instructions
+        numbers = re.fullmatch(r"([0-9]{1,3})\.([0-9]{1,3})", version)
+        if numbers is None or (self.compared and not self.fusions.by.startswith(f"{version}.")):
+            return False
+        return self.variant == variant_of((int(numbers[1]), int(numbers[2])), instructions)

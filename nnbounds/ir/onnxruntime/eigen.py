@@ -1,4 +1,4 @@
-"""Log, Sin, Cos and sums of rows, which onnxruntime leaves to Eigen, on vectors of four.
+"""Log, Sin, Cos, Reciprocal and sums of rows, which onnxruntime leaves to Eigen, on vectors of four.
 
 The coefficients are those of Eigen's GenericPacketMathFunctions.h (MPL 2.0).
 """
@@ -11,7 +11,7 @@ import numpy as np
 
 from nnbounds.ir.onnxruntime.functions import ROUNDER
 from nnbounds.ir.onnxruntime.steps import Steps
-from nnbounds.ir.program import Var
+from nnbounds.ir.program import INT64, Var
 from nnbounds.semantics.order import Order
 
 _WIDTH = 4
@@ -24,18 +24,18 @@ _HALF_PI_FUSED = (1.57079601287841796875, 3.1391647326017846e-07, 5.390302529957
 _REDUCED_BELOW = {("sin", False): 25966, ("cos", False): 18838, ("sin", True): 117435.992, ("cos", True): 71476.0625}
 
 
-def _on_vectors(s: Steps, op: str, x: Var, kernel: Callable[[Steps, Var], Var]) -> Var:
-    """The elements after the last whole vector go to the C library."""
+def _on_vectors(s: Steps, x: Var, kernel: Callable[[Steps, Var], Var], scalar: Callable[[Var], Var]) -> Var:
+    """`scalar` takes the elements after the last whole vector."""
     count = math.prod(x.sizes)
     flat, whole = s.reshape(x, (count,)), count - count % _WIDTH
     parts = [kernel(s, s.part(flat, 0, 0, whole))] if whole else []
     if whole < count:
-        parts.append(s.c_library(op, s.part(flat, 0, whole)))
+        parts.append(scalar(s.part(flat, 0, whole)))
     return s.reshape(s.joined(parts, 0), x.shape)
 
 
 def log(s: Steps, x: Var) -> Var:
-    return _on_vectors(s, "log", x, _log)
+    return _on_vectors(s, x, _log, partial(s.c_library, "log"))
 
 
 def _log(s: Steps, x: Var) -> Var:
@@ -65,12 +65,32 @@ def _split(s: Steps, x: Var) -> tuple[Var, Var]:
     return s.step("mul", x, 0.5), exponent
 
 
+def reciprocal(s: Steps, x: Var) -> Var:
+    divided = partial(s.step, "div", 1)
+    return _on_vectors(s, x, _refined_estimate, divided) if s.on_arm else divided(x)
+
+
+def _refined_estimate(s: Steps, x: Var) -> Var:
+    """Arm's FRECPE instruction gives nine bits, from the first nine of x. Two of Newton's steps follow."""
+    with s.inside("reciprocal"):
+        size = s.bind("abs", x)
+        ordinary = s.bind("and", s.step("less", 2.0**-128, size), s.step("less", size, np.inf))
+        own = s.choose(ordinary, x, 1)
+        fraction, _ = _split(s, s.bind("abs", own))
+        leading = s.cast(s.step("fma", fraction, 512, -256), INT64)
+        estimates = s.constant((2**19 // np.arange(513, 1024, 2) + 1) // 2 / 256, x.dtype)
+        result = s.bind("mul", s.bind("gather", estimates, leading, axis=0, batch=0), s.bind("div", fraction, own))
+        for _ in range(2):
+            result = s.bind("mul", s.step("fma", s.bind("neg", own), result, 2), result)
+    return s.choose(ordinary, result, s.step("div", 1, s.choose(ordinary, 1, x)))
+
+
 def sin(s: Steps, x: Var) -> Var:
-    return _on_vectors(s, "sin", x, partial(_wave, "sin"))
+    return _on_vectors(s, x, partial(_wave, "sin"), partial(s.c_library, "sin"))
 
 
 def cos(s: Steps, x: Var) -> Var:
-    return _on_vectors(s, "cos", x, partial(_wave, "cos"))
+    return _on_vectors(s, x, partial(_wave, "cos"), partial(s.c_library, "cos"))
 
 
 def _wave(op: str, s: Steps, x: Var) -> Var:
@@ -102,17 +122,27 @@ def row_sums(s: Steps, x: Var) -> Var:
 
     A tensor starts at an aligned address, so a row's alignment follows from its number.
     """
-    order = Order(lanes=(2 * _WIDTH, _WIDTH, 1), fold="halves")
     *leading, length = x.sizes
-    if length % _WIDTH == 0 or length < _WIDTH:
-        return s.bind("sum", x, order=order)
+    if length % _WIDTH == 0:
+        return _vector_sums(s, x)
+    if length < _WIDTH:
+        return s.bind("sum", x)
     count = math.prod(leading)
     rows, totals = s.reshape(x, (count, length)), []
     for first in range(min(_WIDTH, count)):
         alike = s.bind("slice", rows, axis=0, start=first, step=_WIDTH, size=len(range(first, count, _WIDTH)))
         start = -first * length % _WIDTH
         stop = length - (length - start) % _WIDTH
-        aligned = s.bind("sum", s.part(alike, 1, start, stop), order=order)
+        aligned = _vector_sums(s, s.part(alike, 1, start, stop))
         totals.append(s.bind("sum", s.joined([aligned, s.part(alike, 1, 0, start), s.part(alike, 1, stop)], 1)))
     places = np.argsort(np.argsort(np.arange(count) % _WIDTH, kind="stable"))
     return s.reshape(s.bind("gather", s.joined(totals, 0), s.constant(places), axis=0, batch=0), (*leading, 1))
+
+
+def _vector_sums(s: Steps, x: Var) -> Var:
+    """For rows of whole vectors. x86 folds the last vector by halves, and Arm by pairs: each vector's middle terms
+    are changed over, to make the one into the other."""
+    if s.on_arm and x.sizes[-1]:
+        crossed = np.arange(x.sizes[-1]).reshape(-1, _WIDTH)[:, [0, 2, 1, 3]].ravel()
+        x = s.bind("gather", x, s.constant(crossed), axis=x.rank - 1, batch=0)
+    return s.bind("sum", x, order=Order(lanes=(2 * _WIDTH, _WIDTH), fold="halves"))

@@ -15,6 +15,7 @@ from nnbounds.ir.onnxruntime.steps import Steps
 from nnbounds.ir.program import INT64, Var
 from nnbounds.semantics.formats import FLOAT32
 from nnbounds.semantics.order import Order
+from nnbounds.semantics.runtime import Clamp
 
 ROUNDER = 1.5 * 2**23
 """Adding this to a float32 rounds it to a whole number."""
@@ -121,9 +122,12 @@ def tanh(s: Steps, x: Var) -> Var:
     return _odd_rational(s, x, 9, _TANH_ABOVE, _TANH_BELOW)
 
 
-def sigmoid(s: Steps, x: Var) -> Var:
+def sigmoid(s: Steps, x: Var, clamp: Clamp | None = None) -> Var:
     """A half is added last, so the tail is a multiple of 2^-25, and may be 0."""
-    return s.step("max", s.step("add", _odd_rational(s, x, 18, _SIGMOID_ABOVE, _SIGMOID_BELOW), 0.5), 0)
+    clamp = clamp or s.variant.sigmoid
+    result = s.step("add", _odd_rational(s, x, 18, _SIGMOID_ABOVE, _SIGMOID_BELOW), 0.5)
+    result = result if clamp == "none" else s.step("max", result, 0)
+    return s.step("min", result, 1) if clamp == "0 to 1" else result
 
 
 def gelu(s: Steps, x: Var) -> Var:
@@ -142,6 +146,6 @@ def _gated(s: Steps, x: Var, gate: Var) -> Var:
 
 def swish(s: Steps, x: Var, *, alpha: float) -> Var:
     if alpha == 1:
-        return s.bind("mul", x, s.step("min", sigmoid(s, x), 1) if s.variant.silu_clamped else sigmoid(s, x))
+        return s.bind("mul", x, sigmoid(s, x, s.variant.silu))
     reach = min(100 / abs(alpha), FLOAT32.largest) if alpha else 1  # beyond which the sigmoid's clamp gives the same
     return s.bind("mul", x, sigmoid(s, s.step("mul", s.clamped(x, -reach, reach), alpha)))

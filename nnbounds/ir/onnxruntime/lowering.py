@@ -13,12 +13,12 @@ from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT32, is_float
 from nnbounds.semantics.runtime import Runtime
 
-_AS_WRITTEN = "Add Sub Mul Div Sqrt Reciprocal Cast CastLike CumSum Sum LeakyRelu PRelu RotaryEmbedding"
+_AS_WRITTEN = "Add Sub Mul Div Sqrt Cast CastLike CumSum Sum LeakyRelu PRelu RotaryEmbedding"
 """Operators whose kernels take the same basic steps as the importer writes."""
 
 _WITH_RULES = (
     "MatMul FusedMatMul Gemm FusedGemm ReduceSum ReduceMean Pow Exp Log Sin Cos Erf Tanh Sigmoid Softmax LogSoftmax "
-    "Gelu BiasGelu FastGelu QuickGelu LayerNormalization RMSNormalization SimplifiedLayerNormalization "
+    "Reciprocal Gelu BiasGelu FastGelu QuickGelu LayerNormalization RMSNormalization SimplifiedLayerNormalization "
     "SkipLayerNormalization SkipSimplifiedLayerNormalization"
 )
 
@@ -63,6 +63,8 @@ class _Lowering:
                 return self._sum(binding, *args)
             case "mean" if op_type == "ReduceMean":
                 return s.step("div", self._sum(binding, *args), args[0].sizes[-1])
+            case "div" if op_type == "Reciprocal":
+                return eigen.reciprocal(s, args[1])
             case "pow":
                 return self._power(binding, *args)
         raise no_rule(binding.source, f"{binding.op} in {op_type}")
@@ -128,17 +130,17 @@ def _biased_gelu(s: Steps, *terms: Var, tanh: bool) -> Var:
 
 
 def _layer_norm(s: Steps, x: Var, scale: Var, bias: Var | None = None, *, epsilon: float) -> Var:
-    return norms.norm(s, s.variant.norm, x, scale, bias, True, epsilon)
+    return norms.norm(s, x, scale, bias, centred=True, epsilon=epsilon)
 
 
 def _rms_norm(s: Steps, x: Var, scale: Var, *, epsilon: float) -> Var:
-    return norms.norm(s, s.variant.norm, x, scale, None, False, epsilon)
+    return norms.norm(s, x, scale, None, centred=False, epsilon=epsilon)
 
 
 def _skip_norm(s: Steps, *operands: Var, terms: int, centred: bool, epsilon: float) -> Var:
     scale, *bias = operands[terms:]
     x = total(s, *operands[:terms])
-    return norms.norm(s, s.variant.skip_norm, x, scale, bias[0] if bias else None, centred, epsilon)
+    return norms.norm(s, x, scale, bias[0] if bias else None, centred=centred, epsilon=epsilon, skip=True)
 
 
 _BODIES: dict[str, Callable[..., Var]] = {

@@ -4,16 +4,19 @@ from nnbounds.ir.onnxruntime.steps import Steps
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT64
 from nnbounds.semantics.order import Order
-from nnbounds.semantics.runtime import Moments
 
 
-def norm(s: Steps, moments: Moments, x: Var, scale: Var, bias: Var | None, centred: bool, epsilon: float) -> Var:
-    length = x.sizes[-1]
+def norm(s: Steps, x: Var, scale: Var, bias: Var | None, *, centred: bool, epsilon: float, skip: bool = False) -> Var:
+    """`skip` is for the kernels that first add a residual, which are compiled apart."""
+    length, moments = x.sizes[-1], s.variant.skip_norm if skip else s.variant.norm
     if moments == "two-pass" and length >= (8 if centred else 16):
         return _vector_norm(s, x, scale, bias, centred, epsilon)
     if centred and moments != "one-pass":
         mean, squares = _welford(s, x)
         variance = s.step("div", squares, length)
+    elif s.on_arm and not centred and (length > 5 if skip else length > 24 and moments != "one-pass"):
+        # The compiler makes vectors of this loop, if it is long enough to pay.
+        variance = s.step("div", _squares(s, x, length - length % 4, Order(fused=False)), length)
     else:
         variance = s.step("div", _products(s, x, x, Order(fused=s.on_arm)), length)
         if centred:
@@ -49,18 +52,16 @@ def _vector_norm(s: Steps, x: Var, scale: Var, bias: Var | None, centred: bool, 
     if centred:
         total = s.bind("sum", s.cast(x, FLOAT64.dtype), order=Order(lanes=(4, 1), fold="halves"))
         x = s.bind("sub", x, s.cast(s.step("div", total, length), x.dtype))
-    variance = s.step("div", _vector_squares(s, x), length)
+    variance = s.step("div", _squares(s, x, length - length % 8, Order(lanes=(8,), fold="halves")), length)
     standard = s.bind("mul", x, s.step("div", 1, s.bind("sqrt", s.step("add", variance, epsilon))))
     return s.step("mul", standard, scale) if bias is None else s.step("fma", standard, scale, bias)
 
 
-def _vector_squares(s: Steps, x: Var) -> Var:
-    """After the whole vectors of eight, the compiler squares four terms at once, and fuses only the last few."""
-    length = x.sizes[-1]
-    eights, fours = length - length % 8, length - length % 4
-    whole = s.part(x, -1, 0, eights)
-    total = _products(s, whole, whole, Order(lanes=(8,), fold="halves"))
-    for at in range(eights, length):
-        term = s.part(x, -1, at, at + 1)
-        total = s.bind("add", total, s.bind("mul", term, term)) if at < fours else s.bind("fma", term, term, total)
+def _squares(s: Steps, x: Var, first: int, order: Order) -> Var:
+    """The first terms are added in this order. Of the rest, the compiler squares four at once and fuses the others."""
+    length, whole = x.sizes[-1], s.part(x, -1, 0, first)
+    total = _products(s, whole, whole, order)
+    for at in range(first, length):
+        term, fused = s.part(x, -1, at, at + 1), at >= length - length % 4
+        total = s.bind("fma", term, term, total) if fused else s.bind("add", total, s.bind("mul", term, term))
     return total

@@ -13,8 +13,10 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.subject import Subject
-from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED
+from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED, Kernels
 from nnbounds.semantics.profiles import is_misnamed
+from nnbounds.semantics.runtime import ONNXRUNTIME
 
 
 def implied_status(certificate: Certificate) -> Status:
@@ -57,7 +59,7 @@ def float_side_problems(certificate: Certificate | RegionCertificate) -> Iterato
     profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
     if profile is None:
         kernels = certificate.claims.kernels
-        if NAMED_KERNELS.get(kernels.name, kernels) != kernels:
+        if _misnamed(kernels, certificate.arithmetic):
             yield Finding(None, "rejected", "profile", f"the stored kernels are not those of {certificate.profile!r}")
         return
     misnamed = profile.name == PINNED.name or is_misnamed(profile)
@@ -82,6 +84,14 @@ def _padding_problems(subject: Subject) -> Iterator[Finding]:
     for output, axis in claimed.axes.items():
         if own.axes.get(output) != axis:
             yield Finding(None, "rejected", "padding", f"axis {axis} of {output!r} does not hold the mask's positions")
+
+
+def _misnamed(kernels: Kernels, arithmetic: Arithmetic) -> bool:
+    """Whether the stored kernels are other than their name says."""
+    runtime = kernels.runtime
+    if runtime is None:
+        return kernels.name.startswith(ONNXRUNTIME) or NAMED_KERNELS.get(kernels.name, kernels) != kernels
+    return (kernels, arithmetic) != (Kernels(runtime.name, runtime=runtime), Arithmetic()) or not runtime.is_consistent
 
 
 def _tight_bounds_are_maxima(certificate: Certificate) -> bool:

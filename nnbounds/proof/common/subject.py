@@ -17,6 +17,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.flags import Signature, flags_of
+from nnbounds.frontend.fusions import fused_graph, reading_fusions
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.input_set import InputSet
@@ -24,6 +25,7 @@ from nnbounds.inputs.region_reading import read_region
 from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.covering import fixed_integers
 from nnbounds.ir.lower import lower
+from nnbounds.ir.onnxruntime.steps import NotReproduced
 from nnbounds.ir.program import Program, ProgramPair
 from nnbounds.ir.structure import structure, with_constants
 from nnbounds.proof.common.recorded import as_a_run, verified_outputs
@@ -136,8 +138,8 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     for run in inputs.runs:
         key = run.shapes.read_by(graph, real or graph)
         if key not in by_shape:
-            program, entries = lowered(graph, run.shapes, claims)
-            by_shape[key] = ProgramPair(program, _reference_program(real, program, run.shapes) if real else program)
+            own, entries = _own_pair(graph, run.shapes, claims)
+            by_shape[key] = ProgramPair(own.float, _reference_program(real, own.float, run.shapes)) if real else own
             listed |= dict.fromkeys(entries)
         pairs.append(by_shape[key])
     each = (pair.float for pair, run in zip(pairs, inputs.runs, strict=True) for _ in range(run.count))
@@ -154,6 +156,24 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     labels = verified_labels(certificate, sources.labels)
     by_input = None if labels is None else _labels_by_input(labels, inputs, pairs)
     return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed), recorded)
+
+
+def _own_pair(
+    graph: Graph, shapes: Mapping[str, tuple[int, ...]], claims: Claims
+) -> tuple[ProgramPair, list[Structure]]:
+    """A runtime runs a graph of its own, which the certificate stores. The real side is still the model as written."""
+    runtime = claims.kernels.runtime
+    written, entries = lowered(graph, shapes, Claims() if runtime else claims)
+    if runtime is None:
+        return ProgramPair.of(written), entries
+    try:
+        with reading_fusions():
+            running = lowered(fused_graph(graph, runtime.fusions), shapes, claims)[0]
+    except NotReproduced as error:
+        raise CertificateError(f"the certificate's kernels do not fit the model: {error}") from None
+    if any(str(var) != str(running.outputs[name]) for name, var in written.outputs.items()):
+        raise CertificateError("the certificate's fused graph does not have the model's outputs")
+    return ProgramPair(running, written), entries
 
 
 def _reference_program(reference: Graph, model: Program, shapes: Mapping[str, tuple[int, ...]]) -> Program:
