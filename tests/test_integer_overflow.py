@@ -266,8 +266,9 @@ def test_the_range_checker_takes_no_whole_type_for_a_step_that_may_wrap():
     assert nnbounds.check(replace(loose, ranges={"x": (0, 2**30)}), model=model).status != "proved"
 
 
-def test_a_remainder_never_overflows_on_a_region():
-    certificate = nnbounds.certify(on_pairs("Mod", np.int32), ranges={"x": (1, 2**31 - 1)})
+@pytest.mark.parametrize(("op", "dtype"), [("Mod", np.int32), ("ReduceMin", np.uint64), ("ArgMin", np.int64)])
+def test_a_result_that_always_fits_never_overflows_on_a_region(op, dtype):
+    certificate = nnbounds.certify(on_pairs(op, dtype), ranges={"x": (1, np.iinfo(dtype).max)})
     assert certificate.status == "proved"
 
 

@@ -7,6 +7,10 @@ from nnbounds.ir.patterns.tracing import behind, only_carries
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.semantics.formats import integer_limits, is_float
 
+_NEVER_OVERFLOWING = frozenset({"Mod", "ReduceMin", "ArgMin", "ArgMax"})
+"""Their results always fit. A remainder is right even if a step on the way wraps round, and the others only reverse an
+order, which float64 ranges are too coarse to show at the ends of a 64-bit type."""
+
 
 @dataclass(frozen=True, eq=False)
 class FaultRules:
@@ -34,12 +38,14 @@ def fault_rules(program: Program) -> FaultRules:
 
 
 def must_fit(binding: Binding) -> bool:
-    """Whether the step gives integers that could leave their type, and would then make its node's result wrong.
-
-    A remainder always fits, and is right even if a step on the way to it wraps round.
-    """
+    """Whether the step gives integers that could leave their type, and would then make its node's result wrong."""
     dtype = binding.var.dtype
-    if not binding.primitive.wrapping or is_float(dtype) or dtype == BOOL or binding.source.op_type == "Mod":
+    if (
+        not binding.primitive.wrapping
+        or is_float(dtype)
+        or dtype == BOOL
+        or binding.source.op_type in _NEVER_OVERFLOWING
+    ):
         return False
     if binding.op != "cast" or is_float(binding.args[0].dtype):
         return True
