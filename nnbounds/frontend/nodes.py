@@ -24,7 +24,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 _PLAIN = (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.STRING, AttributeProto.FLOATS, AttributeProto.INTS)
 _FLAGS = frozenset(
     {"allowzero", "ceil_mode", "count_include_pad", "exclusive", "interleaved", "is_causal", "keepdims", "largest"}
-    | {"noop_with_empty_axes", "reverse", "select_last_index", "storage_order", "upper", "fmod"}
+    | {"noop_with_empty_axes", "reverse", "select_last_index", "storage_order", "upper", "fmod", "saturate"}
 )
 """ONNX defines them for 0 and 1. Some runtimes test whether they are 1, and others whether they are 0."""
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional

@@ -36,7 +36,8 @@ def conv_transpose(
     batch, places, channels, filters = x.shape[0], tuple(map(int, x.shape[2:])), *map(int, weights.shape[:2])
     fits = group > 0 and filters > 0 and channels % group == 0 and may_equal(x.shape[1], channels)
     require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
-    require(bias is None or bias.shape == (filters * group,), f"expected {filters * group} biases, got {bias}")
+    fits = bias is None or (bias.rank == 1 and may_equal(bias.shape[0], filters * group))
+    require(fits, f"expected {filters * group} biases, got {bias}")
     strides, dilations, pads = _steps(kernel, window["strides"], window["dilations"], window["pads"])
     extra = output_padding or (0,) * rank
     require(len(extra) == rank and min(extra) >= 0, "output_padding does not fit the window")

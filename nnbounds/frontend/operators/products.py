@@ -10,7 +10,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import may_equal
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import integer_limits, is_float
 
 
 def matmul(b: Builder, x: Var, y: Var) -> Var:
@@ -44,8 +44,10 @@ def gemm(
     """As from opset 29, where `x` may have any rank but 0. With a beta of 0 the bias is not read."""
     if x.rank == 0 or y.rank != 2:
         raise IllTyped(f"cannot multiply {x} by {y}: the second must be a matrix")
-    whole = alpha.is_integer() and beta.is_integer()
-    require(is_float(x.dtype) or whole, "a fractional alpha or beta is not supported for integers")
+    if not is_float(x.dtype):
+        (least, most), factors = integer_limits(x.dtype), (alpha, beta)
+        require(all(f.is_integer() for f in factors), "a fractional alpha or beta is not supported for integers")
+        require(all(least <= f <= most for f in factors), f"{x.dtype.name} cannot hold alpha or beta")
     x = swap_with_last(b, x, -2) if transA and x.rank > 1 else x
     y = b.transpose(y, (1, 0)) if transB else y
     shape = (*x.shape[:-1], y.shape[1])
