@@ -14,7 +14,6 @@ import nnbounds
 from nnbounds import Certificate, CertificateError
 from nnbounds.cli.main import main
 from tests.onnx_models import ModelBuilder
-from tests.proof.coq.conftest import compiled, make  # noqa: F401
 
 X = np.random.default_rng(0).normal(size=(2, 3)).astype(np.float32)
 W = np.random.default_rng(1).normal(size=(3, 3)).astype(np.float32)
@@ -153,7 +152,7 @@ def test_the_smt_export_holds_only_for_the_true_bound():
 
 
 @pytest.mark.slow
-def test_the_coq_export_builds_only_for_the_true_bound(make, tmp_path):  # noqa: F811
+def test_the_coq_export_builds_only_for_the_true_bound(make, tmp_path):
     certificate = certified()
     nnbounds.export(certificate, "true", "coq")
     nnbounds.export(replace(certificate, max_error=0.99e-3), "false", "coq")

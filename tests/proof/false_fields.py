@@ -1,0 +1,378 @@
+"""A true certificate of each kind, and for each field of the schemas an edit that makes it false.
+
+A new field needs a line in `EDITS`, or in `NO_CLAIM`. A new kind of claim needs a line in `KINDS`, and its name beside
+the edits that apply to it. A field's path has `[]` for the entries of a list, and `*` for the names of a mapping.
+"""
+
+import base64
+import hashlib
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import nnbounds
+from nnbounds.certificate.kernels import StoredKernels
+from nnbounds.semantics.kernels import PINNED
+from tests.onnx_models import ModelBuilder
+
+W = np.float32([[0.1, 0.7, -0.3], [0.9, 0.2, 0.4]])
+X = np.float32([[[0.3, 1.7], [210.1, -60.7]]])
+MASK = np.array([[1, 0]])
+NO_HASH = "0" * 64
+
+
+def layer(gain=1.0, tokens=False, masked=True):
+    """Saves a product, with external data, and a comparison of constants as its structure. Gives the file's name."""
+    m = ModelBuilder()
+    x = m.node("Gather", X[0], m.input("x", [1, "length"], np.int64)) if tokens else m.input("x", [1, "length", 2])
+    if masked:
+        m.input("attention_mask", [1, "length"], np.int64)
+    one = m.node("Cast", m.node("Less", m.node("Mul", [0.5], [0.5]), [1.0]), to=onnx.TensorProto.FLOAT)
+    product = m.node("MatMul", m.node("Mul", x, one, name="chosen"), W * np.float32(gain), name="y")
+    name = f"layer-{gain}-{tokens}-{masked}.onnx"
+    if not Path(name).exists():  # saving again would add to the data
+        onnx.save(m.finish(product), name, save_as_external_data=True, location=f"{name}.data", size_threshold=20)
+    return name
+
+
+def of_a_set(gain=1.0, in_a_file=True, **options):
+    feeds = {"x": X, "attention_mask": MASK}
+    np.savez("x.npz", **feeds)
+    return nnbounds.certify(layer(gain), "x.npz" if in_a_file else feeds, jobs=1, **options)
+
+
+def with_labels_in_a_file():
+    np.save("labels.npy", np.array([[0, 1]]))
+    return of_a_set(labels="labels.npy")
+
+
+def of_text():
+    for name in ("text.onnx", "tokenizer.json", "lines.txt"):
+        shutil.copy(Path(__file__).parents[1] / "release" / "files" / name, name)
+    return nnbounds.certify("text.onnx", "lines.txt", tokenizer="tokenizer.json", jobs=1)
+
+
+def of_recorded_outputs(in_a_file):
+    outputs = {"y": X @ W}
+    np.savez("y.npz", **outputs)
+    feeds = {"x": X, "attention_mask": MASK}
+    nnbounds.compare(layer(), feeds, "y.npz" if in_a_file else outputs, atol=1e-3, output="c.json", jobs=1)
+    return nnbounds.Certificate.load("c.json")
+
+
+def of_a_region(gain=1.0, ends=(1, 2), tokens=False, **options):
+    options = {"dims": {"length": 1}, "budget": 0, "jobs": 1} | options
+    return nnbounds.certify(layer(gain, tokens, masked=False), ranges={"x": ends}, **options)
+
+
+def of_ranges(**options):
+    return replace(of_a_region(**options), max_error=None, output_errors={"y": None})
+
+
+def of_masks():
+    m = ModelBuilder()
+    onnx.save(m.finish(m.node("Softmax", m.node("Add", m.input("x", [2]), [-np.inf, 0.0]), name="y")), "m.onnx")
+    certificate = nnbounds.certify("m.onnx", ranges={"x": (-1, 1)}, budget=0)
+    return replace(certificate, max_error=None, output_errors={"y": None})
+
+
+def of_a_softmax():
+    """Its proof has a radius, and ends that differ from entry to entry."""
+    m = ModelBuilder()
+    onnx.save(m.finish(m.node("Softmax", m.node("MatMul", m.input("x", [1, 2]), W), name="y")), "m.onnx")
+    certificate = nnbounds.certify("m.onnx", ranges={"x": (1, 2)}, budget=0)
+    return replace(certificate, max_error=None, output_errors={"y": None})
+
+
+def custom_profile():
+    Path("own.toml").write_text('base = "portable"\nflush = false\n')
+    return "own.toml"
+
+
+ONE_RUN = ("arb", "z3", "coq", "smtlib", "make")
+NO_COQ = ("arb", "z3", "smtlib")
+FAMILY = ("affine", "smtlib", "make")
+RANGES = ("z3", "coq", "smtlib", "make")
+
+KINDS = {
+    "pinned": (lambda: of_a_set(atol=1e-3), ONE_RUN),
+    "relative": (lambda: of_a_set(rtol=1e-3), ONE_RUN),
+    "kept": (lambda: of_a_set(format="float16", keep_float32="."), ONE_RUN),
+    "clamped": (lambda: of_a_set(1e-9, format="float16", constants="clamp"), ONE_RUN),
+    "labels": (with_labels_in_a_file, ONE_RUN),
+    "values": (lambda: of_a_set(in_a_file=False, labels=[[0, 1]]), ONE_RUN),
+    "text": (of_text, ("arb",)),
+    "reference": (lambda: of_a_set(reference=layer(1.001)), ONE_RUN),
+    "padding": (lambda: of_a_set(ignore_padding=True), ONE_RUN),
+    "top_k": (lambda: of_a_set(top_k=2), ("arb",)),
+    "refuted": (lambda: of_a_set(1000.0, format="float16"), NO_COQ),
+    "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
+    "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
+    "own profile": (lambda: of_a_set(profile=custom_profile()), FAMILY),
+    "recorded": (lambda: of_recorded_outputs(in_a_file=True), ONE_RUN),
+    "recorded values": (lambda: of_recorded_outputs(in_a_file=False), ("arb",)),
+    "ranges": (of_ranges, (*RANGES, "gappa")),
+    "ranges kept": (lambda: of_ranges(gain=1e5, format="float16", keep_float32="."), RANGES),
+    "ranges clamped": (lambda: of_ranges(gain=1e5, ends=(0, 0.1), format="float16", constants="clamp"), RANGES),
+    "ranges by profile": (lambda: of_ranges(profile="portable", dims={"length": (1, 2)}), RANGES),
+    "masks": (of_masks, RANGES),
+    "softmax": (of_a_softmax, RANGES),
+    "bounded": (lambda: of_a_region(atol=1e-5), ("smtlib", "make", "gappa")),
+    "enumerated": (lambda: of_a_region(ends=(0, 1), tokens=True, rtol=1e-3), RANGES),
+    "witness": (lambda: of_a_region(ends=(0, 65000), gain=2.0, format="float16"), ("arb", "z3")),
+}
+"""How to make each in the current folder, and every judge that accepts it. `make` is the export to Coq."""
+
+UNDECIDED_BY = {"refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("z3", "coq")}
+"""Judges that cannot confirm a true certificate of a kind. They must accept no false one either."""
+
+NO_CLAIM = {
+    "reason": "an explanation",
+    "inputs[].reason": "an explanation",
+    "warnings": "notes",
+    "diagnosis": "explanations",
+    "tensors[].headroom": "an explanation",
+    "model.reading": "which reading of ONNX the claims are about",
+    "reference.reading": "which reading of ONNX the claims are about",
+}
+"""Everything under these is no claim either."""
+
+SETTINGS = {"arithmetic.family": ("profile", "ranges by profile"), "arithmetic.kernels": ()}
+"""Tables that each count as one field. In these kinds one has a built-in's name, and each entry is changed in turn."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    field: str
+    change: Callable[[dict], object]
+    kinds: tuple[str, ...]
+    passed_by: tuple[str, ...] = ()
+    """The judges that say that they leave it out."""
+    first: Callable[[dict], object] = lambda data: None
+    """A change that comes before, and leaves the certificate true."""
+
+
+def put(field, value, *kinds, also=None, **options):
+    """Sets a field in the first entry of each list and mapping. A function gets the old value."""
+
+    def change(data):
+        *path, last = field.replace("[]", ".0").split(".")
+        holder = data
+        for key in path:
+            holder = holder[_key(holder, key)]
+        key = _key(holder, last)
+        holder[key] = value(holder[key]) if callable(value) else value
+        if also:
+            also(data)
+
+    return Edit(field, change, kinds, **options)
+
+
+def _key(holder, key):
+    return next(iter(holder)) if key == "*" else int(key) if isinstance(holder, list) else key
+
+
+def status(value):
+    return lambda data: data.update(status=value)
+
+
+def not_tight(data):
+    data["tight"] = False
+    for result in data["inputs"]:
+        result["tight"] = False
+
+
+def loosened(data):
+    not_tight(data)
+    data["max_error"] = 1e3
+    data["inputs"][0].update(max_error=1e3, output_errors={"y": 1e3})
+
+
+def other_model(key, gain):
+    """With its true hashes."""
+
+    def change(data):
+        name = layer(gain, masked="region" not in data)
+        hashes = [hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in (name, f"{name}.data")]
+        data[key].update(path=name, sha256=hashes[0], external_data={f"{name}.data": hashes[1]})
+
+    return change
+
+
+def other_data(key, **options):
+    """With its true hashes."""
+
+    def change(data):
+        feeds = {"x": X * np.float32(1000.1), "attention_mask": MASK}
+        data[key] = nnbounds.certify(layer(), feeds, jobs=1, **options).to_json()[key]
+
+    return change
+
+
+def zeroed(text):
+    return base64.b64encode(bytes(len(base64.b64decode(text)))).decode()
+
+
+def data_edits(key, in_a_file, other_type, embedded="values"):
+    return [
+        put(f"{key}.path", "true.json", in_a_file),
+        put(f"{key}.sha256", NO_HASH, in_a_file),
+        put(f"{key}.values_sha256", NO_HASH, in_a_file, embedded),
+        put(f"{key}.count", 7, in_a_file, embedded),
+        put(f"{key}.values[].*.dtype", other_type, embedded),
+        put(f"{key}.values[].*.shape", lambda shape: [*shape, 2], embedded),
+        put(f"{key}.values[].*.base64", zeroed, embedded),
+    ]
+
+
+def model_edits(key, *kinds):
+    return [
+        put(f"{key}.path", lambda _: layer(7.0), *kinds),
+        put(f"{key}.sha256", NO_HASH, *kinds),
+        put(f"{key}.external_data.*", NO_HASH, *kinds),
+        Edit(f"{key}.sha256", other_model(key, 1000.1), kinds),
+    ]
+
+
+def in_step(field, value, kind="ranges", having="op"):
+    """In the last step that has this key. Coq finds ranges of its own, and does not read the evidence."""
+
+    def change(data):
+        step = [step for step in data["proofs"][0]["steps"] if having in step][-1]
+        step[field] = value(step[field]) if callable(value) else value
+
+    return Edit(f"proofs[].steps[].{field}", change, (kind,), ("coq", "make"))
+
+
+def in_tensor(field, value, *kinds, at=-1):
+    def change(data):
+        data["tensors"][at][field] = value
+
+    return Edit(f"tensors[].{field}", change, kinds)
+
+
+def hide_the_fault(data):
+    data["status"] = "proved"
+    data["inputs"][0].update(verdict="finite", first_fault=None)
+
+
+def under_the_name_portable(data):
+    data["profile"] = "portable"
+    data["arithmetic"]["family"].update(name="portable", flush=False)
+
+
+def with_other_kernels(data):
+    """They do not fuse, and pass for the pinned ones."""
+    kernels = StoredKernels.of(replace(PINNED, matmul_order=replace(PINNED.matmul_order, fused=False)))
+    rules = ("rounding", "dot_products", "sums", "functions")
+    data["arithmetic"] = {key: value for key, value in data["arithmetic"].items() if key not in rules}
+    data["arithmetic"]["kernels"] = kernels.to_json()
+
+
+def pad_by_x(data):
+    data["padding"] = {"mask": "x", "axes": {"y": 1}}
+
+
+def halved(bound):
+    return bound / 2
+
+
+BOTH = ("pinned", "ranges")
+PROFILES = ("profile", "ranges by profile")
+STRUCTURED = ("pinned", "profile", "ranges", "enumerated", "witness")
+BOUNDED = ("pinned", "reference", "padding", "top_k", "intolerable", "recorded")
+
+EDITS = [
+    put("kind", "other", *BOTH),
+    put("version", 2, *BOTH),
+    *(put(f"arithmetic.{rule}", "any", *BOTH) for rule in ("rounding", "dot_products", "sums", "functions")),
+    *model_edits("model", *BOTH),
+    put("status", "refuted", "pinned", "profile", "ranges", "enumerated"),
+    put("status", "unknown", "pinned", "refuted", "enumerated", "witness"),
+    put("status", "proved", "refuted", "intolerable", "witness"),
+    put("profile", "portable", *BOTH),
+    put("profile", "gpu", *PROFILES),
+    Edit("arithmetic.family", under_the_name_portable, ("own profile", "ranges by profile")),
+    Edit("arithmetic.kernels", with_other_kernels, BOTH),
+    put("arithmetic.format", "float16", "pinned", "profile", "enumerated", "ranges"),
+    put("arithmetic.format", "float32", "refuted", "witness"),
+    put("arithmetic.accumulate", "float16", "pinned", "profile", "enumerated"),
+    put("arithmetic.keep_float32", "nothing", "kept", "ranges kept"),
+    put("arithmetic.constants", "cast", "clamped", "ranges clamped"),
+    put("structure[].node", "y", *STRUCTURED),
+    put("structure[].shape", [2], *STRUCTURED),
+    put("structure[].sha256", NO_HASH, *STRUCTURED),
+    put("tolerance.atol", 1e-12, "pinned", "profile", "recorded", "bounded"),
+    put("tolerance.atol", 1.0, "intolerable"),
+    put("tolerance.rtol", 1e-12, "relative", "enumerated"),
+    put("max_error", halved, *BOUNDED, first=not_tight),
+    put("max_error", halved, "enumerated"),
+    put("max_error", 1e-12, "profile", "bounded", "ranges", "witness"),
+    # A set of inputs
+    put("inputs[].index", 1, "pinned"),
+    put("inputs[].verdict", "nan", "pinned", "profile", "refuted", also=status("refuted")),
+    Edit("inputs[].verdict", hide_the_fault, ("refuted",)),
+    put("inputs[].first_fault", "chosen", "pinned", "profile", "refuted"),
+    put("inputs[].outputs_finite", lambda finite: not finite, "pinned", "refuted"),
+    put("inputs[].max_error", halved, "pinned", first=not_tight),
+    put("inputs[].max_error", 1e-12, "profile", "refuted", first=not_tight),
+    put("inputs[].output_errors.*", halved, "pinned", "reference", "padding", first=not_tight),
+    put("inputs[].output_errors.*", 1e-12, "profile"),
+    put("tight", True, "pinned", "padding", "profile", first=loosened),
+    put("inputs[].tight", True, "pinned", "reference", "profile", first=loosened),
+    put("inputs[].argmax_stable", False, "pinned", "profile", "padding", "recorded"),
+    put("inputs[].within_tolerance", False, "pinned", "profile", also=status("refuted")),
+    put("inputs[].within_tolerance", True, "intolerable", "kept", also=status("proved")),
+    put("inputs[].top_k_stable", False, "top_k"),
+    put("inputs[].top_k_stable", True, "pinned"),
+    put("top_k", 3, "top_k"),
+    put("accuracy.correct", lambda correct: correct + 1, "labels", "profile"),
+    put("accuracy.correct_real", [0, 0], "labels", "profile"),
+    put("accuracy.total", 3, "labels", "profile"),
+    *data_edits("input_set", "pinned", "int32"),
+    Edit("input_set.values_sha256", other_data("input_set"), ("values",)),
+    *data_edits("labels", "labels", "float64"),
+    Edit("labels.values_sha256", other_data("labels", labels=[[2, 2]]), ("values",)),
+    *data_edits("outputs", "recorded", "int32", "recorded values"),
+    put("arithmetic.recorded", False, "recorded"),
+    Edit("arithmetic.recorded", lambda data: data["arithmetic"].update(recorded=True), BOTH),
+    put("inputs[].verdict", "finite", "recorded"),
+    *model_edits("reference", "reference"),
+    put("tokenizer.path", "lines.txt", "text"),
+    put("tokenizer.sha256", NO_HASH, "text"),
+    Edit("padding.mask", pad_by_x, ("pinned", "profile", "padding")),
+    put("padding.axes.*", 2, "padding"),
+    Edit("padding.axes.*", lambda data: data.update(padding=None), ("padding",)),
+    # A region
+    put("output_errors.*", halved, "enumerated"),
+    put("output_errors.*", 1e-12, "bounded"),
+    put("enumerated", 3, "enumerated", "ranges", "witness"),
+    put("region.ranges.*.lower", -100, "ranges", "ranges by profile", "enumerated"),
+    put("region.ranges.*.upper", 100, "ranges", "ranges by profile", "enumerated", "witness"),
+    put("region.dims.*", [2, 2], "enumerated", "witness"),
+    put("witness.feeds.*.dtype", "int64", "witness"),
+    put("witness.feeds.*.shape", [1, 2, 1], "witness"),
+    put("witness.feeds.*.values", [1.0, 1.0], "witness"),
+    put("witness.verdict", "nan", "witness"),
+    put("witness.first_fault", "chosen", "witness"),
+    put("witness.outputs_finite", True, "witness"),
+    put("tensors[].name", "other", "ranges"),
+    put("tensors[].format", "float16", "ranges"),
+    put("tensors[].upper", 1.5, "ranges", "ranges by profile"),
+    in_tensor("lower", 1.0, "ranges", "enumerated"),
+    in_tensor("masked", False, "masks", at=1),
+    put("proofs[].dims.*", 5, "ranges", passed_by=("coq", "make")),
+    put("proofs[].coarse", False, "ranges by profile", passed_by=("coq", "make")),
+    in_step("node", "other"),
+    in_step("op", "add"),
+    in_step("lower", 1.0, "ranges by profile", "lower"),
+    in_step("upper", 1.0, "ranges by profile", "upper"),
+    in_step("shape", lambda shape: shape[::-1], "softmax", "shape"),
+    in_step("ends", base64.b64encode(zlib.compress(bytes(48))).decode(), "softmax", "ends"),
+    in_step("radius", 0.5, "softmax", "radius"),
+]
