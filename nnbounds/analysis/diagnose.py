@@ -20,7 +20,17 @@ from nnbounds.engine.tensors import Query
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FLOAT16, FLOAT32, FLOAT64, FORMATS, Arithmetic, Format, integer_limits, is_float
+from nnbounds.semantics.formats import (
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FORMATS,
+    Arithmetic,
+    Format,
+    integer_limits,
+    is_float,
+    is_narrow,
+)
 
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6
@@ -160,6 +170,8 @@ def _advice(program: Program, fault: Fault, real: _RealValue, format: Format, ar
     source = fault.binding.source
     if fault.binding.op == "input":
         return "The input itself is not finite: mend what produces it."
+    if is_narrow(format.dtype) and not real.fails:
+        return f"The value does not fit {format.name}, and this step does not saturate: rescale it, or set saturate=1."
     if real.fails:
         if "softmax" in source.op_type.lower() or source.op_type == "Attention":
             return (

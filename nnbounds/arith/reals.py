@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.arith import floats, kinds
-from nnbounds.arith.balls import algebra, products, tensor
+from nnbounds.arith.balls import algebra, clipping, products, tensor
 from nnbounds.arith.balls.functions import FUNCTIONS
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, POSITIVE, ZERO, Balls, number, replaced
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
@@ -122,8 +122,8 @@ _BINARY: dict[str, Callable[[Balls, Balls, int], Balls]] = {
     "add": algebra.add,
     "sub": algebra.sub,
     "mul": algebra.mul,
-    "max": algebra.maximum,
-    "min": algebra.minimum,
+    "max": clipping.maximum,
+    "min": clipping.minimum,
 }
 
 

@@ -14,6 +14,7 @@ from nnbounds.engine.prepared import Prepared
 from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
+from nnbounds.ir.patterns.grids import is_anchoring
 from nnbounds.ir.program import Binding, Program
 from nnbounds.ir.unrounded import given_type
 from nnbounds.semantics.formats import FORMATS
@@ -64,7 +65,10 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     watch.finish(runnable.program, outputs)
     casts = watch.infinite_constants
     warnings = [f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}" for cast in casts]
-    return WatchedRun(outputs, watch.first, [*prepared.warnings.met_by(inputs), *warnings], _headroom(watch.largest))
+    headroom = _headroom(
+        {step: size for step, size in watch.largest.items() if not is_anchoring(runnable.program, step)}
+    )
+    return WatchedRun(outputs, watch.first, [*prepared.warnings.met_by(inputs), *warnings], headroom)
 
 
 def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:

@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -30,6 +30,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Program, ProgramPair, Var
+from nnbounds.ir.shortcuts import with_shortcuts
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
 from nnbounds.semantics.formats import FORMATS, Arithmetic
@@ -119,13 +120,19 @@ class Prepared:
         self.structure = structure
         self.warnings = warnings or NodeWarnings()
         self.hint = hint or PrecisionHint()
-        self.stacked = self.stacked_real = _recent(lambda count: Runnable(stack(program, count), count), 4)
+        self.stacked = self.stacked_real = stacked = _recent(lambda count: Runnable(stack(program, count), count), 4)
+        shortened = cache(partial(with_shortcuts, program))
+        self.stacked_shortened = _recent(
+            lambda count: stacked(count) if shortened() is program else Runnable(stack(shortened(), count), count), 4
+        )
+        """The quickest program with the real outputs. Its inner steps need not be the model's."""
 
     def against(self, reference: Prepared) -> Prepared:
         """This float program, with the reference's real one."""
         paired = copy.copy(self)
         paired.pair = ProgramPair(self.pair.float, reference.pair.real)
         paired.hint, paired.stacked_real = reference.hint, reference.stacked_real
+        paired.stacked_shortened = reference.stacked_shortened
         paired.warnings = self.warnings.joined(reference.warnings)
         return paired
 

@@ -64,7 +64,7 @@ def refine(
     answers: dict[int, T] = {}
     which, extra, tries = np.arange(inputs.count), prepared.hint.extra_bits, 0
     while True:
-        runnable = prepared.stacked_real(len(which))
+        runnable = prepared.stacked_shortened(len(which))
         judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra), which)
         answers.update(zip(which.tolist(), judged.answers, strict=True))
         wide = judged.missing_bits > 0

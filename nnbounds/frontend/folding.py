@@ -52,6 +52,12 @@ class FoldingBuilder(Builder):
         """
         self._warnings.append((NodeWarning(self.source, text, where), about))
 
+    def warn_once(self, text: str) -> None:
+        """For what holds of every layer if it holds of one."""
+        text += " (later nodes like it are not listed)"
+        if all(warning.text != text for warning, _ in self._warnings):
+            self.warn(text)
+
     def warnings_for(self, program: Program) -> list[NodeWarning]:
         needed = program.ancestors(program.outputs.values()) if self._warnings else set()
         return [warning for warning, about in self._warnings if about is None or about in needed]

@@ -69,6 +69,11 @@ def widened(b: Builder, x: Var, dtype: np.dtype) -> Var:
     return b.bind("add", wide, _scalar(b, 0, wide)) if one_zero else wide
 
 
+def beyond_profiles(b: Builder, x: Var, reason: str) -> Var:
+    """Marks a result that a stock runtime may compute as no member of a profile does. No profile bounds it."""
+    return b.bind("reshape", x, shape=x.shape, beyond=reason)
+
+
 @as_stored
 def saturation(b: Builder, scale: Var, zero: Var | None = None, *, dtype: np.dtype, pick: str) -> Var:
     """The least ("min") or the greatest ("max") value that the grid stands for. It is exact for an integer grid."""

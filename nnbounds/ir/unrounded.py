@@ -85,7 +85,8 @@ class _Rewrite:
         elif span := self._result_span(binding):
             self._hold(binding.var, self._in_floats(binding, span), span)
         elif binding.op == "cast" and (is_float(binding.var.dtype) or binding.var.dtype == BOOL):
-            self._keep(binding, [self._now(binding.args[0])])
+            floats = self._now(binding.args[0])  # the reshape keeps a float result from being taken for the marked one
+            self._keep(binding, [self.b.bind("reshape", floats, shape=floats.shape)])
         elif binding.primitive.comparing and (dtype := self._carrier(binding.args)):
             self.new[binding.var] = self.b.copy(binding, *(self.b.cast(self._now(x), dtype) for x in binding.args))
         else:

@@ -15,6 +15,7 @@ from nnbounds.inputs.regions import Region, Sizes
 from nnbounds.ir.allowances import with_allowances
 from nnbounds.ir.covering import Cover, reported_tensors
 from nnbounds.ir.patterns import fault_rules
+from nnbounds.ir.patterns.grids import is_anchoring
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
@@ -93,6 +94,8 @@ def _headroom(run: RangeRun) -> Iterator[Headroom]:
     to_softmax = fault_rules(run.program).to_softmax
     for binding in run.computed:
         source, var = binding.source, binding.var
+        if is_anchoring(run.program, binding):
+            continue
         if is_float(var.dtype) and (size := _size(run.ranges[var].hull(), var, to_softmax)):
             format = FORMATS[var.dtype]
             yield Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)

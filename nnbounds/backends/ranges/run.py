@@ -121,6 +121,8 @@ class _Run:
         return self._given(binding, given, coarse)
 
     def constant(self, binding: Binding, operands: list[Range], coarse: bool) -> Range:
+        if "reason" in binding.params:
+            raise PossibleFault(binding, binding.params["reason"])
         if "spread" in binding.params:
             spread = np.full((1,) * binding.var.rank, binding.params["spread"])
             if np.isinf(spread).any():

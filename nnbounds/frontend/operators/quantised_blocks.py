@@ -11,8 +11,10 @@ from nnbounds.frontend.operators.quantisation import dequantised, spread
 from nnbounds.ir.dims import Dim, may_equal, steps_within
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
-from nnbounds.ir.quantised import UINT8
+from nnbounds.ir.quantised import UINT8, beyond_profiles
 from nnbounds.semantics.formats import is_float, is_integer, is_narrow
+
+_ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8"}
 
 
 def _unpacked(b: FoldingBuilder, packed: Var, bits: int, length: Dim | None = None) -> Var:
@@ -68,7 +70,12 @@ def matmul_nbits(
         rows = _as_rows(b, zeros, N, -(-blocks * bits // 8), "bytes of zero points")
         zeros = for_each_weight(_unpacked(b, rows, bits, blocks))
     scales = for_each_weight(_as_rows(b, scales, N, blocks, "scales"))
-    return gemm(b, x, dequantised(b, b.transpose(weights, (1, 0)), scales, zeros, x.dtype), bias)
+    result = gemm(b, x, dequantised(b, b.transpose(weights, (1, 0)), scales, zeros, x.dtype), bias)
+    if _ACCURACY_LEVELS.get(accuracy_level, x.dtype.name) == x.dtype.name:
+        return result
+    reason = f"accuracy_level {accuracy_level} lets a runtime compute in {_ACCURACY_LEVELS[accuracy_level]}"
+    b.warn_once(f"{reason}, which the pinned run does not: measure the runtime's own outputs with `compare`")
+    return beyond_profiles(b, result, reason)
 
 
 def gather_block_quantized(

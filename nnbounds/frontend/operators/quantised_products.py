@@ -10,6 +10,7 @@ from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.products import matmul
 from nnbounds.frontend.operators.quantisation import INT32, dequantize_linear, quantize_linear, spread
+from nnbounds.frontend.operators.saturating_pairs import REASON, may_saturate
 from nnbounds.frontend.operators.windows import Window, conv
 from nnbounds.frontend.stored import from_stored, is_stored
 from nnbounds.ir import quantised
@@ -25,18 +26,21 @@ _FURTHEST = 255
 """From an 8-bit integer to its zero point."""
 
 
-def _exactly(b: Builder, product: Callable[..., Var], x: Var, y: Var, span: Span, **attributes: Any) -> Var:
-    return b.cast(product(b, b.cast(x, carrier(span)), b.cast(y, carrier(span)), **attributes), INT64)
+def _exactly(
+    b: Builder, product: Callable[..., Var], x: Var, y: Var, span: Span, saturating: bool, **attributes: Any
+) -> Var:
+    total = product(b, b.cast(x, carrier(span)), b.cast(y, carrier(span)), **attributes)
+    return b.cast(quantised.beyond_profiles(b, total, REASON) if saturating else total, INT64)
 
 
 @as_stored
-def integer_matmul(b: Builder, x: Var, y: Var, *, span: Span) -> Var:
-    return _exactly(b, matmul, x, y, span)
+def integer_matmul(b: Builder, x: Var, y: Var, *, span: Span, saturating: bool) -> Var:
+    return _exactly(b, matmul, x, y, span, saturating)
 
 
 @as_stored
-def integer_conv(b: Builder, x: Var, weights: Var, *, span: Span, **attributes: Any) -> Var:
-    return _exactly(b, conv, x, weights, span, **attributes)
+def integer_conv(b: Builder, x: Var, weights: Var, *, span: Span, saturating: bool, **attributes: Any) -> Var:
+    return _exactly(b, conv, x, weights, span, saturating, **attributes)
 
 
 def _stored_steps(x: np.ndarray, zero: np.ndarray | None) -> np.ndarray:
@@ -82,7 +86,9 @@ def by_column(b: Builder, parameter: Var) -> Var:
 def matmul_integer(b: FoldingBuilder, x: Var, y: Var, x_zero: Var | None = None, y_zero: Var | None = None) -> Var:
     require(x.rank > 0 and y.rank > 0, f"cannot multiply {x} by {y}")
     left, right = _steps(b, x, x_zero and by_row(b, x_zero)), _steps(b, y, y_zero and by_column(b, y_zero))
-    return b.cast(b.composite(integer_matmul, left, right, span=_span(b, right, (max(y.rank - 2, 0),))), INT32)
+    axis = max(y.rank - 2, 0)
+    saturating = x.dtype == UINT8 and may_saturate(b, y, axis)
+    return b.cast(b.composite(integer_matmul, left, right, span=_span(b, right, (axis,)), saturating=saturating), INT32)
 
 
 def conv_integer(
@@ -100,7 +106,9 @@ def conv_integer(
     left = _steps(b, x, x_zero and b.reshape(x_zero, ()))
     right = _steps(b, weights, weights_zero and spread(b, weights_zero, weights, 0, 0))
     span = _span(b, right, tuple(range(1, weights.rank)))
-    return b.cast(b.composite(integer_conv, left, right, span=span, group=group, **window), INT32)
+    saturating = x.dtype == UINT8 and weights.rank > 2 and may_saturate(b, weights, None)
+    total = b.composite(integer_conv, left, right, span=span, saturating=saturating, group=group, **window)
+    return b.cast(total, INT32)
 
 
 def scaled(b: Builder, total: Var, *scales: Var, alpha: float = 1.0) -> Var:

@@ -8,9 +8,12 @@ So every analysis and checker prices these freedoms with its own arithmetic, and
 Like a function's ulps, these allowances are part of what a profile means. Each docstring says why its formula fits.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from nnbounds.ir.allowances import norms, products, steps
 from nnbounds.ir.allowances.site import Node, Rule, Site
@@ -67,6 +70,9 @@ def _widened(program: Program, profile: Profile) -> Iterator[tuple[list[Binding]
     nodes = _nodes(program)
     rules = {op_type: _rules_for(profile, op_type) for op_type in {source.op_type for source in nodes}}
     for binding in program.bindings:
+        if "beyond" in binding.params and not profile.rounds_as_written:
+            yield _unbounded(binding), ["quantised_products"]
+            continue
         var, own = binding.var, rules[binding.source.op_type]
         computes = is_float(var.dtype) and not binding.primitive.movement and all(var.shape)
         if not computes or not (own or binding.op == "matmul"):
@@ -84,6 +90,17 @@ def _widened(program: Program, profile: Profile) -> Iterator[tuple[list[Binding]
             met.append("split_sums")
         *earlier, last = replace(binding, var=first), *site.b.bindings
         yield [*earlier, replace(last, var=var)], met
+
+
+def _unbounded(marked: Binding) -> list[Binding]:
+    """A member may give anything for values that ir/quantised.py marks as beyond profiles."""
+    var, source = marked.var, marked.source
+    anything = Var(var.dtype, (1,) * var.rank)
+    params = {"value": np.zeros(anything.sizes, var.dtype), "spread": math.inf, "reason": marked.params["beyond"]}
+    return [
+        Binding(anything, "constant", (), params, source),
+        Binding(var, "add", (*marked.args, anything), {}, source),
+    ]
 
 
 def _nodes(program: Program) -> dict[Source, Node]:

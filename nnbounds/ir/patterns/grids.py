@@ -26,7 +26,7 @@ def quantisations(program: Program) -> list[Quantisation]:
     found = []
     for binding in program.bindings:
         is_narrowing = binding.op == "cast" and is_narrow(binding.var.dtype)
-        before = binding.args[0] if is_narrowing else anchored(program, binding)
+        before = binding.args[0] if is_narrowing else _anchored(program, binding)
         if before is None:
             continue
         origin = _before_scaling(program, before, binding.source)
@@ -38,7 +38,12 @@ def quantisations(program: Program) -> list[Quantisation]:
     return found
 
 
-def anchored(program: Program, binding: Binding) -> Var | None:
+def is_anchoring(program: Program, binding: Binding) -> bool:
+    """Whether it is the addition by which a value is rounded to an integer. Its size says nothing of the model."""
+    return binding.op == "add" and any(_anchored(program, use) for use in program.uses[binding.var])
+
+
+def _anchored(program: Program, binding: Binding) -> Var | None:
     """The t of (t + ANCHOR) − ANCHOR, if that is what the binding computes."""
     if binding.op != "sub":
         return None

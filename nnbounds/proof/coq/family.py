@@ -6,7 +6,7 @@ from nnbounds.ir.allowances import settings_met
 from nnbounds.ir.patterns import Bias, biases_of
 from nnbounds.ir.program import Program
 from nnbounds.proof.coq.notation import double
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import is_float, is_narrow
 from nnbounds.semantics.order import CHAIN
 from nnbounds.semantics.profiles import Profile
 
@@ -38,6 +38,7 @@ def lacking(profile: Profile, *programs: Program) -> str | None:
     orders = {binding.order for program in programs for binding in program.bindings}
     freedoms = {
         "narrower operands": profile.operands,
+        "other ways to cast to 8 bits or fewer": any(is_narrow(x.dtype) for p in programs for x in p.definition),
         "truncated sums": profile.truncate,
         "an online softmax": profile.online_softmax,
         "a one-pass variance": profile.variance == "one-pass",

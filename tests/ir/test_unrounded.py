@@ -1,0 +1,207 @@
+"""Quantised integers on their way through other operators, and whole quantised programs in every analysis."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import nnbounds
+from tests.frontend.numpy_meaning import floats
+from tests.frontend.operators.test_quantisation import by_onnxruntime
+from tests.onnx_models import Fed, ModelBuilder, single_node
+from tests.quantised_nodes import BLOCKS, I8, MS, U8, WIDE, F, scales, weights, whole
+
+SCALE, ZERO = F(0.02), U8(100)
+X = floats(1, 2, 4, 4).value
+
+
+def after_quantising(steps):
+    m = ModelBuilder(21)
+    return m.finish(steps(m, m.node("QuantizeLinear", m.input("x", X.shape), SCALE, ZERO)))
+
+
+def wide(m, q):
+    return m.node("Cast", q, to=TensorProto.INT32)
+
+
+STEPS = {
+    "transpose": (lambda m, q: m.node("Transpose", q), np.transpose),
+    "gather": (lambda m, q: m.node("Gather", q, [3, 0], axis=2), lambda q: q[:, :, [3, 0]]),
+    "concat": (lambda m, q: m.node("Concat", q, np.full(X.shape, 7, U8), axis=0), lambda q: [*q, *(0 * q + 7)]),
+    "pool": (lambda m, q: m.node("MaxPool", q, kernel_shape=[4, 4]), lambda q: q.max((2, 3), keepdims=True)),
+    "least": (lambda m, q: m.node("ReduceMin", q), lambda q: q.min(keepdims=True)),
+    "clip": (lambda m, q: m.node("Clip", q, U8(90), U8(130)), lambda q: q.clip(90, 130)),
+    "where": (lambda m, q: m.node("Where", X > 0, q, U8(3)), lambda q: np.where(X > 0, q, 3)),
+    "to floats": (lambda m, q: m.node("Cast", q, to=TensorProto.FLOAT), lambda q: q),
+    "subtract": (lambda m, q: m.node("Sub", wide(m, q), np.int32(100)), lambda q: q - 100),
+    "large product": (lambda m, q: m.node("Mul", wide(m, q), np.int32(-8_000_001)), lambda q: q * -8_000_001),
+    "sum": (lambda m, q: m.node("ReduceSum", wide(m, q)), lambda q: q.sum(keepdims=True)),
+    "argmax": (lambda m, q: m.node("ArgMax", q, axis=3, keepdims=0), lambda q: q.argmax(3)),
+}
+UNROUNDED = (X.astype(float) / float(SCALE) + ZERO).clip(0, 255)
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_takes_integers_in_the_run_and_unrounded_values_in_the_reals(name):
+    steps, meaning = STEPS[name]
+    model = after_quantising(steps)
+    (ours,), (real,) = (call({"x": X}).values() for call in (nnbounds.load(model).run, nnbounds.load(model).enclose))
+    np.testing.assert_array_equal(ours, by_onnxruntime(model, {"x": X})[0], strict=True)
+    np.testing.assert_allclose(real.lower, meaning(UNROUNDED), rtol=1e-9, atol=1e-9)
+    assert not nnbounds.certify(model, [{"x": X}]).warnings
+
+
+@pytest.mark.parametrize(
+    ("steps", "meaning", "verdict"),
+    [
+        (lambda m, q: m.node("Gather", F(range(256)), wide(m, q), name="it"), lambda q: q, "finite"),
+        (lambda m, q: m.node("Div", wide(m, q), np.int32(7), name="it"), lambda q: q // 7, "finite"),
+        (lambda m, q: m.node("Add", q, U8(200), name="it"), lambda q: q + 200, "overflow"),
+    ],
+)
+def test_a_step_that_needs_true_integers_rounds_in_the_reals_and_says_so(steps, meaning, verdict):
+    model = after_quantising(steps)
+    np.testing.assert_array_equal(nnbounds.load(model).run({"x": X})["it"], by_onnxruntime(model, {"x": X})[0])
+    np.testing.assert_array_equal(nnbounds.load(model).enclose({"x": X})["it"].lower, meaning(np.rint(UNROUNDED)))
+    certificate = nnbounds.certify(model, [{"x": X}])
+    assert certificate.inputs[0].verdict == verdict
+    assert any("'it'" in text and "as integers" in text for text in certificate.warnings)
+
+
+def test_an_integer_product_that_wraps_is_a_fault():
+    model, feeds = single_node("MatMulInteger", Fed(np.full((1, 33026), 255, U8)), np.full((33026, 1), 255, U8))
+    assert nnbounds.certify(model, [feeds]).inputs[0].verdict == "overflow"
+    assert nnbounds.load(model).run(feeds)["it"].item() == 33026 * 255**2 - 2**32
+
+
+def static(m, x):
+    x = m.node("DequantizeLinear", m.node("QuantizeLinear", x, SCALE, ZERO), SCALE, ZERO)
+    return m.node("MatMul", x, m.node("DequantizeLinear", weights(4, 2), scales(2)))
+
+
+def dynamic(m, x):
+    return m.node("DynamicQuantizeMatMul", x, weights(4, 2), scales(2), **MS)
+
+
+def in_integers(m, x):
+    q = m.node("QuantizeLinear", x, SCALE, ZERO)
+    return m.node("QLinearMatMul", q, SCALE, ZERO, weights(4, 2), F(0.01), I8(0), F(0.02), U8(128))
+
+
+def in_float8(m, x):
+    return m.node("Cast", m.node("Cast", x, to=TensorProto.FLOAT8E4M3FN), to=TensorProto.FLOAT)
+
+
+def in_four_bits(m, x):
+    q = m.node("QuantizeLinear", x, F(0.3), output_dtype=TensorProto.INT4)
+    return m.node("MatMulNBits", m.node("DequantizeLinear", q, F(0.3)), whole(U8, 2, 1, 8), scales(2), **SMALL_BLOCKS)
+
+
+SMALL_BLOCKS = BLOCKS | {"K": 4, "N": 2}
+ROW = F([[0.731, -1.209, 3.5, 0.0571]])
+each_layer = pytest.mark.parametrize("layer", [static, dynamic, in_integers, in_float8, in_four_bits])
+
+
+def one_layer(layer):
+    m = ModelBuilder(21)
+    return m.finish(m.node("Identity", layer(m, m.input("x", [1, 4])), name="y"))
+
+
+@pytest.mark.slow
+@each_layer
+@pytest.mark.parametrize("checker", ["z3", "coq"])
+def test_a_checker_confirms_the_bound_and_rejects_a_smaller_one(layer, checker):
+    model = one_layer(layer)
+    certificate = nnbounds.certify(model, [{"x": ROW}])
+    result = nnbounds.check(certificate, checker, model=model, jobs=1)
+    assert result.status == "proved", result.reason
+    false = replace(certificate, max_error=0.98 * certificate.max_error)
+    assert nnbounds.check(false, checker, model=model, jobs=1).status != "proved"
+
+
+@each_layer
+def test_a_profile_holds_onnxruntime(layer):
+    model = one_layer(layer)
+    for x in floats(5, 1, 4).value:
+        bound, real = (
+            nnbounds.load(model).roundoff({"x": x}, profile="portable"),
+            nnbounds.load(model).enclose({"x": x}),
+        )
+        assert np.isfinite(bound["y"]).all()
+        assert (np.abs(by_onnxruntime(model, {"x": x})[0] - real["y"].lower) <= bound["y"]).all()
+
+
+@pytest.mark.slow
+def test_claims_for_a_profile_and_for_a_region_are_confirmed():
+    m = ModelBuilder(21)
+    x = m.input("x", [1, 4])
+    fixed = [layer(m, x) for layer in (static, in_integers, in_float8, in_four_bits)]
+    model = m.finish(*fixed, dynamic(m, x))
+    certificate = nnbounds.certify(model, [{"x": ROW}], profile="portable")
+    result = nnbounds.check(certificate, model=model, jobs=1)
+    assert (certificate.status, result.status) == ("proved", "proved"), result.reason
+    model = m.finish(*fixed)
+    region = nnbounds.certify(model, ranges={"x": (-4, 4)}, budget=0)
+    result = nnbounds.check(replace(region, max_error=None, output_errors=dict.fromkeys(fixed)), model=model, jobs=1)
+    assert result.status == "proved", result.reason
+
+
+@pytest.mark.parametrize("layer", [static, in_integers, in_float8, in_four_bits])
+def test_a_region_bounds_every_point(layer):
+    model = one_layer(layer)
+    region = nnbounds.certify(model, ranges={"x": (-4, 4)}, budget=0)
+    points = nnbounds.certify(model, [{"x": x.clip(-4, 4)} for x in 2 * floats(200, 1, 4).value])
+    assert region.status == "proved" and 0.99 * points.max_error <= region.max_error < 40 * points.max_error
+    assert all(entry.largest < 1e6 for entry in (*region.diagnosis.headroom, *points.diagnosis.headroom))
+
+
+def test_a_gradient_passes_through_the_rounding_and_stops_at_the_clip():
+    model = nnbounds.load(one_layer(static))
+    expected = (weights(4, 2) * scales(2).astype(float)).sum(1) * [1, 1, 0, 1]
+    np.testing.assert_allclose(model.gradient({"x": ROW})["x"].lower[0], expected, atol=1e-9)
+
+
+BEYOND_PROFILES = [
+    ("MatMulNBits", [WIDE, whole(U8, 5, 3, 8), scales(5, 3)], BLOCKS | {"accuracy_level": 4}, "accuracy_level 4"),
+    ("DynamicQuantizeMatMul", [floats(1, 2), I8([[64], [65]]), F(1)], MS, "saturate"),
+    ("DynamicQuantizeMatMul", [floats(1, 2), I8([[-1], [-128]]), F(1)], MS, "saturate"),
+    ("ConvInteger", [Fed(whole(U8, 1, 1, 3)), I8([[[100, 0, 100]]])], {}, "saturate"),
+]
+
+
+@pytest.mark.parametrize(("op", "operands", "attributes", "cause"), BEYOND_PROFILES)
+def test_what_a_runtime_may_do_beyond_a_profile_is_a_warning_and_leaves_it_unknown(op, operands, attributes, cause):
+    model, feeds = single_node(op, *operands, **attributes)
+    pinned, portable = (nnbounds.certify(model, [feeds], profile=name) for name in ("pinned", "portable"))
+    assert pinned.status == "proved" and any(cause in text for text in pinned.warnings)
+    assert (portable.status, portable.max_error) == ("unknown", None) and cause in portable.reason
+    box = {name: (x.min(), x.max()) for name, x in feeds.items()}
+    assert nnbounds.certify(model, ranges=box, profile="portable", budget=0).status != "proved"
+
+
+@pytest.mark.slow
+def test_a_checker_does_not_confirm_a_profile_where_a_runtime_may_go_beyond_it():
+    op, operands, attributes, _ = BEYOND_PROFILES[0]
+    model, feeds = single_node(op, *operands, **attributes)
+    honest = nnbounds.certify(model, [feeds], profile="portable")
+    forged = replace(honest.inputs[0], verdict="finite", reason=None)
+    assert (
+        nnbounds.check(replace(honest, status="proved", reason=None, inputs=(forged,)), model=model).status != "proved"
+    )
+
+
+def test_pairs_that_cannot_saturate_give_no_warning():
+    model, feeds = single_node("MatMulInteger", Fed(np.full((3, 4), 255, U8)), I8([[64], [64], [127], [-128]]))
+    assert not nnbounds.certify(model, [feeds]).warnings
+    np.testing.assert_array_equal(nnbounds.load(model).run(feeds)["it"], by_onnxruntime(model, feeds)[0])
+
+
+def test_a_product_that_onnxruntime_would_fuse_is_warned_of_once():
+    m = ModelBuilder()
+    x = m.input("x", [1, 2])
+    for _ in range(2):
+        x = m.node("DequantizeLinear", m.node("QuantizeLinear", x, SCALE, I8(0)), SCALE, I8(0))
+        x = m.node("MatMul", x, m.node("DequantizeLinear", np.full((2, 2), 100, I8), SCALE))
+    (warning,) = nnbounds.certify(m.finish(x), [{"x": F([[1, 2]])}]).warnings
+    assert "MatMul" in warning and "reduce_range" in warning
