@@ -4,7 +4,7 @@ Every word comes from a field that checkers hold it to, and none from its reason
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import singledispatch
 from typing import Any
 
@@ -18,7 +18,7 @@ from nnbounds.report.certificate import claimed, described
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.summary import Row, Summary, under
-from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
+from nnbounds.semantics.profiles import NAMED_PROFILES, RELEASED_PROFILES, Profile
 from nnbounds.wording import counted
 
 _SHOWN = 4
@@ -135,6 +135,8 @@ def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
     if (padding := certificate.padding) and padding.axes:
         outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
         yield f"padding, where {padding.mask} is 0, in {outputs}"
+    if certificate.claims.kernels.runtime:
+        yield "whether onnxruntime runs that graph and gives those bits, since no checker runs it"
     yield NOT_COVERED if certificate.recorded else f"any other input, and {_other_runtimes(certificate.claims)}"
 
 
@@ -179,6 +181,9 @@ def _arithmetic(certificate: Certificate | RegionCertificate) -> str:
         side = f"but {problem.reason}"
     elif claims.profile:
         side = f"on every runtime in the profile {_profile(claims.profile)}"
+    elif runtime := claims.kernels.runtime:
+        variant = f"onnxruntime {runtime.variant.version} with {runtime.variant.instructions.upper()}"
+        side = f"on the kernels of {variant} as nnbounds models them, and the optimised graph in the certificate"
     else:
         side = f"on the {claims.float_side.name} kernels"
     return f"{described(claims.arithmetic)}, {side}"
@@ -190,12 +195,14 @@ def _other_runtimes(claims: Claims) -> str:
 
 def _profile(profile: Profile) -> str:
     """A name tells nothing unless it is a built-in's, so any other is set against the nearest of those."""
-    if profile in (PORTABLE, GPU):
+    if profile in NAMED_PROFILES.values():
         return profile.name
-    own = dict(_settings(profile.to_json()))
+    if profile in RELEASED_PROFILES:
+        return f"{profile.name} as release 0.1.0 defined it, which holds fewer runtimes than today's"
+    own = dict(_settings(asdict(profile)))
     changes = {
-        base.name: [f"{key} = {own.get(key)}" for key, value in _settings(base.to_json()) if own.get(key) != value]
-        for base in (PORTABLE, GPU)
+        name: [f"{key} = {own[key]}" for key, value in _settings(asdict(base)) if own[key] != value]
+        for name, base in NAMED_PROFILES.items()
     }
     nearest = min(changes, key=lambda name: len(changes[name]))
     return f"{profile.name!r} (today's {nearest} with {_some(changes[nearest]) or 'no change'})"

@@ -15,7 +15,7 @@ import nnbounds
 from nnbounds.cli.main import main
 from nnbounds.frontend import custom
 from nnbounds.report.results import summarise
-from nnbounds.semantics.profiles import PORTABLE
+from nnbounds.semantics.profiles import PORTABLE, RELEASED_PROFILES
 from tests.onnx_models import ModelBuilder
 from tests.proof.false_fields import KINDS, MASK, X, layer, of_a_region, of_a_set, of_ranges
 
@@ -66,6 +66,12 @@ def test_a_profile_is_told_by_its_settings(said):
     assert "flush = False" in said("show c.json", certificate)
     misnamed = replace(certificate, family=replace(PORTABLE, flush=False))
     assert "not those of 'portable'" in said("show c.json", misnamed)
+    assert "as release 0.1.0" in said("show c.json", replace(certificate, family=RELEASED_PROFILES[0]))
+
+
+def test_that_stored_kernels_are_onnxruntimes_is_said_to_be_unchecked():
+    result = nnbounds.check(KINDS["onnxruntime"][0](), "arb", jobs=1)
+    assert result and "no checker runs it" in dict(result.claimed)["Left out"]
 
 
 @pytest.mark.parametrize(

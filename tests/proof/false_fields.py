@@ -114,6 +114,7 @@ KINDS = {
     "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
     "own profile": (lambda: of_a_set(profile=custom_profile()), FAMILY),
+    "onnxruntime": (lambda: of_a_set(kernels="onnxruntime-1.24-avx2"), ONE_RUN),
     "recorded": (lambda: of_recorded_outputs(in_a_file=True), ONE_RUN),
     "recorded values": (lambda: of_recorded_outputs(in_a_file=False), ("arb",)),
     "ranges": (of_ranges, (*RANGES, "gappa")),
@@ -142,7 +143,7 @@ NO_CLAIM = {
 }
 """Everything under these is no claim either."""
 
-SETTINGS = {"arithmetic.family": ("profile", "ranges by profile"), "arithmetic.kernels": ()}
+SETTINGS = {"arithmetic.family": ("profile", "ranges by profile"), "arithmetic.kernels": ("onnxruntime",)}
 """Tables that each count as one field. In these kinds one has a built-in's name, and each entry is changed in turn."""
 
 
@@ -274,6 +275,12 @@ def with_other_kernels(data):
     data["arithmetic"]["kernels"] = kernels.to_json()
 
 
+def with_another_graph(data):
+    nodes = data["arithmetic"]["kernels"]["runtime"]["nodes"]
+    (output,), nodes[-1]["output"] = nodes[-1]["output"], ["before"]
+    nodes.append({"op_type": "Neg", "name": nodes[-1]["name"], "input": ["before"], "output": [output]})
+
+
 def pad_by_x(data):
     data["padding"] = {"mask": "x", "axes": {"y": 1}}
 
@@ -285,7 +292,7 @@ def halved(bound):
 BOTH = ("pinned", "ranges")
 PROFILES = ("profile", "ranges by profile")
 STRUCTURED = ("pinned", "profile", "ranges", "enumerated", "witness")
-BOUNDED = ("pinned", "reference", "padding", "top_k", "intolerable", "recorded")
+BOUNDED = ("pinned", "reference", "padding", "top_k", "intolerable", "recorded", "onnxruntime")
 
 EDITS = [
     put("kind", "other", *BOTH),
@@ -299,6 +306,8 @@ EDITS = [
     put("profile", "gpu", *PROFILES),
     Edit("arithmetic.family", under_the_name_portable, ("own profile", "ranges by profile")),
     Edit("arithmetic.kernels", with_other_kernels, BOTH),
+    Edit("arithmetic.kernels", with_another_graph, ("onnxruntime",)),
+    put("arithmetic.format", "float16", "onnxruntime"),
     put("arithmetic.format", "float16", "pinned", "profile", "enumerated", "ranges"),
     put("arithmetic.format", "float32", "refuted", "witness"),
     put("arithmetic.accumulate", "float16", "pinned", "profile", "enumerated"),
