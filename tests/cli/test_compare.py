@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from nnbounds.analysis.compare.compare import Comparing
 from nnbounds.cli.main import main
 from tests.onnx_models import ModelBuilder
 
@@ -70,3 +71,64 @@ def test_bad_usage_is_named(compare, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     status, text = compare("--with", "onnxruntime")
     assert status == 2 and "nnbounds[onnxruntime]" in text
+
+
+def results(rows, *runners):
+    listed = [[name, [{"outputs": {"y": polygraphy(factor * row[None])}} for row in rows]] for name, factor in runners]
+    return json.dumps({"polygraphy_class": "RunResults", "lst": listed})
+
+
+@pytest.mark.parametrize("form", ["file", "folder"])
+def test_each_of_polygraphys_runners_is_a_runtime(compare, tmp_path, form):
+    runners = ("trt", np.float32(1.01)), ("onnxrt", 1)
+    if form == "file":
+        (tmp_path / "saved").write_text(results(Y, *runners))
+    else:
+        (tmp_path / "saved").mkdir()
+        for index, row in enumerate(Y, 9):
+            (tmp_path / "saved" / f"{index}.json").write_text(results([row], *runners))
+    data = json.loads(compare("--outputs", "saved", "--json")[1])
+    found = [(runtime["name"], runtime["finding"]) for runtime in data["runtimes"]]
+    assert found == [("saved (trt)", "not-round-off"), ("saved (onnxrt)", "round-off")]
+
+
+def test_polygraphys_folders_of_inputs_and_of_results_get_a_certificate(compare, tmp_path):
+    for name in ("in", "out"):
+        (tmp_path / name).mkdir()
+    for index, (x, y) in enumerate(zip(X, Y, strict=True)):
+        (tmp_path / "in" / f"{index:08}.json").write_text(json.dumps({"x": polygraphy(x[None])}))
+        (tmp_path / "out" / f"{index:08}.json").write_text(results([y], ("trt", 1)))
+    assert main(["compare", "model.onnx", "in", "--outputs", "out", "-o", "c.json"]) == 0
+    assert main(["check", "c.json", "--with", "arb"]) == 0
+    (tmp_path / "out" / "00000001.json").write_text(results([Y[1]], ("other", 1)))
+    assert compare("--outputs", "out")[0] == 2
+
+
+def test_onnxruntime_finds_external_data_in_the_hugging_face_cache(compare, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    for name, blob in (("model.onnx", "a1"), ("weights", "b2")):
+        (tmp_path / name).rename(tmp_path / "blobs" / blob)
+        (tmp_path / "snapshot").mkdir(exist_ok=True)
+        (tmp_path / "snapshot" / name).symlink_to(f"../blobs/{blob}")
+    assert main(["compare", "snapshot/model.onnx", "inputs.npz", "--with", "onnxruntime"]) == 0
+
+
+def test_a_tolerance_is_judged_in_place_of_the_profile(compare):
+    np.savez("y.npz", y=Y + np.float32([[0], [1e-3], [0]]))
+    status, text = compare("--outputs", "y.npz", "--atol", "2e-3", "--json")
+    data = json.loads(text)
+    assert (status, data["status"], data["finding"], data["runtimes"][0]["spans"]) == (0, "proved", None, 0)
+    status, text = compare("--outputs", "y.npz", "--rtol", "1e-5")
+    assert status == 1 and text.startswith("REFUTED") and "for 1 of 3 inputs" in text and "input 1: 'y'[0, " in text
+
+
+def test_the_distance_comes_first_and_survives_a_budget_that_runs_out(compare, capsys, monkeypatch):
+    np.savez("y.npz", y=Y)
+    status, text = compare("--outputs", "y.npz", "--budget", "0")
+    assert status == 3 and text.startswith("UNDECIDED  the budget ran out") and "|output - real| <= " in text
+    assert (
+        compare("--outputs", "y.npz", "--budget", "-1")[0] == compare("--outputs", "y.npz", "--budget", "nan")[0] == 2
+    )
+    early, judge = [], Comparing.judge
+    monkeypatch.setattr(Comparing, "judge", lambda *given: (early.append(capsys.readouterr().err), judge(*given)))
+    assert compare("--outputs", "y.npz")[0] == 0 and early[0].startswith("y.npz: |output - real| <= ")

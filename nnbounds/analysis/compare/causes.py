@@ -44,6 +44,8 @@ class Cause:
     variants: Callable[[Program], Variants]
     alike: bool = False
     """Whether its variants depart by about as much, so that the first shows if the rest are worth a run."""
+    scattered: bool = False
+    """Whether it rounds each element on its own, so that a likeness at many of them is no chance."""
 
 
 def reordered(program: Program) -> Program:
@@ -221,14 +223,14 @@ def _reversed_comparison(program: Program) -> Variants:
 
 
 CAUSES = (
-    Cause("tf32", _tf32, alike=True),
-    Cause("skipped-cast", _skipped_cast),
+    Cause("tf32", _tf32, alike=True, scattered=True),
+    Cause("skipped-cast", _skipped_cast, scattered=True),
     Cause("tanh-gelu", partial(_for_erf, "tanh", 2 / math.sqrt(math.pi), 2 * 0.044715)),
     Cause("flush", _flush, alike=True),
     Cause("dropped-nan", _dropped_nan),
     Cause("flipped-comparison", _reversed_comparison),
     Cause("sigmoid-gelu", partial(_for_erf, "x × sigmoid(1.702 x)", 0.851 * math.sqrt(2), 0)),
-    Cause("bfloat16-products", _bfloat16_products),
+    Cause("bfloat16-products", _bfloat16_products, scattered=True),
     Cause("one-pass-variance", _one_pass_variance, alike=True),
     Cause("half-accumulation", _half_accumulation, alike=True),
 )

@@ -106,7 +106,7 @@ class Comparing:
             runtimes=results,
             inputs=inputs,
             tolerance=claims.tolerance,
-            reference=self.task.reference and str(self.task.reference.graph.path or "another model"),
+            reference=str(self.task.reference.graph.path or "another model") if self.task.reference else None,
             explanations=tuple(self._explanations),
         )
 

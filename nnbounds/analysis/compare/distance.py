@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def measure(prepared: Prepared, shard: Shard, recordings: Sequence[RecordedOutpu
         return Judged(
             list(zip(*(one.answers for one in judged), strict=True)),
             np.max([one.missing_bits for one in judged], axis=0),
-            np.any([one.undecided for one in judged], axis=0),
+            reduce(np.logical_or, (one.undecided for one in judged)),
         )
 
     answers = refine(prepared, shard.inputs, effort, _bits(prepared, recordings), judge)

@@ -29,7 +29,8 @@ _LARGE = 10**7
 """In multiply-adds. For a larger program, the search ends at the first cause that fits."""
 _SIMILAR_SIZE = 32
 _LEAST_CORRELATION = 0.35
-_NUDGES = 8
+_NUDGES = 32
+"""In unit round-offs: how far from its exact value a sum in any order is looked for."""
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ class _Search:
             if program is trial.program:
                 continue
             run = trial.run(program)
-            if fit := self._fit(cause.name, description, program, run):
+            if fit := self._fit(cause.name, description, program, run, cause.scattered):
                 yield fit
                 if fit.match == "exact":
                     return
@@ -161,7 +162,7 @@ class _Search:
             if fit := self._fit(format.name, f"the model runs in {format.name}", program, self.trial.run(program)):
                 yield fit
 
-    def _fit(self, cause: str, description: str, program: Program, run: Run) -> _Fit | None:
+    def _fit(self, cause: str, description: str, program: Program, run: Run, scattered: bool = True) -> _Fit | None:
         """In a deep model, each rounding depends on the last bits of those before it, so that a cause cannot even
         reproduce itself with another order of summation. It then fits in part if it comes about as near as that."""
         trial, departure = self.trial, self._departure
@@ -169,7 +170,7 @@ class _Search:
         if left is not None and trial.left_by(run, self._reordered) is not None:
             return _Fit(cause, description, "close" if left else "exact", left)
         predicted = trial.difference(run, trial.as_written)
-        if not 1 / 2 <= length(predicted) / length(departure) <= 2:
+        if not scattered or not 1 / 2 <= length(predicted) / length(departure) <= 2:
             return None
         # Both differences hold the unchanged run's own errors, which must not count as likeness.
         observed = trial.difference(trial.recorded, self._reordered)
@@ -201,25 +202,21 @@ class _Search:
         """Whatever the order, such a variance is a whole number of last places of mean(x²). Each row of the outputs
         takes the best of a few, and must then lie far nearer to it than the next is."""
         trial = self.trial
-        programs = [
-            rewritten(trial.program, partial(one_pass, trial.program, None, nudge)) for nudge in (-_NUDGES, _NUDGES)
-        ]
-        if programs[0] is trial.program:
+
+        def nudged(by: int) -> Program:
+            return rewritten(trial.program, partial(one_pass, trial.program, None, by))
+
+        if nudged(0) is trial.program:
             return
-        ends = [trial.run(program) for program in programs]
-        steps = np.minimum(
-            _row_lengths(trial, *ends) / (2 * _NUDGES), _row_lengths(trial, trial.recorded, trial.as_written)
-        )
-        if not steps.any() or length(trial.difference(*ends)) < length(self._departure):
+        apart = _row_lengths(trial, trial.run(nudged(-2)), trial.run(nudged(2))) / 4
+        steps = np.minimum(apart, _row_lengths(trial, trial.recorded, trial.as_written))
+        if not steps.any() or length(self._departure) > _NUDGES * length(apart):
             return
-        nearest = np.min([_row_lengths(trial, trial.recorded, run) for run in ends], axis=0)
-        for nudge in range(1 - _NUDGES, _NUDGES):
-            run = trial.run(rewritten(trial.program, partial(one_pass, trial.program, None, nudge)))
-            nearest = np.minimum(nearest, _row_lengths(trial, trial.recorded, run))
+        runs = (trial.run(nudged(by)) for by in range(-_NUDGES, _NUDGES + 1))
+        nearest = np.min([_row_lengths(trial, trial.recorded, run) for run in runs], axis=0)
         if beyond_chance(2 * length(nearest) / length(steps), breadth(steps)):
-            yield _Fit(
-                "one-pass-variance", f"{ONE_PASS}, in some order", "close", length(nearest) / length(self._departure)
-            )
+            left = length(nearest) / length(self._departure)
+            yield _Fit("one-pass-variance", f"{ONE_PASS}, in some order", "close", left)
 
 
 def _row_lengths(trial: Trial, a: Run, b: Run) -> np.ndarray:

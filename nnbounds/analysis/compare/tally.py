@@ -101,7 +101,7 @@ class Tally:
             problems=tuple(reports[:_MOST_REPORTS]),
             collecting_changed_outputs=self._changed,
             inputs=tuple(self._inputs),
-            shortfall=first and f"input {first.result.index}: {first.shortfall}",
+            shortfall=f"input {first.result.index}: {first.shortfall}" if first else None,
         )
 
 

@@ -51,7 +51,7 @@ def near_ties(trial: Trial) -> list[Tie]:
     for binding in decisions:
         keys = [str(id(arg)) for arg in binding.args]
         ties += _ties_of(
-            binding, program, [values[key] for key in keys], np.max(np.broadcast_arrays(*map(sizes.get, keys)), 0)
+            binding, program, [values[key] for key in keys], np.max(np.broadcast_arrays(*(sizes[key] for key in keys)), 0)
         )
     return sorted(ties, key=lambda tie: tie.margin)[:_MOST_TIES]
 

@@ -52,21 +52,44 @@ class Session:
         if save_to:
             options.optimized_model_filepath = str(save_to)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        if isinstance(model, Path):
-            folder = str(model.resolve().parent)
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         content = unpacked(model, model.read_bytes()) if isinstance(model, Path) else model.SerializeToString()
-        if extra:
+        folder = model.absolute().parent if isinstance(model, Path) else None
+        if extra or (isinstance(model, Path) and model.is_symlink()):
             proto = onnx.ModelProto.FromString(content)
+            folder = _data_folder(proto, model) if isinstance(model, Path) else None
             declared = {output.name for output in proto.graph.output}
             proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name not in declared)
             content = proto.SerializeToString()
+        if folder:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         with _explained("load"):
             self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         with _explained("run"):
             return dict(zip(names, self._session.run(list(names), dict(feeds)), strict=True))
+
+
+def _data_folder(proto: onnx.ModelProto, path: Path) -> Path:
+    """In the Hugging Face cache, a model and its data are links into one folder of blobs. onnxruntime follows no link
+    out of the folder that it is given, so the proto is changed to name the blobs themselves."""
+    own, blobs = path.absolute().parent, path.resolve().parent
+    entries = [entry for tensor in _tensors(proto) for entry in tensor.external_data if entry.key == "location"]
+    targets = [(own / entry.value).resolve() for entry in entries]
+    if any(target.parent != blobs for target in targets):
+        return own
+    for entry, target in zip(entries, targets, strict=True):
+        entry.value = target.name
+    return blobs
+
+
+def _tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        for inner in ([value] if hasattr(value, "ListFields") else value) if field.message_type else ():
+            yield from _tensors(inner)
 
 
 @contextmanager

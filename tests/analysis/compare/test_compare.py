@@ -5,10 +5,12 @@ import onnx
 import pytest
 
 import nnbounds
+from nnbounds.analysis.compare.judge import Judge
 from nnbounds.api.comparing import compare
 from nnbounds.backends.local_error import SharpError
 from nnbounds.engine.runtimes.onnxruntime import Session
 from nnbounds.errors import InputError, UsageError
+from nnbounds.proof.common.deadline import OutOfTime
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.profiles import PORTABLE, Profile
 from tests import planted_bugs
@@ -267,7 +269,7 @@ def minilm():
 
 @pytest.mark.slow
 def test_onnxruntime_on_minilm_is_round_off(minilm):
-    result = compare(*minilm, runtime="onnxruntime")
+    result = compare(*minilm, runtime="onnxruntime", budget=600)
     assert result.finding == "round-off" and result.max_error < 1e-5
 
 
@@ -277,7 +279,7 @@ def test_a_bug_planted_in_minilm_is_named(minilm, plant):
     path, feeds = minilm
     copy = onnx.load(path)
     node = plant(copy)
-    result = compare(path, feeds, planted_bugs.all_tensors(copy, feeds))
+    result = compare(path, feeds, planted_bugs.all_tensors(copy, feeds), budget=600)
     assert result.finding == "not-round-off"
     assert [problem.nodes for problem in result.runtimes[0].problems] == [(node,)]
 
@@ -315,3 +317,26 @@ def test_a_softmax_may_be_online_though_its_shifted_scores_are_saved():
     saved = {"shifted": x - x.max(), "y": np.float32(rescaled[None])}
     assert compare(model, {"x": x}, saved).finding == "not-round-off"
     assert compare(model, {"x": x}, saved, profile="gpu").finding != "not-round-off"
+
+
+def test_a_reference_gives_the_distance_and_the_model_itself_the_finding():
+    theirs = tensors_of(block(0.26), ["y"])
+    result = compare(block(0.26), {"x": X}, theirs, reference=block())
+    true = np.abs(theirs["y"] - tensors_of(block(), ["y"])["y"]).max()
+    assert (result.finding, result.max_error, result.atol) == ("round-off", pytest.approx(true, rel=0.01), None)
+    assert compare(block(0.26), {"x": X}, theirs, reference=block(), atol=true / 2).status == "refuted"
+
+
+def test_a_refutation_outlives_the_budget_and_later_spans_are_never_called_round_off(monkeypatch):
+    judged = Judge.__call__
+
+    def until_bent(self, span):
+        if span.tensor == "bent":
+            raise OutOfTime
+        return judged(self, span)
+
+    monkeypatch.setattr(Judge, "__call__", until_bent)
+    names = ["scaled", "bent", "y"]
+    result = compare(block(), {"x": X}, tensors_of(block(), names))
+    assert (result.finding, result.inputs[0].verdict, result.atol.basis) == ("undecided", "unknown", "measured")
+    assert compare(block(), {"x": X}, tensors_of(block(0.26), names)).finding == "not-round-off"
