@@ -19,6 +19,9 @@ _LARGEST_SHARE = 2.0**-6
 """Of the size of any output."""
 _GAP = 2.0**8
 """Scales that are so far below all the others are not small by chance."""
+_DEAD_SHARE = 64
+"""One element in so many may lie in a channel that training has switched off, and is left out."""
+_MASKS_BELOW = -9000
 
 
 class OutputSizes:
@@ -34,17 +37,19 @@ class OutputSizes:
             if format:
                 self.last_place = max(self.last_place, float(sizes.max(initial=0)) * format.unit_roundoff)
             scales = np.where(sizes > 0, measured.scales[name], np.inf).reshape(len(real), -1)
-            self.least = min(self.least, (_small_size(scales), name))
+            ordinary = ((sizes > 0) & (real > _MASKS_BELOW)).reshape(len(real), -1).sum(1)
+            self.least = min(self.least, (_small_size(scales, ordinary // _DEAD_SHARE), name))
 
 
-def _small_size(scales: np.ndarray) -> float:
-    """In each row, the first octile of the scales below the first gap. The least of those."""
+def _small_size(scales: np.ndarray, dead: np.ndarray) -> float:
+    """In each row, less its `dead` least scales: the first octile of those below the first gap. The least of them."""
     if not scales.size:
         return math.inf
     ordered = np.sort(scales)
     with np.errstate(all="ignore"):
         before_gap = np.diff(ordered, append=np.inf, axis=1) / _GAP > ordered
-    return float(ordered[np.arange(len(ordered)), before_gap.argmax(1) // 8].min())
+    last = (before_gap & (np.arange(scales.shape[1]) >= dead[:, None])).argmax(1)
+    return float(ordered[np.arange(len(ordered)), dead + (last - dead) // 8].min())
 
 
 def suggested(

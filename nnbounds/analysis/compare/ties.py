@@ -50,9 +50,8 @@ def near_ties(trial: Trial) -> list[Tie]:
     ties: list[Tie] = []
     for binding in decisions:
         keys = [str(id(arg)) for arg in binding.args]
-        ties += _ties_of(
-            binding, program, [values[key] for key in keys], np.max(np.broadcast_arrays(*(sizes[key] for key in keys)), 0)
-        )
+        size = np.max(np.broadcast_arrays(*(sizes[key] for key in keys)), 0)
+        ties += _ties_of(binding, program, [values[key] for key in keys], size)
     return sorted(ties, key=lambda tie: tie.margin)[:_MOST_TIES]
 
 

@@ -110,3 +110,12 @@ def test_elements_that_are_small_by_chance_need_no_bound_of_their_own_size():
     model = m.finish(m.node("MatMul", m.input("x", x.shape), weights, name="y"))
     assert np.abs(x @ weights).min() < 1e-2
     assert compare(model, [{"x": x}], runtime="onnxruntime").finding == "round-off"
+
+
+@pytest.mark.parametrize(("factor", "offset", "suggested"), [(1e-20, 0, True), (1, -1e9, False)])
+def test_a_tolerance_may_pass_over_a_dead_channel_but_not_over_one_that_masks_surround(factor, offset, suggested):
+    m, first = ModelBuilder(), np.arange(128) == 0
+    scaled = m.node("Mul", m.input("x", [1, 128]), np.float32(np.where(first, factor, 0.3)))
+    model = m.finish(m.node("Add", scaled, np.float32(np.where(first, 0, offset)), name="y"))
+    result = compare(model, {"x": np.linspace(1, 2, 128, dtype=np.float32)[None]}, runtime="onnxruntime")
+    assert (result.finding, result.atol is not None) == ("round-off", suggested)
