@@ -11,7 +11,8 @@ from nnbounds.frontend.operators.axes import part, positions_along, resolve_axis
 from nnbounds.frontend.operators.elementwise import mod
 from nnbounds.frontend.operators.movement import gather
 from nnbounds.ir import composites
-from nnbounds.ir.dims import NeedsSizes, Shape, may_equal
+from nnbounds.ir.builder import Builder
+from nnbounds.ir.dims import Dim, NeedsSizes, Shape, may_equal
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
@@ -57,6 +58,13 @@ def one_hot(b: FoldingBuilder, indices: Var, depth: Var, values: Var, *, axis: i
     from_end = b.apply("sub", classes, b.size(count, INT64))
     hot = b.bind("or", b.apply("equal", wanted, classes), b.apply("equal", wanted, from_end))
     return b.apply("select", hot, part(b, values, 0, 1, 1), part(b, values, 0, 0, 1))
+
+
+def within(b: Builder, x: Var, least: Dim, limit: Dim) -> Var:
+    """`x` as int64, looked up in 0, 1, ..., limit − 1. That refuses an entry outside [least, limit)."""
+    x = b.cast(x, INT64)
+    index = b.apply("select", b.apply("less", x, b.size(least, INT64)), b.size(-limit - 1, INT64), x)
+    return b.bind("gather", b.bind("iota", size=limit), index, axis=0, batch=0)
 
 
 def _require_shape(updates: Var, shape: Shape) -> None:

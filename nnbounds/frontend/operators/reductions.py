@@ -8,7 +8,7 @@ from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import merge_from, part, resolve_axes, resolve_axis, reverse_last, swap_with_last
 from nnbounds.frontend.operators.padding import padded
-from nnbounds.ir import composites
+from nnbounds.ir import composites, statistics
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
@@ -70,6 +70,8 @@ reduce_prod = _reduction(_row_product)
 reduce_l1 = _reduction(lambda b, x: b.bind("sum", b.bind("abs", x)), changes_one_term=True)
 reduce_l2 = _reduction(lambda b, x: b.composite(composites.length, x), changes_one_term=True)
 reduce_sum_square = _reduction(lambda b, x: b.composite(composites.sum_of_squares, x), changes_one_term=True)
+reduce_log_sum = _reduction(lambda b, x: b.composite(statistics.log_sum, x), changes_one_term=True)
+reduce_log_sum_exp = _reduction(lambda b, x: b.composite(statistics.log_sum_exp, x))
 
 
 def argmin(b: Builder, x: Var, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Var:

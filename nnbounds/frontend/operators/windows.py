@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from nnbounds.frontend.folding import FoldingBuilder
-from nnbounds.frontend.operators.axes import merge_from
+from nnbounds.frontend.operators.axes import merge_from, part
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.frontend.operators.reductions import least, row_maximum
-from nnbounds.ir import composites
+from nnbounds.ir import activations, composites, statistics
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import Dim, Symbolic, may_equal, steps_within
 from nnbounds.ir.primitives import require
@@ -166,6 +166,43 @@ def average_pool(
     counted = _windows(b, ones, sweeps, b.size(int(bool(count_include_pad)), INT64), b.size(0, INT64))
     result = b.composite(composites.average, _windows(b, x, sweeps, b.constant(0, x.dtype)), b.bind("sum", counted))
     return b.reshape(result, result.shape[:-1])
+
+
+def lp_pool(b: FoldingBuilder, x: Var, *, ceil_mode: int = 0, p: int = 2, **window: Unpack[Window]) -> Var:
+    result = _norms(b, _windows(b, x, _pooling_sweeps(b, x, window, ceil_mode), b.constant(0, x.dtype)), p)
+    return b.reshape(result, result.shape[:-1])
+
+
+def global_lp_pool(b: Builder, x: Var, *, p: int = 2) -> Var:
+    return _per_channel(b, x, _norms(b, merge_from(b, x, 2), p))
+
+
+def _norms(b: Builder, rows: Var, p: int) -> Var:
+    require(is_float(rows.dtype) and p > 0, f"expected floats and a positive p, got {rows} and {p}")
+    return b.composite(statistics.p_norm, rows, p=p)
+
+
+def causal_conv_with_state(
+    b: FoldingBuilder,
+    x: Var,
+    weights: Var,
+    bias: Var | None = None,
+    past: Var | None = None,
+    *,
+    activation: bytes = b"none",
+    dilation: int = 1,
+) -> list[Var]:
+    require(x.rank == weights.rank == 3 and dilation > 0, f"cannot convolve {x} with {weights}")
+    require(activation in (b"none", b"silu", b"swish"), f"there is no activation {activation!r}")
+    reach = (int(weights.shape[2]) - 1) * dilation
+    past = past or b.broadcast(b.constant(0, x.dtype), (*x.shape[:2], reach))
+    require(past.rank == 3 and may_equal(past.shape[2], reach), f"expected a state of {reach} samples, got {past}")
+    samples, result = b.bind("concat", past, x, axis=2), x
+    if x.shape[2] != 0:
+        result = conv(b, samples, weights, bias, group=int(weights.shape[0]), dilations=(dilation,))
+    if activation != b"none":
+        result = b.composite(activations.swish, result, alpha=1.0)
+    return [result, part(b, samples, 2, x.shape[2], reach)]
 
 
 def global_average_pool(b: Builder, x: Var) -> Var:
