@@ -113,12 +113,12 @@ def norms():
 
 
 def rms_norms():
-    for length in (*LENGTHS, 25):
+    for length in (*LENGTHS, 26, 27):
         yield single_node("SimplifiedLayerNormalization", Fed(normal(40, length)), other(length), opset=13)
 
 
 def skip_norms():
-    for length in (1, 5, 6, 16, 33):
+    for length in (1, 6, 7, 16, 33):
         x, skip, scale = Fed(normal(2, 20, length) + 0.5), Fed(other(2, 20, length)), other(length)
         yield single_node("SkipLayerNormalization", x, skip, scale, normal(length), scale / 3, **MICROSOFT)
         yield single_node("SkipLayerNormalization", x, skip, scale, **MICROSOFT)
@@ -131,6 +131,49 @@ def reductions():
     shapes = [(3, 9, 14), (1, 23, 5), (20, 1, 300), (2, 19, 1), (2, 3, 5, 11)]
     for op_type, shape, axes in product(("ReduceSum", "ReduceMean"), shapes, ([0], [1], [0, 2], [1, 2], [0, 1, 2])):
         yield single_node(op_type, Fed(normal(*shape)), axes)
+
+
+def attention():
+    for queries, keys, width in [(1, 1, 8), (1, 21, 12), (9, 9, 12), (5, 300, 24)]:
+        operands = [Fed(normal(2, 4, queries, width)), Fed(other(2, 2, keys, width)), Fed(normal(2, 2, keys, 7))]
+        yield single_node("Attention", *operands, opset=23)
+        yield single_node("Attention", *operands, opset=23, is_causal=int(queries == keys), scale=0.3)
+        yield single_node("Attention", *operands, Fed(other(queries, keys)), opset=23)
+        yield single_node("Attention", *operands, Fed(other(queries, keys) > -1), opset=23)
+
+
+def rotations():
+    for pairs, interleaved in [(3, 0), (13, 0), (32, 0), (16, 1)]:
+        operands = Fed(normal(1, 2, 9, 2 * pairs)), Fed(other(1, 9, pairs)), Fed(normal(1, 9, pairs))
+        yield single_node("RotaryEmbedding", *operands, opset=23, interleaved=interleaved)
+
+
+def plain_steps():
+    x, y = Fed(normal(3, 13)), Fed(other(3, 13))
+    yield from (single_node(op_type, x, y) for op_type in ("Add", "Sub", "Mul", "Div", "PRelu"))
+    yield single_node("Sum", x, y, normal(13))
+    yield single_node("CumSum", x, np.int64(1))
+    yield single_node("LeakyRelu", x, alpha=0.3)
+
+
+def bert_operators():
+    for length, width in [(1, 24), (9, 300)]:
+        x, weights, bias = Fed(normal(2, length, width)), other(width, 72) / 8, other(72)
+        yield single_node("Attention", x, weights, bias, num_heads=1, **MICROSOFT)
+        yield single_node("Attention", x, weights, bias, Fed(np.int32([length, 1])), num_heads=2, **MICROSOFT)
+    for width in (3, 24, 30):
+        ids, tables = Fed(np.int32([range(20)])), [normal(20, width), other(20, width), other(2, width)]
+        operands = ids, Fed(ids.value % 2), *tables, other(width), normal(width)
+        yield single_node("EmbedLayerNormalization", *operands, outputs=2, **MICROSOFT)
+
+
+def convolutions():
+    for channels, filters, length, stride in [(5, 8, 20, 1), (80, 16, 300, 1), (100, 70, 41, 2), (90, 4, 50, 1)]:
+        weights = other(filters, channels, 3), other(filters)
+        yield single_node("Conv", Fed(normal(1, channels, length)), *weights, pads=[1, 1], strides=[stride])
+    for size, patch, filters in [(16, 4, 24), (48, 16, 32)]:
+        weights = other(filters, 3, patch, patch), other(filters)
+        yield single_node("Conv", Fed(normal(2, 3, size, size)), *weights, strides=[patch] * 2)
 
 
 def fusions():
@@ -153,6 +196,7 @@ FAMILIES = {
     for family in (
         *(matmul, gemm, fused_matmul, softmax, functions, sigmoid_tails, logarithm, waves, powers),
         *(activations, norms, rms_norms, skip_norms, reductions, fusions),
+        *(attention, rotations, plain_steps, bert_operators, convolutions),
     )
 }
 

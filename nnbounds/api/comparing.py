@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,19 @@ from nnbounds.analysis.compare.saved import saved_runtimes
 from nnbounds.api.model import AnyModel, Constants, workspace_of
 from nnbounds.api.tasks import claims_named, set_task
 from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Claims
 from nnbounds.engine.options import MAX_BITS, Effort
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
 from nnbounds.engine.task import Progress
+from nnbounds.engine.tensors import Query
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_destination
 from nnbounds.inputs.input_reading import Inputs
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.formats import Arithmetic
+from nnbounds.semantics.kernels import PINNED, kernels_named
 from nnbounds.semantics.profiles import Profile
 
 Outputs = StrPath | Mapping[str, Any] | np.ndarray | Sequence[Mapping[str, Any]]
@@ -46,6 +53,7 @@ def compare(
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     format: str | None = None,
+    kernels: str = "pinned",
     accumulate: str | None = None,
     keep_float32: str | None = None,
     constants: Constants = "cast",
@@ -59,6 +67,7 @@ def compare(
     Each of `outputs` is what one runtime gave: a file, arrays by name whose axis 0 counts the inputs, or a sequence
     with the arrays of each input. Any of the model's other tensors may be among them.
     `runtime="onnxruntime"` runs the installed one, and collects all of its tensors.
+    With `kernels` other than the pinned ones, their run is compared as one more runtime.
     With `atol` or `rtol`, that tolerance is judged, and no profile. `reference` is a model to take the real value from.
     `output` is a file for the certificate of one runtime's distance, and of the tolerance if there is one.
     The profile gets `budget` seconds, and so does the search for causes.
@@ -66,7 +75,8 @@ def compare(
     """
     if runtime not in (None, "onnxruntime"):
         raise UsageError(f"unknown runtime {runtime!r}: the only one is 'onnxruntime'")
-    if not outputs and runtime is None:
+    modelled = kernels_named(kernels)
+    if not outputs and runtime is None and modelled == PINNED:
         raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
     if runtime and (format or keep_float32):
         raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
@@ -87,6 +97,10 @@ def compare(
             path = Path(source) if isinstance(source, str | os.PathLike) else None
             name = str(path or f"outputs {number}")
             runtimes += saved_runtimes(name, path or source, workspace.graph, len(task.inputs))
+        if modelled != PINNED:
+            own = fitted(workspace, replace(claims, float_side=modelled))
+            runs = [_run(workspace, own, feeds, effort) for feeds in task.inputs]
+            runtimes += saved_runtimes(f"{own.kernels.name} kernels", runs, workspace.graph, len(task.inputs))
         if runtime:
             stored = model if isinstance(model, onnx.ModelProto) else workspace.graph.path
             if stored is None:
@@ -103,3 +117,11 @@ def compare(
             comparing.judge(float(budget), contained(progress))
         comparing.explain(float(budget))
         return comparing.result()
+
+
+def _run(
+    workspace: Workspace, claims: Claims, feeds: Mapping[str, np.ndarray], effort: Effort
+) -> dict[str, np.ndarray]:
+    stacked = Stacked.of([feeds])
+    require_reproduced(workspace, claims.kernels, stacked, effort)
+    return Query(workspace.prepare(stacked.shapes, claims.arithmetic, None, claims.kernels), stacked, effort).values()

@@ -40,12 +40,12 @@ def declare(parser: ArgumentParser) -> None:
         help=f"time for the profile, and as much for the search for causes (default: {BUDGET:g})",
     )
     arguments.add_padding(parser)
-    arguments.add_arithmetic(parser)
+    arguments.add_arithmetic(parser, kernels=True)
     arguments.add_jobs(parser)
 
 
 def execute(options: Namespace) -> int:
-    if not options.outputs and not options.runtime:
+    if not options.outputs and not options.runtime and options.kernels == "pinned":
         raise UsageError("there is nothing to compare: give --outputs FILE or --with onnxruntime")
     watched = sys.stderr.isatty() or not options.json
     with progress_bar("Comparing") as progress:

@@ -6,10 +6,14 @@ from dataclasses import asdict
 
 from nnbounds.analysis.constants import constant_losses
 from nnbounds.arith.native import computing
+from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import fitted
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature, flags_of
+from nnbounds.frontend.fusions import fused_graph
 from nnbounds.frontend.graph import Graph, read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import quoted
@@ -35,14 +39,15 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> int:
     arithmetic, kernels = arguments.arithmetic(options), kernels_named(options.kernels)
     graph = read_model(options.model)
+    shapes, kernels = _shapes(graph, options.dim), fitted(Workspace(graph), Claims(kernels, arithmetic)).kernels
     try:
-        program = import_program(graph, _shapes(graph, options.dim))
+        program = import_program(fused_graph(graph, kernels.runtime.fusions) if kernels.runtime else graph, shapes)
+        program = program.returning(program.outputs)
+        lowered = lower(program, arithmetic, kernels)
     except NeedsSizes as error:
         raise UsageError(
             f"the program depends on its inputs' sizes ({error}): give them with --dim NAME=SIZE"
         ) from None
-    program = program.returning(program.outputs)
-    lowered = lower(program, arithmetic, kernels)
     shown = program if (arithmetic, kernels) == (Arithmetic(), PINNED) else lowered
     with computing(1):
         losses = constant_losses(lowered)

@@ -3,7 +3,7 @@
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.runtime import Runtime
 
-PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For other runtimes, see `compare` and `--profile portable`."
+PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For others, see `--kernels onnxruntime` and `compare`."
 
 
 def kernels_note(kernels: Kernels) -> str:

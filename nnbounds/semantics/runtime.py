@@ -35,7 +35,7 @@ class Variant:
 def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
     """An installed version outside those tested is given the nearest one's rules, since its bits are compared."""
     scalar: Moments = "welford" if version >= (1, 27) else "one-pass"
-    sigmoid: Clamp = "from 0" if instructions != "neon" else "0 to 1" if version >= (1, 22) else "none"
+    sigmoid: Clamp = "from 0" if instructions != "neon" else "0 to 1" if version >= (1, 24) else "none"
     return Variant(
         version="{}.{}".format(*version),
         instructions=instructions,

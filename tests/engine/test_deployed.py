@@ -90,7 +90,7 @@ def test_a_rule_that_gives_other_bits_leaves_the_answer_unknown_at_its_node(tmp_
     certificate = saved(tmp_path, model, feeds, labels=[0, 1], report=tmp_path / "r.html")
     assert (certificate.status, certificate.max_error, certificate.accuracy) == ("unknown", None, None)
     assert "first at node 'y' (Softmax)" in certificate.reason
-    assert "compare MODEL INPUTS --runtime onnxruntime -o" in certificate.reason
+    assert "compare MODEL INPUTS --with onnxruntime -o" in certificate.reason
     assert nnbounds.check(certificate).status == "unknown"
     with pytest.raises(nnbounds.ModelError, match="first at node 'y'"):
         nnbounds.load(model).roundoff(feeds, kernels="onnxruntime")
@@ -131,6 +131,15 @@ def test_the_command_writes_onnxruntimes_outputs(tmp_path, capsys):
     files = [str(tmp_path / name) for name in ("m.onnx", "in.npz", "out.npz")]
     assert main(["run", *files[:2], "-o", files[2], "--kernels", "onnxruntime"]) == 0
     assert np.array_equal(np.load(files[2])["y"], *outputs_of_onnxruntime(tmp_path / "m.onnx", feeds))
+
+
+def test_inspect_lists_the_kernels_steps_and_compare_measures_their_run(tmp_path, capsys):
+    model, feeds = small_model()
+    bound = saved(tmp_path, model, feeds).max_error
+    assert main(["inspect", str(tmp_path / "m.onnx"), "--kernels", "onnxruntime"]) == 0
+    assert "fma(" in capsys.readouterr().out
+    assert nnbounds.compare(model, [feeds], kernels="onnxruntime", atol=bound).status == "proved"
+    assert nnbounds.compare(model, [feeds], kernels="onnxruntime", atol=bound / 2).status == "refuted"
 
 
 @pytest.mark.parametrize(

@@ -37,10 +37,11 @@ import pathlib, sys, numpy, onnxruntime
 for case in pathlib.Path(sys.argv[1]).iterdir():
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.optimized_model_filepath = str(case / "optimised.onnx")
     try:
         session = onnxruntime.InferenceSession(str(case / "model.onnx"), options)
         numpy.savez(case / "outputs.npz", *session.run(None, dict(numpy.load(case / "feeds.npz"))))
+        options.optimized_model_filepath = str(case / "optimised.onnx")
+        onnxruntime.InferenceSession(str(case / "model.onnx"), options, disabled_optimizers={"NchwcTransformer"})
     except Exception:  # an old version lacks some operators and shapes
         pass
 """

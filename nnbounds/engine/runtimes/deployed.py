@@ -70,9 +70,18 @@ def _loaded(workspace: Workspace) -> _Loaded:
         if workspace not in _LOADED:
             with TemporaryDirectory() as folder:
                 saved = Path(folder, "optimised.onnx")
-                session = Session(workspace.stored(), 1, save_to=saved)
+                session = _saving(workspace, saved)
                 _LOADED[workspace] = _Loaded(session, fusions_of(workspace.graph, saved, installed().__version__))
         return _LOADED[workspace]
+
+
+def _saving(workspace: Workspace, path: Path) -> Session:
+    """The default session. The graph is saved without the layout that x86 gives images: the rule for Conv has that."""
+    stored = workspace.stored()
+    if not any(node.source.op_type == "Conv" for node in workspace.graph.nodes):
+        return Session(stored, 1, save_to=path)
+    Session(stored, 1, save_to=path, without=["NchwcTransformer"])
+    return Session(stored, 1)
 
 
 def with_own_outputs(workspace: Workspace, task: Task, shard: Shard) -> Shard:
@@ -126,7 +135,7 @@ def _difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Ef
     ours = run_pinned(Prepared(program.returning(tensors)), one, effort)
     with TemporaryDirectory() as folder:
         saved = Path(folder, "optimised.onnx")
-        Session(workspace.stored(), 1, save_to=saved)
+        _saving(workspace, saved)
         names = [name for name in tensors if name not in one.arrays]
         theirs = Session(saved, 1, names, optimise=False).run(names, _feeds(one, 0))
     wrong = {tensors[name] for name in names if not is_same(ours[name][0], theirs[name])}

@@ -31,7 +31,8 @@ def title() -> str:
 class Session:
     """With `extra`, those tensors are outputs too. That keeps onnxruntime from fusing the nodes around them.
 
-    With `save_to`, it writes the graph that it runs to that file, and the weights beside it.
+    With `save_to`, it writes the graph that it runs to that file, and the weights beside it. `without` names
+    optimisers to leave out.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Session:
         extra: Sequence[str] = (),
         save_to: Path | None = None,
         optimise: bool = True,
+        without: Sequence[str] = (),
     ) -> None:
         runtime = installed()
         options = runtime.SessionOptions()
@@ -63,7 +65,9 @@ class Session:
         if folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         with _explained("load"):
-            self._session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self._session = runtime.InferenceSession(
+                content, options, ["CPUExecutionProvider"], disabled_optimizers=set(without)
+            )
 
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         with _explained("run"):

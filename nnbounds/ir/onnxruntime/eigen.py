@@ -82,7 +82,9 @@ def _refined_estimate(s: Steps, x: Var) -> Var:
         result = s.bind("mul", s.bind("gather", estimates, leading, axis=0, batch=0), s.bind("div", fraction, own))
         for _ in range(2):
             result = s.bind("mul", s.step("fma", s.bind("neg", own), result, 2), result)
-    return s.choose(ordinary, result, s.step("div", 1, s.choose(ordinary, 1, x)))
+        # Where the estimate overflows, the first step changes its sign.
+        other = s.choose(s.bind("and", s.step("less", 0, size), s.step("less", size, 1)), s.bind("neg", x), x)
+    return s.choose(ordinary, result, s.step("div", 1, s.choose(ordinary, 1, other)))
 
 
 def sin(s: Steps, x: Var) -> Var:

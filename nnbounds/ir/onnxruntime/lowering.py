@@ -8,18 +8,20 @@ import numpy as np
 
 from nnbounds.ir.composites import total
 from nnbounds.ir.onnxruntime import eigen, functions, norms, products
+from nnbounds.ir.onnxruntime.attention import attention, rotate
 from nnbounds.ir.onnxruntime.steps import Steps, no_rule
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT32, is_float
+from nnbounds.semantics.order import Order
 from nnbounds.semantics.runtime import Runtime
 
-_AS_WRITTEN = "Add Sub Mul Div Sqrt Cast CastLike CumSum Sum LeakyRelu PRelu RotaryEmbedding"
+_AS_WRITTEN = "Add Sub Mul Div Sqrt Cast CastLike CumSum Sum LeakyRelu PRelu"
 """Operators whose kernels take the same basic steps as the importer writes."""
 
 _WITH_RULES = (
     "MatMul FusedMatMul Gemm FusedGemm ReduceSum ReduceMean Pow Exp Log Sin Cos Erf Tanh Sigmoid Softmax LogSoftmax "
     "Reciprocal Gelu BiasGelu FastGelu QuickGelu LayerNormalization RMSNormalization SimplifiedLayerNormalization "
-    "SkipLayerNormalization SkipSimplifiedLayerNormalization"
+    "SkipLayerNormalization SkipSimplifiedLayerNormalization EmbedLayerNormalization Attention RotaryEmbedding Conv"
 )
 
 
@@ -57,6 +59,8 @@ class _Lowering:
         if binding.op in _BODIES:
             return _BODIES[binding.op](s, *args, **params)
         match binding.op:  # these look at where their operands come from
+            case "gemm" if op_type == "Conv":
+                return self._convolution(binding, *args)
             case "matmul" | "gemm":
                 return self._product(binding, *args, **params)
             case "sum":
@@ -89,6 +93,18 @@ class _Lowering:
         layout = products.Layout(turned, _is_transposed(right), packed, merged, weights.var.rank == 1)
         x, y = (s.reshape(z, (1,) * (rank - z.rank) + z.shape) for z in (x, y))
         return products.product(s, x, y, layout, alpha, addend, 1.0 if addend is None else beta)
+
+    def _convolution(self, binding: Binding, windows: Var, filters: Var, bias: Var | None = None) -> Var:
+        """The filters multiply the windows, and the bias comes last. On x86, images have kernels of their own."""
+        s, (*_, weights) = self.steps, self._moves(binding, binding.args[1])
+        _, channels, *kernel = weights.var.sizes
+        if s.on_arm or len(kernel) != 2 or weights.var in self.program.varying:
+            result = s.swapped(products.product(s, s.swapped(filters), s.swapped(windows), products.Layout()))
+        elif channels < 8 and filters.sizes[1] == 1:  # one group of few channels, as in a patch embedding
+            result = s.bind("matmul", windows, filters, order=Order(block=math.prod(kernel)))
+        else:
+            raise no_rule(binding.source, "Conv on blocks of channels")
+        return result if bias is None else s.step("add", result, bias)
 
     def _sum(self, binding: Binding, x: Var) -> Var:
         """The kernel depends on how the kept and the reduced axes alternate in the node's input."""
@@ -140,6 +156,8 @@ def _rms_norm(s: Steps, x: Var, scale: Var, *, epsilon: float) -> Var:
 def _skip_norm(s: Steps, *operands: Var, terms: int, centred: bool, epsilon: float) -> Var:
     scale, *bias = operands[terms:]
     x = total(s, *operands[:terms])
+    if s.source.op_type == "EmbedLayerNormalization":
+        return norms.embedding_norm(s, x, scale, bias[0], epsilon)
     return norms.norm(s, x, scale, bias[0] if bias else None, centred=centred, epsilon=epsilon, skip=True)
 
 
@@ -160,6 +178,8 @@ _BODIES: dict[str, Callable[..., Var]] = {
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "skip_norm": _skip_norm,
+    "attention": attention,
+    "rotate": rotate,
     "total": total,
 }
 """By primitive or composite: `rule(steps, *operands, **params)`."""

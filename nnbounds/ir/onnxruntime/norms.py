@@ -14,7 +14,7 @@ def norm(s: Steps, x: Var, scale: Var, bias: Var | None, *, centred: bool, epsil
     if centred and moments != "one-pass":
         mean, squares = _welford(s, x)
         variance = s.step("div", squares, length)
-    elif s.on_arm and not centred and (length > 5 if skip else length > 24 and moments != "one-pass"):
+    elif s.on_arm and not centred and (length > 6 if skip else length > 26 and moments != "one-pass"):
         # The compiler makes vectors of this loop, if it is long enough to pay.
         variance = s.step("div", _squares(s, x, length - length % 4, Order(fused=False)), length)
     else:
@@ -25,6 +25,15 @@ def norm(s: Steps, x: Var, scale: Var, bias: Var | None, *, centred: bool, epsil
     deviation = s.bind("sqrt", s.step("add", variance, epsilon))
     standard = s.bind("div", s.bind("sub", x, mean) if centred else x, deviation)
     return s.step("mul", standard, scale) if bias is None else s.compiled_fma(standard, scale, bias)
+
+
+def embedding_norm(s: Steps, x: Var, scale: Var, bias: Var, epsilon: float) -> Var:
+    """EmbedLayerNormalization takes two plain passes."""
+    length = x.sizes[-1]
+    centred = s.bind("sub", x, s.step("div", s.bind("sum", x), length))
+    squares = _squares(s, centred, length - length % 4 if s.on_arm else length, Order(fused=False))
+    deviation = s.bind("sqrt", s.step("add", s.step("div", squares, length), epsilon))
+    return s.compiled_fma(s.bind("div", centred, deviation), scale, bias)
 
 
 def _products(s: Steps, x: Var, y: Var, order: Order) -> Var:

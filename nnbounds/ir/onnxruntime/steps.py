@@ -20,7 +20,7 @@ class NotReproduced(ModelError):
     def __init__(self, cause: str) -> None:
         super().__init__(
             f"{cause}. To bound the outputs that it really gives, record them: "
-            "`nnbounds compare MODEL INPUTS --runtime onnxruntime -o CERT`"
+            "`nnbounds compare MODEL INPUTS --with onnxruntime -o CERT`"
         )
 
 

@@ -1,14 +1,17 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import nnbounds
+from tests.frontend.test_exports import FOLDER, feeds_for
 from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.onnxruntime_cases import FAMILIES, normal, same_bits
 
 VARIANTS = ["onnxruntime-1.32-avx2", "onnxruntime-1.32-avx512", "onnxruntime-1.21-neon"]
+TRANSFORMERS = sorted(path for path in FOLDER.glob("*.onnx") if not path.name.startswith("cnn"))
 
 
 def outputs_of_onnxruntime(model, feeds):
@@ -24,6 +27,14 @@ def test_every_bit_is_that_of_the_installed_onnxruntime(family):
     for number, (model, feeds) in enumerate(FAMILIES[family]()):
         (ours,) = nnbounds.load(model).run(feeds, kernels="onnxruntime").values()
         assert same_bits(ours, *outputs_of_onnxruntime(model, feeds)), number
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", TRANSFORMERS, ids=lambda path: path.stem)
+def test_every_bit_of_an_exported_transformer_is_onnxruntimes(path):
+    feeds = feeds_for(onnx.load(path), right=2)
+    ours = nnbounds.load(path).run(feeds, kernels="onnxruntime").values()
+    assert all(map(same_bits, ours, outputs_of_onnxruntime(path, feeds)))
 
 
 def verdict(model, feeds, kernels):
