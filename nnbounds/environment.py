@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+if sys.platform == "win32":
+    raise ImportError("nnbounds does not run on Windows itself: use Linux, as in WSL")
+
 _C = ctypes.PyDLL(None)
 _Saved = ctypes.c_uint64 * 16
 """Room for a `fenv_t`, which has 32 bytes at most on x86-64 and aarch64."""
@@ -26,6 +29,11 @@ def standard_environment() -> Iterator[None]:
         yield
     finally:
         _C.fesetenv(saved)
+
+
+def is_standard(tiny: float = 2.0**-60, subnormal: float = 5e-324) -> bool:
+    """Whether this thread rounds to nearest and keeps subnormals. The arguments stop Python from folding the sums."""
+    return 1.0 + tiny == 1.0 - tiny and subnormal + subnormal > 0.0
 
 
 def untold(*progress: object) -> None:

@@ -90,7 +90,17 @@ def _obstacle(path: StrPath) -> str | None:
         return "it names a folder"
     if not target.parent.is_dir():
         return f"the folder {target.parent} does not exist"
-    return None if os.access(target if target.exists() else target.parent, os.W_OK) else "permission denied"
+    if target.exists() and not os.access(target, os.W_OK):
+        return "permission denied"
+    if Path(path).is_file() or not Path(path).exists():
+        draft = _draft_beside(target)  # permissions say nothing of a read-only file system, nor to root
+        draft.touch(exist_ok=False)
+        draft.unlink()
+    return None
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".nnbounds-{secrets.token_hex(6)}.part")
 
 
 @contextmanager
@@ -98,7 +108,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A stream whose content replaces `path` in one step when the block ends without an error."""
     require_writable(path)
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".nnbounds-{secrets.token_hex(6)}.part")
+    draft = _draft_beside(target)
     try:
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be replaced
             with open(path, "wb") as stream:

@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from nnbounds.errors import UsageError
-from nnbounds.files import replacing
+from nnbounds.files import replacing, require_writable
 
 
 @pytest.fixture
@@ -50,3 +50,8 @@ def test_a_path_that_cannot_be_written_is_a_usage_error(tmp_path, name):
     with pytest.raises(UsageError, match="cannot write"), replacing(f"{tmp_path}/{name}"):
         pass
     assert contents(tmp_path) == {}
+
+
+def test_a_folder_that_takes_no_files_is_found_whatever_its_permissions():
+    with pytest.raises(UsageError, match="cannot write"):
+        require_writable("/proc/report.html")

@@ -3,7 +3,6 @@
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,11 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
-from nnbounds.engine.parallel.journal import ShardJournal
+from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.parallel.local import map_in_threads
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.runtimes.deployed import with_first_difference, with_own_outputs
 from nnbounds.engine.runtimes.same_bits import unknown_result
@@ -42,9 +42,9 @@ _MOST_SHARD_THREADS = 8
 
 
 def certify(
-    workspace: Workspace, task: Task, effort: Effort, progress: Progress = untold, resume: Path | None = None
+    workspace: Workspace, task: Task, effort: Effort, progress: Progress = untold, resume: Journal | None = None
 ) -> Certificate:
-    """With `resume`, finished shards are kept in that file, and those already in it are not done again."""
+    """With `resume`, finished shards are kept in that journal, and those already in it are not done again."""
     with computing(effort.jobs):
         journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
         earlier = journal.results() if journal else {}

@@ -1,6 +1,7 @@
 """`nnbounds.certify`."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, overload
 
@@ -11,6 +12,7 @@ from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import MAX_BITS, Effort
+from nnbounds.engine.parallel.journal import Journal, open_journal
 from nnbounds.engine.profiles.shard import PROFILE_CLAIMS
 from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
@@ -52,7 +54,7 @@ def certify(
     jobs: int | None = None,
     max_bits: int = MAX_BITS,
     scheduler: str | None = None,
-    resume: StrPath | None = None,
+    resume: StrPath | Journal | None = None,
     progress: Progress | None = None,
 ) -> Certificate | RegionCertificate:
     """Prove or refute that no input meets a fault, and that every error is within atol + rtol × |real|.
@@ -91,9 +93,10 @@ def certify(
 
         reports = reporting.report_paths(report)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
-    with computing(effort.jobs):
+    opening = nullcontext(resume) if isinstance(resume, Journal | None) else open_journal(Path(resume))
+    with computing(effort.jobs), opening as journal:
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)
-        certificate = certifying.certify(workspace, task, effort, progress, None if resume is None else Path(resume))
+        certificate = certifying.certify(workspace, task, effort, progress, journal)
         if report:
             reporting.write_reports(reports, certificate, workspace, task, effort)
     return certificate

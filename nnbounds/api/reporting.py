@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnbounds.analysis.attribution import attribute
 from nnbounds.analysis.survey import Survey, survey
-from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.document import Certificate, UnwrittenReport
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
@@ -40,8 +40,11 @@ def write_reports(
     for path in paths:
         render = _FROM_CONTENT.get(path.suffix.lower())
         text = render(content()) if render else junit.render(certificate)
-        with replacing(path) as stream:
-            stream.write(text.encode())
+        try:
+            with replacing(path) as stream:
+                stream.write(text.encode())
+        except UsageError as error:
+            raise UnwrittenReport(str(error), certificate) from None
 
 
 def _content(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:

@@ -14,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from nnbounds import _kernels
 from nnbounds.arith.time_limit import current_deadline
-from nnbounds.environment import standard_environment
+from nnbounds.environment import is_standard, standard_environment
+from nnbounds.errors import UsageError
 
 T = TypeVar("T")
 
@@ -39,9 +40,14 @@ def computing(threads: int) -> Iterator[None]:
     NumPy's arithmetic needs that environment as much as the kernels do. BLAS is held to the calling thread, since its
     own threads keep for good the environment in which they were started. Every public call runs inside this.
     """
-    count = _kernels.swap_thread_count(threads)
+    count, disturbed = _kernels.swap_thread_count(threads), not is_standard()
     try:
-        with standard_environment(), np.errstate(all="warn", under="ignore"), _SERIAL_BLAS:
+        with standard_environment(), np.errstate(all="warn", under="ignore"), _SERIAL_BLAS as held:
+            if disturbed and not held:
+                raise UsageError(
+                    "another library has changed the rounding mode or flushes subnormals, and this NumPy's BLAS cannot "
+                    "be kept from doing the same in its threads: install a NumPy that uses OpenBLAS"
+                )
             yield
     finally:
         _kernels.swap_thread_count(count)
@@ -99,12 +105,14 @@ class _SerialBlas:
         self._limit = ExitStack()
         self._blas: Any = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> bool:
+        """False if no BLAS can be held, as with Apple's Accelerate."""
         with self._lock:
             self._blas = self._blas or ThreadpoolController().select(user_api="blas")
             if self._users == 0:
                 self._limit.enter_context(self._blas.limit(limits=1))
             self._users += 1
+            return bool(self._blas.lib_controllers)
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:

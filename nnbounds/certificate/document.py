@@ -75,3 +75,11 @@ class Certificate(Document):
             doubtful = sum(result.argmax_stable is not True for result in self.inputs)
             correct = max(0, self.accuracy.correct_real[0] - doubtful)
         return generalisation(correct, self.accuracy.total, confidence, self.model.size_in_bits())
+
+
+class UnwrittenReport(UsageError):
+    """A report could not be written after the work was done. The work is not lost: it is here."""
+
+    def __init__(self, message: str, certificate: Certificate) -> None:
+        super().__init__(message)
+        self.certificate = certificate

@@ -2,28 +2,29 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
-from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.document import Certificate, UnwrittenReport
 from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.cli import arguments, regions
-from nnbounds.cli.main import EXIT_STATUS
+from nnbounds.cli.main import EXIT_STATUS, remark
 from nnbounds.cli.terminal import progress_bar, show, show_json
-from nnbounds.engine.parallel.journal import discard
-from nnbounds.errors import UsageError
+from nnbounds.engine.parallel.journal import Journal, open_journal
+from nnbounds.errors import NNBoundsError, UsageError
 from nnbounds.files import require_destination
 from nnbounds.report.certificate import unseen_inputs
 from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
 from nnbounds.semantics.formats import format_named
 
-_LONGEST_NAME = 240
+_LONGEST_NAME = 236
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -130,15 +131,7 @@ def _loaded(path: str, written: list[str]) -> Model:
 
 
 def _certified(model: Model, reference: Model | None, run: _Run, options: Namespace) -> _Outcome:
-    journal = _journal(options.inputs and run.output, options.resume)
-    own = {"format": run.format, "reference": reference, "report": run.reports, "resume": journal}
-    keywords = arguments.keywords(certify, options, **own, **regions.region_options(options))
-    with progress_bar("Certifying") as progress:
-        certificate: Certificate | RegionCertificate = certify(model, options.inputs, progress=progress, **keywords)
-    if run.output is not None:
-        certificate.save(run.output)
-    if journal:
-        discard(journal)
+    certificate = _saved(model, reference, run, options)
     status: str = certificate.status
     extra_json: dict[str, Any] = {}
     extra_text: list[Showable] = []
@@ -172,15 +165,41 @@ def _worst(statuses: Iterable[str]) -> str:
     return min(statuses, key=("refuted", "unknown", "proved").index)
 
 
-def _journal(output: str | None, resume: bool) -> Path | None:
+def _saved(model: Model, reference: Model | None, run: _Run, options: Namespace) -> Certificate | RegionCertificate:
+    with _journal(options.inputs and run.output, options.resume) as journal, progress_bar("Certifying") as progress:
+        own = {"format": run.format, "reference": reference, "report": run.reports, "resume": journal}
+        keywords = arguments.keywords(certify, options, **own, **regions.region_options(options))
+        try:
+            certificate: Certificate | RegionCertificate = certify(model, options.inputs, progress=progress, **keywords)
+        except UnwrittenReport as error:
+            if run.output is not None:
+                error.certificate.save(run.output)
+                error.add_note(f"The certificate is in {run.output}")
+            raise
+        if run.output is not None:
+            certificate.save(run.output)
+    return certificate
+
+
+@contextmanager
+def _journal(output: str | None, resume: bool) -> Iterator[Journal | None]:
     """Finished work is kept in CERT.resume until the certificate is written."""
     path = Path(output or "")
     device = (path.exists() and not path.is_file()) or path.parent == Path("/dev")
     if device or len(os.fsencode(path.name)) > _LONGEST_NAME:
         if resume:
             raise UsageError("--resume needs INPUTS and -o CERT, the file that the interrupted run was to write")
-        return None
-    journal = path.with_name(f"{path.name}.resume")
-    if not resume:
-        discard(journal)
-    return journal
+        yield None
+        return
+    with open_journal(path.with_name(f"{path.name}.resume"), restart=not resume) as journal:
+        if not resume and not journal.is_empty:
+            remark(
+                f"starting again, without --resume: the work in {journal.path} will move to {journal.set_aside_as.name}"
+            )
+        try:
+            yield journal
+        except (KeyboardInterrupt, NNBoundsError) as error:
+            if journal.has_work:
+                error.add_note(f"Finished work is kept in {journal.path}: add --resume to go on from it")
+            raise
+        journal.discard()

@@ -35,7 +35,7 @@ BROKEN_PIPE = 141
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(BAD_USAGE, f"nnbounds: error: {message} (see `{self.prog} --help`)\n")
+        self.exit(BAD_USAGE, f"nnbounds: error: {printable(message)} (see `{self.prog} --help`)\n")
 
 
 def _parsed(argv: Sequence[str]) -> argparse.Namespace:
@@ -67,11 +67,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = import_module(f"nnbounds.cli.{options.command}").execute(options)
         sys.stdout.flush()
     except NNBoundsError as error:
-        return _fail(str(error), BAD_USAGE)
+        return _fail(str(error), BAD_USAGE, error)
     except MemoryError:
         return _fail("out of memory", BAD_USAGE)
-    except KeyboardInterrupt:
-        return _fail("interrupted", INTERRUPTED)
+    except KeyboardInterrupt as error:
+        return _fail("interrupted", INTERRUPTED, error)
     except BrokenPipeError:  # the reader has all that it wants, as `head` does
         _discard_output()
         return BROKEN_PIPE
@@ -92,6 +92,11 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _fail(message: str, status: int) -> int:
-    print(f"nnbounds: error: {printable(message)}", file=sys.stderr)
+def remark(message: str) -> None:
+    """A line on standard error."""
+    print(f"nnbounds: {printable(message)}", file=sys.stderr)
+
+
+def _fail(message: str, status: int, cause: BaseException | None = None) -> int:
+    remark("error: " + ". ".join([message, *getattr(cause, "__notes__", ())]))
     return status

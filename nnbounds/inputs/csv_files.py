@@ -15,6 +15,7 @@ _SAMPLED_LINES = 200
 _TRUTH = {"true": "1", "false": "0"}
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_PAIR = re.compile(r"\s*\d+,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
 _MEANT_AS_DATA = re.compile(r"\W*\d[\d\We]*|n/?a|null|none|#n/a|#\S+!|[-?]", re.IGNORECASE)
 
 
@@ -44,6 +45,8 @@ def parse_csv(path: Path, text: str, width: int | None = None, column: tuple[str
     if header := _header_naming(column, lines):
         return _one_column(path, lines, header)
     separator = max(_SEPARATORS, key=lambda one: _score(lines[-_SAMPLED_LINES:], one, width))
+    if separator != "," and _commas_part_cells(path, lines):
+        separator = ","
     rows = [row for number, line in lines if (row := _Row(number, _cells(line, separator))).cells]
     start = next((index for index, row in enumerate(rows) if not _is_heading(row.cells)), len(rows))
     headings, rows = rows[:start], rows[start:]
@@ -68,7 +71,31 @@ def parse_csv(path: Path, text: str, width: int | None = None, column: tuple[str
                 "delete it, or put a header of names above it"
             )
         notes.append(f"{path.name}: line {rows[0].line} was taken as data, though it may number the columns")
+    elif not headings and not column and len(rows) > 1 and numbers[0] == ["0"]:
+        notes.append(f"{path.name}: line {rows[0].line} was taken as data, though pandas names a lone column 0")
     return _saved(numbers, notes)
+
+
+def _commas_part_cells(path: Path, lines: list[tuple[int, str]]) -> bool:
+    """Lines such as `0,41` are one number with a decimal comma, or two. pandas writes a Series so, under `,name`."""
+    start = next((index for index, (_, line) in enumerate(lines) if _PAIR.fullmatch(line)), None)
+    if start is None or not all(_PAIR.fullmatch(line) for _, line in lines[start:]):
+        return False
+    names = _cells(lines[start - 1][1], ",") if start else []
+    if len(names) == 2 and not names[0] and _is_heading(names):
+        return True
+    firsts = [_cells(line, ",")[0] for _, line in lines[start:]]
+    if (len(names) == 2 and _is_heading(names)) or (len(names) != 1 and len(firsts) > 2 and _counts_up(firsts)):
+        number, line = lines[start]
+        raise InputError(
+            f"{path}, line {number}: {line.strip()} may be two cells, or one number with a decimal comma: "
+            "save just the model's columns, with decimal points"
+        )
+    return False
+
+
+def _counts_up(cells: list[str]) -> bool:
+    return _counts_from_0(cells) or _counts_from_0(["0", *cells])
 
 
 def _header_naming(names: tuple[str, ...], lines: list[tuple[int, str]]) -> _Header | None:

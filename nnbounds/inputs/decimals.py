@@ -22,7 +22,7 @@ class Decimals:
         """The array, and whether any number had to be rounded. Only floats are ever rounded."""
         if dtype not in FORMATS:
             return np.array([_integer(text, dtype, owner) for text in self.texts], dtype).reshape(self.shape), False
-        values = _nearest(self.texts, FORMATS[dtype])
+        values = nearest(self.texts, FORMATS[dtype])
         for index in np.flatnonzero(np.abs(values) > FORMATS[dtype].largest):
             if Decimal(self.texts[index]).is_finite():
                 raise InputError(f"{owner} holds {self.texts[index][:40]}, which is too large for {dtype}")
@@ -39,7 +39,7 @@ def _integer(text: str, dtype: np.dtype, owner: str) -> int:
     return int(number)
 
 
-def _nearest(texts: list[str], format: Format) -> np.ndarray:
+def nearest(texts: list[str], format: Format) -> np.ndarray:
     """Each number rounded to nearest-even in `format`, with no largest exponent, as a float64.
 
     `float` rounds correctly and monotonically, and the midpoints of a narrower format are float64 values. So the

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.frontend.flags import may_be_flag
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.filling import filled
@@ -43,7 +44,7 @@ def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
         raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
     array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
     if array.dtype == dtype:
-        return array if file_behind(array) is not None else np.array(array, order="C")
+        return array if _stays_on_disk(array) else np.array(array, order="C")
     if not (array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(dtype))):
         raise InputError(f"input {name!r} has type {array.dtype}, but the model takes {dtype}")
     with np.errstate(all="ignore"):
@@ -58,6 +59,12 @@ def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
             f"which cannot hold {array[changed].flat[0].item()!r}: convert it first"
         )
     return result
+
+
+def _stays_on_disk(array: np.ndarray) -> bool:
+    """Only if its rows can be read one by one, and they are no flags, which are looked at all together."""
+    flags = may_be_flag(array.dtype, array.shape[1:])
+    return file_behind(array) is not None and array.flags.c_contiguous and not flags
 
 
 def require_shapes(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> None:

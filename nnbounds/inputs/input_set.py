@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.frontend.flags import Signature, may_be_flag
-from nnbounds.inputs.mapped_files import release
+from nnbounds.inputs.mapped_files import rows
 
 _PIECE_BYTES = 2**22
 
@@ -46,10 +46,7 @@ class Stacked:
 
     def take(self, which: np.ndarray) -> Stacked:
         """A copy of some inputs."""
-        taken = Stacked(len(which), {name: array[which] for name, array in self.arrays.items()})
-        for array in self.arrays.values():
-            release(array)
-        return taken
+        return Stacked(len(which), {name: rows(array, which) for name, array in self.arrays.items()})
 
     def pieces(self) -> Iterator[Stacked]:
         """Copies of all inputs, a few megabytes at a time."""

@@ -34,6 +34,8 @@ def map_file(path: Path, magic: tuple[bytes, ...]) -> MappedFile | None:
             mapped = MappedFile(stream.fileno(), 0, access=mmap.ACCESS_READ)
             mapped.path, mapped.stamp = path, _stamp(os.fstat(stream.fileno()))
             mapped.sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+            if _stamp(os.fstat(stream.fileno())) != mapped.stamp:
+                raise _changed(path)
     except (OSError, ValueError):
         return None
     return mapped
@@ -46,15 +48,31 @@ def file_behind(array: np.ndarray) -> MappedFile | None:
     return owner if isinstance(owner, MappedFile) else None
 
 
-def release(array: np.ndarray) -> None:
-    """After reading from a mapped array: give its pages back, and make sure that its hash still holds."""
+def rows(array: np.ndarray, which: np.ndarray) -> np.ndarray:
+    """A copy of `array[which]`.
+
+    A mapped file is read by the system and not through its pages: touching one of those kills the process if
+    the file has been cut short. Its hash must still hold afterwards.
+    """
     mapped = file_behind(array)
-    if mapped is None:
-        return
-    mapped.madvise(mmap.MADV_DONTNEED)
+    if mapped is None or not array.size or not len(which):
+        return np.asarray(array[which])
+    start = np.lib.array_utils.byte_bounds(np.frombuffer(mapped, np.uint8))[0]
+    parts = []
     try:
-        unchanged = _stamp(mapped.path.stat()) == mapped.stamp
+        with open(mapped.path, "rb") as stream:
+            for run in np.split(which, np.flatnonzero(np.diff(which) != 1) + 1):
+                view = array[run[0] : run[-1] + 1]
+                low, high = np.lib.array_utils.byte_bounds(view)
+                stream.seek(low - start)
+                parts.append((view, stream.read(high - low)))
+            unchanged = _stamp(os.fstat(stream.fileno())) == mapped.stamp
     except OSError:
         unchanged = False
     if not unchanged:
-        raise InputError(f"{mapped.path} changed while it was being read")
+        raise _changed(mapped.path)
+    return np.concatenate([np.ndarray(view.shape, view.dtype, data, strides=view.strides) for view, data in parts])
+
+
+def _changed(path: Path) -> InputError:
+    return InputError(f"{path} changed while it was being read")

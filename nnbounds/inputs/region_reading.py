@@ -16,6 +16,7 @@ from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.limits import size_problem
+from nnbounds.inputs.decimals import nearest
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.regions import Region, sized
 from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY, FlatBox, read_vnnlib
@@ -129,7 +130,7 @@ def _size_range(name: str, given: Any) -> tuple[int, int]:
 
 
 def _ends(name: str, given: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The least and the greatest finite values of the type that are in the range."""
+    """The least and the greatest finite values of the type that the range holds, or that its floats round to."""
     try:
         least, most = given if isinstance(given, tuple | list) else (given, given)
         least, most = np.broadcast_arrays(np.asarray(least), np.asarray(most))
@@ -139,19 +140,17 @@ def _ends(name: str, given: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarra
         lower, upper = inward(least, dtype, 1), inward(most, dtype, -1)
     except (ValueError, TypeError, OverflowError):
         raise InputError(f"the range of {name!r} must be a pair of numbers or of arrays: least, greatest") from None
-    if np.any(lower > upper):
-        at = np.argmax(lower > upper)
+    if np.any(empty := (lower > upper) | (least > most)):
+        at = np.argmax(empty)
         raise InputError(f"the range of {name!r} holds no {dtype.name} from {least.flat[at]} to {most.flat[at]}")
     return lower.astype(dtype), upper.astype(dtype)
 
 
 def _float_end(end: np.ndarray, dtype: np.dtype, inward: int) -> np.ndarray:
+    """Rounded as an input is, so that the region holds what any number in the range becomes when it is fed."""
     format = FORMATS[dtype]
-    signed = np.maximum(end.astype(np.float64) * inward, -format.largest)
-    place = np.maximum(np.frexp(signed)[1] - 1, format.min_exponent) + 1 - format.precision
-    with np.errstate(over="ignore"):
-        value = np.ldexp(np.ceil(np.ldexp(signed, -place)), place)
-    return np.asarray(value * inward + 0.0)
+    rounded = nearest([repr(x) for x in end.astype(np.float64).ravel().tolist()], format).reshape(end.shape)
+    return np.asarray(np.maximum(rounded * inward, -format.largest) * inward + 0.0)
 
 
 def _integer_end(end: np.ndarray, dtype: np.dtype, inward: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Turning lines of text into feeds, with a tokenizer.json."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,7 +35,7 @@ def tokenized(
     names = essential(graph)
     if len(names) != 1 or graph.inputs[names[0]].dtype.kind not in "iu":
         raise InputError(f"text can only feed a model that needs just token ids, but this one needs {quoted(names)}")
-    tokenizer, sha256 = _load(path)
+    tokenizer, sha256 = load_tokenizer(path)
     shape = graph.inputs[names[0]].shape
     fixed = shape[-1] if shape and isinstance(shape[-1], int) else None
     tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
@@ -61,17 +62,18 @@ def tokenized(
     return feeds, notes, sha256
 
 
-def _load(path: Path) -> tuple[Any, str]:
+def load_tokenizer(path: Path) -> tuple[Any, str]:
+    """One that neither pads nor cuts, and its SHA-256. transformers needs tokenizers 0.x, so that must serve too."""
     try:
-        from tokenizers import CompiledTokenizer, Tokenizer  # noqa: F401 (the first name is new in version 1)
+        from tokenizers import Tokenizer
     except ImportError:
-        raise UsageError("text needs the package tokenizers, 1.0 or later: pip install 'nnbounds[text]'") from None
+        raise UsageError("text needs the package tokenizers: pip install 'nnbounds[text]'") from None
     data = read_bytes(path)
     text = decoded(path, data)
     try:
-        tokenizer = Tokenizer.from_str(text)
-        tokenizer.padding = None
-        tokenizer.truncation = None
-        return tokenizer.compile(), hashlib.sha256(data).hexdigest()
+        tokenizer = Tokenizer.from_str(json.dumps(json.loads(text) | {"padding": None, "truncation": None}))
+        if hasattr(tokenizer, "compile"):  # from version 1, only a compiled one encodes
+            tokenizer = tokenizer.compile()
     except Exception as error:  # the library has no exception class of its own
         raise InputError(f"{path} is not a tokenizer.json: {error}") from None
+    return tokenizer, hashlib.sha256(data).hexdigest()

@@ -26,7 +26,7 @@ def every_file_is_large(monkeypatch):
     ("name", "save", "stays_on_disk"),
     [
         ("x.npy", lambda path: np.save(path, X), True),
-        ("x.npy", lambda path: np.save(path, np.asfortranarray(X)), True),
+        ("x.npy", lambda path: np.save(path, np.asfortranarray(X)), False),
         ("x.npz", lambda path: np.savez(path, x=X), True),
         ("x.npz", lambda path: np.savez_compressed(path, x=X), False),
     ],
@@ -59,3 +59,16 @@ def test_a_file_that_changes_during_the_run_gives_no_certificate(tmp_path):
 
     with pytest.raises(nnbounds.InputError, match="changed"):
         nnbounds.certify(model(), path, progress=append)
+
+
+def test_a_file_that_is_cut_short_during_the_run_does_not_kill_the_process(tmp_path):
+    path = tmp_path / "x.npy"
+    np.save(path, np.tile(X, (100, 1)))
+    with pytest.raises(nnbounds.InputError, match="changed"):
+        nnbounds.certify(model(), path, progress=lambda done, total: path.write_bytes(b""))
+
+
+def test_scattered_rows_are_read_as_numpy_reads_them(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    run, which = read_inputs(read_model(model()), tmp_path / "x.npy").runs[0], np.array([7, 8, 9, 2, 39])
+    assert np.array_equal(run.take(which).arrays["x"], X[which, None])

@@ -16,7 +16,8 @@ def graph_of(dtype, shape=(2,)):
 @pytest.mark.parametrize(
     ("dtype", "given", "ends"),
     [
-        (np.float16, (0.1, 0.3), (0.10003662109375, 0.2998046875)),
+        (np.float16, (0.1, 0.3), (np.float16(0.1), np.float16(0.3))),
+        (np.float32, 0.05, (np.float32(0.05), np.float32(0.05))),
         (np.float16, (-np.inf, 1e9), (-65504, 65504)),
         (np.float64, (-np.inf, 0.1), (np.finfo(np.float64).min, 0.1)),
         (np.int8, (-0.5, 1000), (0, 127)),
@@ -24,7 +25,7 @@ def graph_of(dtype, shape=(2,)):
         (np.bool_, 1, (True, True)),
     ],
 )
-def test_a_range_holds_the_values_of_the_type_between_its_ends(dtype, given, ends):
+def test_a_range_holds_what_its_numbers_become_when_they_are_fed(dtype, given, ends):
     assert tuple(end.item() for end in read_region(graph_of(dtype), {"x": given}).ends["x"]) == ends
 
 

@@ -1,187 +1,168 @@
 """Finished work, kept in a file so that an interrupted run can go on.
 
-The first line is JSON that says what the work is about. Each later one is a SHA-256, a space and a record in JSON.
-A line that an interruption or a full disk has cut short fails its hash, and its work is done again.
+The first line, the header, is JSON that says what the work is about. Each later one is a SHA-256, a space and a record
+in JSON. The hash is of the header's line and the record, so a record counts only under the header that it was written
+for. A line that an interruption or a full disk has cut short fails its hash, and its work is done again.
+
+In version 1 the hash is of the record alone. Such a journal keeps its header when it is added to.
 """
 
+import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, BinaryIO
 
-import numpy as np
-from msgspec import Meta
-
-from nnbounds.certificate.claims import Claims, InputResult
-from nnbounds.certificate.diagnosis import Headroom
-from nnbounds.certificate.kernels import StoredKernels
-from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.shard import ShardResult
-from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.files import replacing
-from nnbounds.ir.allowances import settings_met
-from nnbounds.records import Record, from_json, to_json
-from nnbounds.semantics.kernels import PINNED
 from nnbounds.strict_json import loads
 
 KIND = "nnbounds-resume"
-VERSION = 1
-"""Raise it when records change their form, or when those written before can no longer be trusted."""
+VERSION = 2
+"""Raise it when records change their form, or when those written before can no longer be trusted as they are."""
 _IGNORED = "the version of nnbounds"
-"""Journals of nnbounds 0.1.0 have this in their subject."""
-_Tally = Annotated[int, Meta(ge=0, le=2**53)]
+"""Journals of version 1 have this in their subject."""
+_LONGEST_HEADER = 1 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: bytes
+    is_of_version_1: bool
+
+    @property
+    def record(self) -> Any:
+        return loads(self.text)
 
 
 class Journal:
-    def __init__(
-        self, path: Path, subject: Mapping[str, Any], serves: Callable[[str, Any], bool] = lambda name, before: False
-    ) -> None:
-        """`subject` names everything that the records depend on, as JSON. `serves` says whether records that were
-        written with another value for one of those names are as good."""
-        self.path, self._serves = path, serves
-        self._header = json.loads(json.dumps({"kind": KIND, "version": VERSION, "subject": subject}))
+    """A journal that this run alone may use. `open_journal` gives one."""
 
-    def records(self) -> list[Any]:
-        """Those of earlier runs, if there were any."""
-        try:
-            with open(self.path, "rb") as stream:
-                self._require_same(stream.readline())
-                lines = [line.rstrip(b"\n").partition(b" ") for line in stream]
-        except FileNotFoundError:
+    def __init__(self, path: Path, stream: BinaryIO, restart: bool) -> None:
+        self.path, self._stream, self._restart = path, stream, restart
+        self._header = b""
+        """The line that new records are tied to."""
+        self._is_begun = False
+        """Whether the file starts with that line."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not os.fstat(self._stream.fileno()).st_size
+
+    @property
+    def has_work(self) -> bool:
+        """Whether it holds work for this run's task."""
+        return self._is_begun
+
+    @property
+    def set_aside_as(self) -> Path:
+        """Where a run that starts again puts the earlier work, once it has some of its own."""
+        return self.path.with_name(f"{self.path.name}.old")
+
+    def begin(self, subject: Mapping[str, Any], serves: Callable[[str, Any], bool]) -> list[Entry]:
+        """The work of earlier runs. `subject` names everything that it depends on, as JSON. `serves` says whether
+        work that was done with another value for one of those names is as good."""
+        self._header = json.dumps({"kind": KIND, "version": VERSION, "subject": subject}).encode() + b"\n"
+        if self._restart or self.is_empty:
             return []
-        except OSError as error:
-            raise UsageError(f"cannot read {self.path}: {error.strerror}") from None
-        return [loads(text) for digest, _, text in lines if digest == _digest(text)]
+        self._stream.seek(0)
+        first = self._stream.readline()
+        header, now = json.loads(first), json.loads(self._header)["subject"]
+        if header.get("version") not in (1, VERSION):
+            raise UsageError(f"cannot resume from {self.path}: a later version of nnbounds wrote it")
+        before = header["subject"]
+        changed = [name for name in now | before if name != _IGNORED and now.get(name) != before.get(name)]
+        if changed := [name for name in changed if not serves(name, before.get(name))]:
+            raise UsageError(f"cannot resume from {self.path}, since this has changed: {', '.join(changed)}")
+        self._header, self._is_begun = first.rstrip(b"\n") + b"\n", True
+        entries = []
+        for line in self._stream:
+            digest, _, text = line.rstrip(b"\n").partition(b" ")
+            if digest == _digest(self._header + text):
+                entries.append(Entry(text, False))
+            elif header["version"] == 1 and digest == _digest(text):
+                entries.append(Entry(text, True))
+        return entries
 
     def append(self, record: Any) -> None:
-        if not self.path.exists():
-            with replacing(self.path) as stream:
-                stream.write(json.dumps(self._header).encode() + b"\n")
         text = json.dumps(record, allow_nan=False).encode()
         try:
-            with open(self.path, "ab") as stream:
-                stream.write(b"\n" + _digest(text) + b" " + text + b"\n")  # the first line feed ends a cut line
-                stream.flush()
-                os.fsync(stream.fileno())
+            if not self._is_begun:
+                self._start_afresh()
+            self._write(b"\n" + _digest(self._header + text) + b" " + text + b"\n")  # the line feed ends a cut line
         except OSError as error:
-            raise UsageError(f"cannot write {self.path}: {error.strerror}. What it holds can be resumed") from None
+            raise UsageError(f"cannot write {self.path}: {error.strerror}") from None
 
-    def _require_same(self, line: bytes) -> None:
-        header = _header(line)
-        if header is None:
-            raise UsageError(f"cannot resume from {self.path}: nnbounds did not write it")
-        if header.get("version") != VERSION:
-            raise UsageError(f"cannot resume from {self.path}: another version of nnbounds wrote it")
-        before, now = header["subject"], self._header["subject"]
-        changed = [name for name in now | before if name != _IGNORED and now.get(name) != before.get(name)]
-        if changed := [name for name in changed if not self._serves(name, before.get(name))]:
-            raise UsageError(f"cannot resume from {self.path}, since this has changed: {', '.join(changed)}")
+    def discard(self) -> None:
+        """The work is no longer needed."""
+        self._stream.truncate(0)
+
+    def _start_afresh(self) -> None:
+        if not self.is_empty:
+            self._stream.seek(0)
+            with replacing(self.set_aside_as) as copy:
+                shutil.copyfileobj(self._stream, copy)
+            self.discard()
+        try:
+            self._write(self._header)
+        except OSError:
+            self.discard()  # half a header would pass for a file of the user's
+            raise
+        self._is_begun = True
+
+    def _write(self, data: bytes) -> None:
+        """Past the stream's buffer, which would try a failed write again when it is closed."""
+        while data:
+            data = data[os.write(self._stream.fileno(), data) :]
+        os.fsync(self._stream.fileno())
 
 
-def discard(path: Path) -> None:
-    """Remove a journal, and never a file that is something else."""
+@contextmanager
+def open_journal(path: Path, restart: bool = False) -> Iterator[Journal]:
+    """Locks the file, and removes it at the end if it holds nothing. With `restart`, earlier work is not used."""
+    with _locked(path) as stream:
+        journal = Journal(path, stream, restart)
+        if not journal.is_empty and not _is_header(os.pread(stream.fileno(), _LONGEST_HEADER, 0).partition(b"\n")[0]):
+            raise UsageError(f"{path} is in the way: it is no journal, and nnbounds keeps its work under that name")
+        try:
+            yield journal
+        finally:
+            if journal.is_empty:
+                path.unlink(missing_ok=True)
+
+
+def _locked(path: Path) -> BinaryIO:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"cannot keep finished work in {path}: it is not an ordinary file")
     try:
-        with open(path, "rb") as stream:
-            ours = _header(stream.readline(1 << 20)) is not None
-        if not ours:
-            raise UsageError(f"{path} is in the way: nnbounds keeps its finished work under that name")
-        path.unlink()
-    except FileNotFoundError:
+        stream = open(path, "a+b")  # noqa: SIM115 (the caller closes it)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+    try:
+        fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        stream.close()
+        raise UsageError(f"another run is using {path}: wait for it, or write to another file") from None
+    except OSError:  # some network file systems have no locks, and the hashes still keep two runs' records apart
         pass
-    except OSError as error:
-        raise UsageError(f"cannot remove {path}: {error.strerror}") from None
+    if not os.fstat(stream.fileno()).st_nlink:  # its last holder removed it just before we had the lock
+        stream.close()
+        return _locked(path)
+    return stream
 
 
-def _header(line: bytes) -> dict[str, Any] | None:
+def _is_header(line: bytes) -> bool:
     try:
         header = json.loads(line)
     except (ValueError, RecursionError):
-        return None
-    ours = isinstance(header, dict) and header.get("kind") == KIND and isinstance(header.get("subject"), dict)
-    return header if ours else None
+        return False
+    return isinstance(header, dict) and header.get("kind") == KIND and isinstance(header.get("subject"), dict)
 
 
 def _digest(text: bytes) -> bytes:
     return hashlib.sha256(text).hexdigest().encode()
-
-
-@dataclass(frozen=True)
-class _Line(Record):
-    """A shard's result, as a journal keeps it."""
-
-    inputs: Annotated[tuple[InputResult, ...], Meta(min_length=1)]
-    correct: tuple[_Tally, _Tally, _Tally, _Tally]
-    warnings: tuple[str, ...]
-    headroom: tuple[Headroom, ...]
-
-    def _require_consistent(self) -> None:
-        for index, one in enumerate(self.inputs, self.inputs[0].index):
-            if one.index != index:
-                raise ValueError(f"input {one.index} stands in the place of input {index}")
-            if (one.first_fault is not None) != (one.verdict in ("overflow", "nan")):
-                raise ValueError(f"the first fault of input {index} does not fit its verdict")
-        if max(self.correct) > self.correct[-1]:
-            raise ValueError("more labels are met than there are")
-        if any(entry.limit <= 0 for entry in self.headroom):
-            raise ValueError("a format's limit must be positive")
-
-
-class ShardJournal:
-    """It is tied to the task and to the version of the journal's format, and not to that of nnbounds."""
-
-    def __init__(self, path: Path, workspace: Workspace, task: Task, effort: Effort) -> None:
-        claims, arithmetic = task.claims, task.claims.arithmetic
-        subject = {
-            "the model": _hashes(workspace),
-            "the reference": task.reference and _hashes(task.reference),
-            "the inputs": task.inputs.values_sha256(),
-            "the labels": task.labels and task.labels.values_sha256(),
-            "the formats": [x and x.name for x in (arithmetic.format, arithmetic.accumulate)],
-            "the nodes kept in float32": arithmetic.keep_float32,
-            "the treatment of constants": arithmetic.constants,
-            **{f"the {name.replace('_', ' ')}": to_json(getattr(claims, name)) for name in claims.beyond()},
-            "the profile": _float_side(claims),
-            "the precision limit": effort.max_bits,
-        }
-        self._journal = Journal(path, subject, partial(_is_earlier_profile, workspace, task))
-
-    def results(self) -> dict[tuple[int, int], ShardResult]:
-        """By their first input and their count."""
-        try:
-            lines: list[_Line] = [from_json(record, _Line) for record in self._journal.records()]
-        except (ValueError, RecursionError) as error:
-            raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: {error}") from None
-        found = (ShardResult([*x.inputs], np.array(x.correct, np.int64), [*x.warnings], [*x.headroom]) for x in lines)
-        return {result.span: result for result in found}
-
-    def append(self, result: ShardResult) -> None:
-        line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
-        self._journal.append(line.to_json())
-
-
-def _float_side(claims: Claims) -> dict[str, Any]:
-    return (claims.profile or PINNED if claims.kernels == PINNED else StoredKernels.of(claims.kernels)).to_json()
-
-
-def _is_earlier_profile(workspace: Workspace, task: Task, name: str, before: Any) -> bool:
-    """Whether this is the task's profile without its later settings, and the model meets none of those."""
-    profile = task.claims.profile
-    if name != "the profile" or profile is None or before != profile.as_first_released().to_json():
-        return False
-    for run in task.inputs.runs:
-        program = task.prepare(workspace, run.shapes).program
-        if (profile.exp_growth or profile.masked_start) and any(step.op == "exp" for step in program.bindings):
-            return False
-        if set(settings_met(program, profile)) - {"variance"}:
-            return False
-    return True
-
-
-def _hashes(workspace: Workspace) -> list[Any]:
-    return [workspace.graph.sha256, workspace.graph.external_sha256]

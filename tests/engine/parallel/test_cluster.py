@@ -62,3 +62,26 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(nnbounds.UsageError, match="cannot reach"):
             nnbounds.certify(model(), {"token": np.arange(2)}, scheduler=address)
+
+
+def test_a_worker_with_other_source_is_refused(workers, monkeypatch):
+    monkeypatch.setattr(cluster, "source_digest", lambda: "of another commit")
+    with pytest.raises(nnbounds.UsageError, match="another version"):
+        nnbounds.certify(model(), {"token": np.arange(2)}, scheduler=workers.scheduler_address)
+
+
+@pytest.mark.slow
+def test_losing_the_last_worker_ends_the_wait(monkeypatch):
+    monkeypatch.setattr(prepared.Prepared, "inputs_at_once", 2)
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 100}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **options) as local:
+
+        def remove_the_worker(done, total):
+            if done:
+                monkeypatch.setattr(cluster, "_WORKER_SECONDS", 2)
+                local.sync(local.workers[0].close)
+
+        with pytest.raises(nnbounds.UsageError, match="no worker"):
+            nnbounds.certify(
+                model(), {"token": np.arange(32)}, scheduler=local.scheduler_address, progress=remove_the_worker
+            )

@@ -2,6 +2,7 @@ import errno
 import hashlib
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 import nnbounds
 from nnbounds.cli.main import main
 from nnbounds.engine import prepared, work
+from nnbounds.engine.parallel.journal import open_journal
 from tests.onnx_models import ModelBuilder
 
 ARGUMENTS = ["certify", "m.onnx", "x.npy", "--labels", "y.npy", "--atol", "1e-5", "-o", "c.json", "--jobs", "1"]
@@ -98,7 +100,8 @@ def test_an_absurd_record_is_refused_even_if_its_hash_fits(shards, tmp_path, cap
     header, _, line = journal.read_text().splitlines()
     damage(record := json.loads(line.partition(" ")[2]))
     text = json.dumps(record)
-    journal.write_text(f"{header}\n{hashlib.sha256(text.encode()).hexdigest()} {text}\n")
+    digest = hashlib.sha256(f"{header}\n{text}".encode()).hexdigest()
+    journal.write_text(f"{header}\n{digest} {text}\n")
     assert shards.run("--resume") == 2
     assert "it is damaged" in capsys.readouterr().err
 
@@ -146,3 +149,59 @@ def test_python_keeps_its_journal(shards):
     shards.done = []
     assert nnbounds.certify("m.onnx", "x.npy", resume="state") == first
     assert shards.done == []
+
+
+def test_a_second_run_is_refused_while_the_first_holds_the_journal(shards, capsys):
+    shards.run(limit=2)
+    before = Path("c.json.resume").read_bytes()
+    with open_journal(Path("c.json.resume")):
+        assert shards.run("--format", "float16") == shards.run("--resume") == 2
+    assert capsys.readouterr().err.count("another run is using") == 2
+    assert Path("c.json.resume").read_bytes() == before
+
+
+def test_a_record_counts_only_under_its_own_header(shards):
+    journal = Path("c.json.resume")
+    shards.run(limit=3)
+    _, _, records = journal.read_text().partition("\n")
+    shards.run("--format", "float16", limit=1)
+    journal.write_text(journal.read_text() + records)
+    assert shards.run("--format", "float16", "--resume") == 1
+    assert shards.done == [2, 4, 6, 8]
+
+
+def test_starting_again_says_so_and_loses_nothing(shards, capsys):
+    shards.run(limit=2)
+    assert "add --resume" in capsys.readouterr().err
+    before = Path("c.json.resume").read_bytes()
+    assert shards.run("--labels", "missing.npy") == 2
+    assert Path("c.json.resume").read_bytes() == before
+    assert shards.run() == 0
+    assert shards.done == [0, 2, 4, 6, 8]
+    assert "c.json.resume.old" in capsys.readouterr().err
+    assert Path("c.json.resume.old").read_bytes() == before
+
+
+def test_a_command_that_fails_at_once_leaves_no_journal(shards):
+    assert shards.run("--labels", "missing.npy") == 2
+    assert not Path("c.json.resume").exists()
+
+
+def test_a_report_that_fails_at_the_end_leaves_the_certificate(shards, whole, capsys):
+    os.symlink("/dev/full", "r.xml")
+    assert shards.run("--report", "r.xml") == 2
+    assert "The certificate is in c.json" in capsys.readouterr().err
+    assert Path("c.json").read_text() == whole
+
+
+def test_work_of_version_1_that_missed_an_overflow_is_done_again(tmp_path):
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 1], np.int32)
+    model, inputs, journal = m.finish(m.node("Add", x, x)), np.int32([[2**30]]), tmp_path / "state"
+    nnbounds.certify(model, inputs, resume=journal)
+    header, _, line = journal.read_text().splitlines()
+    record = json.loads(line.partition(" ")[2])
+    record["inputs"][0].update(verdict="finite", first_fault=None)
+    text, header = json.dumps(record), json.dumps(json.loads(header) | {"version": 1})
+    journal.write_text(f"{header}\n{hashlib.sha256(text.encode()).hexdigest()} {text}\n")
+    assert nnbounds.certify(model, inputs, resume=journal).inputs[0].verdict == "overflow"

@@ -1,0 +1,135 @@
+"""The results of finished shards, in a journal."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from nnbounds.certificate.claims import Claims, InputResult
+from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.certificate.kernels import StoredKernels
+from nnbounds.engine.options import Effort
+from nnbounds.engine.parallel.journal import Journal
+from nnbounds.engine.pinned_run import run_watched
+from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.shard import Shard, ShardResult
+from nnbounds.engine.task import Task, shards
+from nnbounds.errors import UsageError
+from nnbounds.frontend.graph import FIRST_READING
+from nnbounds.ir.allowances import settings_met
+from nnbounds.ir.program import Program
+from nnbounds.records import Record, from_json, to_json
+from nnbounds.semantics.kernels import PINNED
+
+_Tally = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+@dataclass(frozen=True)
+class _Line(Record):
+    """A shard's result, as a journal keeps it."""
+
+    inputs: Annotated[tuple[InputResult, ...], Meta(min_length=1)]
+    correct: tuple[_Tally, _Tally, _Tally, _Tally]
+    warnings: tuple[str, ...]
+    headroom: tuple[Headroom, ...]
+
+    def _require_consistent(self) -> None:
+        for index, one in enumerate(self.inputs, self.inputs[0].index):
+            if one.index != index:
+                raise ValueError(f"input {one.index} stands in the place of input {index}")
+            if (one.first_fault is not None) != (one.verdict in ("overflow", "nan")):
+                raise ValueError(f"the first fault of input {index} does not fit its verdict")
+        if max(self.correct) > self.correct[-1]:
+            raise ValueError("more labels are met than there are")
+        if any(entry.limit <= 0 for entry in self.headroom):
+            raise ValueError("a format's limit must be positive")
+
+
+class ShardJournal:
+    """It is tied to the task and to the version of the journal's format, and not to that of nnbounds."""
+
+    def __init__(self, journal: Journal, workspace: Workspace, task: Task, effort: Effort) -> None:
+        claims, arithmetic = task.claims, task.claims.arithmetic
+        subject = {
+            "the model": _hashes(workspace),
+            "the reference": task.reference and _hashes(task.reference),
+            "the inputs": task.inputs.values_sha256(),
+            "the labels": task.labels and task.labels.values_sha256(),
+            "the formats": [x and x.name for x in (arithmetic.format, arithmetic.accumulate)],
+            "the nodes kept in float32": arithmetic.keep_float32,
+            "the treatment of constants": arithmetic.constants,
+            **{f"the {name.replace('_', ' ')}": to_json(getattr(claims, name)) for name in claims.beyond()},
+            "the profile": _float_side(claims),
+            "the precision limit": effort.max_bits,
+        }
+        self._journal, self._workspace, self._task, self._effort = journal, workspace, task, effort
+        self._entries = journal.begin(subject, partial(_is_earlier_profile, workspace, task))
+
+    def results(self) -> dict[tuple[int, int], ShardResult]:
+        """By their first input and their count."""
+        trusted: dict[tuple[int, int], ShardResult] = {}
+        of_version_1: dict[tuple[int, int], ShardResult] = {}
+        for entry in self._entries:
+            try:
+                line: _Line = from_json(entry.record, _Line)
+            except (ValueError, RecursionError) as error:
+                raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: {error}") from None
+            result = ShardResult([*line.inputs], np.array(line.correct, np.int64), [*line.warnings], [*line.headroom])
+            (of_version_1 if entry.is_of_version_1 else trusted)[result.span] = result
+        if of_version_1:
+            first = Workspace(replace(self._workspace.graph, reading=FIRST_READING))
+            reference = self._task.reference and Workspace(replace(self._task.reference.graph, reading=FIRST_READING))
+            for shard in shards(self._workspace, self._task):
+                span = shard.first, shard.inputs.count
+                if span in of_version_1 and self._still_holds(of_version_1[span], shard, first, reference):
+                    trusted.setdefault(span, of_version_1[span])
+        return trusted
+
+    def _still_holds(self, result: ShardResult, shard: Shard, first: Workspace, reference: Workspace | None) -> bool:
+        """Version 1 read some operators wrongly, missed or invented some faults, and let padding win an argmax.
+
+        Work that one of those touched is done again. `first` and `reference` read the models as that version did.
+        """
+        now = self._task.prepare(self._workspace, shard.inputs.shapes)
+        then = replace(self._task, reference=reference).prepare(first, shard.inputs.shapes)
+        if not (_same_steps(now.pair.float, then.pair.float) and _same_steps(now.pair.real, then.pair.real)):
+            return False
+        name, output = next(iter(now.program.outputs.items()))
+        if shard.claims.padding and shard.claims.padding.axes.get(name) == output.rank - 1:
+            return False
+        faults = run_watched(now, now.fed(shard.inputs), self._effort).faults
+        nodes = [fault and fault.binding.source.node for fault in faults]
+        return nodes == [one.first_fault for one in result.inputs]
+
+    def append(self, result: ShardResult) -> None:
+        line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
+        self._journal.append(line.to_json())
+
+
+def _float_side(claims: Claims) -> dict[str, Any]:
+    return (claims.profile or PINNED if claims.kernels == PINNED else StoredKernels.of(claims.kernels)).to_json()
+
+
+def _is_earlier_profile(workspace: Workspace, task: Task, name: str, before: Any) -> bool:
+    """Whether this is the task's profile without its later settings, and the model meets none of those."""
+    profile = task.claims.profile
+    if name != "the profile" or profile is None or before != profile.as_first_released().to_json():
+        return False
+    for run in task.inputs.runs:
+        program = task.prepare(workspace, run.shapes).program
+        if (profile.exp_growth or profile.masked_start) and any(step.op == "exp" for step in program.bindings):
+            return False
+        if set(settings_met(program, profile)) - {"variance"}:
+            return False
+    return True
+
+
+def _hashes(workspace: Workspace) -> list[Any]:
+    return [workspace.graph.sha256, workspace.graph.external_sha256]
+
+
+def _same_steps(a: Program, b: Program) -> bool:
+    """A corrected operator always has other steps, or steps of other types."""
+    return [(step.op, repr(step.var)) for step in a.bindings] == [(step.op, repr(step.var)) for step in b.bindings]
