@@ -2,6 +2,8 @@
 
 python -m benchmarks.quantised FOLDER             # makes the models there if need be, and prints times and bounds
 python -m benchmarks.quantised FOLDER --confirm   # and has Arb check a certificate of each, on one short sentence
+
+python -m benchmarks.quantised_decoder measures a decoder from onnxruntime's builder.
 """
 
 from __future__ import annotations

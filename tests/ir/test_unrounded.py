@@ -10,7 +10,7 @@ import nnbounds
 from tests.frontend.numpy_meaning import floats
 from tests.frontend.operators.test_quantisation import by_onnxruntime
 from tests.onnx_models import Fed, ModelBuilder, single_node
-from tests.quantised_nodes import BLOCKS, I8, MS, U8, WIDE, F, scales, weights, whole
+from tests.quantised_nodes import BLOCKS, I8, MS, U8, WIDE, F, quantised_node, scales, weights, whole
 
 SCALE, ZERO = F(0.02), U8(100)
 X = floats(1, 2, 4, 4).value
@@ -166,13 +166,14 @@ BEYOND_PROFILES = [
     ("MatMulNBits", [WIDE, whole(U8, 5, 3, 8), scales(5, 3)], BLOCKS | {"accuracy_level": 4}, "accuracy_level 4"),
     ("DynamicQuantizeMatMul", [floats(1, 2), I8([[64], [65]]), F(1)], MS, "saturate"),
     ("DynamicQuantizeMatMul", [floats(1, 2), I8([[-1], [-128]]), F(1)], MS, "saturate"),
+    ("QLinearSoftmax", [Fed(U8([[9, 0]])), F(1), U8(0), F(0.0099), U8(0)], MS | {"replaced_opset": 13}, "y_scale"),
     ("ConvInteger", [Fed(whole(U8, 1, 1, 3)), I8([[[100, 0, 100]]])], {}, "saturate"),
 ]
 
 
 @pytest.mark.parametrize(("op", "operands", "attributes", "cause"), BEYOND_PROFILES)
 def test_what_a_runtime_may_do_beyond_a_profile_is_a_warning_and_leaves_it_unknown(op, operands, attributes, cause):
-    model, feeds = single_node(op, *operands, **attributes)
+    model, feeds = quantised_node(op, operands, attributes)
     pinned, portable = (nnbounds.certify(model, [feeds], profile=name) for name in ("pinned", "portable"))
     assert pinned.status == "proved" and any(cause in text for text in pinned.warnings)
     assert (portable.status, portable.max_error) == ("unknown", None) and cause in portable.reason
@@ -183,7 +184,7 @@ def test_what_a_runtime_may_do_beyond_a_profile_is_a_warning_and_leaves_it_unkno
 @pytest.mark.slow
 def test_a_checker_does_not_confirm_a_profile_where_a_runtime_may_go_beyond_it():
     op, operands, attributes, _ = BEYOND_PROFILES[0]
-    model, feeds = single_node(op, *operands, **attributes)
+    model, feeds = quantised_node(op, operands, attributes)
     honest = nnbounds.certify(model, [feeds], profile="portable")
     forged = replace(honest.inputs[0], verdict="finite", reason=None)
     assert (

@@ -7,6 +7,8 @@ operator and quantises.
 from collections.abc import Callable
 from typing import Unpack
 
+import numpy as np
+
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators import windows
 from nnbounds.frontend.operators.activations import leaky_relu, single
@@ -24,9 +26,11 @@ from nnbounds.frontend.operators.quantised_products import (
     scaled,
 )
 from nnbounds.frontend.operators.windows import Window
+from nnbounds.frontend.stored import from_stored, is_stored
 from nnbounds.ir import composites
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
+from nnbounds.ir.quantised import beyond_profiles
 
 
 def matmul_integer_to_float(
@@ -202,7 +206,17 @@ def qlinear_softmax(
     """`opset` is that of the Softmax that it replaces."""
     require(opset > 0, "the attribute 'opset' must be given")
     softmax = (flattening if opset < 13 else along_axis)(composites.softmax)
-    return _like(b, x, softmax(b, _floats(b, x, x_scale, x_zero), axis=axis), scale, zero)
+    result = softmax(b, _floats(b, x, x_scale, x_zero), axis=axis)
+    if not (scale and is_stored(b, scale) and from_stored(b, _has_whole_reciprocal, scale)):
+        reason = "onnxruntime rounds 1 ÷ y_scale down to a whole number, which can move a result by one more step"
+        b.warn_once(reason)
+        result = beyond_profiles(b, result, reason)
+    return _like(b, x, result, scale, zero)
+
+
+def _has_whole_reciprocal(scale: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.array(np.all(np.float32(1) / scale % 1 == 0))
 
 
 def qlinear_where(

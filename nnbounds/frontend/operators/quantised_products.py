@@ -11,7 +11,7 @@ from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.products import matmul
 from nnbounds.frontend.operators.quantisation import INT32, dequantize_linear, quantize_linear, spread
 from nnbounds.frontend.operators.saturating_pairs import REASON, may_saturate
-from nnbounds.frontend.operators.windows import Window, conv
+from nnbounds.frontend.operators.windows import Window, convolved, sweeps_of_filters
 from nnbounds.frontend.stored import from_stored, is_stored
 from nnbounds.ir import quantised
 from nnbounds.ir.builder import Builder
@@ -40,7 +40,7 @@ def integer_matmul(b: Builder, x: Var, y: Var, *, span: Span, saturating: bool) 
 
 @as_stored
 def integer_conv(b: Builder, x: Var, weights: Var, *, span: Span, saturating: bool, **attributes: Any) -> Var:
-    return _exactly(b, conv, x, weights, span, saturating, **attributes)
+    return _exactly(b, convolved, x, weights, span, saturating, **attributes)
 
 
 def _stored_steps(x: np.ndarray, zero: np.ndarray | None) -> np.ndarray:
@@ -107,7 +107,8 @@ def conv_integer(
     right = _steps(b, weights, weights_zero and spread(b, weights_zero, weights, 0, 0))
     span = _span(b, right, tuple(range(1, weights.rank)))
     saturating = x.dtype == UINT8 and weights.rank > 2 and may_saturate(b, weights, None)
-    total = b.composite(integer_conv, left, right, span=span, saturating=saturating, group=group, **window)
+    sweeps = sweeps_of_filters(b, x, weights, window)
+    total = b.composite(integer_conv, left, right, span=span, saturating=saturating, group=group, sweeps=sweeps)
     return b.cast(total, INT32)
 
 

@@ -108,10 +108,17 @@ def conv(
     b: FoldingBuilder, x: Var, weights: Var, bias: Var | None = None, *, group: int = 1, **window: Unpack[Window]
 ) -> Var:
     """Each result is one chain, by channel and then by kernel position, with the bias added after it."""
-    kernel, kernel_shape = tuple(map(int, weights.shape[2:])), window.get("kernel_shape", ())
     require(is_float(x.dtype), f"expected floats, got {x}")
+    return convolved(b, x, weights, bias, group=group, sweeps=sweeps_of_filters(b, x, weights, window))
+
+
+def sweeps_of_filters(b: FoldingBuilder, x: Var, weights: Var, window: Window) -> list[_Sweep]:
+    kernel, kernel_shape = tuple(map(int, weights.shape[2:])), window.get("kernel_shape", ())
     require(kernel_shape in ((), kernel), f"kernel_shape {list(kernel_shape)} is not that of {weights}")
-    sweeps = _sweeps(b, x, kernel, window)
+    return _sweeps(b, x, kernel, window)
+
+
+def convolved(b: Builder, x: Var, weights: Var, bias: Var | None = None, *, group: int, sweeps: list[_Sweep]) -> Var:
     batch, filters, channels = x.shape[0], int(weights.shape[0]), int(weights.shape[1])
     fits = group > 0 and filters % group == 0 and may_equal(x.shape[1], channels * group)
     require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
@@ -119,7 +126,7 @@ def conv(
         bias is None or (bias.rank == 1 and may_equal(bias.shape[0], filters)),
         f"expected a bias for each of {filters} filters, got {bias}",
     )
-    places, taps = tuple(sweep.count for sweep in sweeps), math.prod(kernel)
+    places, taps = tuple(sweep.count for sweep in sweeps), math.prod(sweep.taps for sweep in sweeps)
     windows = _windows(b, x, sweeps, b.constant(0, x.dtype))
     windows = b.reshape(windows, (batch, group, channels, math.prod(places), taps))
     rows = merge_from(b, b.transpose(windows, (0, 1, 3, 2, 4)), 3)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.statement import Statement, lemma
-from nnbounds.proof.smt.terms import float_literal, float_sort, widths
-from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.proof.smt.terms import float_literal, widths
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FLOAT32, NARROW_FORMATS, Format, is_narrow
 
 AXIOMS = (
     "Taylor's theorem, with derivatives from Arb's power series",
@@ -65,19 +65,24 @@ _OF_REALS = (
 def _spacing(format: Format) -> Statement:
     """The step from a float l ≥ 0 to the next is at most 2u × l, or else l is subnormal and it is the smallest.
 
-    The step is rounded upward, and scaling it by a power of two cannot underflow.
+    The step is rounded upward, and scaling it by a power of two cannot underflow. Z3 has no sort for a format of 8
+    bits or fewer. Times a power of two, its values are the first ones of a sort with 8 bits of exponent.
     """
-    bits, convert = 8 * format.dtype.itemsize, f"(_ to_fp {widths(format)})"
-    scale, normal, smallest = (
-        float_literal(x, format)
-        for x in (1 / (2 * format.unit_roundoff), format.smallest_normal, format.smallest_subnormal)
+    sizes, shift = widths(format), 1.0
+    if is_narrow(format.dtype):
+        sizes, shift = f"8 {format.precision}", FLOAT32.smallest_normal / format.smallest_normal
+    bits, convert, sort = sum(map(int, sizes.split())), f"(_ to_fp {sizes})", f"(_ FloatingPoint {sizes})"
+    ends = (shift * x for x in (format.smallest_normal, format.smallest_subnormal, format.largest))
+    scale, normal, smallest, top = (
+        f"({convert} RNE {float_literal(x, format)})" if is_narrow(format.dtype) else float_literal(x, format)
+        for x in (1 / (2 * format.unit_roundoff), *ends)
     )
     declarations = (
         f"(declare-const pattern (_ BitVec {bits}))",
-        f"(define-fun l () {float_sort(format)} ({convert} pattern))",
-        f"(define-fun gap () {float_sort(format)} (fp.sub RTP ({convert} (bvadd pattern (_ bv1 {bits}))) l))",
+        f"(define-fun l () {sort} ({convert} pattern))",
+        f"(define-fun gap () {sort} (fp.sub RTP ({convert} (bvadd pattern (_ bv1 {bits}))) l))",
     )
-    hypotheses = ("(fp.isPositive l)", f"(fp.lt l {float_literal(format.largest, format)})")
+    hypotheses = ("(fp.isPositive l)", f"(fp.lt l {top})")
     goal = f"(ite (fp.lt l {normal}) (fp.eq gap {smallest}) (fp.leq (fp.mul RTP gap {scale}) l))"
     example = (f"(= pattern (_ bv1 {bits}))",)
     return Statement(
@@ -88,4 +93,4 @@ def _spacing(format: Format) -> Statement:
 def lemmas(cases: Sequence[Case]) -> Iterator[Statement]:
     dtypes = {binding.var.dtype for program in {case.programs.float for case in cases} for binding in program.bindings}
     yield from _OF_REALS
-    yield from (_spacing(format) for dtype, format in FORMATS.items() if dtype in dtypes)
+    yield from (_spacing(format) for format in (*COMPUTING_FORMATS, *NARROW_FORMATS) if format.dtype in dtypes)

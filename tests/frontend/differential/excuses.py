@@ -21,6 +21,12 @@ AGAINST_ALL = {
 }
 """Elsewhere, no warning and no fault makes up for differing from what all the others agree on."""
 
+TO_ONE_STEP = {
+    f"com.microsoft.QLinear{name}"
+    for name in ["Add", "AveragePool", "Concat", "GlobalAveragePool", "LeakyRelu", "Mul", "Sigmoid", "Softmax", "Where"]
+}
+"""onnxruntime has other formulas for these, so a value near a tie may go to either side."""
+
 
 def _always(d):
     return True

@@ -16,8 +16,9 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import handed_over, run_watched
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.formats import Arithmetic, is_float
+from tests.frontend.differential import quantised_recipes  # noqa: F401  (it adds to RECIPES)
 from tests.frontend.differential.drawing import Draw
-from tests.frontend.differential.excuses import AGAINST_ALL, REFUSALS, excuse
+from tests.frontend.differential.excuses import AGAINST_ALL, REFUSALS, TO_ONE_STEP, excuse
 from tests.frontend.differential.opinions import OPINIONS
 from tests.frontend.differential.recipes import RECIPES, elementwise
 
@@ -96,7 +97,7 @@ def _difference(draw, ours, theirs):
 def _close(draw, x, y):
     """Within the round-off of the narrowest format in the node. The others' functions have absolute errors too."""
     if not is_float(x.dtype):
-        return np.asarray(x == y)
+        return np.asarray(np.abs(x.astype(np.int64) - y) <= 1 if draw.schema.name in TO_ONE_STEP else x == y)
     formats = [x.dtype, np.float32, *(operand.dtype for operand in draw.operands.values() if is_float(operand.dtype))]
     formats += [ml_dtypes.bfloat16] * ("softmax_precision" in draw.attributes)
     tolerance = max(2e-5, *(4 * float(ml_dtypes.finfo(dtype).eps) for dtype in formats))

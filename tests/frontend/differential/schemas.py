@@ -1,6 +1,5 @@
 """Every version of every supported operator, as the onnx package or onnxruntime itself defines it."""
 
-import re
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,7 +11,6 @@ from nnbounds.frontend.tensors import DTYPES
 from nnbounds.semantics.formats import SUB_BYTE_INTEGERS, is_narrow
 
 SUPPORTED = sorted({*OPERATORS, *FUSED} - {"com.microsoft.SimplifiedLayerNormalization"})
-SUPPORTED = [name for name in SUPPORTED if not re.search(r"Quantize|Integer|NBits|\bQ[A-Z]", name)]
 """onnxruntime has the one left out only in the standard domain."""
 
 _BY_TYPE_STRING = {
