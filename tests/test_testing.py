@@ -49,3 +49,11 @@ def test_a_tolerance_is_measured_from_the_real_value(model, outputs):
 def test_outputs_of_the_wrong_shape_are_never_broadcast(model, outputs):
     with pytest.raises(nnbounds.InputError, match=r"\[1, 3\]"):
         assert_close(model, FEEDS, outputs[0][:1], atol=1e3)
+
+
+def test_a_tolerance_may_be_about_a_reference(model, outputs):
+    m = ModelBuilder()
+    reference = m.finish(m.node("Abs", m.input("x", ["batch", 3]), name="y"))
+    assert_close(model, FEEDS, outputs, atol=0.1, reference=reference)
+    with pytest.raises(AssertionError, match=r"'y'\[0, 0\] is 0.59"):
+        assert_close(model, FEEDS, outputs, atol=0.09, reference=reference)

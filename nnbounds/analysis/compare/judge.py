@@ -1,5 +1,6 @@
 """Judging one span: could a member of the profile have given this tensor from the tensors that it read?"""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import FLOAT32, FORMATS, Format
 
 EXPLAINED, UNDECIDED, UNEXPLAINED = range(len(FINDINGS))
+_CHEAP_ELEMENTS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +205,9 @@ class Judge:
             bounds, safe = found.bounds, [fault is None for fault in found.possible_faults]
         else:
             runnable = prepared.stacked(inputs.count)
-            bounds = linearise(runnable, inputs, profile, self.effort, uncertainty, substitute=several)
+            bounds = linearise(
+                runnable, inputs, profile, self.effort, uncertainty, several and _repays_substitution(span)
+            )
             safe = [source is None for source in bounds.diverges_at]
         return _MemberBounds(
             bounds.real[span.tensor], bounds.errors[span.tensor], list(bounds.diverges_at), np.array(safe)
@@ -236,6 +240,12 @@ class Judge:
             bound=rounded_up(float(allowed[element])),
             reason="",
         )
+
+
+def _repays_substitution(span: Span) -> bool:
+    """It costs the square of a tensor's size, and gains little unless one node reads the sums of another."""
+    sums = (binding for binding in span.program.bindings if binding.primitive.accumulating)
+    return math.prod(span.var.sizes) <= _CHEAP_ELEMENTS or any(binding.source != span.source for binding in sums)
 
 
 def _pinned_bounds(span: Span, prepared: Prepared, inputs: Stacked, effort: Effort) -> _MemberBounds:

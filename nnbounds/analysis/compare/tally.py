@@ -67,7 +67,7 @@ class Tally:
         changed = not all(np.array_equal(x, collected[name], True) for name, x in outputs.tensors.items())
         if self.runtime.collects and judge.recorded is not outputs:
             self._changed = self._changed or changed
-        if changed and not _vouched_for(prepared, judge, outputs.tensors, collected):
+        if changed and not judgements[-1].out_of_time and not _vouched_for(prepared, judge, outputs.tensors, collected):
             judgements += walk(replace(judge, recorded=outputs), structures, self.notes)
             self.notes.append(
                 f"{self.runtime.name} may be less exact when it fuses nodes, so its outputs were judged alone too"
