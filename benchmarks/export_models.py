@@ -4,11 +4,14 @@ python benchmarks/export_models.py FOLDER [NAME ...]
 
 Each model gives NAME.onnx, and a text model NAME.tokenizer.json too. One that is already there is kept.
 `mixtral` is Mixtral's architecture, made small, with seeded random weights and SmolLM2's tokenizer.
+`smollm2-builder` is the folder that onnxruntime's model builder writes, which needs onnxruntime-genai.
 """
 
 from __future__ import annotations
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -72,6 +75,8 @@ MODELS = {
         "openai/whisper-tiny", "WhisperModel", "last_hidden_state", False, ("input_features", (80, 3000))
     ),
 }
+BUILT = {"smollm2-builder": ("HuggingFaceTB/SmolLM2-135M-Instruct", "fp32")}
+"""The repository and the precision of each model that onnxruntime's builder makes."""
 
 
 class ByPosition(torch.nn.Module):
@@ -138,16 +143,31 @@ def export_trained(name: str, folder: Path) -> None:
         draft.replace(folder / draft.name)
 
 
+def build(source: str, precision: str, target: Path) -> None:
+    """Run onnxruntime's model builder on a repository, or on a folder that transformers saved."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        draft = Path(scratch, "model")
+        places = ["-o", str(draft), "-c", str(Path(scratch, "cache"))]
+        options = ["-i" if Path(source).is_dir() else "-m", source, "-e", "cpu", "-p", precision, *places]
+        subprocess.run(
+            [sys.executable, "-m", "onnxruntime_genai.models.builder", *options, "--extra_options", "hf_token=false"],
+            check=True,
+        )
+        draft.replace(target)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*MODELS, *BUILT]))
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(MODELS):
+    if unknown := set(arguments.names) - {*MODELS, *BUILT}:
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or MODELS:
-        if not (arguments.folder / f"{name}.onnx").exists():
+    for name in arguments.names or [*MODELS, *BUILT]:
+        if name in BUILT and not (arguments.folder / name).exists():
+            build(*BUILT[name], arguments.folder / name)
+        elif name in MODELS and not (arguments.folder / f"{name}.onnx").exists():
             export_trained(name, arguments.folder)
 
 

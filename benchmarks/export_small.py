@@ -1,11 +1,14 @@
 """Make the small random-weight exports that the tests certify. Needs torch, transformers, onnxscript, onnxruntime.
 
 python -m benchmarks.export_small tests/exports [FAMILY ...]
+
+The families that onnxruntime's model builder makes need onnxruntime-genai too.
 """
 
 from __future__ import annotations
 
 import argparse
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +20,7 @@ import transformers as hf
 from onnxruntime.transformers.optimizer import optimize_model
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-from benchmarks.export_models import TEXT, ByPosition, export
+from benchmarks.export_models import MODELS, TEXT, ByPosition, build, export
 
 _SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _WORDS = {"vocab_size": 32, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -67,6 +70,27 @@ FAMILIES = {
         23,
         cache_heads=2,
     ),
+    "mixtral": Family(
+        lambda: hf.MixtralForCausalLM(
+            hf.MixtralConfig(
+                intermediate_size=12,
+                num_key_value_heads=2,
+                num_local_experts=4,
+                experts_implementation="batched_mm",
+                **_SIZES,
+                **_WORDS,
+            )
+        ),
+        17,
+        18,
+        cache_heads=2,
+    ),
+    "dinov2": Family(
+        lambda: hf.Dinov2Model(hf.Dinov2Config(mlp_ratio=2, image_size=20, patch_size=4, **_SIZES)),
+        17,
+        18,
+        ("pixel_values", (3, 12, 12)),
+    ),
     "vit": Family(
         lambda: hf.ViTModel(hf.ViTConfig(intermediate_size=24, image_size=8, patch_size=4, **_SIZES)),
         20,
@@ -97,6 +121,24 @@ FAMILIES = {
         ("pixel_values", (3, 16, 16)),
     ),
 }
+_BUILT_SIZES = (
+    _SIZES
+    | _WORDS
+    | {
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+        "intermediate_size": 16,
+        "max_position_embeddings": 16,
+    }
+)
+BUILT: dict[str, Callable[[], Any]] = {
+    "llama": lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**_BUILT_SIZES)),
+    "gpt-oss": lambda: hf.GptOssForCausalLM(
+        hf.GptOssConfig(num_local_experts=4, num_experts_per_tok=2, sliding_window=3, **_BUILT_SIZES)
+    ),
+}
+"""For onnxruntime's model builder. gpt-oss has experts, attention sinks and a window."""
 
 
 class WithCache(torch.nn.Module):
@@ -114,15 +156,29 @@ class WithCache(torch.nn.Module):
         return result.logits, cache.layers[0].keys, cache.layers[0].values
 
 
+def seeded(make: Callable[[], Any]) -> Any:
+    torch.manual_seed(0)
+    model = make()
+    for weight in model.parameters():  # by default biases are 0 and scales 1, which would hide their misuse
+        weight.data += 0.2 * torch.randn_like(weight)
+    return model
+
+
+def build_small(name: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        saved, built = Path(scratch, "saved"), Path(scratch, "built")
+        seeded(BUILT[name]).save_pretrained(saved)
+        hf.AutoTokenizer.from_pretrained(MODELS["smollm2"].repository).save_pretrained(saved)  # it must find one
+        build(str(saved), "fp32", built)
+        onnx.save(without_traces(onnx.load(built / "model.onnx")), folder / f"{name}.builder.onnx")
+
+
 def export_small(name: str, folder: Path, dynamo: bool) -> None:
     family = FAMILIES[name]
     opset = family.dynamo_opset if dynamo else family.torchscript_opset
-    torch.manual_seed(0)
-    model = family.build()
+    model = seeded(family.build)
     if opset < 14:  # scaled_dot_product_attention has no export before
         model.config._attn_implementation = "eager"
-    for weight in model.parameters():  # by default biases are 0 and scales 1, which would hide their misuse
-        weight.data += 0.2 * torch.randn_like(weight)
     mask = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
     feeds, axes, outputs = {"input_ids": mask + 3, "attention_mask": mask}, TEXT, ["last_hidden_state"]
     if family.features:
@@ -161,13 +217,15 @@ def without_traces(model: onnx.ModelProto) -> onnx.ModelProto:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="FAMILY", help=", ".join(FAMILIES))
+    parser.add_argument("names", nargs="*", metavar="FAMILY", help=", ".join(FAMILIES | BUILT))
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(FAMILIES):
+    if unknown := set(arguments.names) - {*FAMILIES, *BUILT}:
         parser.error(f"unknown families: {', '.join(sorted(unknown))}")
     for dynamo in (False, True):
-        for name in arguments.names or FAMILIES:
+        for name in FAMILIES.keys() & (arguments.names or FAMILIES):
             export_small(name, arguments.folder, dynamo)
+    for name in BUILT.keys() & (arguments.names or BUILT):
+        build_small(name, arguments.folder)
     for name in {"bert", "gpt2", "t5"}.intersection(arguments.names or FAMILIES):
         optimise(name, arguments.folder)
 

@@ -21,6 +21,7 @@ from nnbounds.frontend.nodes import (
     source_of,
     text,
 )
+from nnbounds.frontend.refusals import unsupported_operators
 from nnbounds.frontend.sorting import in_order
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source
@@ -45,9 +46,8 @@ class NodeReader:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._surveyed: dict[tuple[int, int, int], Counter[str | None]] = {}
         counts = self._survey(model.graph.node, opset, 0)
-        if missing := sorted((name, n) for name, n in counts.items() if name is not None):
-            listed = ", ".join(f"{name} ({n} node{'s' * (n > 1)})" for name, n in missing)
-            raise ModelError(f"unsupported operator{'s' * (len(missing) > 1)} at opset {opset}: {listed}")
+        if missing := {name: count for name, count in counts.items() if name is not None}:
+            raise ModelError(unsupported_operators(missing, opset))
 
     def read(self, given: Collection[str]) -> tuple[Node, ...]:
         return in_order([self._node(proto, _Place(self._opset)) for proto in self._graph.node], given)

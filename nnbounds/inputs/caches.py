@@ -18,6 +18,8 @@ class Cache:
     """Its sizes are known, but for the batch and the length."""
     axis: int
     """The one that counts the tokens."""
+    window: int = 0
+    """If it slides, the room that it needs. Its length then says nothing of how many tokens there have been."""
 
 
 _implied: WeakKeyDictionary[Graph, dict[Dim, int]] = WeakKeyDictionary()
@@ -35,7 +37,19 @@ def caches_of(graph: Graph, tokens: str) -> dict[str, Cache | None]:
         if graph not in _implied:
             _implied[graph] = _implied_sizes(graph, shapes)
         shapes = {name: _with_sizes(shape, _implied[graph]) for name, shape in shapes.items()}
-    return {name: Cache(shape, *free(shape)) if len(free(shape)) == 1 else None for name, shape in shapes.items()}
+    windows = {
+        name: node.attributes.get("local_window_size", 0)
+        for node in graph.nodes
+        if node.attributes.get("sliding_window_cache")
+        for name in node.inputs
+    }
+    found: dict[str, Cache | None] = dict.fromkeys(shapes)
+    for name, shape in shapes.items():
+        if name in windows and len(shape) == 4 and set(free(shape)) <= {2}:
+            found[name] = Cache(shape, 2, shape[2] if isinstance(shape[2], int) else windows[name])
+        elif len(free(shape)) == 1:
+            found[name] = Cache(shape, free(shape)[0])
+    return found
 
 
 def _implied_sizes(graph: Graph, caches: dict[str, Shape]) -> dict[Dim, int]:

@@ -54,9 +54,12 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
             return arrays, []  # such a decoder cannot compute the encoder's keys and values
         arrays |= {name: _empty(graph, name, cache, count, batch) for name, cache in caches.items()}
         notes.append("the key-value cache was not given, and was filled in as empty")
-    past = _past(caches, arrays)
-
     mask_name = next((name for name in MASKS if name in given), None)
+    past = _past({name: cache for name, cache in caches.items() if not cache.window}, arrays)
+    if caches.keys() & given.keys() and all(cache.window for cache in caches.values()):
+        if mask_name is None:
+            return arrays, []  # only the mask tells how many tokens there have been
+        past = given[mask_name].shape[-1] - length
     mask = given[mask_name] if mask_name else np.ones((count, batch, past + length), np.int64)
     lengths = _lengths(graph)
     for name, declared in graph.inputs.items():
@@ -104,7 +107,7 @@ def _lengths(graph: Graph) -> dict[str, str]:
 
 def _empty(graph: Graph, name: str, cache: Cache, count: int, batch: int) -> np.ndarray:
     shape = [batch if isinstance(dim, Symbolic) else dim for dim in cache.shape]
-    shape[cache.axis] = 0
+    shape[cache.axis] = cache.window
     require_size(f"input {name!r}", tuple(shape))
     return np.zeros((count, *shape), graph.inputs[name].dtype)
 

@@ -5,7 +5,9 @@ import numpy as np
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.composites import affine, length, mean, sum_of_squares
 from nnbounds.ir.elementary import log1p
+from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
+from nnbounds.semantics.formats import is_float
 
 
 def p_norm(b: Builder, x: Var, *, p: int) -> Var:
@@ -41,6 +43,7 @@ def log_sum(b: Builder, x: Var) -> Var:
 
 def log_sum_exp(b: Builder, x: Var) -> Var:
     """The maximum is taken out first. A row whose maximum is infinite gives that."""
+    require(is_float(x.dtype), f"expected floats, got {x}")
     if x.shape[-1] == 0:
         return log_sum(b, x)
     largest = b.bind("reduce_max", x)

@@ -11,6 +11,7 @@ from nnbounds.backends.movement import MOVES
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.semantics.formats import Arithmetic
@@ -44,7 +45,7 @@ def _has_its_type(binding, operands, value):
 
 
 def imported(model, feeds):
-    return import_program(read_model(model), {name: value.shape for name, value in feeds.items()})
+    return import_program(read_model(model), Stacked(1, {name: value[None] for name, value in feeds.items()}).shapes)
 
 
 def run(model, feeds):

@@ -10,12 +10,14 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import nnbounds
+from nnbounds.frontend.graph import read_model
+from nnbounds.inputs.feeds import completed
 
 FOLDER = Path(__file__).parents[1] / "exports"
-FAMILIES = ("bert", "distilbert", "gpt2", "t5", "llama", "vit", "whisper", "cnn")
+FAMILIES = ("bert", "distilbert", "gpt2", "t5", "llama", "mixtral", "vit", "dinov2", "whisper", "cnn")
 EXPORTS = [f"{family}.{exporter}" for family in FAMILIES for exporter in ("torchscript", "dynamo")]
-DECODERS = [name for name in EXPORTS if name.startswith(("gpt2", "llama"))]
-TEXT = [name for name in EXPORTS if not name.startswith(("vit", "whisper", "cnn"))]
+DECODERS = [name for name in EXPORTS if name.startswith(("gpt2", "llama", "mixtral"))]
+TEXT = [name for name in EXPORTS if not name.startswith(("vit", "dinov2", "whisper", "cnn"))]
 LEVELS = onnxruntime.GraphOptimizationLevel
 
 
@@ -151,3 +153,17 @@ def test_an_export_names_no_file(path):
     data = path.read_bytes()
     assert b".py" not in data
     assert b"site-packages" not in data
+
+
+@pytest.mark.parametrize("name", ["llama.builder", "gpt-oss.builder"])
+def test_a_model_from_onnxruntimes_builder_is_proved_with_an_empty_and_a_filled_cache(name):
+    proto, ids = stored(name), np.int64([[5, 9, 30, 2, 17, 8]])
+    graph = read_model(proto)
+    prompt = completed(graph, {"input_ids": ids[:, :5]})[0]
+    assert_proved_and_agrees(proto, prompt)
+    cache = {key.replace("present", "past_key_values"): x for key, x in nnbounds.load(proto).run(prompt).items()}
+    del cache["logits"]
+    step = {"input_ids": ids[:, 5:], "attention_mask": np.ones_like(ids), **cache}
+    assert_proved_and_agrees(proto, step)
+    whole = nnbounds.load(proto).run({"input_ids": ids})["logits"]
+    np.testing.assert_array_equal(nnbounds.load(proto).run(step)["logits"], whole[:, 5:])

@@ -3,7 +3,7 @@ import pytest
 from nnbounds.errors import ModelError
 from nnbounds.frontend.graph import read_model
 from nnbounds.ir.program import Source
-from tests.frontend.numpy_meaning import assert_refused, floats
+from tests.frontend.numpy_meaning import assert_refused, floats, imported
 from tests.onnx_models import ModelBuilder, single_node
 
 X = floats(2, 2)
@@ -16,9 +16,25 @@ def test_all_unsupported_operators_are_named_at_once():
         x = m.node(op, x)
     with pytest.raises(ModelError) as caught:
         read_model(m.finish(m.node("Relu", x, domain="com.example")))
-    assert str(caught.value) == (
+    assert str(caught.value).startswith(
         "unsupported operators at opset 13: Frobnicate (2 nodes), RMSNormalization (1 node), com.example.Relu (1 node)"
     )
+    assert "Frobnicate, com.example.Relu: define it from primitives" in str(caught.value)
+    assert "RMSNormalization: it is supported at other opsets" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("op", "step"),
+    [
+        ("LSTM", "export one step"),
+        ("RandomNormalLike", "make the noise an input"),
+        ("Unique", "extract_model"),
+        ("NonZero", "choose with Where"),
+    ],
+)
+def test_what_stays_refused_has_a_next_step(op, step):
+    with pytest.raises(ModelError, match=step):
+        imported(*single_node(op, floats(3)))
 
 
 @pytest.mark.parametrize(

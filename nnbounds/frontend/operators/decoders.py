@@ -14,6 +14,7 @@ from nnbounds.frontend.operators.attention import by_head as by_head
 from nnbounds.frontend.operators.attention import heads_joined as heads_joined
 from nnbounds.frontend.operators.attention import shared_heads as shared_heads
 from nnbounds.frontend.operators.axes import part, positions_along
+from nnbounds.frontend.operators.indexing import within
 from nnbounds.frontend.operators.movement import require_broadcasts_to
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.ir import composites
@@ -52,7 +53,7 @@ def rotary_embedding(
     fits = positions.rank == 2 and may_equal(positions.shape[1], x.shape[-2])
     require(fits, f"expected a position for each token of {x}, got {positions}")
     heads = num_heads or int(x.shape[-1]) // max(2 * int(cos.shape[1]), 1)
-    rows = _within(b, positions, 0, cos.shape[0])
+    rows = within(b, positions, 0, cos.shape[0])
     return standard.rotary_embedding(
         b, x, cos, sin, rows, interleaved=interleaved, num_heads=heads, rotary_embedding_dim=rotary_embedding_dim
     )
@@ -100,7 +101,14 @@ def group_query_attention(
     """Row r of the batch has seqlens_k[r] + 1 tokens, old and new. A first prompt is padded on the right."""
     quantised = k_scale or v_scale or kv_cache_bit_width or {k_quant_type, v_quant_type} != {b"NONE"}
     require(not quantised, f"a quantised cache is not supported: {_PLAIN_CACHE}")
-    require(not sliding_window_cache, f"sliding_window_cache is not supported: {_PLAIN_CACHE}")
+    require(
+        not sliding_window_cache or (past_key is not None and local_window_size > 0),
+        "a sliding cache needs a past and a window",
+    )
+    require(
+        not (sliding_window_cache and (attention_bias or qk_output)),
+        f"a sliding cache takes no bias, and gives no scores: {_PLAIN_CACHE}",
+    )
     require(query_seqlens is None, "query_seqlens is not supported: export the model without chunked prompts")
     require(causal == 1 or (causal == 0 and local_window_size < 0), "causal must be 1, or 0 without a window")
     require(qk_output in range(3), "qk_output must be 0, 1 or 2")
@@ -116,11 +124,10 @@ def group_query_attention(
     batch, _, new, _ = q.shape
     given = b.settled(total_sequence_length, "total_sequence_length", "take it from the shape of the mask")
     (total,) = b.sizes(b.reshape(given, ()), "total_sequence_length")
-    room, is_prompt = (
-        _cache_length(total, past_key.shape[2] if past_key and past_key.rank == 4 else 0, new),
-        total == new,
-    )
-    last = _within(b, b.reshape(b.cast(seqlens_k, INT64), (batch, 1)), 0 if is_prompt else new - 1, room)
+    capacity = past_key.shape[2] if past_key and past_key.rank == 4 else 0
+    room = total if sliding_window_cache else _cache_length(total, capacity, new)
+    is_prompt = total == new
+    last = within(b, b.reshape(b.cast(seqlens_k, INT64), (batch, 1)), 0 if is_prompt else new - 1, room)
     old = b.constant([[0]], INT64) if is_prompt else b.apply("sub", last, b.size(new - 1, INT64))
     places = b.apply("add", old, b.bind("iota", size=new))
     if do_rotary:
@@ -131,6 +138,10 @@ def group_query_attention(
             positions = part(b, b.reshape(position_ids, (math.prod(position_ids.shape),)), 0, 0, 1)
         turning = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * int(cos.shape[-1])}
         q, k = (rotary_embedding(b, x, positions, cos, sin, **turning) for x in (q, k))
+    if sliding_window_cache:  # from here on, positions count from the first token that the cache still holds
+        gone, gone_after = (_evicted(b, count, capacity, local_window_size) for count in (old, _plus(b, last, 1)))
+        old, places, last, first_kept = (b.apply("sub", x, gone) for x in (old, places, last, gone_after))
+        room = capacity + new
     keys, values = (_appended(b, past, x, old, room) for past, x in ((past_key, k), (past_value, v)))
 
     shape = (*q.shape[:3], room)
@@ -148,6 +159,8 @@ def group_query_attention(
         scores = _zero_unless(b, sees, _zero_unless(b, visible, b.composite(fused_scores, q, k, *biases, **scaling)))
     elif qk_output == 2:
         scores = _zero_unless(b, sees, b.composite(fused_weights, q, k, *terms, sink=has_sink, **scaling))
+    if sliding_window_cache:
+        keys, values = (_slid(b, x, first_kept, last, capacity) for x in (keys, values))
     return [heads_joined(b, result), keys, values, scores and part(b, scores, 3, 0, total)][:output_count]
 
 
@@ -190,6 +203,21 @@ def _appended(b: Builder, past: Var | None, new: Var, old: Var, room: Dim) -> Va
     return b.bind("gather", padded(b, joined, 2, 0, 1, b.constant(0, new.dtype)), sources, axis=2, batch=1)
 
 
+def _evicted(b: Builder, count: Var, capacity: Dim, window: int) -> Var:
+    """How many of `count` tokens a sliding cache has dropped. When it is full, it drops all but the window at once."""
+    fits = isinstance(capacity, Symbolic) or capacity >= window
+    require(fits, f"a sliding cache of {capacity} cannot hold a window of {window}")
+    block = b.size(capacity - window + 1, INT64)
+    return b.apply("mul", b.apply("div", b.apply("max", _plus(b, count, -window), b.size(0, INT64)), block), block)
+
+
+def _slid(b: Builder, x: Var, first: Var, last: Var, capacity: Dim) -> Var:
+    """For each row of the batch: its entries from `first` to `last`, then zeros up to `capacity`."""
+    sources = b.apply("add", first, b.bind("iota", size=capacity))
+    sources = b.apply("select", b.apply("less", last, sources), b.size(x.shape[2], INT64), sources)
+    return b.bind("gather", padded(b, x, 2, 0, 1, b.constant(0, x.dtype)), sources, axis=2, batch=1)
+
+
 def _visible(b: Builder, shape: Shape, places: Var, last: Var, causal: bool, window: int) -> tuple[Var, Var | None]:
     """Which keys each query sees, and with a window, whether it sees any. One that does not is shown them all."""
     key = positions_along(b, shape, 3)
@@ -220,13 +248,6 @@ def _zero_unless(b: Builder, condition: Var | None, x: Var) -> Var:
 
 def _plus(b: Builder, x: Var, amount: Dim) -> Var:
     return b.apply("add", x, b.size(amount, INT64))
-
-
-def _within(b: Builder, x: Var, least: Dim, limit: Dim) -> Var:
-    """`x`, looked up in 0, 1, ..., limit − 1. Like onnxruntime, that refuses an entry outside [least, limit)."""
-    x = b.cast(x, INT64)
-    index = b.apply("select", b.apply("less", x, b.size(least, INT64)), b.size(-limit - 1, INT64), x)
-    return b.bind("gather", b.bind("iota", size=limit), index, axis=0, batch=0)
 
 
 def multi_head_attention(

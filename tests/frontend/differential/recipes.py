@@ -639,3 +639,149 @@ def rotary_embedding(d):
     d.give(**{"num_heads": heads} if flat or d.chance() else {})
     d.give(rotary_embedding_dim=d.pick(0, 2 * pairs) if turned == pairs else 2 * turned)
     d.any_of("interleaved")
+
+
+@recipe("AffineGrid")
+def affine_grid(d):
+    batch, rank = d.integer(1, 2), d.pick(2, 3)
+    d.data(0, [batch, rank, rank + 1])
+    d.give(size=[batch, 1, *d.integers(rank, 2, 4)])
+    d.maybe(align_corners=d.pick(0, 1))
+
+
+@recipe("GridSample")
+def grid_sample(d):
+    """No point is halfway between two entries, where runtimes round apart."""
+    batch, rank = d.integer(1, 2), d.pick(2, 2, 3) if d.opset >= 20 else 2
+    d.types = dict.fromkeys(("T1", "T2"), np.float32)
+    d.data(0, [batch, 2, *d.integers(rank, 2, 4)])
+    d.data(1, [batch, *d.integers(rank, 1, 3), rank], (-2.3, -1.13, -0.9, -0.21, 0.07, 0.6, 0.97, 1.4, 3.7))
+    modes = ("linear", "cubic") if d.opset >= 20 else ("bilinear", "bicubic")
+    d.maybe(mode=d.pick("nearest", *modes[: 4 - rank]), padding_mode=d.pick("zeros", "border", "reflection"))
+    d.maybe(align_corners=d.pick(0, 1))
+
+
+@recipe("BitShift")
+def bit_shift(d):
+    d.data(1, d.data(0, d.shape(1, empty=0), edges=True).shape, range(8))
+    d.give(direction=d.pick("LEFT", "RIGHT"))
+
+
+@recipe("BlackmanWindow", "HammingWindow", "HannWindow")
+def window_function(d):
+    d.give(size=d.integer(2, 9))
+    d.maybe(periodic=d.pick(0, 1), output_datatype=TensorProto.FLOAT16, alpha=0.75, beta=0.25)
+
+
+@recipe("CausalConvWithState")
+def causal_conv(d):
+    batch, channels, length, taps = d.integers(4, 1, 3)
+    d.data(0, [batch, channels, length])
+    d.data(1, [channels, 1, taps])
+    d.maybe(dilation=d.integer(1, 2), activation=d.pick("none", "silu", "swish"))
+    for at, shape in ((2, [channels]), (3, [batch, channels, (taps - 1) * d.attributes.get("dilation", 1)])):
+        if d.chance():
+            d.data(at, shape)
+
+
+@recipe("CenterCropPad")
+def center_crop_pad(d):
+    rank = d.data(0, d.shape(1, empty=0)).ndim
+    d.maybe(axes=d.axes(rank, 1))
+    d.give(shape=d.integers(len(d.attributes.get("axes", range(rank))), 1, 6))
+
+
+@recipe("Compress")
+def compress(d):
+    x = d.data(0, d.shape(1, empty=0))
+    d.maybe(axis=d.axis(x.ndim))
+    length = x.shape[d.attributes["axis"]] if "axis" in d.attributes else x.size
+    d.give(condition=d.integers(d.integer(1, length), 0, 1))
+
+
+@recipe("NonZero")
+def non_zero(d):
+    d.data(0, d.shape(1, empty=0), (0, 0, 1, 2))
+    d.fed.clear()
+
+
+@recipe("Hardmax")
+def hardmax(d):
+    """The reference does not flatten before opset 13."""
+    rank = d.data(0, d.shape(2, 4 if d.opset >= 13 else 2, empty=0)).ndim
+    d.maybe(axis=d.axis(rank) if d.opset >= 13 or d.operands[0].shape[0] == 1 else 1)
+
+
+@recipe("GroupedMatMul")
+def grouped_matmul(d):
+    tokens, groups, choices, inner, columns = d.integers(5, 1, 3)
+    d.maybe(transB=d.pick(0, 1))
+    d.data(0, [tokens, inner])
+    d.data(1, [groups, *[inner, columns][:: -1 if d.attributes.get("transB") else 1]])
+    d.data(2, [tokens, choices], range(groups))
+    if d.chance():
+        d.data(3, [groups, columns])
+
+
+@recipe("com.microsoft.MoE")
+def mixture_of_experts(d):
+    """No two scores are equal, since the choice between such experts is open."""
+    tokens, width, inner = d.integers(3, 1, 3)
+    d.types = {"T": np.float32}
+    name = d.pick("relu", "silu", "identity", "swiglu")
+    hidden = inner * (2 if name == "swiglu" else 1)
+    d.data(0, [tokens, width])
+    d.data(1, [tokens, 3])[:] = [d.random.sample([-1.0, 0.5, 0.75], 3) for _ in range(tokens)]
+    for at, shape in ((2, [3, hidden, width]), (4, [3, width, inner])):
+        d.data(at, shape)
+        if d.chance():
+            d.data(at + 1, shape[:2])
+    if name != "swiglu" and d.chance(0.2):
+        d.data(7, d.data(6, [3, hidden, width]).shape[:2])
+    d.give(activation_type=name, k=d.integer(1, 3), normalize_routing_weights=d.pick(0, 1))
+    if name == "swiglu":
+        d.give(swiglu_fusion=1)
+        d.maybe(activation_alpha=0.5, activation_beta=1.0, swiglu_limit=2.0)
+
+
+@recipe("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def loss(d):
+    shape = d.data(0, d.shape(2, empty=0)).shape
+    d.data(1, [shape[0], *shape[2:]], range(shape[1]))
+    if d.chance():
+        d.data(2, shape[1:2], _POSITIVE)
+    d.maybe(reduction=d.pick("none", "sum", "mean"))
+    if d.attributes.get("reduction", "mean") != "mean":  # a mean of no terms is 0 / 0
+        d.maybe(ignore_index=0)
+
+
+@recipe("ReverseSequence")
+def reverse_sequence(d):
+    x, time = d.data(0, d.shape(2, empty=0)), d.pick(0, 1)
+    d.data(1, [x.shape[1 - time]], range(1, x.shape[time] + 1))
+    d.give(time_axis=time, batch_axis=1 - time)
+
+
+@recipe("TensorScatter")
+def tensor_scatter(d):
+    shape = d.shape(3, empty=0)
+    d.data(0, shape)
+    d.maybe(axis=d.integer(1, len(shape) - 1), mode=d.pick("linear", "circular"))
+    axis = d.attributes.get("axis", -2)
+    room, shape[axis] = shape[axis], d.integer(1, shape[axis])
+    d.data(1, shape)
+    if d.chance(0.7):
+        d.data(2, shape[:1], range(2 * room if d.attributes.get("mode") == "circular" else room - shape[axis] + 1))
+
+
+@recipe("LpPool")
+def lp_pool(d):
+    pool(d)
+    d.maybe(p=d.integer(1, 3))
+
+
+@recipe("ReduceLogSum", "ReduceLogSumExp")
+def log_reduction(d):
+    d.types = {"T": d.pick(np.float32, np.float64)}
+    d.maybe(axes=d.axes(d.data(0, d.shape(1, 3, empty=0), _POSITIVE).ndim))
+    d.any_of("keepdims", "noop_with_empty_axes")

@@ -1,8 +1,9 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 import nnbounds
-from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats
+from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats, run
 from tests.onnx_models import Fed, single_node
 
 MS = {"domain": "com.microsoft"}
@@ -48,6 +49,24 @@ def test_group_query_attention_agrees_with_onnxruntime(name):
     assert_agrees("GroupQueryAttention", *operands, **HEADS | attributes)
 
 
+SLIDING = HEADS | {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary": 1}
+
+
+@pytest.mark.parametrize("capacity", [3, 5])
+@pytest.mark.parametrize(("new", "lengths"), [(2, [2, 2]), (7, [7]), (1, [3, 4, 6, 7, 11]), (4, [6]), (6, [12])])
+def test_a_sliding_cache_agrees_with_onnxruntime_where_it_holds_tokens(capacity, new, lengths):
+    operands = [*grouped(new, capacity, lengths, total=max(lengths)), COS, SIN]
+    model, feeds = single_node("GroupQueryAttention", *operands, **SLIDING)
+    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    ours = run(model, feeds)
+    for row, length in enumerate(lengths):
+        np.testing.assert_allclose(ours[0][row, :length], theirs[0][row, :length], atol=1e-5)
+        for own, other in zip(ours[1:], theirs[1:], strict=True):
+            held = own[row].any((0, 2))
+            assert held.sum() >= min(length, 3)
+            np.testing.assert_allclose(own[row][:, held], other[row][:, held], atol=1e-5)
+
+
 def test_the_norms_of_queries_and_keys_come_before_the_rotation():
     """onnxruntime has no kernel for these on the CPU, so its own norms are given to it."""
     operands, weights = [*grouped(2, 1, [3]), COS, SIN], [floats(16, seed=seed).value for seed in (5, 6)]
@@ -71,7 +90,7 @@ def test_a_length_that_onnxruntime_refuses_is_refused(operands):
 def test_what_group_query_attention_lacks_is_named():
     assert_refused("total length of 9", "GroupQueryAttention", *grouped(1, 2, [3], total=9), **HEADS)
     assert_refused("quantised cache", "GroupQueryAttention", *grouped(1, 2, [3]), k_quant_type="PER_TENSOR", **HEADS)
-    assert_refused("plain cache", "GroupQueryAttention", *grouped(1, 2, [3]), sliding_window_cache=1, **HEADS)
+    assert_refused("cannot hold a window", "GroupQueryAttention", *grouped(1, 2, [3]), COS, SIN, **SLIDING)
 
 
 Q, K, V = (floats(2, 3, 8, seed=seed) for seed in range(3))

@@ -23,4 +23,4 @@ def test_attributes_have_onnx_names_and_defaults_in_every_opset(op_type):
         for name, attribute in attributes.items():
             if attribute.default_value.type:
                 default = helper.get_attribute_value(attribute.default_value)
-                assert defaults[name] == default, (opset, name)
+                assert defaults[name] == (tuple(default) if isinstance(default, list) else default), (opset, name)
