@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from nnbounds.analysis.fix.result import FixResult, KeptNode, Share
 from nnbounds.report.summary import Row, Summary, under
-from nnbounds.wording import counted
+from nnbounds.wording import counted, printable
 
 _SHOWN = 5
 _REASONS = {
@@ -14,7 +14,7 @@ _REASONS = {
     "fault": "to prevent a fault",
     "error": "to meet the tolerance",
     "structure": "left as stored, to compute indices or masks",
-    "unsupported": "left as stored, for want of the format at this opset",
+    "unsupported": "left as stored, for want of the format at this opset or in onnxruntime",
     "unused": "left as stored, in branches that no input takes",
 }
 _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
@@ -68,6 +68,9 @@ def node_lists(result: FixResult) -> Iterator[str]:
     """Lines to copy, which must not be wrapped."""
     if not result or result.conversion is None or result.format not in _TRTEXEC_FLAGS:
         return
+    yield ""
+    yield "TensorRT 11 takes the types from the file. Before 11, add --stronglyTyped:"
+    yield f"  trtexec {shlex.quote(printable(f'--onnx={result.output}'))}"
     names = result.conversion.node_block_list
     if not names:
         return
@@ -75,14 +78,14 @@ def node_lists(result: FixResult) -> Iterator[str]:
     yield "To convert the original with another tool (what that makes is not certified):"
     if result.format == "float16":
         yield ""
-        yield "  onnxruntime.transformers.float16.convert_float_to_float16:"
-        yield f"    keep_io_types=True, node_block_list={list(names)!r}"
+        yield "  In Python, with `model = onnxruntime.transformers.onnx_model.OnnxModel(onnx.load(ORIGINAL))`:"
+        yield f"    model.convert_float_to_float16(keep_io_types=True, node_block_list={list(names)!r})"
     usable = [name for name in names if _trtexec_reads(name)]
     if usable:
         spec = ",".join(f"{name}:fp32" for name in usable)
         flags = ["--precisionConstraints=obey", f"--layerPrecisions={spec}", f"--layerOutputTypes={spec}"]
         yield ""
-        yield "  trtexec:"
+        yield "  trtexec, before TensorRT 11:"
         yield f"    {shlex.join([_TRTEXEC_FLAGS[result.format], *flags])}"
     if len(usable) < len(names):
         yield f"  trtexec cannot be given {counted(len(names) - len(usable), 'name')}, for a , ' * or unprintable sign"

@@ -4,8 +4,9 @@ import shlex
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 import nnbounds
 from nnbounds.cli.main import main
@@ -31,12 +32,19 @@ def test_the_node_lists_can_be_pasted(command, capsys):
     assert text.startswith("FIXED")
     assert "\x1b" not in text
     python, shell = (next(x for x in text.splitlines() if key in x) for key in ("node_block_list", "--fp16"))
-    names = ast.literal_eval(python.partition("node_block_list=")[2])
+    names = ast.literal_eval(python.partition("node_block_list=")[2].removesuffix(")"))
     assert names == [AWKWARD, UNUSABLE, "k"]
     assert f"--layerPrecisions={AWKWARD}:fp32" in shlex.split(shell)[2]
     assert "trtexec cannot be given 1 name" in text
-    converted = convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True, node_block_list=names)
-    assert {node.name for node in converted.graph.node} >= set(names)
+    assert "trtexec --onnx=mixed.onnx" in text
+    model = OnnxModel(onnx.load("model.onnx"))
+    exec(python.strip(), {"model": model})
+    model.topological_sort()
+    assert {node.name for node in model.model.graph.node} >= set(names)
+    between = next(node for node in model.model.graph.node if node.name == UNUSABLE).input[0]
+    assert model.output_name_to_node()[between].name == AWKWARD, "a cast between kept nodes would overflow"
+    converted = onnxruntime.InferenceSession(model.model.SerializeToString())
+    assert converted.run(None, {"x": np.load("x.npy")})[0].tolist() == [[1, 1]]
 
 
 def test_the_certificate_is_about_the_file_and_its_original(command, capsys, tmp_path):

@@ -11,6 +11,7 @@ from onnx import ModelProto, helper
 from nnbounds.analysis.certify import certify
 from nnbounds.analysis.fix.network import Network
 from nnbounds.analysis.fix.result import AnyCertificate, ChangedConstant, Conversion, FixResult, KeptNode, Share
+from nnbounds.analysis.fix.running import runnable
 from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.substitutes import constants_of, rounded
 from nnbounds.analysis.fix.trials import Trials
@@ -56,6 +57,7 @@ def written_if_proved(
     fold: bool = True,
 ) -> FixResult:
     """Without `fold`, weights stay as stored, behind Casts."""
+    choice = runnable(network, choice, trials, output)
     model, weights = network.variant(choice.kept, choice.substitutes).parts(rounded if fold else None)
     _declare_outputs(model, network)
     account = conversion(network, choice, weights)

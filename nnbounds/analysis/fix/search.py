@@ -18,7 +18,7 @@ from nnbounds.analysis.fix.substitutes import constants_of, rounded, safe_substi
 from nnbounds.analysis.fix.trials import Exceeded, Faulted, Trials
 from nnbounds.frontend.mixed import Mixed
 
-Reason = Literal["range", "fault", "error"]
+Reason = Literal["range", "fault", "error", "unsupported"]
 
 _CLEARLY_OVER = 1.03
 """A float32 value this far past the format's largest overflows however it was rounded on the way."""
