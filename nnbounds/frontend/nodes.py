@@ -115,12 +115,7 @@ def read_node(
     attributes = _attributes(given, source, definition, tensors)
     if "output_count" in definition.parameters:
         attributes["output_count"] = len(outputs)
-    warnings = tuple(
-        f"{name} is {value}, which is taken as 1 here, but as 0 by some runtimes"
-        for name, value in attributes.items()
-        if name in _FLAGS and value not in (0, 1)
-    )
-    return Node(source, definition.operator, inputs, outputs, attributes, (), definition.optional, warnings)
+    return Node(source, definition.operator, inputs, outputs, attributes, optional=definition.optional)
 
 
 def text(name: str | bytes) -> str:
@@ -170,6 +165,8 @@ def _attributes(
             raise ModelError(f"{owner} is given twice")
         if attribute.type != int(allowed[name].type):
             raise ModelError(f"{owner} must have type {allowed[name].type.name}")
+        if name in _FLAGS and attribute.i not in (0, 1):
+            raise ModelError(f"{owner} must be 0 or 1, not {attribute.i}")
         if attribute.type == AttributeProto.TENSOR:
             values[name] = tensors.read(attribute.t, owner)
         else:

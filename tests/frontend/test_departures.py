@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 import nnbounds
 from tests.frontend.differential.opinions import by_onnxruntime, with_body_inlined
-from tests.frontend.numpy_meaning import floats
+from tests.frontend.numpy_meaning import assert_refused, floats
 from tests.onnx_models import Fed, single_node
 
 LOWEST = np.finfo(np.float32).min
@@ -124,7 +124,6 @@ def test_a_float64_exponent_is_not_narrowed():
         ("MaxPool", (), {"kernel_shape": [1], "strides": [6], "auto_pad": "SAME_UPPER"}, [0]),
         ("MaxPool", (), {"kernel_shape": [2], "dilations": [2], "auto_pad": "SAME_UPPER"}, [1, 2, 3, 4, 5, 4]),
         ("Conv", ([[[1.0]]],), {"strides": [6], "auto_pad": "SAME_UPPER"}, [0]),
-        ("ReduceMax", (), {"keepdims": 2}, [5]),
     ],
 )
 def test_where_onnxruntime_departs_the_spec_is_followed_with_a_warning(op_type, operands, attributes, expected):
@@ -137,6 +136,11 @@ def test_where_onnxruntime_departs_the_spec_is_followed_with_a_warning(op_type, 
 @pytest.mark.parametrize(("value", "to", "warned"), [(-1.0, 2, True), (255.9, 2, False), (-np.inf, 7, False)])
 def test_a_constant_that_is_cast_out_of_range_gets_a_warning(value, to, warned):
     assert bool(certified(*single_node("Cast", np.float32(value), to=to)).warnings) == warned
+
+
+def test_what_runtimes_read_in_different_ways_may_be_refused():
+    assert_refused("must be 0 or 1", "ReduceMax", floats(2), keepdims=2)
+    assert_refused("uint32 cannot hold alpha", "Gemm", *[np.ones((1, 1), np.uint32)] * 2, alpha=-1.0)
 
 
 def with_function(domain, name, body, opset=18):

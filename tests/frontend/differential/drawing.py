@@ -10,7 +10,7 @@ from tests.frontend.differential.schemas import versions
 from tests.onnx_models import ModelBuilder
 
 _MAY_BE_FED = ("min", "max", "values", "constant_value", "k")
-_BY_TYPE = {"INT": (*(0, 1) * 15, 2), "FLOAT": (0.0, 1.0, -1.0, 0.25, 2.0, -0.5, 3.0)}
+_BY_TYPE = {"INT": (0, 1), "FLOAT": (0.0, 1.0, -1.0, 0.25, 2.0, -0.5, 3.0)}
 
 
 class Draw:
