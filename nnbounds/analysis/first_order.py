@@ -2,11 +2,14 @@
 
 A step's local error is its pinned result less the exact result for the same pinned operands. Its effect is that
 error times the step's adjoint, which is taken in float64 along the pinned run.
+
+Two different programs have only some tensors in common. There the local error of such a tensor is its float value less
+what the real program makes of the float values of those before it, so it holds changed weights and clipping too.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -19,9 +22,11 @@ from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.real import enclosed, real_rules
+from nnbounds.engine.roundoff import MASKED_BELOW
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.ir.matching import matched_tensors
+from nnbounds.ir.program import Binding, Program, ProgramPair, Var
 from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
 
 _SEED = "\0"
@@ -41,6 +46,7 @@ _IN_FLOAT64: dict[str, Callable[..., np.ndarray]] = {
     "reduce_max": partial(np.max, axis=-1, keepdims=True),
 }
 """For each primitive that computes floats from its operands."""
+_PRIMITIVES = (*MOVES, *DISCRETE, *_IN_FLOAT64, "literal")
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Effect:
     total: float
     energy: float
     """The sum of its elements' squared effects: the variance of `total`, were their signs drawn afresh."""
+    change: float | None = None
+    """Between two programs: the norm of the local error, over that of the tensor. Masks are left out."""
 
 
 def effects(
@@ -61,26 +69,98 @@ def effects(
     """
     values: dict[Var, np.ndarray] = {}
     evaluate(program, PINNED, feeds, lambda binding, operands, result: values.update({binding.var: result}))
-    steps = {str(at): binding for at, binding in enumerate(program.bindings) if _rounds(binding)}
-    backward = differentiate(
-        program, {_SEED + name: program.outputs[name] for name in seeds}, {key: step.var for key, step in steps.items()}
-    )
+
+    def effect(step: Binding, adjoint: np.ndarray) -> Effect:
+        return _effect(adjoint, _local_error(step, [values[x] for x in step.args], values[step.var]))
+
+    return _swept(program, values, seeds, list(filter(_rounds, program.bindings)), effect)
+
+
+def effects_between(
+    pair: ProgramPair,
+    float_feeds: Mapping[str, np.ndarray],
+    real_feeds: Mapping[str, np.ndarray],
+    seeds: Mapping[str, np.ndarray],
+) -> dict[Binding, Effect]:
+    """For each step of the real program that gives a tensor which the float program has too.
+
+    The two runs may be far apart, so adjoints are taken halfway between them, which is right to second order.
+    """
+    matched = matched_tensors(pair.float, pair.real)
+    wanted = {str(at): var for at, var in enumerate(matched.values())}
+    floats = dict(zip(matched, evaluate(pair.float.returning(wanted), PINNED, float_feeds).values(), strict=True))
+    exact: dict[Var, np.ndarray] = {}
+    local: dict[Var, np.ndarray] = {}
+
+    def keep(var: Var, value: np.ndarray) -> np.ndarray:
+        exact[var] = value
+        return value
+
+    def follow_floats(var: Var, value: np.ndarray) -> np.ndarray:
+        local[var] = value
+        return floats[var].astype(np.float64)
+
+    def halfway(var: Var, value: np.ndarray) -> np.ndarray:
+        return floats[var].astype(np.float64) / 2 + exact[var] / 2
+
+    def effect(step: Binding, adjoint: np.ndarray) -> Effect:
+        own, expected = floats[step.var].astype(np.float64), local[step.var]
+        return replace(_effect(adjoint, own - expected), change=_change(own, expected))
+
+    _steered(pair.real, real_feeds, matched, keep)
+    _steered(pair.real, real_feeds, matched, follow_floats)
+    values = _steered(pair.real, real_feeds, matched, halfway)
+    return _swept(pair.real, values, seeds, [step for step in pair.real.bindings if step.var in matched], effect)
+
+
+def _steered(
+    program: Program,
+    feeds: Mapping[str, np.ndarray],
+    tensors: Container[Var],
+    steer: Callable[[Var, np.ndarray], np.ndarray],
+) -> dict[Var, np.ndarray]:
+    """The values that depend on the input, in a float64 run that goes on from what `steer` makes of each tensor."""
+    values: dict[Var, np.ndarray] = {}
+
+    def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        result = operands[0] if binding.op == "input" else _in_float64(binding, operands)
+        if binding.var in tensors:
+            result = steer(binding.var, np.asarray(result, np.float64))
+        if binding.var in program.varying:
+            values[binding.var] = result
+        return result
+
+    with np.errstate(all="ignore"):
+        evaluate(program, dict.fromkeys(_PRIMITIVES, rule), feeds)
+    return values
+
+
+def _swept(
+    program: Program,
+    values: Mapping[Var, np.ndarray],
+    seeds: Mapping[str, np.ndarray],
+    steps: Sequence[Binding],
+    effect: Callable[[Binding, np.ndarray], Effect],
+) -> dict[Binding, Effect]:
+    """What `effect` makes of each step and its adjoint, at these values of the program."""
+    wanted = {str(at): step.var for at, step in enumerate(steps)}
+    backward = differentiate(program, {_SEED + name: program.outputs[name] for name in seeds}, wanted)
     waiting: dict[Var, list[Binding]] = {}
     for key, adjoint in backward.outputs.items():
-        waiting.setdefault(adjoint, []).append(steps[key])
+        waiting.setdefault(adjoint, []).append(steps[int(key)])
     found: dict[Binding, Effect] = {}
 
     def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray | None:
         result = operands[0] if binding.op == "input" else _in_float64(binding, operands)
         for step in waiting.get(binding.var, ()):
-            found[step] = _effect(result, _local_error(step, [values[x] for x in step.args], values[step.var]))
+            found[step] = effect(step, result)
         # The adjoints of all the weights would take twice the memory of the model.
         return result if backward.uses[binding.var] else None
 
-    rules = dict.fromkeys((*MOVES, *DISCRETE, *_IN_FLOAT64, "literal"), rule)
     with np.errstate(all="ignore"):
-        evaluate(backward, rules, {_SEED + name: x for name, x in seeds.items()}, known=values)
-    return {step: found[step] for step in steps.values()}
+        feeds = {_SEED + name: x for name, x in seeds.items()}
+        evaluate(backward, dict.fromkeys(_PRIMITIVES, rule), feeds, known=values)
+    return {step: found[step] for step in steps}
 
 
 def _rounds(binding: Binding) -> bool:
@@ -114,3 +194,14 @@ def _effect(adjoint: np.ndarray, error: np.ndarray) -> Effect:
     terms = np.ravel(adjoint * error)
     terms[~np.isfinite(terms)] = 0
     return Effect(float(terms.sum()), float(terms @ terms))
+
+
+def _change(own: np.ndarray, expected: np.ndarray) -> float:
+    """The larger of the two norms is the tensor's, so this is at most 2."""
+    counted = np.isfinite(own) & np.isfinite(expected) & (expected >= MASKED_BELOW)
+    own, expected = own[counted], expected[counted]
+    unit = max(np.abs(own).max(initial=0), np.abs(expected).max(initial=0))
+    if not unit:
+        return 0.0
+    own, expected = own / unit, expected / unit
+    return float(np.linalg.norm(own - expected) / max(np.linalg.norm(own), np.linalg.norm(expected)))

@@ -1,7 +1,7 @@
 """One input's range and error at every node, and the path of its fault."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from nnbounds.engine.refine import run_real
 from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.matching import matched_tensors
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import FORMATS, is_float
 
@@ -34,6 +35,8 @@ class NodeFigures:
     finite: bool
     error: float | None
     """A bound on |float − real| over the node's result, or None if there is none."""
+    counterpart: Source | None
+    """The node that gives the same tensor on the real side. Without one, there is no error to bound."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,11 @@ def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Su
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
     real = prepared.stacked_real(1)
     results = _node_results(program)
-    # A runtime's program has tensors in common with the real one only by name.
-    in_floats = {real.program.tensors[name]: x for name, x in program.tensors.items() if name in real.program.tensors}
+    alone = prepared.pair.is_one_program
+    in_floats = {var: var for var in results} if alone else matched_tensors(program, real.program)
     computed: dict[Var, np.ndarray] = {}
     non_finite: set[Var] = set()
-    nodes: list[NodeFigures] = []
+    nodes: dict[Var, NodeFigures] = {}
 
     def keep(binding: Binding, operands: Sequence[np.ndarray], value: np.ndarray) -> None:
         watch(binding, operands, value)
@@ -65,14 +68,15 @@ def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Su
             non_finite.add(binding.var)
 
     def measure(binding: Binding, operands: Sequence[Any], value: Any) -> None:
-        if (var := in_floats.get(binding.var, binding.var)) in computed and var.shape == binding.var.shape:
-            nodes.append(_figures(program.definition[var], computed.pop(var), value))
+        if binding.var in in_floats and (var := in_floats[binding.var]) in computed:
+            nodes[var] = _figures(program.definition[var], computed.pop(var), value, binding.source)
 
     watch.finish(program, run_pinned(prepared, feeds, effort, keep))
     run_real(real, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
+    nodes |= {var: _range_alone(program.definition[var], floats) for var, floats in computed.items()}
     fault = watch.first[0]
     path, reaches = _fault_path(program, fault.binding, non_finite) if fault else ((), False)
-    return Survey(index, tuple(nodes), path, reaches)
+    return Survey(index, tuple(nodes[var] for var in program.definition if var in nodes), path, reaches)
 
 
 def _node_results(program: Program) -> set[Var]:
@@ -87,16 +91,24 @@ def _node_results(program: Program) -> set[Var]:
     return {last[source] for source in computing}
 
 
-def _figures(binding: Binding, floats: np.ndarray, value: Any) -> NodeFigures:
-    real, format = enclosed(value), FORMATS[binding.var.dtype]
+def _figures(binding: Binding, floats: np.ndarray, value: Any, counterpart: Source) -> NodeFigures:
+    real = enclosed(value)
     masked = (real.balls.bounds().outward()[1] < MASKED_BELOW) & (real.kinds == FINITE)
     counted = ~(masked | (real.kinds == MINUS_INFINITY) & (floats == -np.inf))
-    finite = np.isfinite(floats)
     error = Roundoff(floats, real, binding.var.dtype, counted).interval[1].max(initial=0)
-    largest = float(np.abs(floats[finite & counted]).max(initial=0))
-    return NodeFigures(
-        binding.source, format.name, format.largest, largest, bool(finite[counted].all()), rounded_up(error)
-    )
+    return replace(_range(binding, floats[counted]), error=rounded_up(error), counterpart=counterpart)
+
+
+def _range_alone(binding: Binding, floats: np.ndarray) -> NodeFigures:
+    """With no real value to tell, whatever is far enough below zero is taken for a mask."""
+    wide = floats.astype(np.float64)
+    return _range(binding, wide[~(wide < MASKED_BELOW)])
+
+
+def _range(binding: Binding, counted: np.ndarray) -> NodeFigures:
+    format, finite = FORMATS[binding.var.dtype], np.isfinite(counted)
+    largest = float(np.abs(counted[finite]).max(initial=0))
+    return NodeFigures(binding.source, format.name, format.largest, largest, bool(finite.all()), None, None)
 
 
 def _fault_path(program: Program, start: Binding, non_finite: set[Var]) -> tuple[tuple[Source, ...], bool]:

@@ -43,6 +43,7 @@ def certify(
     ignore_padding: bool = False,
     top_k: int | None = None,
     report: StrPath | Sequence[StrPath] | None = None,
+    explain: bool = False,
     reference: AnyModel | None = None,
     format: str | None = None,
     kernels: str = "pinned",
@@ -64,6 +65,7 @@ def certify(
     Without `inputs`, the claims are about every point of the region that `ranges`, `dims` and `vnnlib` describe.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
     `report` names files to write, ending in .html, .md, .xml or .csv.
+    `explain` adds to the diagnosis where the difference from the real side enters, and what quantisation clips.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
@@ -75,6 +77,7 @@ def certify(
             "tokenizer": tokenizer,
             "ignore_padding": ignore_padding or None,
             "report": report or None,
+            "explain": explain or None,
             "reference": reference,
             "resume": resume,
         }
@@ -97,6 +100,10 @@ def certify(
     with computing(effort.jobs), opening as journal:
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)
         certificate = certifying.certify(workspace, task, effort, progress, journal)
+        if explain:
+            from nnbounds.analysis.explain import explained  # its derivatives are slow to import
+
+            certificate = explained(certificate, workspace, task, effort)
         if report:
             reporting.write_reports(reports, certificate, workspace, task, effort)
     return certificate

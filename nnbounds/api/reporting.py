@@ -52,8 +52,8 @@ def _content(certificate: Certificate, workspace: Workspace, task: Task, effort:
     shown = faulty or max(certificate.inputs, key=lambda result: (result.max_error is None, result.max_error or 0))
     if task.claims.kernels.runtime and shown.verdict == "unknown":
         return Content(certificate, Survey(shown.index, (), (), False), None)
-    prepared, shard = task.alone(workspace, shown.index)
+    prepared, shard = task.paired(workspace, shown.index)
     along = survey(prepared, shard.inputs, shown.index, effort)
-    # First-order terms say nothing once a step has failed, nor about a runtime's approximations.
-    attribution = None if faulty or task.claims.kernels.runtime else attribute(prepared, shard, effort)
+    # First-order terms say nothing once a step has failed.
+    attribution = None if faulty else attribute(prepared, shard, effort)
     return Content(certificate, along, attribution)

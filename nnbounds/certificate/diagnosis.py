@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from nnbounds.records import Count, Magnitude, Record
+from nnbounds.records import Count, Key, Magnitude, Record
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,58 @@ class Headroom:
 
 
 @dataclass(frozen=True)
+class Departure:
+    """A place where the float side leaves the real side. Its figures are estimates."""
+
+    node: str
+    """With a reference model, the reference's node."""
+    op_type: str
+    module: str
+    kind: Literal["node", "weight", "input"]
+    """For the rounding of a weight or of an input, `node` is its name."""
+    share: float
+    """Of the outputs' squared error. It is negative if it cancels others."""
+    change: Magnitude | None
+    """Between two programs: the norm of what the node adds to the difference, over the norm of its result."""
+
+
+@dataclass(frozen=True)
+class ModuleShare:
+    module: str
+    share: float
+
+
+@dataclass(frozen=True)
+class QuantisedTensor:
+    """Shares of its elements, over all inputs."""
+
+    node: str
+    """The one that quantises it."""
+    op_type: str
+    module: str
+    tensor: str | None
+    """None if it exists only inside the node."""
+    clipped: Magnitude
+    rounded_to_zero: Magnitude
+    """Not counting those that are clipped, or were zero before."""
+
+    @property
+    def title(self) -> str:
+        return self.tensor or f"a tensor inside {self.node}"
+
+
+@dataclass(frozen=True)
 class Diagnosis(Record):
     faults: tuple[FaultReport, ...] = ()
     """For the first input that meets each of the first few faults."""
     headroom: tuple[Headroom, ...] = ()
     """The nodes with the least, if no input meets a fault."""
+    explained_input: Annotated[Count | None, Key.OMITTED_IF_NONE] = None
+    """The input that the departures are for. This and the rest are there only if an explanation was asked for."""
+    unexplained: Annotated[float | None, Key.OMITTED_IF_NONE] = None
+    """The share that the departures leave."""
+    departures: Annotated[tuple[Departure, ...] | None, Key.OMITTED_IF_NONE] = None
+    """The largest share in size first, as in `modules` and `layers`."""
+    modules: Annotated[tuple[ModuleShare, ...] | None, Key.OMITTED_IF_NONE] = None
+    layers: Annotated[tuple[ModuleShare, ...] | None, Key.OMITTED_IF_NONE] = None
+    quantised: Annotated[tuple[QuantisedTensor, ...] | None, Key.OMITTED_IF_NONE] = None

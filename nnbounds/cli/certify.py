@@ -43,6 +43,7 @@ def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     add("-o", "--output", metavar="CERT", help="where to write the certificate")
     add("--report", action="append", default=[], metavar="FILE", help="write a .html, .md, .xml (JUnit) or .csv report")
+    add("--explain", action="store_true", help="estimate where the difference from the real side enters")
     add("--check", action="store_true", help="then have an independent checker verify the certificate")
     arguments.add_arithmetic(parser, kernels=True)
     arguments.add_effort(parser)

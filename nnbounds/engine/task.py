@@ -71,9 +71,14 @@ class Task:
 
     def alone(self, workspace: Workspace, index: int) -> tuple[Prepared, Shard]:
         """One input as the model takes it, and the model against its own real meaning: to look at its inner steps."""
+        paired, shard = self.paired(workspace, index)
+        own = prepare_pair(workspace, None, shard.inputs.shapes, self.claims)
+        return own, Shard(index, paired.fed(shard.inputs), self.claims)
+
+    def paired(self, workspace: Workspace, index: int) -> tuple[Prepared, Shard]:
+        """One input, and the pair of programs that its claims are about."""
         feeds = Stacked.of([next(islice(self.inputs, index, None))])
-        fed = self.prepare(workspace, feeds.shapes).fed(feeds)
-        return prepare_pair(workspace, None, feeds.shapes, self.claims), Shard(index, fed, self.claims)
+        return self.prepare(workspace, feeds.shapes), Shard(index, feeds, self.claims)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from nnbounds.certificate.claims import InputResult, Status, Tolerance
 from nnbounds.certificate.diagnosis import FaultReport, Headroom
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
+from nnbounds.report.explained import explanation_rows
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.summary import Row, Summary
@@ -60,6 +61,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         yield from fault_rows(fault)
     yield from headroom_rows(certificate.diagnosis.headroom)
     yield from _errors(certificate)
+    yield from explanation_rows(certificate.diagnosis)
     if padding := certificate.padding:
         outputs = ", ".join(list(padding.axes)[:_SHOWN]) + (", ..." if len(padding.axes) > _SHOWN else "")
         yield "Padding", f"positions where {padding.mask} is 0 are left out of: {outputs or 'no output'}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 
@@ -108,6 +109,8 @@ class Outputs:
             yield _either_way(t, "within_tolerance", result.within_tolerance, within, not_within)
         if result.argmax_stable is not None:
             yield self._stability(result.argmax_stable)
+        if result.top_k_stable is not None and self._case.claims.top_k:
+            yield self._top(self._case.claims.top_k, result.top_k_stable)
         for name, bound in self._case.tight_errors.items():
             yield _claim(t, "tight", *self._tightness(name, bound), f"the bound on {name!r} is not tight")
 
@@ -182,6 +185,27 @@ class Outputs:
             different.append(any_of([no_choice, all_of([chosen, _excluded(reals, proposed)])]))
         return _either_way(self._tape, "argmax_stable", claimed, all_of(same), any_of(different))
 
+    def _top(self, k: int, claimed: bool) -> Claim:
+        """That the k largest floats of each row are strictly above the rest in the reals, or that one is below.
+
+        A row with a NaN or an undefined value has no top k. The ranking is only proposed here: the solver confirms it.
+        """
+        if self._choices.ndim == 0 or self._choices.shape[-1] <= k:
+            return _claim(self._tape, "top_k_stable", "false", "true", f"the first output has at most {k} classes")
+        choices = self._choices.reshape(-1, self._choices.shape[-1])
+        same, different = [], []
+        for at, classes, floats, reals in self._counted_rows():
+            ranked = sorted(range(len(classes)), key=choices[at, classes].tolist().__getitem__, reverse=True)
+            pairs = list(product(ranked[:k], ranked[k:]))
+            chosen = all_of(_outranks(floats, inside, outside) for inside, outside in pairs)
+            no_choice = _undefined([kind for kind, _ in floats])
+            above = (f"(surely-before {reals[outside]} {reals[inside]})" for inside, outside in pairs)
+            below = (f"(surely-before {reals[inside]} {reals[outside]})" for inside, outside in pairs)
+            same.append(all_of([f"(not {no_choice})", chosen, _defined(reals), *above]))
+            undefined = _undefined([real(x.kind) for x in reals])
+            different.append(any_of([no_choice, undefined, all_of([chosen, any_of(below)])]))
+        return _either_way(self._tape, "top_k_stable", claimed, all_of(same), any_of(different))
+
     def counts(self, labels: np.ndarray) -> list[str]:
         """Terms for the fields of a `Tally`, in order."""
         found = []
@@ -204,9 +228,18 @@ def _float_choice(row: list[tuple[str, str]], index: int) -> str:
     return f"(and (not {_undefined([kind for kind, _ in row])}) {greatest})"
 
 
+def _outranks(row: list[tuple[str, str]], first: int, second: int) -> str:
+    """Of equal floats, the earlier ranks higher."""
+    one, other = " ".join(row[first]), " ".join(row[second])
+    return f"(not (before {one} {other}))" if first < second else f"(before {other} {one})"
+
+
+def _defined(row: list[Enclosure]) -> str:
+    return all_of(f"(< {real(kind)} UNDEFINED)" for kind in {x.kind: None for x in row})
+
+
 def _certain(row: list[Enclosure], index: int) -> str:
-    defined = (f"(< {real(kind)} UNDEFINED)" for kind in {x.kind: None for x in row})
-    return all_of([*defined, real_argmax(row, index)])
+    return all_of([_defined(row), real_argmax(row, index)])
 
 
 def _excluded(row: list[Enclosure], index: int) -> str:

@@ -7,6 +7,7 @@ from importlib import resources
 import jinja2
 
 from nnbounds.report.certificate import certificate_summary
+from nnbounds.report.explained import kind_of, percent
 from nnbounds.report.pages import charts
 from nnbounds.report.pages.content import Content
 from nnbounds.wording import printable
@@ -40,8 +41,10 @@ def render(content: Content) -> str:
         contributors=[(c.name, c.op_type if c.kind == "node" else c.kind, c.error) for c in parts.contributions]
         if parts
         else [],
+        departures=[(one.node, kind_of(one), one.share) for one in certificate.diagnosis.departures or ()],
+        percent=percent,
         range_chart=charts.range_chart(nodes),
-        error_chart=charts.error_chart(nodes),
+        error_chart=charts.error_chart([node for node in nodes if node.counterpart]),
         limits={node.format: node.limit for node in nodes},
         data={"faults": [name and printable(name) for name in faults], "rows": table},
         script=script,

@@ -29,8 +29,10 @@ def _lines(content: Content) -> Iterator[str]:
     summary = certificate_summary(certificate)
     facts = [("Model", content.title), ("Result", summary.headline), *summary.rows]
     yield from _table(("", ""), ((label, _code(value)) for label, value in facts))
-    if content.attribution:
-        yield f"## Where the error of input {survey.input} comes from\n\nA first-order estimate, not a bound.\n"
+    if content.attribution and not certificate.diagnosis.departures:
+        yield f"## Where the error of input {survey.input} comes from\n"
+        yield f"Unexplained: {content.attribution.unexplained:+.2e} of {content.attribution.error:+.2e}."
+        yield "A first-order estimate, not a bound.\n"
         parts = (
             (_code(one.name), _code(one.kind), f"{one.error:+.2e}")
             for one in content.attribution.contributions[:_SHOWN]

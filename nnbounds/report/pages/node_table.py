@@ -23,6 +23,7 @@ def render(content: Content) -> str:
     writer.writerow(_COLUMNS)
     for node in content.survey.nodes:
         names = map(_text, (node.source.node, node.source.op_type, node.source.module))
-        figures = node.format, node.finite, node.largest, node.limit, node.error, parts.get(node.source.node)
+        part = node.counterpart and parts.get(node.counterpart.node)
+        figures = node.format, node.finite, node.largest, node.limit, node.error, part
         writer.writerow((content.survey.input, *names, *figures))
     return stream.getvalue()
