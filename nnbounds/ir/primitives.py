@@ -119,6 +119,9 @@ def _common_dtype(operands: Sequence[Var]) -> np.dtype:
 
 def _common_shape(operands: Sequence[Var]) -> Shape:
     require(len({x.rank for x in operands}) == 1, "operands have different ranks")
+    first = operands[0].shape
+    if all(x.shape == first or x.shape.count(1) == x.rank for x in operands[1:]):  # by far the most usual
+        return first
     return broadcast_shapes(*(x.shape for x in operands))
 
 
