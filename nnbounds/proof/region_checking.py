@@ -8,6 +8,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
 from nnbounds.certificate.subjects import DataSubject
 from nnbounds.environment import untold
+from nnbounds.errors import UsageError
 from nnbounds.frontend.readings import reading_caveat
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.proof import checking
@@ -20,7 +21,7 @@ from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject, lowered
 from nnbounds.proof.result import CheckResult
-from nnbounds.proof.table import NotCovered, Part, checkers_for, imported
+from nnbounds.proof.table import NotCovered, Part, checkers_for, exporter_for, imported
 
 _OUTCOMES: dict[Status, Outcome] = {"proved": "confirmed", "refuted": "rejected", "unknown": "unknown"}
 _COUNTEREXAMPLES = {"ranges": "counterexamples:against_ranges", "subdivision": "counterexamples:against_bounds"}
@@ -109,12 +110,22 @@ class _Checker:
             self.used[checker.name] = None
             finding, covered = imported(checker.function)(self.subject, self.deadline, self.progress), True
         except NotCovered as error:
-            finding, covered = Finding(None, "unknown", claim, str(error)), False
+            finding, covered = Finding(None, "unknown", claim, f"{error}{self._advice(part)}"), False
         if finding.outcome == "unknown":
             finding = next(imported(_COUNTEREXAMPLES[part])(self.subject, self.deadline), finding)
         if finding.outcome == "unknown" and not covered:
             self.uncovered.append(finding)
         yield finding
+
+    def _advice(self, part: Part) -> str:
+        """Only an export that would be made is advised."""
+        if part != "subdivision":
+            return ""
+        try:
+            next(exporter_for(self.certificate, "ranges", "gappa")(self.subject))
+        except (NotCovered, UsageError):
+            return ""
+        return ": try `export --to gappa`"
 
     def _witness(self, witness: Witness) -> Finding:
         certificate, subject = self.certificate, self.subject

@@ -93,9 +93,7 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         Row(lambda c: not c.proofs, _BY_RANGES, _OF_SCALARS, "the certificate has no range proof to export"),
         Row(lambda c: c.claims.profile, _BY_RANGES, _OF_RANGES, "{} describes one way to round, and not a profile"),
     ),
-    "subdivision": (
-        Row(lambda c: True, {}, {}, "no checker repeats a round-off bound by subdivision: try `export --to gappa`"),
-    ),
+    "subdivision": (Row(lambda c: True, {}, {}, "no checker repeats a round-off bound by subdivision"),),
 }
 
 CHECKERS = tuple(dict.fromkeys(name for rows in TABLE.values() for row in rows for name in row.checkers))

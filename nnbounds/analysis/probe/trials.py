@@ -13,6 +13,7 @@ from nnbounds.semantics.formats import Format
 
 _SWEPT = 2**16
 _LENGTHS = (3, 64, 4096)
+_NEEDED_RESULTS = {"GroupQueryAttention": ("keys", "values"), "EmbedLayerNormalization": ("lengths",)}
 _OPSET, _IR_VERSION = 18, 10
 
 
@@ -25,7 +26,7 @@ class Trial:
     """With its domain, if that is not ONNX's own."""
     operands: tuple[str | np.ndarray | None, ...]
     """Each is the name of an input, a stored tensor, or left out."""
-    inputs: Mapping[str, Mapping[str, np.ndarray]]
+    inputs: Mapping[str, dict[str, np.ndarray]]
     """By a few words on the kind of data. All have the same shapes."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     function: str | None = None
@@ -39,7 +40,7 @@ class Trial:
                 weights.append(numpy_helper.from_array(operand, f"stored{at}"))
             names.append(f"stored{at}" if isinstance(operand, np.ndarray) else operand or "")
         domain, _, op = self.op.rpartition(".")
-        results = ["y", "keys", "values"] if op == "GroupQueryAttention" else ["y"]
+        results = ["y", *_NEEDED_RESULTS.get(op, ())]
         node = helper.make_node(op, names, results, op, domain=domain, **self.attributes)
         fed = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

@@ -33,7 +33,15 @@ def each(function: Callable[..., Any], *operands: np.ndarray) -> np.ndarray:
 
 def reals(x: np.ndarray) -> np.ndarray:
     """A float tensor as `Real` objects."""
+    if x.dtype.itemsize > np.dtype(np.float64).itemsize:
+        return each(lambda value: exactly_wide(value) if np.isfinite(value) else float(value), x)
     return x if x.dtype == object else each(scalars.exactly, x.astype(np.float64))
+
+
+def exactly_wide(x: np.floating) -> arb:
+    """A finite number of any width, with no radius."""
+    top, bottom = x.as_integer_ratio()
+    return arb((top, 1 - bottom.bit_length()))
 
 
 def as_reals(x: np.ndarray, dtype: np.dtype) -> np.ndarray:

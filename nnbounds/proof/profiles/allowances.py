@@ -19,7 +19,7 @@ from nnbounds.semantics.profiles import EXP_REACH, Profile
 @cache
 def _compounded(unit: float, count: int) -> float:
     """At least (1 + unit)^count − 1."""
-    return float(up(sum(as_floats((count * arb(unit).log1p()).expm1()))))
+    return float(up(float(sum(as_floats((count * arb(unit).log1p()).expm1())))))
 
 
 def _require_finite(fits: np.ndarray) -> None:
@@ -46,9 +46,7 @@ class Allowances:
 
     def is_kept(self, x: Form) -> np.ndarray:
         """Where all members have one float, which no rounding or flushing changes."""
-        return np.asarray(
-            (x.radius == 0) & (rounded(x.centre, self.format) == x.centre) & (self.flushed(x.centre) == 0)
-        )
+        return np.asarray((x.radius == 0) & (rounded(x.near, self.format) == x.near) & (self.flushed(x.near) == 0))
 
     def rounding(self, exact: Form) -> np.ndarray:
         """By the lemmas "spacing" and "nearest". What is under the largest float plus half a step rounds to it."""

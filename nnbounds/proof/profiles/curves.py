@@ -8,7 +8,8 @@ import numpy as np
 from flint import arb, arb_series
 
 from nnbounds.ir.primitives import PRIMITIVES
-from nnbounds.proof.profiles.forms import Form, NoAffineForm, combined, up
+from nnbounds.proof.arb.tensors import exactly_wide
+from nnbounds.proof.profiles.forms import WIDE, Form, NoAffineForm, combined, up
 
 Curve = Callable[[arb_series], arb_series]
 
@@ -49,10 +50,10 @@ def power(x: Form, y: Form) -> Form:
     """They have one shape."""
     if y.radius.any():
         raise NoAffineForm("members differ on an exponent, which is not covered")
-    whole = y.centre == np.rint(y.centre)
-    if not ((x.lower > 0) | (whole & ((y.centre >= 0) | (x.upper < 0)))).all():
+    whole = y.near == np.rint(y.near)
+    if not ((x.lower > 0) | (whole & ((y.near >= 0) | (x.upper < 0)))).all():
         raise NoAffineForm("a power may be undefined")
-    return _expanded(lambda at: partial(_raised, float(y.centre[at])), x, False)
+    return _expanded(lambda at: partial(_raised, float(y.near[at])), x, False)
 
 
 def _raised(exponent: float, x: arb_series) -> arb_series:
@@ -66,9 +67,9 @@ def _raised(exponent: float, x: arb_series) -> arb_series:
 
 def _expanded(curve_at: Callable[[tuple[int, ...]], Curve], x: Form, zero: np.ndarray | bool) -> Form:
     """f(c + d) = sd + [f(c) + (f′(c) − s)d + f″(ξ)d² ÷ 2] for any s, and Arb encloses the bracket for |d| ≤ radius."""
-    slope, middle, radius = (np.zeros(x.centre.shape) for _ in range(3))
+    slope, middle, radius = (np.zeros(x.centre.shape, type) for type in (np.float64, WIDE, np.float64))
     for at in map(tuple, np.argwhere(~np.broadcast_to(zero, x.centre.shape))):
-        centre, offset = arb(float(x.centre[at])), arb(0, float(x.radius[at]))
+        centre, offset = exactly_wide(x.centre[at]), arb(0, float(x.radius[at]))
         try:
             here, nearby = (curve_at(at)(arb_series([start, 1], prec=3)) for start in (centre, centre + offset))
         except (ValueError, ZeroDivisionError):
@@ -82,9 +83,10 @@ def _expanded(curve_at: Callable[[tuple[int, ...]], Curve], x: Form, zero: np.nd
     return combined((slope, x.less_centre())).shifted(middle, up(radius))
 
 
-def as_floats(ball: arb) -> tuple[float, float]:
-    """A middle and a radius that hold the ball."""
-    middle = float(ball.mid())
-    if not (ball.is_finite() and math.isfinite(middle)):
+def as_floats(ball: arb) -> tuple[np.floating, float]:
+    """A middle, of the type of centres, and a radius that hold the ball."""
+    leading = float(ball.mid())
+    if not (ball.is_finite() and math.isfinite(leading)):
         raise NoAffineForm("a function may overflow")
-    return middle, math.nextafter(float((ball - middle).abs_upper()), math.inf)
+    middle = WIDE(leading) + WIDE(float((ball - leading).mid()))
+    return middle, math.nextafter(float((ball - exactly_wide(middle)).abs_upper()), math.inf)

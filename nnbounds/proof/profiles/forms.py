@@ -2,6 +2,7 @@
 
 A form holds a tensor of every member at once. Each member has its own numbers ε_k in [−1, 1], shared by all its
 tensors, and each element is within `slack` of centre + Σ parts_k × ε_k. Whatever float64 loses here goes into `slack`.
+Centres are long doubles, so that where those are wider than float64, little is lost beside a float64 member's errors.
 """
 
 from __future__ import annotations
@@ -17,9 +18,13 @@ Size = np.ndarray | float
 
 MOST_TERMS = 2**23
 """No sum here is longer, nor any tensor larger."""
-_STEP = 2.0**-52
+WIDE: type[np.floating] = np.longdouble if np.finfo(np.longdouble).nmant in (63, 112) else np.float64
+"""The type of centres. Other long doubles are float64 itself, or pairs of them that do not round as IEEE 754 says."""
+_UNIT, _WIDE_UNIT = 2.0**-53, float(np.finfo(WIDE).eps) / 2
 _RAISED = 1 + 2.0**-28
 _TINY = 2.0**-960
+_LEAST = 2.0**-1074
+"""More than a centre loses to underflow when it is rounded to float64."""
 
 
 class NoAffineForm(Exception):
@@ -35,9 +40,16 @@ def up(x: Size) -> np.ndarray:
     return np.asarray(x * _RAISED + _TINY)
 
 
-def _float64_error(terms: int, total: np.ndarray) -> np.ndarray:
-    """What sums of so many products lose in any order, if their sizes come to `total` over the centre and the parts."""
-    return up(up(total) * ((terms + 1) * _STEP))
+def _own_error(terms: int, sizes: Size, radii: Size) -> np.ndarray:
+    """What sums of so many products lose in any order, if their sizes come to so much in the centre and in the parts.
+
+    For the parts, a factor that is a centre is first rounded to float64.
+    """
+    return up(up(sizes) * (terms * _WIDE_UNIT) + up(radii) * ((terms + 1) * _UNIT))
+
+
+def _narrow(x: Size) -> np.ndarray:
+    return np.asarray(x, np.float64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +63,7 @@ class Form:
 
     @staticmethod
     def around(centre: Size, slack: Size = 0.0) -> Form:
-        centre, slack = np.broadcast_arrays(np.asarray(centre, np.float64), np.asarray(slack, np.float64))
+        centre, slack = np.broadcast_arrays(np.asarray(centre, WIDE), np.asarray(slack, np.float64))
         return Form(centre, np.zeros((*centre.shape, 0)), slack, np.zeros(centre.shape, bool))
 
     @cached_property
@@ -60,19 +72,30 @@ class Form:
         return np.asarray((np.abs(self.parts).sum(-1) + self.slack) * _RAISED)
 
     @cached_property
+    def near(self) -> np.ndarray:
+        """The centre in float64. That is exact where the radius is 0, and any other radius is at least 2^-1074."""
+        return _narrow(self.centre)
+
+    @cached_property
     def size(self) -> np.ndarray:
-        return np.where(self.radius == 0, np.abs(self.centre), (np.abs(self.centre) + self.radius) * _RAISED)
+        return np.where(self.radius == 0, np.abs(self.near), up(np.abs(self.near) + self.radius))
 
     @property
     def lower(self) -> np.ndarray:
-        return self._end(-1.0)
+        return self._end(-1.0, np.float64)
 
     @property
     def upper(self) -> np.ndarray:
-        return self._end(1.0)
+        return self._end(1.0, np.float64)
 
-    def _end(self, side: float) -> np.ndarray:
-        end = np.where(self.radius == 0, self.centre, np.nextafter(self.centre + side * self.radius, side * np.inf))
+    @property
+    def wide_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._end(-1.0, WIDE), self._end(1.0, WIDE)
+
+    def _end(self, side: float, type: type[np.floating]) -> np.ndarray:
+        """Rounding to nearest, once or twice, moves a number by under one step."""
+        end = np.asarray(self.centre + side * self.radius, type)
+        end = np.where(self.radius == 0, self.near, np.nextafter(end, type(side * np.inf)))
         return np.where(self.masked, -np.inf, end)
 
     def __neg__(self) -> Form:
@@ -86,8 +109,8 @@ class Form:
 
     def shifted(self, middle: np.ndarray, radius: np.ndarray) -> Form:
         """Plus any number within `radius` of `middle`."""
-        centre = np.asarray(self.centre + middle)
-        return replace(self, centre=centre, slack=up(self.slack + radius + np.abs(centre) * _STEP))
+        centre = np.asarray(self.centre + middle, WIDE)
+        return replace(self, centre=centre, slack=up(self.slack + radius + np.abs(_narrow(centre)) * _WIDE_UNIT))
 
     def masking(self, masked: np.ndarray) -> Form:
         if not masked.any():
@@ -132,13 +155,15 @@ def moved(move: Callable[..., np.ndarray], forms: Sequence[Form]) -> Form:
 
 def combined(*terms: tuple[Size, Form]) -> Form:
     """Σ weight × form."""
-    centre = np.asarray(sum(weight * x.centre for weight, x in terms))
+    centre = np.asarray(sum(np.asarray(weight, WIDE) * x.centre for weight, x in terms))
     parts = np.zeros((*centre.shape, _count([x for _, x in terms])))
+    carried = sizes = radii = np.zeros(())
     for weight, x in terms:
-        parts[..., : x.parts.shape[-1]] += np.asarray(weight)[..., None] * x.parts
-    carried = sum(np.abs(weight) * x.slack for weight, x in terms)
-    lost = _float64_error(len(terms), np.asarray(sum(np.abs(weight) * x.size for weight, x in terms)))
-    return Form(centre, parts, up(carried + lost), np.zeros(centre.shape, bool))
+        parts[..., : x.parts.shape[-1]] += _narrow(weight)[..., None] * x.parts
+        scale = np.abs(_narrow(weight)) + _LEAST * (np.asarray(weight) != 0)
+        carried, sizes, radii = carried + scale * x.slack, sizes + scale * x.size, radii + scale * x.radius
+        carried = carried + _LEAST * x.radius
+    return Form(centre, parts, up(carried + _own_error(len(terms), sizes, radii)), np.zeros(centre.shape, bool))
 
 
 def product(a: Form, b: Form) -> Form:
@@ -149,22 +174,23 @@ def product(a: Form, b: Form) -> Form:
 
 def matrix_product(a: Form, b: Form) -> Form:
     """The same as `product`, for each term."""
-    centre, inner = a.centre @ b.centre, a.centre.shape[-1]
+    centre, inner = a.centre.astype(WIDE) @ b.centre, a.centre.shape[-1]
     parts = np.zeros((*centre.shape, _count((a, b))))
     if count := a.parts.shape[-1]:
-        parts[..., :count] += b.centre.swapaxes(-1, -2)[..., None, :, :] @ a.parts
+        parts[..., :count] += b.near.swapaxes(-1, -2)[..., None, :, :] @ a.parts
     if count := b.parts.shape[-1]:
         side_by_side = b.parts.reshape(*b.centre.shape[:-1], b.centre.shape[-1] * count)
-        parts[..., :count] += (a.centre @ side_by_side).reshape(*centre.shape, count)
-    carried = a.slack @ np.abs(b.centre) + np.abs(a.centre) @ b.slack + a.radius @ b.radius
-    slack = up(carried + _float64_error(inner + 1, a.size @ b.size))
+        parts[..., :count] += (a.near @ side_by_side).reshape(*centre.shape, count)
+    left, right = np.abs(a.near) + _LEAST, np.abs(b.near) + _LEAST
+    carried = a.slack @ right + left @ b.slack + (a.radius + _LEAST) @ (b.radius + _LEAST)
+    slack = up(carried + _own_error(inner + 1, a.size @ b.size, a.radius @ right + left @ b.radius))
     return Form(centre, parts, slack, np.zeros(centre.shape, bool))
 
 
 def summed(x: Form, add: Callable[[np.ndarray, int], np.ndarray]) -> Form:
     """`add` gives sums, or running sums, along an axis."""
-    centre = add(x.centre, -1)
-    slack = up(add(x.slack, -1) + _float64_error(x.centre.shape[-1], add(x.size, -1)))
+    centre = add(x.centre.astype(WIDE), -1)
+    slack = up(add(x.slack, -1) + _own_error(x.centre.shape[-1], add(x.size, -1), add(x.radius, -1)))
     return Form(centre, add(x.parts, -2), slack, np.zeros(centre.shape, bool))
 
 

@@ -27,7 +27,7 @@ from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
 Ends = Mapping[str, tuple[np.ndarray, np.ndarray]]
-"""For each output, the least and the greatest that a member may give."""
+"""For each output, the least and the greatest that a member may give. Floats are of the type of centres."""
 
 _MOST_PARTS = 2**24
 _BITS = 96
@@ -59,7 +59,7 @@ class Members:
         self._symbols = 0
         with np.errstate(all="ignore"), working_precision(_BITS):
             outputs = evaluate(self._program, self._rules, feeds)
-            return {name: (x.lower, x.upper) if isinstance(x, Form) else (x, x) for name, x in outputs.items()}
+            return {name: x.wide_ends if isinstance(x, Form) else (x, x) for name, x in outputs.items()}
 
     def _step(self, binding: Binding, *operands: Any) -> Any:
         self._deadline.require_time()

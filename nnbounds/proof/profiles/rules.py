@@ -70,10 +70,10 @@ def _converted(step: Step, x: Form) -> Form:
     binding, allowed = step.binding, step.allowed
     if allowed.format.holds(FORMATS[binding.args[0].dtype]):
         return x
-    nearest, known = REPLAY["cast"](binding, x.centre), x.radius == 0
+    nearest, known = REPLAY["cast"](binding, x.near), x.radius == 0
     masked = x.masked | (known & (nearest == -np.inf) & step.stored)
     plain = known & ~masked
-    error = allowed.rounding_of(np.where(plain, x.centre, 0.0), np.where(plain, nearest, 0.0))
+    error = allowed.rounding_of(np.where(plain, x.near, 0.0), np.where(plain, nearest, 0.0))
     otherwise = allowed.rounding(forms.chosen(known, Form.around(0.0), x))
     if binding.params.get("clamp"):
         otherwise = np.maximum(otherwise, allowed.format.smallest_subnormal)
@@ -90,7 +90,7 @@ def _arithmetic(operation: Callable[[Any, Any], Any], allowed: Allowances, a: Fo
     """Where members agree on the operands, and float64 holds the exact result, its rounding is known."""
     known = np.array((a.radius == 0) & (b.radius == 0))
     if known.any():
-        left, right = np.broadcast_arrays(a.centre, b.centre)
+        left, right = np.broadcast_arrays(a.near, b.near)
         value = np.asarray(operation(left, right))
         for at in map(tuple, np.argwhere(known)):
             known[at] = operation(Fraction(left[at]), Fraction(right[at])) == Fraction(value[at])

@@ -11,8 +11,8 @@ from nnbounds.proof.common.functions import ON_BALLS
 from nnbounds.proof.profiles import curves, forms
 from nnbounds.proof.profiles.forms import Form
 
-exactly = np.frompyfunc(Fraction, 1, 1)
-WIDTHS = [0, 1e-18, 1e-3, 0.3]
+exactly = np.frompyfunc(lambda x: Fraction(*x.as_integer_ratio()), 1, 1)
+WIDTHS = [0, 1e-21, 1e-18, 1e-3, 0.3]
 """The narrow ones test float64's own rounding, and the wide ones the remainders."""
 
 
@@ -23,7 +23,8 @@ def at(x, noise):
 def drawn(rng, width, noise, symbols):
     """A positive form, and a tensor that it holds."""
     parts, slack = width * rng.uniform(-1, 1, (3, 3, symbols)), width * rng.random((3, 3)) / 4
-    x = Form(rng.uniform(1, 2, (3, 3)), parts, slack, np.zeros((3, 3), bool))
+    centre = rng.uniform(1, 2, (3, 3)).astype(forms.WIDE) + rng.random((3, 3)) * 2.0**-55 * (width > 0)
+    x = Form(centre, parts, slack, np.zeros((3, 3), bool))
     return x, at(x, noise) + exactly(slack * rng.choice([-1, 1], (3, 3)))
 
 
@@ -55,6 +56,7 @@ def test_arithmetic_holds_the_exact_result(name, width):
         result, exact = on_forms(a, b), on_numbers(x, y)
         assert (abs(exact - at(result, noise)) <= exactly(result.slack)).all()
         assert ((exactly(result.lower) <= exact) & (exact <= exactly(result.upper))).all()
+        assert ((exactly(result.wide_ends[0]) <= exact) & (exact <= exactly(result.wide_ends[1]))).all()
 
 
 @pytest.mark.parametrize("op", ON_BALLS)
@@ -76,11 +78,11 @@ def test_sizes_and_ends_allow_for_the_terms_that_float64_absorbs():
         radius = Fraction(part) + Fraction(slack)
         assert x.radius.item() >= radius and min(x.size.item(), x.upper.item()) >= Fraction(centre) + radius
     assert Form.around(0, 1).widened(tiny).slack > 1
-    assert Form.around(1).shifted(np.float64(tiny), np.float64(0)).slack >= tiny
+    assert Form.around(1).shifted(np.float64(tiny**2), np.float64(0)).slack >= tiny**2
     assert forms.up(1 + tiny) > 1 and forms.up(2.0**-600 * 2.0**-600) > 0
 
 
 def test_a_ball_is_held_by_its_floats():
     with ctx.workprec(200):
         middle, radius = curves.as_floats(arb(1) / 3)
-    assert abs(Fraction(1, 3) - Fraction(middle)) <= radius
+    assert abs(Fraction(1, 3) - exactly(middle)) <= radius
