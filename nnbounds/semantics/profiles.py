@@ -18,7 +18,7 @@ VARIANCES = ("two-pass", "one-pass")
 EXP_REACH = 128.0
 """Beyond this size of x, e^x is 0 or infinite in float32, and `exp_growth` grows no more."""
 
-ATTENTIONS = ("Attention", "MultiHeadAttention", "GroupQueryAttention")
+ATTENTIONS = ("Attention", "MultiHeadAttention", "GroupQueryAttention", "QAttention")
 _SKIP_NORMS = ("SkipLayerNormalization", "EmbedLayerNormalization")
 _CENTRED_NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", *_SKIP_NORMS)
 _HALF_ON_CPUS = (

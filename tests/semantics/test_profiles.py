@@ -1,11 +1,20 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from nnbounds.errors import UsageError
 from nnbounds.semantics.float_side import float_side_named
 from nnbounds.semantics.formats import FLOAT16, FLOAT32, Arithmetic
-from nnbounds.semantics.profiles import GPU, PORTABLE, FunctionError, Profile
+from nnbounds.semantics.profiles import (
+    GPU,
+    NAMED_PROFILES,
+    PORTABLE,
+    RELEASED_PROFILES,
+    FunctionError,
+    Profile,
+    is_misnamed,
+)
 
 
 @pytest.fixture
@@ -77,3 +86,20 @@ def test_an_unknown_name_lists_the_choices(tmp_path):
 def test_a_depth_never_forbids_every_tree():
     assert [Profile(sum_depth=4).additions(n) for n in (0, 1, 2, 5, 6, 16, 17)] == [0, 0, 1, 4, 4, 4, 5]
     assert PORTABLE.additions(384) == 383
+
+
+def test_a_stored_profile_keeps_its_meaning_and_its_name():
+    for profile in (*NAMED_PROFILES.values(), *RELEASED_PROFILES):
+        assert Profile.from_json(json.loads(json.dumps(profile.to_json()))) == profile and not is_misnamed(profile)
+    assert "late_scale" not in Profile().to_json() and not Profile.from_json(Profile().to_json()).late_scale
+    assert is_misnamed(replace(NAMED_PROFILES["portable"], late_scale=False))
+    assert is_misnamed(replace(NAMED_PROFILES["gpu-strict"], name="gpu"))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"half_steps": "Gelu"}, {"folded_norms": ["Relu"]}, {"split_sums": 0}, {"exp_growth": -1}, {"late_scale": 1}],
+)
+def test_a_bad_setting_for_fused_operators_is_named(setting):
+    with pytest.raises(UsageError, match=next(iter(setting))):
+        Profile(**setting)

@@ -11,7 +11,7 @@ from nnbounds.semantics.formats import Format
 
 Shape = tuple[int, ...]
 
-_OPSETS = {"Gelu": 20, "GroupNormalization": 21, "Swish": 24, "SwiGLU": 29}
+_OPSETS = {"Gelu": 20, "GroupNormalization": 21, "Swish": 24, "SwiGLU": 28, "GeGLU": 29, "Expm1": 29, "Log1p": 29}
 _OPSETS |= dict.fromkeys(("Attention", "RMSNormalization", "RotaryEmbedding"), 23)
 _LAST = np.array([-1], np.int64)
 
@@ -38,7 +38,7 @@ class _Maker:
                 ordinary = {name: self.normal(*shape) for name, shape in shapes.items()}
                 inputs[f"{kind} in {alone}"] = ordinary | {alone: inputs[kind][alone]}
         named = tuple(f"x{at}" if isinstance(x, tuple) else x for at, x in enumerate(operands))
-        return Trial(name, op, named, inputs or {"": {}}, attributes, opset=_OPSETS.get(op, 18))
+        return Trial(name, op, named, inputs if shapes else {"": {}}, attributes, opset=_OPSETS.get(op, 18))
 
     def _kinds(self) -> dict[str, Callable[[Shape], np.ndarray]]:
         """Other formulas show where terms cancel, and where a step that the definition lacks leaves the range."""
@@ -64,7 +64,8 @@ class _Maker:
         }
 
     def typed(self, x: Any) -> np.ndarray:
-        return np.asarray(x).astype(self.format.dtype)
+        with np.errstate(over="ignore"):
+            return np.asarray(x).astype(self.format.dtype)
 
     def normal(self, *shape: int, scale: float = 1) -> np.ndarray:
         return self.typed(scale * self.random.normal(size=shape))
@@ -74,12 +75,17 @@ class _Maker:
 
 
 def _activations(make: _Maker) -> Iterator[Trial]:
-    x = (256,)
+    x = (128,)
     for op in ("Gelu", "Swish", "LeakyRelu", "Elu", "Selu", "HardSigmoid", "HardSwish", "Softplus", "Softsign", "Mish"):
         yield make(op, x)
     yield make("Gelu by tanh", x, approximate="tanh")
     yield make("PRelu", x, make.normal(1))
     yield make("SwiGLU", x, x)
+    yield make("GeGLU", x, x)
+    yield make("Celu", x, alpha=0.7)
+    yield make("Shrink", x, bias=0.3)
+    for op in ("Tan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p"):
+        yield make(op, (64,))
     for op in ("Gelu", "FastGelu", "QuickGelu"):
         yield make(f"com.microsoft.{op}", x)
     for op in ("BiasGelu", "FastGelu with a bias"):
@@ -97,6 +103,11 @@ def _arithmetic(make: _Maker) -> Iterator[Trial]:
     for exponent in (0.5, -0.5, -2):
         yield make(f"Pow {exponent}", x, make.typed(exponent))
     yield make("Reciprocal", x)
+    yield make("Mod", x, x, fmod=1)
+    for mode in ("linear", "cubic"):
+        yield make(f"Resize {mode}", (1, 1, 4, 5), None, None, np.array([1, 1, 7, 8]), mode=mode)
+    yield make("ScatterElements adding", (4,), np.array([0, 1, 1, 1, 3]), (5,), reduction="add")
+    yield make("Col2Im", (1, 4, 9), np.array([4, 4]), np.array([2, 2]))
     for op in ("Sum", "Mean"):
         yield make(op, x, x, x, x)
     for op in ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd"):
@@ -122,6 +133,9 @@ def _products(make: _Maker) -> Iterator[Trial]:
     image, kernels = (1, 16, 4, 4), make.normal(8, 16, 3, 3, scale=0.1)
     yield make("Conv", image, kernels, make.normal(8), pads=[1] * 4)
     yield make("Conv with a fed bias", image, kernels, (8,))
+    yield make("ConvTranspose", (1, 8, 3, 3), make.normal(8, 2, 3, 3), make.normal(2))
+    packed, scales = make.random.integers(0, 256, (4, 2, 16), np.uint8), make.positive(8)
+    yield make("com.microsoft.MatMulNBits", (2, 64), packed, scales, K=64, N=4, bits=4, block_size=32)
     yield make("com.microsoft.FusedConv", image, kernels, make.normal(8), (1, 8, 2, 2), activation="Relu")
 
 

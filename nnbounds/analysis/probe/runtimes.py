@@ -11,7 +11,8 @@ from nnbounds.analysis.probe.trials import Trial
 from nnbounds.engine.runtimes import onnxruntime
 from nnbounds.errors import ModelError, UsageError
 
-_SAME_NAMES = ("Sqrt", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Sin", "Cos", "Add", "Sub", "Mul", "Div", "Reciprocal")
+_SAME_NAMES: tuple[str, ...] = ("Sqrt", "Exp", "Log", "Erf", "Tanh", "Sigmoid", "Sin", "Cos", "Add", "Sub", "Mul")
+_SAME_NAMES += ("Div", "Reciprocal", "Tan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Expm1", "Log1p")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,9 @@ def _pytorch_calls(torch: Any, nn: Any) -> dict[str, Callable[..., Any]]:
     def attention(q: Any, k: Any, v: Any, mask: Any = None, is_causal: int = 0) -> Any:
         return nn.scaled_dot_product_attention(q, k, v, mask, is_causal=bool(is_causal))
 
+    def resize(x: Any, sizes: Any, mode: str) -> Any:
+        return nn.interpolate(x, sizes[2:].tolist(), mode=f"bi{mode}")
+
     def gemm(x: Any, y: Any, addend: Any = None, alpha: float = 1, beta: float = 1) -> Any:
         addend = x.new_zeros(()) if addend is None else addend
         return torch.addmm(addend, x, y, alpha=float(np.float32(alpha)), beta=float(np.float32(beta)))
@@ -73,6 +77,10 @@ def _pytorch_calls(torch: Any, nn: Any) -> dict[str, Callable[..., Any]]:
         **{op: getattr(torch, op.lower()) for op in _SAME_NAMES},
         **{op: getattr(nn, op.lower()) for op in ("Gelu", "Elu", "HardSwish", "Softsign", "Mish", "PRelu")},
         "MatMul": torch.matmul,
+        "Mod": lambda x, y, fmod: torch.fmod(x, y),
+        "Celu": lambda x, alpha: nn.celu(x, float(np.float32(alpha))),
+        "Resize": resize,
+        "ConvTranspose": nn.conv_transpose2d,
         "Pow": lambda x, y: x ** (y if y.ndim else y.item()),
         "Swish": nn.silu,
         "Softplus": nn.softplus,
