@@ -17,6 +17,7 @@ from nnbounds.environment import contained
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_destination, require_writable
 from nnbounds.frontend.flat import flattened
+from nnbounds.frontend.operators.table import QUANTISED
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.region_reading import Dims, Ranges
 from nnbounds.semantics.formats import FLOAT64, Arithmetic, format_named
@@ -57,6 +58,8 @@ def fix(
     require_writable(output)
     workspace, proto = workspace_of(model), model if isinstance(model, onnx.ModelProto) else None
     graph = workspace.graph
+    if quantising := [node.source for node in graph.nodes if node.operator in QUANTISED]:
+        raise UsageError(f"fix converts a float model, and {quantising[0]} is quantised: fix the original")
     if proto is None and graph.path is None:
         raise UsageError("this Model was loaded from a ModelProto: give fix the ModelProto itself")
     if inputs is None and (tokenizer is not None or ignore_padding):

@@ -14,6 +14,7 @@ from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.named_arrays import read_named_arrays
 from nnbounds.inputs.saved import Saved, by_name
 from nnbounds.ir.program import Program, Var
+from nnbounds.ir.unrounded import given_type
 from nnbounds.semantics.formats import FORMATS, is_float
 
 _NAMES_SHOWN = 3
@@ -85,7 +86,9 @@ class SavedTensors:
         if key not in self._records[record]:
             raise InputError(f"{self.name} has no {name!r} for input {index}")
         if (record, key) not in self._converted:
-            self._converted[record, key] = self._typed(f"{key!r} in {self.name}", self._records[record][key], var)
+            given = Var(given_type(program, var), var.shape)
+            values, misprint = self._typed(f"{key!r} in {self.name}", self._records[record][key], given)
+            self._converted[record, key] = values if given.dtype == var.dtype else values.astype(var.dtype), misprint
         values, misprint = self._converted[record, key]
         shared = var not in program.varying and values.shape == var.sizes
         count = 1 if len(self._records) > 1 or key != name or shared else self._count

@@ -206,3 +206,20 @@ def test_a_product_that_onnxruntime_would_fuse_is_warned_of_once():
         x = m.node("MatMul", x, m.node("DequantizeLinear", np.full((2, 2), 100, I8), SCALE))
     (warning,) = nnbounds.certify(m.finish(x), [{"x": F([[1, 2]])}]).warnings
     assert "MatMul" in warning and "reduce_range" in warning
+
+
+def test_recorded_outputs_may_be_quantised_integers():
+    model = one_layer(in_integers)
+    (given,) = by_onnxruntime(model, {"x": ROW})
+    error = np.abs(given - nnbounds.load(model).enclose({"x": ROW})["y"].lower).max()
+    assert error <= nnbounds.compare(model, [{"x": ROW}], [{"y": given}], atol=2).max_error < 1.01 * error
+
+
+@pytest.mark.parametrize("layer", [static, dynamic])
+def test_fix_refuses_a_quantised_model(layer, tmp_path):
+    with pytest.raises(nnbounds.UsageError, match="is quantised"):
+        nnbounds.fix(one_layer(layer), [{"x": ROW}], output=tmp_path / "fixed.onnx")
+
+
+def test_a_region_with_a_dynamic_scale_is_not_proved():
+    assert nnbounds.certify(one_layer(dynamic), ranges={"x": (-1, 1)}, budget=0).status != "proved"

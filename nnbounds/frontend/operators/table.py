@@ -9,6 +9,7 @@ ONNX's schema decides what a node may carry at each opset, so one function serve
 meaning is the same, even where a list has moved from an attribute to an input.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 
@@ -176,3 +177,9 @@ FUSED: Mapping[str, tuple[Operator, int]] = {
     "LayerNormalization": (normalization.layer_normalization, 3),
 }
 """onnxruntime's operators, with their numbers of outputs. It writes the last two in the standard domain."""
+
+QUANTISED = frozenset(
+    operator
+    for operator in (*_IN_EVERY_OPSET.values(), *(fusion for fusion, _ in FUSED.values()))
+    if inspect.getmodule(operator) in (quantisation, quantised_products, quantised_blocks, fused_quantised)
+)
