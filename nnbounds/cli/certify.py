@@ -34,7 +34,12 @@ def declare(parser: ArgumentParser) -> None:
     claims = parser.add_argument_group("claims")
     arguments.add_tolerance(claims, "claim")
     add = claims.add_argument
-    add("--profile", default="pinned", metavar="P", help="pinned (the default), portable, gpu or a TOML file")
+    add(
+        "--profile",
+        default="pinned",
+        metavar="P",
+        help="pinned (the default), portable, gpu, gpu-strict or a TOML file",
+    )
     add("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
     add("--confidence", type=float, metavar="C", help="for the accuracy on unseen inputs (default: 0.95)")
     add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")

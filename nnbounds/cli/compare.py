@@ -27,7 +27,7 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--with", dest="runtime", choices=("onnxruntime",), help="run it, and collect every tensor")
     parser.add_argument(
-        "--profile", default="portable", metavar="P", help="portable, gpu, pinned or a TOML file (default: portable)"
+        "--profile", default="portable", metavar="P", help="portable (the default), gpu, gpu-strict, pinned or a file"
     )
     arguments.add_tolerance(parser, "in place of the profile, judge")
     parser.add_argument("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")

@@ -22,7 +22,7 @@ COMMANDS = {
     "export": "write a certificate's proof obligations for another tool",
     "compare": "tell whether round-off explains another runtime's outputs",
     "fix": "write a mixed-precision model that is proved free of faults",
-    "probe": "try to refute a profile on the installed onnxruntime",
+    "probe": "try to refute a profile on the installed onnxruntime or PyTorch",
 }
 """Each is a module here, with `declare(parser)` and `execute(options)`."""
 

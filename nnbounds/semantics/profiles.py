@@ -31,7 +31,7 @@ _HALF_ON_GPUS = (
 )
 OPERATOR_LISTS = {
     "folded_norms": ("BatchNormalization", *_CENTRED_NORMS),
-    "one_pass_norms": _CENTRED_NORMS,
+    "one_pass_norms": ("MeanVarianceNormalization", *_CENTRED_NORMS),
     "any_order": ("ReduceProd", "Sum", "Mean", "SkipSimplifiedLayerNormalization", *_SKIP_NORMS),
     "half_steps": (*_HALF_ON_CPUS, *_HALF_ON_GPUS),
 }
@@ -141,6 +141,8 @@ class Profile:
     """A Softplus node of a half format may take log(1 + exp(x)) as it stands."""
     stepped_range: bool = False
     """Range may add its step again and again."""
+    running_window: bool = False
+    """LRN may move its window along the channels by adding one square and subtracting another."""
     folded_norms: tuple[str, ...] = ()
     """These operators may take x × k + (bias − mean × k), for k = scale ÷ deviation."""
     one_pass_norms: tuple[str, ...] = ()
@@ -232,8 +234,9 @@ PORTABLE = Profile(
     finite_masks=True,
     plain_softplus=True,
     stepped_range=True,
+    running_window=True,
     folded_norms=("BatchNormalization", "InstanceNormalization", "GroupNormalization"),
-    one_pass_norms=("GroupNormalization",),
+    one_pass_norms=("MeanVarianceNormalization", "GroupNormalization"),
     any_order=("ReduceProd",),
     half_steps=_HALF_ON_CPUS,
 )
@@ -243,11 +246,18 @@ GPU_STRICT = replace(
     truncate=True,
     online_softmax=True,
     exp_growth=1.173,
-    one_pass_norms=("InstanceNormalization", "GroupNormalization", "EmbedLayerNormalization"),
+    one_pass_norms=(*PORTABLE.one_pass_norms, "InstanceNormalization", "EmbedLayerNormalization"),
     any_order=OPERATOR_LISTS["any_order"],
     half_steps=OPERATOR_LISTS["half_steps"],
 )
-GPU = replace(GPU_STRICT, name="gpu", operands="tf32", masked_start=True, split_sums=32, one_pass_norms=_CENTRED_NORMS)
+GPU = replace(
+    GPU_STRICT,
+    name="gpu",
+    operands="tf32",
+    masked_start=True,
+    split_sums=32,
+    one_pass_norms=OPERATOR_LISTS["one_pass_norms"],
+)
 
 NAMED_PROFILES = {profile.name: profile for profile in (PORTABLE, GPU, GPU_STRICT)}
 RELEASED_PROFILES = (Profile(), Profile("gpu", operands="tf32", truncate=True, online_softmax=True))

@@ -1,1 +1,1 @@
-"""Trying to refute a profile on the installed onnxruntime."""
+"""Trying to refute a profile on the installed onnxruntime or PyTorch."""

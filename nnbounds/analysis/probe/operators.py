@@ -112,6 +112,9 @@ def _arithmetic(make: _Maker) -> Iterator[Trial]:
         yield make(op, x, x, x, x)
     for op in ("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceProd"):
         yield make(op, (8, 20), _LAST)
+    for op in ("ReduceLogSum", "ReduceLogSumExp"):
+        yield make(op, (4, 20), _LAST)
+    yield make("LpPool", (1, 1, 4, 4), kernel_shape=[2, 2])
     yield make("CumSum", (4, 20), _LAST[0, ...])
     yield make("AveragePool", (1, 2, 6, 6), kernel_shape=[3, 3], pads=[1] * 4)
     yield make("GlobalAveragePool", (1, 4, 5, 5))
@@ -152,6 +155,9 @@ def _norms(make: _Maker) -> Iterator[Trial]:
     x, scale, bias = (1, 8, 12), make.positive(8), make.normal(8)
     yield make("BatchNormalization", x, scale, bias, make.normal(8), make.positive(8))
     yield make("BatchNormalization off centre", x, scale, bias, make.typed([300] * 8), make.positive(8))
+    yield make("LRN", (1, 8, 2, 2), size=3)
+    yield make("LpNormalization", (4, 12))
+    yield make("MeanVarianceNormalization", (1, 2, 4, 4))
     yield make("InstanceNormalization", x, scale, bias)
     yield make("GroupNormalization", x, scale, bias, num_groups=2)
 

@@ -26,6 +26,7 @@ _RULES: tuple[tuple[str, Rule, Collection[str] | None], ...] = (
     ("variance", norms.one_pass, None),
     ("one_pass_norms", norms.one_pass_if_listed, None),
     ("folded_norms", norms.folded, None),
+    ("running_window", norms.running_window, ("LRN",)),
     ("any_addend", products.joined_addend, ("Gemm", "FusedGemm", "Conv", "FusedConv", "ConvTranspose", "MatMulNBits")),
     ("late_scale", products.scaled_last, ATTENTIONS),
     ("late_scale", products.unscaled_scores, ATTENTIONS),

@@ -1,4 +1,4 @@
-"""Allowances for norms: a variance in one pass, and a scale and shift that are folded together."""
+"""Allowances for norms: a variance in one pass, a scale and shift that are folded together, and a running window."""
 
 from fractions import Fraction
 
@@ -110,3 +110,16 @@ def folded(site: Site) -> Var | None:
     if binding is not scaling:
         size = b.apply("add", size, site.size(binding.args[1]))
     return site.off_by((compounded(5 * site.unit), size), (2 * site.normal, both), (5 * site.normal, None))
+
+
+def running_window(site: Site) -> Var | None:
+    """For LRN's bias + α × Σ squares, with a channel on each place of the last axis but one. A running total takes n
+    squares, and then two for each channel. Each step rounds a product and a sum of at most twice the largest result."""
+    product = site.inner(site.binding.args[0], "mul") if site.binding.op == "add" else None
+    if not (product and (window := site.inner(product.args[1], "sum"))):
+        return None
+    *leading, channels, _ = site.result.sizes
+    largest = site.b.bind("reduce_max", site.b.reshape(site.size(site.result), (*leading, 1, channels)))
+    roundings = 2 * (window.terms + 2 * channels)
+    twice = site.b.bind("add", largest, largest)
+    return site.off_by((compounded(roundings * site.unit), twice), (roundings * site.normal, None))

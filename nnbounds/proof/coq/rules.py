@@ -45,6 +45,9 @@ def _taken(x: Operand, places: int | Sequence[int]) -> Operand:
     return type(x)(x.array[..., np.asarray(places, np.intp)])
 
 
+_FLUSHED_THOUGH_EXACT = ("neg", "abs", "max", "min", "reduce_max")
+
+
 def _rounding(binding: Binding, kind: str = "Nearest") -> str:
     """A format of 8 bits or fewer is held in float32."""
     dtype = FLOAT32.dtype if is_narrow(binding.var.dtype) else binding.var.dtype
@@ -52,7 +55,7 @@ def _rounding(binding: Binding, kind: str = "Nearest") -> str:
 
 
 class Translator:
-    """`flushing` adds steps that change neither meaning, but at which a member may flush an input or a constant."""
+    """`flushing` adds steps that change neither meaning, but at which a member may flush a value that is exact."""
 
     def __init__(self, program: Program, listing: Listing, flushing: bool) -> None:
         self.listing = listing
@@ -61,7 +64,10 @@ class Translator:
 
     def apply(self, binding: Binding, *operands: Operand | Fed) -> Operand:
         self.listing.note = f"{binding.source.op_type} {binding.source.node}"
-        return RULES[binding.op](self, binding, *operands)
+        result = RULES[binding.op](self, binding, *operands)
+        if self.flushing and binding.op in _FLUSHED_THOUGH_EXACT and is_float(binding.var.dtype):
+            return self._map(f"Map1 {_rounding(binding)} (Masked Copy)", result)
+        return result
 
     def unpadded(self, x: Operand, counted: View) -> View:
         """0 wherever `counted` is 0. An infinity is a fault, counted or not."""
