@@ -26,8 +26,8 @@ def quantised_tensors(workspace: Workspace, task: Task, effort: Effort) -> tuple
         for place, counts in _counted(task.prepare(workspace, shard.inputs.shapes), shard.inputs, effort):
             totals[place] += counts
     found = []
-    for (source, tensor), counts in totals.items():
-        elements, clipped, zeroed = counts.tolist()
+    for (source, tensor), total in totals.items():
+        elements, clipped, zeroed = total.tolist()
         if elements:
             shares = clipped / elements, zeroed / elements
             found.append(QuantisedTensor(source.node, source.op_type, source.module, tensor, *shares))
@@ -58,7 +58,7 @@ def _counted(prepared: Prepared, inputs: Stacked, effort: Effort) -> Iterator[tu
 def _counts(value: np.ndarray, limits: Sequence[np.ndarray], rounded: np.ndarray) -> tuple[int, int, int]:
     """Of elements, of those that are clipped, and of the others that are not zero until they are rounded."""
     value = np.broadcast_to(value.astype(np.float64), rounded.shape)
-    least, most = [end.astype(np.float64) for end in limits] or [-np.inf, np.inf]
+    least, most = (np.asarray(end, np.float64) for end in limits or (-np.inf, np.inf))
     clipped = (value < least) | (value > most)
     zeroed = (rounded.astype(np.float64) == 0) & (value != 0) & ~clipped
     return value.size, int(clipped.sum()), int(zeroed.sum())

@@ -80,7 +80,12 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             {},
             "the certificate claims nothing of inputs on which onnxruntime's bits were not reproduced",
         ),
-        Row(lambda c: c.claims.top_k, {"arb": _ARB}, {}, "only the Arb checker covers a certificate with a top k"),
+        Row(
+            lambda c: c.claims.top_k,
+            {"z3": _Z3, "arb": _ARB},
+            {"smtlib": _OF_A_RUN["smtlib"]},
+            "{} does not cover a certificate with a top k",
+        ),
         Row(
             lambda c: not c.claims.profile and c.profile != c.claims.float_side.name,
             {},

@@ -7,6 +7,8 @@ from nnbounds.report.summary import Row
 
 _SHOWN = 5
 _MUCH_UNEXPLAINED = 0.5
+_LEAST_SHOWN = 0.0005
+"""A smaller share would read as 0.0%."""
 
 
 def explanation_rows(diagnosis: Diagnosis) -> Iterator[Row]:
@@ -33,7 +35,8 @@ def _headed(label: str, lines: Sequence[str]) -> Iterator[Row]:
 
 
 def _departure_rows(departures: Sequence[Departure], unexplained: float) -> Iterator[Row]:
-    yield from _headed("Enters at", [f"{one.share:.1%} at {one.node} ({kind_of(one)})" for one in departures])
+    shown = [one for one in departures if abs(one.share) >= _LEAST_SHOWN]
+    yield from _headed("Enters at", [f"{one.share:.1%} at {one.node} ({kind_of(one)})" for one in shown])
     changed = max(departures, key=lambda one: one.change or 0, default=None)
     if abs(unexplained) > _MUCH_UNEXPLAINED and changed and changed.change:
         yield "Most changed", f"{changed.node} ({kind_of(changed)}), by {changed.change:.2g} of its result's size"
@@ -45,7 +48,8 @@ def kind_of(departure: Departure) -> str:
 
 def _module_rows(label: str, modules: Sequence[ModuleShare]) -> Iterator[Row]:
     if len(modules) > 1:
-        yield from _headed(label, [f"{one.share:.1%} in {one.module or '(top level)'}" for one in modules])
+        shown = [one for one in modules if abs(one.share) >= _LEAST_SHOWN]
+        yield from _headed(label, [f"{one.share:.1%} in {one.module or '(top level)'}" for one in shown])
 
 
 def _quantised_rows(tensors: Sequence[QuantisedTensor]) -> Iterator[Row]:

@@ -156,11 +156,11 @@ def test_arb_and_the_engine_agree_on_special_values(op):
     assert result, result.reason
 
 
-def test_the_top_k_is_checked_by_arb_alone(tmp_path):
+def test_the_top_k_is_checked_by_z3_and_by_arb(tmp_path):
     path = issue(tmp_path, top_k=2)
-    assert check(path).checkers == ("arb",) and check(path)
-    assert check(path, "z3").status == "unknown"
-    assert check(changed(path, of_first(top_k_stable=False))).status == "refuted"
+    assert check(path, "z3") and check(path, "arb")
+    false = changed(path, of_first(top_k_stable=False))
+    assert check(false, "z3").status == check(false, "arb").status == "refuted"
 
 
 def test_what_a_checker_does_not_cover_is_unknown(tmp_path):

@@ -25,7 +25,7 @@ def test_every_function_that_the_table_names_exists():
     [
         ({}, None, ["z3", "arb"]),
         ({"reference": "other"}, "coq", ["coq"]),
-        ({"top_k": 2}, None, ["arb"]),
+        ({"top_k": 2}, None, ["z3", "arb"]),
         ({"float_side": PORTABLE}, None, ["affine"]),
         ({"float_side": PORTABLE}, "coq", ["coq"]),
         ({"float_side": PORTABLE, "top_k": 2}, None, ["affine"]),
@@ -38,7 +38,7 @@ def test_the_kind_of_claim_picks_the_checker(kind, asked, used):
 @pytest.mark.parametrize(
     ("pick", "kind", "part", "tool", "reason"),
     [
-        (checkers_for, {"top_k": 2}, "inputs", "z3", "only the Arb checker"),
+        (checkers_for, {"top_k": 2}, "inputs", "coq", "with a top k"),
         (checkers_for, {"float_side": PORTABLE, "reference": "other"}, "inputs", "coq", "only for one run"),
         (checkers_for, {}, "ranges", "arb", "only z3 and coq"),
         (checkers_for, {}, "subdivision", None, "no checker repeats"),

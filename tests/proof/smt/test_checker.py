@@ -14,7 +14,7 @@ from nnbounds.proof.common.deadline import Deadline, OutOfTime
 from nnbounds.proof.common.replay import REPLAY
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import open_subject
-from nnbounds.proof.smt import checker, cost, exporter, solver, statement
+from nnbounds.proof.smt import checker, claims, cost, exporter, solver, statement
 from nnbounds.proof.smt.lemmas import LEMMAS
 from nnbounds.proof.smt.solver import SolverFailure, proves, satisfiable
 from nnbounds.proof.smt.statement import Statement
@@ -109,6 +109,50 @@ def test_tallies_add_up_to_the_accuracy(subject):
     tallies = [found.tally for found in checker.check(subject.cases, Deadline())]
     assert [(x.correct, x.certain, x.possible, x.total) for x in tallies] == [(1, 1, 1, 1), (0, 0, 0, 1)]
     assert subject.certificate.accuracy.correct == 1
+
+
+def ranked(row):
+    """Both sides add the row to itself, but the float side first rounds it to float16."""
+    m = ModelBuilder()
+    x = m.input("x", [1, len(row)])
+    return certified(m.finish(m.node("Add", x, x)), {"x": floats(*row)}, format="float16", top_k=2)
+
+
+def ranking(row):
+    return ranked(row).cases[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "stable"),
+    [
+        ((1, 3, 2, 0), True),
+        ((2, 2.0001, 1, 0), True),  # the order inside the top does not matter
+        ((3, 1.0001, 1, 0), True),  # a tie in floats goes to the earlier class
+        ((3, 1, 1.0001, 0), False),
+        ((1, -INF, 2, -INF), True),
+        ((3, 2, NAN, 0), False),
+    ],
+)
+def test_a_top_k_is_confirmed_and_its_opposite_rejected(row, stable):
+    case = ranking(row)
+    assert case.result.top_k_stable is stable and finding(case).outcome == "confirmed"
+    found = finding(case, top_k_stable=not stable)
+    assert (found.outcome, found.claim) == ("rejected", "top_k_stable")
+
+
+@pytest.mark.parametrize("claimed", [True, False])
+def test_a_real_tie_across_the_top_k_confirms_nothing(claimed):
+    assert finding(ranking((3, 1, 1, 0)), top_k_stable=claimed).outcome != "confirmed"
+
+
+def test_a_top_k_of_all_the_classes_is_rejected():
+    case = ranking((1, 3, 2))
+    assert finding(replace(case, claims=replace(case.claims, top_k=3))).outcome == "rejected"
+
+
+def test_the_solver_confirms_the_ranking_that_is_proposed(monkeypatch):
+    monkeypatch.setattr(claims, "sorted", lambda *_, **__: [0, 2, 1, 3], raising=False)
+    assert finding(ranking((3, 1, 1.0001, 0)), top_k_stable=True).outcome != "confirmed"
 
 
 def false_claims(result):
@@ -222,8 +266,8 @@ def test_large_work_is_declined(monkeypatch, subject):
         next(exporter.obligations(subject, subject.cases))
 
 
-def failing_claims(subject, keys):
-    files = [x for x in exporter.obligations(subject, subject.cases) if x.claim in keys]
+def failing_claims(subject, keys, cases=None):
+    files = [x for x in exporter.obligations(subject, cases or subject.cases) if x.claim in keys]
     return {x.claim for x in files if satisfiable(x.text, Deadline())}
 
 
@@ -231,7 +275,15 @@ def failing_claims(subject, keys):
 def test_a_false_claim_is_exported_as_a_file_that_answers_sat(subject, key):
     case = subject.cases[0]
     changed = replace(case, result=replace(case.result, **false_claims(case.result)[key]), written_errors=None)
-    assert failing_claims(replace(subject, cases=(changed,)), KEYS) == {key}
+    assert failing_claims(subject, KEYS, (changed,)) == {key}
+
+
+@pytest.mark.parametrize("claimed", [True, False])
+def test_only_a_false_top_k_is_exported_as_a_file_that_answers_sat(claimed):
+    subject = ranked((1, 3, 2, 0))
+    (case,) = subject.cases
+    changed = replace(case, result=replace(case.result, top_k_stable=claimed))
+    assert bool(failing_claims(subject, {"top_k_stable"}, (changed,))) is not claimed
 
 
 def test_false_claims_about_the_set_are_exported_as_files_that_answer_sat(subject):
