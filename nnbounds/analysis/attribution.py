@@ -68,7 +68,7 @@ class Attribution(Record):
 
 def attribute(prepared: Prepared, shard: Shard, effort: Effort) -> Attribution | None:
     """For one input, in the pinned run. None if no float output has an element with a finite error."""
-    errors = _signed_errors(prepared, shard, effort)
+    errors = _differentiable(prepared, _signed_errors(prepared, shard, effort))
     sizes = {name: np.nan_to_num(np.abs(error), nan=-1) for name, error in errors.items()}
     output = max(sizes, key=lambda name: sizes[name].max(initial=-1), default=None)
     if output is None or sizes[output].max(initial=-1) < 0:
@@ -95,7 +95,7 @@ def departures(prepared: Prepared, shard: Shard, effort: Effort) -> tuple[tuple[
     scaled = {name: error / unit for name, error in errors.items() if error.any()}
     whole = sum(float(np.sum(error**2)) for error in scaled.values())
     found = []
-    for (kind, name, op_type, module), own in _by_place(prepared, shard, scaled).items():
+    for (kind, name, op_type, module), own in _by_place(prepared, shard, _differentiable(prepared, scaled)).items():
         share = _total(own) / float(unit) / whole if scaled else 0.0
         change = max((effect.change for effect in own if effect.change is not None), default=None)
         if (share or change) and math.isfinite(share):
@@ -127,14 +127,20 @@ def _total(own: list[Effect]) -> float:
 
 
 def _signed_errors(prepared: Prepared, shard: Shard, effort: Effort) -> Mapping[str, np.ndarray]:
-    """Float less real for each float output, and NaN where that is not finite or not counted."""
+    """Float less real for each output, and NaN where that is not finite or not counted."""
     counted = {name: shard.counted(name, var.sizes) for name, var in prepared.program.outputs.items()}
     signed = {}
     for name, error in Query(prepared, shard.inputs, effort).roundoffs(counted).items():
-        if is_float(error.dtype) and is_float(prepared.pair.real.outputs[name].dtype):
-            known = error.counted & np.isfinite(error.floats) & np.isfinite(error.interval[1])
-            signed[name] = np.where(known, error.difference.bounds().outward()[0], np.nan)[0, ...]
+        known = error.counted & np.isfinite(error.floats) & np.isfinite(error.interval[1])
+        lower, upper = error.difference.bounds().outward()
+        signed[name] = np.where(known, np.where((lower <= 0) & (upper >= 0), 0, lower), np.nan)[0, ...]
     return signed
+
+
+def _differentiable(prepared: Prepared, errors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Those of the outputs that are floats on both sides. The others' errors stay unexplained."""
+    sides = prepared.pair.float, prepared.pair.real
+    return {name: x for name, x in errors.items() if all(is_float(side.outputs[name].dtype) for side in sides)}
 
 
 def _weight(program: Program, step: Binding) -> str | None:

@@ -23,6 +23,8 @@ def explained(certificate: Certificate, workspace: Workspace, task: Task, effort
     if finite := [result for result in certificate.inputs if result.outputs_finite]:
         worst = max(finite, key=lambda result: result.max_error or 0)
         found, unexplained = departures(*task.paired(workspace, worst.index), effort)
+        if worst.max_error is None and not any(one.share for one in found):
+            unexplained = 1.0
         diagnosis = replace(
             diagnosis,
             explained_input=worst.index,

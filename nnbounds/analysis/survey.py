@@ -50,6 +50,7 @@ class Survey:
 
 
 def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Survey:
+    effort = replace(effort, backend="native")  # the figures are read from balls
     runnable = prepared.stacked(1)
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
     real = prepared.stacked_real(1)

@@ -21,7 +21,7 @@ def explanation_rows(diagnosis: Diagnosis) -> Iterator[Row]:
         yield "Unexplained", f"nothing: no difference from the real side is found in input {diagnosis.explained_input}"
     else:
         whole = f"of the squared error of input {diagnosis.explained_input}"
-        yield "Unexplained", f"{diagnosis.unexplained:.1%} {whole} (these shares are estimates)"
+        yield "Unexplained", f"{diagnosis.unexplained:z.1%} {whole} (these shares are estimates)"
         yield from _departure_rows(diagnosis.departures, diagnosis.unexplained)
         yield from _module_rows("By module", diagnosis.modules or ())
         if diagnosis.layers != diagnosis.modules:

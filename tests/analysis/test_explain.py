@@ -78,6 +78,15 @@ def test_a_report_with_a_reference_blames_the_changed_node_unasked(tmp_path):
     assert float(table[-1]["max_error"]) == pytest.approx(certificate.max_error, rel=0.02)
 
 
+def test_the_rational_backend_explains_and_reports_too(tmp_path):
+    report = tmp_path / "report.md"
+    model, inputs = layers(transposing(1), "Relu"), {"x": INPUTS["x"][:1]}
+    nnbounds.certify(
+        model, inputs, reference=layers(activation="Relu"), backend="rational", explain=True, report=report
+    )
+    assert "% at /layer.1/dense/MatMul" in report.read_text("utf-8")
+
+
 def test_with_no_inner_tensor_in_common_all_enters_at_the_output(tmp_path):
     model, report = layers(transposing(0), prefix="other"), tmp_path / "report.csv"
     diagnosis = nnbounds.certify(model, INPUTS, reference=layers(), explain=True, report=report).diagnosis
@@ -152,6 +161,14 @@ def test_a_changed_decision_is_unexplained_and_the_most_changed_node_is_named():
     certificate = nnbounds.certify(stepped(3.0), INPUTS, reference=stepped(2.0), explain=True)
     assert certificate.diagnosis.unexplained == 1 and certificate.diagnosis.departures[0].node == "scaling"
     assert any("Most changed" in row and "scaling" in row for row in str(certificate).splitlines())
+
+
+@pytest.mark.parametrize(("second", "unexplained"), [(1.0001, 1), (2, 0)])
+def test_an_integer_output_that_differs_is_unexplained(second, unexplained):
+    m = ModelBuilder()
+    model = m.finish(m.node("ArgMax", m.input("x", [2])))
+    certificate = nnbounds.certify(model, {"x": np.array([[1, second]], np.float32)}, format="float16", explain=True)
+    assert certificate.diagnosis.unexplained == unexplained
 
 
 def test_outputs_that_are_not_finite_leave_everything_unexplained():
