@@ -12,7 +12,7 @@ from nnbounds.proof.coq.translation import Translation
 _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
 # `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
 
-COQC ?= coqc
+COQC ?= $(if $(shell command -v coqc),coqc,rocq compile)
 LIBRARY = theory
 COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds
 

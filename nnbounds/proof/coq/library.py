@@ -46,10 +46,11 @@ def source(module: str) -> str:
 
 def output_of(file: Path, library: Path, deadline: Deadline) -> Generator[str, None, None]:
     """Compile a file, and yield the lines that Coq prints as they come. Closing the generator ends Coq."""
-    if not shutil.which("coqc"):
+    compiler = ["coqc"] if shutil.which("coqc") else ["rocq", "compile"]  # Rocq 9 may have only the new name
+    if not shutil.which(compiler[0]):
         raise UsageError(f"cannot find coqc: {_INSTALL}")
     deadline.require_time()
-    command = ["coqc", "-q", "-noglob", "-Q", str(library), "NNBounds", file.name]
+    command = [*compiler, "-q", "-noglob", "-Q", str(library), "NNBounds", file.name]
     last: deque[str] = deque(maxlen=6)
     with subprocess.Popen(
         command, cwd=file.parent, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
