@@ -23,7 +23,7 @@ _SKIP_NORMS = ("SkipLayerNormalization", "EmbedLayerNormalization")
 _CENTRED_NORMS = ("LayerNormalization", "InstanceNormalization", "GroupNormalization", *_SKIP_NORMS)
 _HALF_ON_CPUS = (
     *("Gelu", "FastGelu", "QuickGelu", "Swish", "SwiGLU", "HardSwish", "Softsign", "Softmax", "LogSoftmax"),
-    *("InstanceNormalization", "ReduceProd", "Einsum", "Range"),
+    *("InstanceNormalization", "ReduceProd", "Einsum", "Range", "Resize", "ConvTranspose"),
 )
 _HALF_ON_GPUS = (
     *("BiasGelu", "Elu", "Selu", "LeakyRelu", "PRelu", "HardSigmoid", "Softplus", "Mish", "Sum", "Mean"),
@@ -137,8 +137,8 @@ class Profile:
     """An attention node may take its keys in blocks, with a running maximum and a rougher exp, and divide last."""
     finite_masks: bool = False
     """An attention node may hide a key by adding the lowest finite number to its score."""
-    plain_softplus: bool = False
-    """A Softplus node of a half format may take log(1 + exp(x)) as it stands."""
+    plain_log_sums: bool = False
+    """Softplus and ReduceLogSumExp in a half format may take log Σ exp with no maximum taken out."""
     stepped_range: bool = False
     """Range may add its step again and again."""
     running_window: bool = False
@@ -232,7 +232,7 @@ PORTABLE = Profile(
     late_scale=True,
     flash_attention=True,
     finite_masks=True,
-    plain_softplus=True,
+    plain_log_sums=True,
     stepped_range=True,
     running_window=True,
     folded_norms=("BatchNormalization", "InstanceNormalization", "GroupNormalization"),

@@ -33,7 +33,7 @@ _RULES: tuple[tuple[str, Rule, Collection[str] | None], ...] = (
     ("finite_masks", products.finite_mask, ATTENTIONS),
     ("flash_attention", products.flash, ATTENTIONS),
     ("late_scale", steps.divided_last, steps.LAST_DIVISORS),
-    ("plain_softplus", steps.plain_softplus, ("Softplus",)),
+    ("plain_log_sums", steps.plain_log_sum, ("Softplus", "ReduceLogSumExp")),
     ("stepped_range", steps.stepped_range, ("Range",)),
     ("any_order", steps.reordered_sum, None),
     ("any_order", steps.reordered_product, None),

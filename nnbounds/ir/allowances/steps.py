@@ -28,16 +28,23 @@ def divided_last(site: Site) -> Var | None:
     return site.off_by((share, size), (2 * site.normal, None))
 
 
-def plain_softplus(site: Site) -> Var | None:
-    """exp(x) may overflow, and it is under exp(y). Its error moves the logarithm by as large a share of 1, and the
-    logarithm has its own."""
+def plain_log_sum(site: Site) -> Var | None:
+    """For y = log Σ exp over n terms, with no maximum taken out. The sum is exp(y), and may overflow.
+
+    Its error, as a share of it, moves the logarithm by as much, and the logarithm has its own. Underflow takes under 3n
+    normals from the sum. While 32n × exp(−y) is finite that is under half of it, and moves y by twice that share.
+    """
     if site.node.half is None or not _is_last(site):
         return None
-    exp, log = site.profile.functions.exp, site.profile.functions.log
+    b, exp, log = site.b, site.profile.functions.exp, site.profile.functions.log
+    count = max((step.terms for step in site.node.steps if step.op == "sum"), default=2)
+    inverse = b.apply("mul", b.bind("exp", b.bind("neg", site.result)), b.constant(32 * count, site.result.dtype))
+    summing = Fraction(2 * exp.ulps + exp.units + log.units + count) * site.unit
     return site.off_by(
-        (Fraction(0), site.b.bind("exp", site.result)),
+        (Fraction(0), b.bind("exp", site.result)),
+        (site.normal / 5, inverse),
         (compounded(2 * Fraction(log.ulps) * site.unit), site.size(site.result)),
-        (compounded(Fraction(2 * exp.ulps + exp.units + log.units + 2) * site.unit), None),
+        (compounded(summing), None),
     )
 
 
@@ -99,7 +106,8 @@ def in_half(site: Site) -> Var | None:
     """The step's result goes to the node's format and back. A quotient may also be a product with a rounded reciprocal.
 
     A Softmax node does that only along another axis than the last, to its exponentials. A norm does not do it to its
-    constants or to its variance, and an attention does not inside its softmax.
+    constants or to its variance, and an attention does not inside its softmax. ConvTranspose may also add its overlaps
+    in that format.
     """
     binding, half = site.binding, site.node.half
     if half is None or half.holds(site.format):
@@ -109,6 +117,9 @@ def in_half(site: Site) -> Var | None:
         if not softmax_at(site.program, binding) or not any(step.op == "transpose" for step in site.node.steps):
             return None
         return site.off_by((compounded(2 * unit), site.result), (2 * normal, None))
+    if site.op_type == "ConvTranspose" and binding.op == "sum":
+        size = site.fitting(site.b.bind("sum", site.size(binding.args[0])), half)
+        return site.off_by((compounded(binding.terms * unit), size), (2 * binding.terms * normal, None))
     if not _rounds(binding) or _stays_wide(site):
         return None
     if binding.op == "div" and not softmax_at(site.program, binding):

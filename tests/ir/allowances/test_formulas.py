@@ -58,6 +58,14 @@ def one_pass_off_centre():
     return one_pass_sum(x, chain(x * x) - chain(x) * chain(x) / F(64))
 
 
+def running_window():
+    """The first square absorbs part of the second, and that is missing once it leaves the window."""
+    x = F([64, 0.1, 0.1]).reshape(1, 3, 1, 1)
+    squares = (x * x).ravel()
+    totals = np.cumsum(F([1, squares[0], squares[1], -squares[0], squares[2], -squares[1]]), dtype=F)[1::2]
+    return single_node("LRN", Fed(x), size=1, alpha=1.0, beta=1.0), x / totals.reshape(x.shape)
+
+
 def addend():
     x, w, c = np.full((1, 64), 0.75, F), np.ones((64, 1), F), F([[2**24]])
     return single_node("Gemm", Fed(x), w, Fed(c)), chain(np.concatenate([c, x], 1))
@@ -137,7 +145,12 @@ FORMULAS = {
         {"finite_masks": True},
         lambda: attention(H([[200], [200]]), H([[-200], [200]]), H([[0], [1]]), 1, is_causal=1),
     ),
-    "a plain softplus": ({"plain_softplus": True}, lambda: (single_node("Softplus", Fed(H([100]))), H([np.inf]))),
+    "a plain softplus": ({"plain_log_sums": True}, lambda: (single_node("Softplus", Fed(H([100]))), H([np.inf]))),
+    "a plain sum that underflows": (
+        {"plain_log_sums": True},
+        lambda: (single_node("ReduceLogSumExp", Fed(H([-200, -201])), [0]), H([-np.inf])),
+    ),
+    "a running window": ({"running_window": True}, running_window),
     "a stepped range": ({"stepped_range": True}, stepped_range),
     "operands from the right": (
         {"any_order": ["Sum"]},

@@ -210,3 +210,13 @@ def test_the_export_has_true_lemmas_and_says_what_it_leaves_out(proved, tmp_path
     for entry in entries:
         assert satisfiable((tmp_path / entry["file"]).read_text(), Deadline()) == (entry["expected"] == "sat")
     assert "Left to `nnbounds check`" in (tmp_path / "README.txt").read_text()
+
+
+@pytest.mark.parametrize(("profile", "format"), [("gpu", None), ("gpu", "float16"), ("portable", "float64")])
+def test_a_softmax_is_confirmed_for_gpu_and_in_float64(profile, format):
+    if format == "float64" and np.finfo(np.longdouble).nmant == 52:
+        pytest.skip("a long double is no wider than float64 here")
+    m = ModelBuilder()
+    model = m.finish(m.node("Softmax", m.node("MatMul", m.node("Exp", m.input("x", [1, 8])), np.eye(8, 3, dtype="f"))))
+    certificate = nnbounds.certify(model, FEEDS, profile=profile, format=format, jobs=1)
+    assert certificate.max_error and nnbounds.check(certificate, model=model, inputs=FEEDS, jobs=1).status == "proved"
