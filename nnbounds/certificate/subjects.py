@@ -12,7 +12,8 @@ from msgspec import Meta
 
 from nnbounds.records import Count, Key, Record, Sha256, Stored
 
-ElementType = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16)\Z")]
+_NARROW = "float8_e(4m3fn(uz)?|5m2(fnuz)?|8m0fnu)|float6_e(2m3|3m2)fn|float4_e2m1fn"
+ElementType = Annotated[str, Meta(pattern=rf"^(bool|u?int(2|4|8|16|32|64)|float(16|32|64)|bfloat16|{_NARROW})\Z")]
 
 
 @dataclass(frozen=True)

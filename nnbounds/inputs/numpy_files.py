@@ -15,7 +15,7 @@ from nnbounds.errors import InputError
 from nnbounds.files import LARGEST_FILE, StrPath, replacing
 from nnbounds.frontend.limits import require_size
 from nnbounds.inputs.mapped_files import MappedFile
-from nnbounds.semantics.formats import BFLOAT16
+from nnbounds.semantics.formats import BFLOAT16, SUB_BYTE_INTEGERS, is_narrow
 
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")
 _HEADER_BYTES = 2**18
@@ -89,8 +89,10 @@ def _npy(owner: str, data: memoryview) -> np.ndarray:
 
 
 def storable(array: np.ndarray) -> np.ndarray:
-    """NumPy's files have no bfloat16, and float32 holds it exactly."""
-    return array.astype(np.float32) if array.dtype == BFLOAT16.dtype else array
+    """NumPy's files have no bfloat16 or quantised types, and float32 or int8 holds each exactly."""
+    if array.dtype in SUB_BYTE_INTEGERS:
+        return array.astype(np.int8)
+    return array.astype(np.float32) if array.dtype == BFLOAT16.dtype or is_narrow(array.dtype) else array
 
 
 def write_npz(path: StrPath, arrays: Mapping[str, np.ndarray]) -> None:

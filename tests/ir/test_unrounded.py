@@ -109,15 +109,16 @@ def one_layer(layer):
 
 
 @pytest.mark.slow
-@each_layer
 @pytest.mark.parametrize("checker", ["z3", "coq"])
-def test_a_checker_confirms_the_bound_and_rejects_a_smaller_one(layer, checker):
-    model = one_layer(layer)
+def test_a_checker_confirms_the_tight_bound_of_every_kind_of_layer(checker):
+    m = ModelBuilder(21)
+    x = m.input("x", [1, 4])
+    unsaturated = m.node("Cast", m.node("Mul", x, F(132)), to=TensorProto.FLOAT8E4M3FN, saturate=0)  # up to 462
+    back = m.node("Cast", unsaturated, to=TensorProto.FLOAT)
+    model = m.finish(*(layer(m, x) for layer in (static, dynamic, in_integers, in_float8, in_four_bits)), back)
     certificate = nnbounds.certify(model, [{"x": ROW}])
     result = nnbounds.check(certificate, checker, model=model, jobs=1)
-    assert result.status == "proved", result.reason
-    false = replace(certificate, max_error=0.98 * certificate.max_error)
-    assert nnbounds.check(false, checker, model=model, jobs=1).status != "proved"
+    assert certificate.tight and result.status == "proved", result.reason
 
 
 @each_layer

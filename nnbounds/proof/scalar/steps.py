@@ -9,7 +9,7 @@ import numpy as np
 from nnbounds.errors import UsageError
 from nnbounds.ir.flatten import ZERO, Layer, NotFlat, flatten
 from nnbounds.ir.program import Binding, Program
-from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float
+from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, is_float, is_narrow
 
 _MOST_STEPS = 20_000
 
@@ -55,6 +55,8 @@ class Scalars:
     def _element(self, layer: Layer, element: int) -> int:
         binding = layer.binding
         op, node, format = binding.op, binding.source.node, FORMATS.get(binding.var.dtype, FLOAT64)
+        if is_narrow(format.dtype):
+            raise UsageError(f"{binding.source} cannot be exported: this language is given no {format.name}")
         value = binding.params["value"].flat[element].item() if op == "constant" else np.nan
         if np.isfinite(value) and float(value) == value:
             return self._added(Scalar(op, format, (), (float(value), float(value)), node))

@@ -1,11 +1,14 @@
 """Casts to floats of 8 bits or fewer, against ml_dtypes and onnxruntime, and in each checker."""
 
+import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import helper
 
 import nnbounds
+from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.semantics.formats import NARROW_FORMATS
 from tests.onnx_models import ModelBuilder
 
@@ -87,9 +90,19 @@ def test_a_mask_that_a_cast_makes_a_nan_of_is_a_fault(profile):
 
 
 @each_format
-@pytest.mark.parametrize("checker", ["arb", "z3"])
+@pytest.mark.parametrize("checker", ["arb", pytest.param("z3", marks=pytest.mark.slow)])
 def test_a_checker_rounds_every_boundary_alike(format, checker):
     x = boundaries(format)[:: 1 if checker == "arb" else 13]
     model = there_and_back(format, x, 0)
     inputs = [{"x": x}, {"x": np.where(np.isfinite(x.astype(format.dtype).astype(np.float32)), x, 0)}]
     assert nnbounds.check(nnbounds.certify(model, inputs), checker, model=model, jobs=1).status == "proved"
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e5m2, ml_dtypes.int4])
+def test_inputs_of_quantised_types_are_saved_and_read_again(dtype, tmp_path):
+    m, x = ModelBuilder(21), np.array([[1, -3]], dtype)
+    onnx.save(m.finish(m.node("Cast", m.input("x", x.shape, dtype), to=1)), tmp_path / "m.onnx")
+    write_npz(tmp_path / "x.npz", {"x": x})
+    for inputs in ([{"x": x}], tmp_path / "x.npz"):
+        nnbounds.certify(tmp_path / "m.onnx", inputs, jobs=1).save(tmp_path / "c.json")
+        assert nnbounds.check(tmp_path / "c.json", "arb", jobs=1).status == "proved"
