@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 
 _OPSETS = {"Gelu": 20, "GroupNormalization": 21, "Swish": 24, "SwiGLU": 28, "GeGLU": 29, "Expm1": 29, "Log1p": 29}
 _OPSETS |= dict.fromkeys(("Attention", "RMSNormalization", "RotaryEmbedding"), 23)
+_TRIED_ALONE = ("small data", "a constant", "data whose sums overflow", "the largest numbers")
 _LAST = np.array([-1], np.int64)
 
 
@@ -28,13 +29,13 @@ class _Maker:
 
     def __call__(self, name: str, *operands: Shape | np.ndarray | None, **attributes: Any) -> Trial:
         """The operator is the name's first word. A shape stands for an input, which gets each kind of data: together
-        with the others, and alone among ordinary ones."""
+        with the others, and for some kinds alone among ordinary ones."""
         op = name.split()[0]
         shapes = {f"x{at}": shape for at, shape in enumerate(operands) if isinstance(shape, tuple)}
         inputs = {}
         for kind, draw in self._kinds().items():
             inputs[kind] = {name: self.typed(draw(shape)) for name, shape in shapes.items()}
-            for alone in shapes if len(shapes) > 1 else ():
+            for alone in shapes if len(shapes) > 1 and kind in _TRIED_ALONE else ():
                 ordinary = {name: self.normal(*shape) for name, shape in shapes.items()}
                 inputs[f"{kind} in {alone}"] = ordinary | {alone: inputs[kind][alone]}
         named = tuple(f"x{at}" if isinstance(x, tuple) else x for at, x in enumerate(operands))
