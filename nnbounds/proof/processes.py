@@ -98,6 +98,7 @@ def serve() -> None:
         work = pickle.load(channel.makefile("rb"))
     except Exception as error:  # such as a class of the caller's script
         send(NotPortable(str(error)))
+        _follow_parent(channel)  # which is still writing, and reads only afterwards
         return
     threading.Thread(target=_follow_parent, args=(channel,), daemon=True).start()
     try:

@@ -171,6 +171,17 @@ def test_what_cannot_go_to_another_process_is_checked_with_a_time_limit_too(monk
 
 
 @pytest.mark.slow
+def test_inputs_that_another_process_cannot_load_are_checked_with_a_time_limit_too(monkeypatch):
+    class Feeds(list):
+        __module__, __qualname__ = "__main__", "Feeds"
+
+    monkeypatch.setattr(sys.modules["__main__"], "Feeds", Feeds, raising=False)
+    feeds = Feeds([{"x": X, "attention_mask": MASK}])
+    feeds.more_than_a_socket_holds = bytes(1 << 22)
+    assert nnbounds.check(nnbounds.certify(layer(), feeds), "arb", inputs=feeds, timeout=600, jobs=1)
+
+
+@pytest.mark.slow
 def test_with_a_time_limit_a_certificate_may_come_from_standard_input_and_errors_come_back():
     def command(certificate):
         line = [sys.executable, "-m", "nnbounds", "check", "/dev/stdin", "--with", "arb", "--timeout", "600"]

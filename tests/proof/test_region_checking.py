@@ -12,6 +12,7 @@ import nnbounds
 from benchmarks.fpbench import PROBLEMS, model_of
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import CertificateError, UsageError
+from nnbounds.proof import counterexamples
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject
@@ -125,6 +126,21 @@ def test_a_bound_by_subdivision_is_left_unknown():
     problem = PROBLEMS["verhulst"]
     result = nnbounds.check(nnbounds.certify(model_of(problem), ranges=problem.ranges), model=model_of(problem))
     assert (result.status, result.confirmed, result.total) == ("unknown", 1, 2)
+
+
+@pytest.mark.parametrize(("profile", "format"), [("pinned", "fp16"), ("portable", None)])
+def test_no_input_that_is_tried_breaks_a_true_range_or_bound(profile, format, monkeypatch):
+    monkeypatch.setattr(counterexamples, "_MOST_POINTS", 6)
+    bounded = 0
+    for seed in range(12):
+        model, ranges = random_model(seed)
+        certificate = nnbounds.certify(model, ranges=ranges, profile=profile, format=format, budget=0)
+        if certificate.proofs:
+            bounded += certificate.max_error is not None
+            subject = RegionSubject.open(certificate, Sources(model))
+            for tried in (counterexamples.against_ranges, counterexamples.against_bounds):
+                assert list(tried(subject, Deadline())) == [], seed
+    assert bounded > 2
 
 
 def absorbed_pole():
