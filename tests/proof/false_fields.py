@@ -102,10 +102,10 @@ RANGES = ("z3", "coq", "smtlib", "make")
 KINDS = {
     "pinned": (lambda: of_a_set(atol=1e-3), ONE_RUN),
     "relative": (lambda: of_a_set(rtol=1e-3), ONE_RUN),
-    "kept": (lambda: of_a_set(format="float16", keep_float32="."), ONE_RUN),
-    "clamped": (lambda: of_a_set(1e-9, format="float16", constants="clamp"), ONE_RUN),
+    "kept": (lambda: of_a_set(format="float16", keep_float32="."), NO_COQ),
+    "clamped": (lambda: of_a_set(1e-9, format="float16", constants="clamp"), NO_COQ),
     "labels": (with_labels_in_a_file, ONE_RUN),
-    "values": (lambda: of_a_set(in_a_file=False, labels=[[0, 1]]), ONE_RUN),
+    "values": (lambda: of_a_set(in_a_file=False, labels=[[0, 1]]), NO_COQ),
     "text": (of_text, ("arb",)),
     "reference": (lambda: of_a_set(reference=layer(1.001)), ONE_RUN),
     "padding": (lambda: of_a_set(ignore_padding=True), ONE_RUN),
@@ -118,8 +118,8 @@ KINDS = {
     "recorded": (lambda: of_recorded_outputs(in_a_file=True), ONE_RUN),
     "recorded values": (lambda: of_recorded_outputs(in_a_file=False), ("arb",)),
     "ranges": (of_ranges, (*RANGES, "gappa")),
-    "ranges kept": (lambda: of_ranges(gain=1e5, format="float16", keep_float32="."), RANGES),
-    "ranges clamped": (lambda: of_ranges(gain=1e5, ends=(0, 0.1), format="float16", constants="clamp"), RANGES),
+    "ranges kept": (lambda: of_ranges(gain=1e5, format="float16", keep_float32="."), ("z3",)),
+    "ranges clamped": (lambda: of_ranges(gain=1e5, ends=(0, 0.1), format="float16", constants="clamp"), ("z3",)),
     "ranges by profile": (lambda: of_ranges(profile="portable", dims={"length": (1, 2)}), RANGES),
     "masks": (of_masks, RANGES),
     "softmax": (of_a_softmax, RANGES),
@@ -127,7 +127,10 @@ KINDS = {
     "enumerated": (lambda: of_a_region(ends=(0, 1), tokens=True, rtol=1e-3), RANGES),
     "witness": (lambda: of_a_region(ends=(0, 65000), gain=2.0, format="float16"), ("arb", "z3")),
 }
-"""How to make each in the current folder, and every judge that accepts it. `make` is the export to Coq."""
+"""How to make each in the current folder, and judges that accept it. `make` is the export to Coq.
+
+A kind that is there only for a field which all judges read through the same code has the quicker ones alone.
+"""
 
 UNDECIDED_BY = {"refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("z3", "coq")}
 """Judges that cannot confirm a true certificate of a kind. They must accept no false one either."""

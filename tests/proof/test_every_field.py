@@ -17,8 +17,7 @@ from tests.certificate.schemas import FILES, schema
 from tests.proof import judges
 from tests.proof.false_fields import EDITS, KINDS, NO_CLAIM, SETTINGS, UNDECIDED_BY
 
-QUICK = {"arb", "affine"}
-"""Each kind is also tried by its first judge in the quick tests."""
+QUICK_JUDGES, QUICK_REGIONS = {"arb", "affine"}, {"ranges", "enumerated"}
 
 
 def fields(node, definitions, path=""):
@@ -101,7 +100,8 @@ def test_every_field_is_made_false_or_is_no_claim(document, issued):
 def _each_judge():
     for kind, (_, own) in KINDS.items():
         for judge in (*own, *UNDECIDED_BY.get(kind, ())):
-            marks = [] if judge in QUICK or judge == own[0] else [pytest.mark.slow]
+            is_quick = judge in QUICK_JUDGES or (kind in QUICK_REGIONS and judge == "z3")
+            marks = [] if is_quick else [pytest.mark.slow]
             if judge == "gappa":
                 marks.append(pytest.mark.skipif(not shutil.which("gappa"), reason="gappa is not installed"))
             yield pytest.param(kind, judge, marks=marks)
