@@ -14,7 +14,7 @@ from nnbounds.frontend.operators.windows import Sizes
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 from nnbounds.ir.resampling import Sampling, interpolated
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import integer_limits, is_float
 
 _HALF = Fraction(1, 2)
 _CROP = b"tf_crop_and_resize"
@@ -69,9 +69,16 @@ def resize(
         outside = (sampling.floors() < 0) | (sampling.ceilings() >= sampling.length)
         if outside.any():
             where = b.constant(outside.reshape(-1, *[1] * (x.rank - sampling.axis - 1)))
+            _require_held(extrapolation_value, x)
             result = b.apply("select", where, b.number(extrapolation_value, x.dtype), result)
     _warn_of_copies(b, samplings, targets)
     return result
+
+
+def _require_held(extrapolation_value: float, x: Var) -> None:
+    if not is_float(x.dtype):
+        least, most = integer_limits(x.dtype)
+        require(least - 1 < extrapolation_value < most + 1, f"{x.dtype.name} cannot hold the extrapolation_value")
 
 
 def upsample(b: FoldingBuilder, x: Var, scales: Var | Floats, *, mode: bytes = b"nearest") -> Var:

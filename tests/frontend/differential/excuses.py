@@ -4,7 +4,11 @@ onnxruntime is never excused: where it differs, the importer warns. Here each en
 and what goes wrong.
 """
 
+import ml_dtypes
+
 REFUSALS = (
+    r"\(LayerNormalization\): operands have different types",
+    r"cannot hold the extrapolation_value",
     r"training mode is not supported",
     r"stash_type \w+ is not supported",
     r"\((ReduceL2|Erf)\): expected floats",
@@ -46,6 +50,8 @@ _OF_THE_REFERENCE = [
     ("BatchNormalization", lambda d: d.opset < 14, "it takes a momentum for training mode"),
     ("AveragePool", lambda d: d.attributes.get("ceil_mode"), "it shifts the windows by the overhang"),
     ("ConvTranspose", lambda d: d.attributes["group"] > 1, "it mixes up the groups"),
+    ("ConvTranspose", lambda d: "output_shape" in d.attributes, "it reads pads that the output shape overrides"),
+    ("Cast CastLike", lambda d: d.operands[0].dtype == ml_dtypes.bfloat16, "it takes a huge negative number to 0"),
     ("OneHot", lambda d: d.operands[1].dtype.kind == "f", "it rounds the depth up"),
     ("Dropout", lambda d: d.opset < 10, "its mask is boolean"),
     ("Softmax LogSoftmax", lambda d: d.opset < 13, "it does not flatten"),
@@ -56,6 +62,7 @@ _OF_THE_REFERENCE = [
     ("Unsqueeze", lambda d: d.opset < 13, "it adds the axes one by one, unsorted"),
 ]
 _OF_THE_BODY = [
+    ("Celu", lambda d: not d.operands[0].ndim, "it gives a scalar an axis"),
     ("LayerNormalization", _scale_is_not_one_row, "it flattens a scale or bias that should broadcast"),
     ("Range", _always, "it counts in float32, and may add an axis"),
 ]
