@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.statement import Statement, lemma
 from nnbounds.proof.smt.terms import float_literal, widths
@@ -73,10 +75,13 @@ def _spacing(format: Format) -> Statement:
         sizes, shift = f"8 {format.precision}", FLOAT32.smallest_normal / format.smallest_normal
     bits, convert, sort = sum(map(int, sizes.split())), f"(_ to_fp {sizes})", f"(_ FloatingPoint {sizes})"
     ends = (shift * x for x in (format.smallest_normal, format.smallest_subnormal, format.largest))
-    scale, normal, smallest, top = (
-        f"({convert} RNE {float_literal(x, format)})" if is_narrow(format.dtype) else float_literal(x, format)
-        for x in (1 / (2 * format.unit_roundoff), *ends)
-    )
+
+    def literal(x: float) -> str:
+        if not is_narrow(format.dtype):
+            return float_literal(x, format)
+        return f"({convert} (_ bv{int(np.float32(x).view(np.uint32)) >> (32 - bits)} {bits}))"  # float32's first bits
+
+    scale, normal, smallest, top = map(literal, (1 / (2 * format.unit_roundoff), *ends))
     declarations = (
         f"(declare-const pattern (_ BitVec {bits}))",
         f"(define-fun l () {sort} ({convert} pattern))",
