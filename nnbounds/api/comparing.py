@@ -122,6 +122,6 @@ def compare(
 def _run(
     workspace: Workspace, claims: Claims, feeds: Mapping[str, np.ndarray], effort: Effort
 ) -> dict[str, np.ndarray]:
-    stacked = Stacked.of([feeds])
+    stacked = Stacked.of([dict(feeds)])
     require_reproduced(workspace, claims.kernels, stacked, effort)
     return Query(workspace.prepare(stacked.shapes, claims.arithmetic, None, claims.kernels), stacked, effort).values()

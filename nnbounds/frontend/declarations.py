@@ -21,7 +21,7 @@ def require_output_types(graph: Graph, program: Program) -> None:
 
 def misdeclared(graph: Graph, program: Program) -> Iterator[NodeWarning]:
     """Each output that differs, and the first other tensor, since one difference leads to many."""
-    sizes = {
+    sizes: dict[Dim, Dim] = {
         dim: size
         for name, declared in graph.inputs.items()
         for dim, size in zip(declared.shape or (), program.inputs[name].shape, strict=False)

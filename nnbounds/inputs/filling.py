@@ -98,7 +98,7 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
 
 def _lengths(graph: Graph) -> dict[str, str]:
     """The inputs that an attention reads as the lengths of its "rows", or as the "total" one."""
-    found = {}
+    found: dict[str, str] = {}
     for node in graph.nodes:
         for position, role in zip(LENGTH_OPERANDS.get(node.source.op_type, ()), ("rows", "total"), strict=False):
             found |= {name: role for name in node.inputs[position : position + 1] if name in graph.inputs}

@@ -71,7 +71,7 @@ def load_tokenizer(path: Path) -> tuple[Any, str]:
     data = read_bytes(path)
     text = decoded(path, data)
     try:
-        tokenizer = Tokenizer.from_str(json.dumps(json.loads(text) | {"padding": None, "truncation": None}))
+        tokenizer: Any = Tokenizer.from_str(json.dumps(json.loads(text) | {"padding": None, "truncation": None}))
         if hasattr(tokenizer, "compile"):  # from version 1, only a compiled one encodes
             tokenizer = tokenizer.compile()
     except Exception as error:  # the library has no exception class of its own

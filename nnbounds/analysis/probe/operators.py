@@ -164,11 +164,11 @@ def _norms(make: _Maker) -> Iterator[Trial]:
 
 
 def _attention(make: _Maker) -> Iterator[Trial]:
-    x, row, keys = (1, 1, 4, 64), (1, 1, 2, 4), (1, 1, 600, 4)
-    yield make("Attention", x, x, x)
-    yield make("Attention with a causal mask", x, x, x, is_causal=1)
+    heads, row, keys = (1, 1, 4, 64), (1, 1, 2, 4), (1, 1, 600, 4)
+    yield make("Attention", heads, heads, heads)
+    yield make("Attention with a causal mask", heads, heads, heads, is_causal=1)
     yield make("Attention with a fed mask", (1, 1, 3, 300), (1, 1, 3, 300), (1, 1, 3, 300), (3, 3))
-    yield make("Attention with a cap", x, x, x, softcap=30.0)
+    yield make("Attention with a cap", heads, heads, heads, softcap=30.0)
     yield make("Attention of 600 keys", row, keys, keys)
     x, lengths = (1, 4, 32), np.array([3], np.int32)
     yield make("com.microsoft.Attention", x, make.normal(32, 96, scale=0.2), make.normal(96), num_heads=2)

@@ -66,8 +66,8 @@ def mixture_of_experts(
     hidden = _layer(b, tokens, first_weights, first_bias, True)
     linear = None if gate_weights is None else _layer(b, tokens, gate_weights, gate_bias, True)
     if activation_type == b"swiglu":
-        constants = {"alpha": activation_alpha, "beta": activation_beta, "limit": swiglu_limit}
-        hidden = on_floats(b, limited_swiglu, *_gate_and_linear(b, hidden, linear, swiglu_fusion), **constants)
+        halves = _gate_and_linear(b, hidden, linear, swiglu_fusion)
+        hidden = on_floats(b, limited_swiglu, *halves, alpha=activation_alpha, beta=activation_beta, limit=swiglu_limit)
     else:
         require(not swiglu_fusion, "swiglu_fusion needs the activation 'swiglu'")
         hidden = _activated(b, hidden, activation_type)

@@ -134,8 +134,10 @@ def qembed_layer_normalization(
     scales = words_scale, positions_scale, segments_scale, gamma_scale, beta_scale
     zeros = words_zero, positions_zero, segments_zero, gamma_zero, beta_zero
     stored = zip((words, positions, segments, gamma, beta), scales, zeros, strict=True)
-    floats = [x and _floats(b, x, scale, zero) for x, scale, zero in stored]
-    return embed_layer_normalization(b, ids, segment_ids, *floats, mask, epsilon=epsilon, output_count=output_count)
+    words, positions, segments, gamma, beta = (x and _floats(b, x, scale, zero) for x, scale, zero in stored)
+    return embed_layer_normalization(
+        b, ids, segment_ids, words, positions, segments, gamma, beta, mask, epsilon=epsilon, output_count=output_count
+    )
 
 
 def _floats(b: FoldingBuilder, x: Var | None, scale: Var | None, zero: Var | None) -> Var:

@@ -74,12 +74,12 @@ def _float_count(b: FoldingBuilder, *operands: Var) -> int:
     )
     require(stored[2] != 0 and real[2] != 0, "the delta is 0")
     exact, in_reals = (max(math.ceil((limit - start) / delta), 0) for start, limit, delta in (stored, real))
-    count = exact if b.first_reading else _rounded_count(b, *map(float, stored), operands[0].dtype)
+    count = exact if b.first_reading else _rounded_count(b, operands[0].dtype, *map(float, stored))
     require(in_reals in (exact, count), "the length of the range depends on how floats round")
     return count
 
 
-def _rounded_count(b: FoldingBuilder, start: float, limit: float, delta: float, dtype: np.dtype) -> int:
+def _rounded_count(b: FoldingBuilder, dtype: np.dtype, start: float, limit: float, delta: float) -> int:
     span_type = np.float64 if dtype == np.float64 else np.float32
     with np.errstate(all="ignore"):
         quotients = [np.float64(kind(limit) - kind(start)) / delta for kind in (span_type, np.float64)]

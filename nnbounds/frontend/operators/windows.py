@@ -81,7 +81,7 @@ def _sweeps(b: FoldingBuilder, x: Var, kernel: Sizes, window: Window, ceil_mode:
 
 def _count_rounded_up(room: int, end: int, stride: int) -> int:
     """No window starts after the input's end."""
-    return min(-(-room // stride) + 1, steps_within(end, stride))
+    return min(-(-room // stride) + 1, -(-max(end, 0) // stride))
 
 
 def _pooling_sweeps(b: FoldingBuilder, x: Var, window: Window, ceil_mode: int) -> list[_Sweep]:

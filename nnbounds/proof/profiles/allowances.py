@@ -19,7 +19,8 @@ from nnbounds.semantics.profiles import EXP_REACH, Profile
 @cache
 def _compounded(unit: float, count: int) -> float:
     """At least (1 + unit)^count − 1."""
-    return float(up(float(sum(as_floats((count * arb(unit).log1p()).expm1())))))
+    middle, radius = as_floats((count * arb(unit).log1p()).expm1())
+    return float(up(float(middle + radius)))
 
 
 def _require_finite(fits: np.ndarray) -> None:
@@ -97,7 +98,7 @@ class Allowances:
         relative = _compounded(float(up(each * (1 + 4 * format.unit_roundoff))), more)
         fixed = allowed.ulps * format.smallest_subnormal + allowed.units * format.unit_roundoff
         lost = up(fixed + allowed.normals * format.smallest_normal + 2 * self._underflow)
-        relative = up(relative + (1 + relative) * _compounded(self._underflow, more))
+        relative = float(up(relative + (1 + relative) * _compounded(self._underflow, more)))
         return up(weights.size * relative + (1 + relative) * _compounded(float(lost), more))
 
     def narrowing(self, x: Form) -> np.ndarray:

@@ -14,7 +14,7 @@ from operator import itemgetter
 
 import numpy as np
 
-Size = np.ndarray | float
+Size = np.ndarray | np.floating | float
 
 MOST_TERMS = 2**23
 """No sum here is longer, nor any tensor larger."""
