@@ -1,10 +1,13 @@
 """Reading a user's file whole, as bytes and as text, and writing one whole or not at all."""
 
 import codecs
+import gzip
+import io
 import os
 import secrets
 import shutil
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +19,9 @@ StrPath = str | os.PathLike[str]
 
 
 LARGEST_FILE = 2**32
+GZIP_MAGIC = b"\x1f\x8b"
+LFS_MAGIC = b"version https://git-lfs"
+_READ_IN_FOLDERS = (".pb", ".npy", ".npz", ".safetensors")
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -37,9 +43,23 @@ def read_bytes(path: Path, failure: type[NNBoundsError] = InputError, *, largest
         raise failure(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
     if not data:
         raise failure(f"{path} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise failure(f"{path} is a Git LFS pointer: fetch the file with `git lfs pull`")
+    require_fetched(path, data, failure)
     return data
+
+
+def require_fetched(path: StrPath, start: bytes, failure: type[NNBoundsError]) -> None:
+    if start.startswith(LFS_MAGIC):
+        raise failure(f"{path} is a Git LFS pointer: fetch the file with `git lfs pull`")
+
+
+def unzipped(path: Path, data: bytes, most: int, failure: type[NNBoundsError] = InputError) -> bytes:
+    """The content of a file that may be compressed with gzip. Only the first `most` bytes are unpacked."""
+    if not data.startswith(GZIP_MAGIC):
+        return data
+    try:
+        return gzip.GzipFile(fileobj=io.BytesIO(data)).read(most)
+    except (OSError, EOFError, zlib.error) as error:
+        raise failure(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
 
 
 def decoded(path: Path, data: bytes, failure: type[NNBoundsError] = InputError, *, errors: str = "strict") -> str:
@@ -80,8 +100,13 @@ def require_destination(output: StrPath, *sources: object) -> None:
             continue
         if os.path.samefile(output, source):
             raise UsageError(f"the output {output} would replace {source}, which this command reads")
-        if os.fspath(output).endswith(".pb") and Path(output).resolve().is_relative_to(Path(source).resolve()):
+        if Path(output).suffix in _READ_IN_FOLDERS and _is_read_with(Path(output).resolve(), Path(source).resolve()):
             raise UsageError(f"the output {output} would replace a file in {source}, which this command reads")
+
+
+def _is_read_with(file: Path, folder: Path) -> bool:
+    """Only ONNX's test data has folders inside."""
+    return file.is_relative_to(folder) if file.suffix == ".pb" else file.parent == folder
 
 
 def _obstacle(path: StrPath) -> str | None:

@@ -13,6 +13,7 @@ from nnbounds.certificate.claims import Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.errors import InputError, UsageError
 from nnbounds.files import StrPath
+from nnbounds.inputs.arrays import as_array
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.semantics.float_side import RecordedOutputs
@@ -88,4 +89,4 @@ def _named(model: Model, outputs: Any) -> dict[str, np.ndarray]:
         outputs = dict(zip(model.output_names, listed, strict=True))
     if not outputs:
         raise InputError("there are no outputs to check")
-    return {name: np.asarray(value) for name, value in outputs.items()}
+    return {name: as_array(value) for name, value in outputs.items()}

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gzip
 import hashlib
-import io
 import os
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,8 +14,9 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from nnbounds.errors import ModelError
-from nnbounds.files import StrPath, read_bytes
+from nnbounds.files import StrPath, read_bytes, unzipped
 from nnbounds.frontend.bodies import NodeReader, read_weights
+from nnbounds.frontend.model_paths import model_file, not_onnx
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
 from nnbounds.frontend.tensors import DTYPES, TensorReader, element_type
@@ -26,7 +24,6 @@ from nnbounds.ir.dims import Dim, Shape, symbol
 
 FIRST_READING: Final = 1
 READING: Final = 2
-GZIP_MAGIC = b"\x1f\x8b"
 _PROTOBUF_LIMIT = 2**31
 _FIRST_WITH_DEFAULTS = 4
 """In earlier IR versions every initializer had to be listed as an input, and runtimes let none be fed."""
@@ -82,7 +79,7 @@ def read_model(source: StrPath | onnx.ModelProto) -> Graph:
     """Read a model and check all that does not depend on shapes. The result does not refer to a proto."""
     if isinstance(source, onnx.ModelProto):
         return _graph(source, None, hash_proto(source))
-    path = Path(source)
+    path = model_file(Path(source))
     model, sha256 = _parse(path)
     return _graph(model, path, sha256)
 
@@ -96,25 +93,19 @@ def hash_proto(model: onnx.ModelProto) -> str:
 
 def _parse(path: Path) -> tuple[onnx.ModelProto, str]:
     if os.path.exists(path) and not os.path.isfile(path):
-        kind = "a folder" if os.path.isdir(path) else "not a regular file"
-        raise ModelError(f"cannot read the model {path}: it is {kind}")
+        raise ModelError(f"cannot read the model {path}: it is not a regular file")
     if os.path.isfile(path) and os.path.getsize(path) >= _PROTOBUF_LIMIT:
-        raise ModelError(f"{path} is not an ONNX model: those are under 2 GB, external data aside")
+        raise not_onnx(path, f"{path} is not an ONNX model: those are under 2 GB, external data aside")
     data = read_bytes(path, ModelError)
     try:
         return onnx.ModelProto.FromString(unpacked(path, data)), hashlib.sha256(data).hexdigest()
     except (DecodeError, UnicodeDecodeError):
-        raise ModelError(f"{path} is not an ONNX model, or is truncated or damaged") from None
+        raise not_onnx(path, f"{path} is not an ONNX model, or is truncated or damaged") from None
 
 
 def unpacked(path: Path, data: bytes) -> bytes:
     """A model file's content, which may be compressed with gzip. No protobuf starts as gzip does."""
-    if not data.startswith(GZIP_MAGIC):
-        return data
-    try:
-        content = gzip.GzipFile(fileobj=io.BytesIO(data)).read(_PROTOBUF_LIMIT)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ModelError(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
+    content = unzipped(path, data, _PROTOBUF_LIMIT, ModelError)
     if len(content) >= _PROTOBUF_LIMIT:
         raise ModelError(f"{path} does not hold an ONNX model: those are under 2 GB, external data aside")
     return content
@@ -123,7 +114,7 @@ def unpacked(path: Path, data: bytes) -> bytes:
 def _graph(model: onnx.ModelProto, path: Path | None, sha256: str) -> Graph:
     title, graph = str(path or "the ModelProto"), model.graph
     if not model.HasField("graph"):
-        raise ModelError(f"{title} is not an ONNX model, or is truncated: it holds no graph")
+        raise not_onnx(path, f"{title} is not an ONNX model, or is truncated: it holds no graph")
     opset = _opset(model, title)
     tensors = TensorReader(path)
     reader = NodeReader(model, opset, tensors)

@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from nnbounds.errors import ModelError
+from nnbounds.files import LFS_MAGIC, require_fetched
 from nnbounds.frontend.limits import require_memory, size_problem
 
 _SUPPORTED = "DOUBLE FLOAT FLOAT16 BFLOAT16 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BOOL"
@@ -93,6 +94,7 @@ class TensorReader:
         needed, offset, length = length, int(entries.get("offset", 0)), int(entries.get("length", length))
         try:
             with open(self._locate(location, owner), "rb") as stream:
+                require_fetched(f"{location!r}, the data of {owner},", stream.peek(len(LFS_MAGIC)), ModelError)
                 size = os.fstat(stream.fileno()).st_size
                 if not 0 <= offset <= offset + length <= size:
                     raise ModelError(

@@ -1,6 +1,7 @@
 """Numbers that are written as text, kept as written until their type is known."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -40,17 +41,20 @@ def _integer(text: str, dtype: np.dtype, owner: str) -> int:
 
 
 def nearest(texts: list[str], format: Format) -> np.ndarray:
-    """Each number rounded to nearest-even in `format`, with no largest exponent, as a float64.
+    return nearest_to(np.array([float(text) for text in texts], np.float64), format, texts)
+
+
+def nearest_to(doubles: np.ndarray, format: Format, texts: Sequence[str] = ()) -> np.ndarray:
+    """Each float64, or the text that it was read from, rounded to nearest-even in `format`, with no largest exponent.
 
     `float` rounds correctly and monotonically, and the midpoints of a narrower format are float64 values. So the
     float64 is on the same side of each midpoint as the number, unless it is a midpoint: then the text decides.
     """
-    doubles = np.array([float(text) for text in texts], np.float64)
     last_place = np.maximum(np.frexp(doubles)[1] - 1, format.min_exponent) - (format.precision - 1)
     with np.errstate(all="ignore"):
         scaled = np.ldexp(doubles, -last_place)
         whole = np.rint(scaled)
-        for index in np.flatnonzero(np.abs(scaled - whole) == 0.5):
+        for index in np.flatnonzero(np.abs(scaled - whole) == 0.5) if texts else ():
             number, midpoint = Decimal(texts[index]), Decimal(float(doubles[index]))
             if number != midpoint:
                 whole[index] = np.ceil(scaled[index]) if number > midpoint else np.floor(scaled[index])

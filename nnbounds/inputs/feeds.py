@@ -8,11 +8,15 @@ import numpy as np
 from nnbounds.errors import InputError
 from nnbounds.frontend.flags import may_be_flag
 from nnbounds.frontend.graph import Graph
-from nnbounds.inputs.decimals import Decimals
+from nnbounds.inputs.arrays import as_array
+from nnbounds.inputs.decimals import Decimals, nearest_to
 from nnbounds.inputs.filling import filled
 from nnbounds.inputs.mapped_files import file_behind
 from nnbounds.ir.dims import Dim, Symbolic
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FORMATS, is_float
+
+_ROUNDED_TO = {format.dtype for format in COMPUTING_FORMATS}
+_PIECE = 2**18
 
 
 def quoted(names: Iterable[str]) -> str:
@@ -20,29 +24,50 @@ def quoted(names: Iterable[str]) -> str:
 
 
 def typed(graph: Graph, given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Private copies in the model's types, and a note for each input whose decimal text was rounded."""
+    """Private copies in the model's types, and a note for each input whose numbers were rounded."""
     graph = graph.feeding(given)
     if unknown := [name for name in given if name not in graph.inputs]:
         raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
     arrays, notes = {}, []
     for name, value in given.items():
         dtype = graph.inputs[name].dtype
-        if not isinstance(value, Decimals):
-            arrays[name] = converted(name, value, dtype)
-            continue
-        arrays[name], rounded = value.to(dtype, f"input {name!r}")
+        if isinstance(value, Decimals):
+            (arrays[name], rounded), kind = value.to(dtype, f"input {name!r}"), "decimal"
+        else:
+            array = _array(name, value)
+            (arrays[name], rounded), kind = _rounded(name, array, dtype), array.dtype.name
         if rounded:
-            notes.append(f"the decimal numbers of input {name!r} were rounded to the nearest {dtype}")
+            notes.append(f"the {kind} numbers of input {name!r} were rounded to the nearest {dtype}")
     return arrays, notes
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    try:
+        array = as_array(value)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _rounded(name: str, array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, bool]:
+    """The array in the declared type, and whether a value changed. Only floats are rounded, and never to infinity."""
+    if not (is_float(array.dtype) and dtype in _ROUNDED_TO) or FORMATS[dtype].holds(FORMATS[array.dtype]):
+        return converted(name, array, dtype), False
+    result, changed, format = np.empty(array.size, dtype), False, FORMATS[dtype]
+    for start in range(0, array.size, _PIECE):
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            given = array.flat[start : start + _PIECE].astype(np.float64)
+            values = nearest_to(given, format)
+            if (large := (np.abs(values) > format.largest) & np.isfinite(given)).any():
+                raise InputError(f"input {name!r} holds {given[large][0].item()!r}, which is too large for {dtype}")
+            changed = changed or not np.array_equal(values, given, equal_nan=True)
+            result[start : start + _PIECE] = values
+    return result.reshape(array.shape), changed
 
 
 def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """A copy in the declared type, or a mapped file's own. No value may change, and floats never stand for integers."""
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
-    array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
+    array = _array(name, value)
     if array.dtype == dtype:
         return array if _stays_on_disk(array) else np.array(array, order="C")
     if not (array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(dtype))):

@@ -14,6 +14,7 @@ from nnbounds.errors import InputError
 from nnbounds.files import StrPath
 from nnbounds.frontend.flags import flags_of
 from nnbounds.frontend.graph import Graph
+from nnbounds.inputs.arrays import is_array
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.feeds import completed, completed_stack, lacks_batch_axis, quoted, typed
 from nnbounds.inputs.filling import essential
@@ -36,12 +37,12 @@ def read_inputs(graph: Graph, source: Inputs, tokenizer: StrPath | None = None) 
     return _read(graph, source, tokenizer).apart(flags_of(graph))
 
 
-def _read(graph: Graph, source: Inputs, tokenizer: StrPath | None) -> InputSet:
+def _read(graph: Graph, source: Any, tokenizer: StrPath | None) -> InputSet:
     if tokenizer is not None:
         return _from_text(graph, source, Path(tokenizer))
     if isinstance(source, str | os.PathLike):
         return _from_file(graph, Path(source))
-    if isinstance(source, np.ndarray):
+    if is_array(source):
         return _split(graph, _named(graph, {0: source}))
     if isinstance(source, Mapping):
         return _split(graph, source)
@@ -68,6 +69,7 @@ def _from_text(graph: Graph, source: Any, tokenizer: Path) -> InputSet:
 def _from_file(graph: Graph, path: Path) -> InputSet:
     row = _row_shape(graph)
     saved, sha256 = read_named_arrays(path, width=None if row is None else math.prod(row))
+    saved = saved.matched({*graph.inputs, *graph.defaults})
     records = [_named(graph, record) for record in saved.records]
     if saved.joined:
         found = _split(graph, records[0])

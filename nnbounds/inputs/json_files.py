@@ -14,6 +14,8 @@ from nnbounds.inputs.decimals import NUMBER, Decimals
 from nnbounds.inputs.numpy_files import parse_numpy
 from nnbounds.inputs.saved import Record, Saved, Values
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_TEXT_KEYS = ("text", "prompt", "sentence")
 _SPACE = re.compile(r"\s*")
 
 
@@ -25,7 +27,8 @@ class _Ragged(InputError):
     """Lists that are side by side differ in length."""
 
 
-def parse_json(path: Path, text: str) -> Saved:
+def parse_json(path: Path, text: str, lines: bool) -> Saved:
+    """`lines` says that it is JSON Lines, even if it has only one."""
     documents = _documents(path, text)
     if len(documents) > 1:
         return _each(path, documents)
@@ -34,7 +37,7 @@ def parse_json(path: Path, text: str) -> Saved:
         return _by_runner(path, [document])
     if isinstance(document, list) and any(isinstance(item, dict) and not _is_encoded(item) for item in document):
         return _each(path, document)
-    if path.suffix.lower() in (".jsonl", ".ndjson"):
+    if lines:
         return _each(path, documents)
     try:
         return Saved([_record(str(path), document)], joined=True)
@@ -46,6 +49,21 @@ def parse_json(path: Path, text: str) -> Saved:
     if len(set(map(len, document.values()))) > 1:
         raise InputError(f"the arrays in {path} hold different numbers of inputs")
     return _each(path, [dict(zip(document, row, strict=True)) for row in zip(*document.values(), strict=True)])
+
+
+def parse_texts(path: Path, text: str) -> dict[str, str]:
+    """By where they stand. Each is a string, or an object with one of the usual keys, in a list or on a line."""
+    documents = _documents(path, text)
+    texts = {}
+    for number, entry in enumerate(documents[0] if list(map(type, documents)) == [list] else documents, 1):
+        found = [entry[key] for key in _TEXT_KEYS if key in entry] if isinstance(entry, dict) else [entry]
+        if list(map(type, found)) != [str]:
+            raise InputError(
+                f"{path}, entry {number}: with a tokenizer it must be a string, "
+                f"or an object with a string under just one of the keys {', '.join(_TEXT_KEYS)}"
+            )
+        texts[f"{path}, entry {number},"] = found[0]
+    return texts
 
 
 def _documents(path: Path, text: str) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.errors import InputError
+from nnbounds.inputs.arrays import as_array
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.named_arrays import read_named_arrays
 from nnbounds.inputs.saved import Record
@@ -33,9 +34,10 @@ def read_labels(source: Any) -> Labels:
         return Labels(_flat(source))
     path = Path(source)
     saved, sha256 = read_named_arrays(path, "output", column=_NAMES)
-    if not saved.records:
+    records = saved.matched(_NAMES).records
+    if not records:
         raise InputError(f"{path} holds no labels")
-    return Labels(np.concatenate([_chosen(path, record) for record in saved.records]), path, sha256)
+    return Labels(np.concatenate([_chosen(path, record) for record in records]), path, sha256)
 
 
 def _chosen(path: Path, record: Record) -> np.ndarray:
@@ -47,8 +49,8 @@ def _chosen(path: Path, record: Record) -> np.ndarray:
 
 def _flat(labels: Any) -> np.ndarray:
     try:
-        array = np.asarray(labels)
-    except ValueError:
+        array = as_array(labels)
+    except (ValueError, TypeError):
         raise InputError("the labels must be an array of integers") from None
     if array.dtype.kind not in "iub":
         raise InputError(f"the labels must be integers, not {array.dtype}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnbounds.errors import InputError
 from nnbounds.frontend.graph import Graph
+from nnbounds.inputs.arrays import as_array, is_array
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.named_arrays import read_named_arrays
@@ -35,7 +36,7 @@ def read_outputs(source: Any) -> tuple[Saved, str | None]:
     """
     if isinstance(source, Path):
         return read_named_arrays(source, "output")
-    records = [{0: source}] if isinstance(source, np.ndarray) else [source] if isinstance(source, Mapping) else source
+    records = [{0: source}] if is_array(source) else [source] if isinstance(source, Mapping) else source
     if not isinstance(records, Sequence) or not all(isinstance(record, Mapping) for record in records):
         raise InputError("outputs must be a path, arrays by name, or a sequence with those of each input")
     return Saved(records), None
@@ -52,6 +53,7 @@ class SavedTensors:
         count: int,
         misprint: Callable[[Decimals, np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        saved = saved.matched(graph.outputs)
         self.name = name
         self.notes = list(saved.notes)
         self.holds_text = False
@@ -116,7 +118,7 @@ class SavedTensors:
             self.notes.append(f"{self.name} holds decimal numbers, each trusted only to its last printed digit")
             return widened(array), self._misprint and self._misprint(values, array.astype(np.float64))
         try:
-            array = np.array(values, order="C")
+            array = np.array(as_array(values), order="C")
         except (ValueError, TypeError) as error:
             raise InputError(f"{owner} is not an array of numbers: {error}") from None
         array = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array

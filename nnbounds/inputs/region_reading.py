@@ -16,6 +16,7 @@ from nnbounds.files import StrPath
 from nnbounds.frontend.graph import Graph
 from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.limits import size_problem
+from nnbounds.inputs.arrays import as_array
 from nnbounds.inputs.decimals import nearest
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.regions import Region, sized
@@ -133,7 +134,7 @@ def _ends(name: str, given: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarra
     """The least and the greatest finite values of the type that the range holds, or that its floats round to."""
     try:
         least, most = given if isinstance(given, tuple | list) else (given, given)
-        least, most = np.broadcast_arrays(np.asarray(least), np.asarray(most))
+        least, most = np.broadcast_arrays(as_array(least), as_array(most))
         if any(end.dtype.kind in "USc" or np.isnan(end.astype(np.float64)).any() for end in (least, most)):
             raise ValueError
         inward = _float_end if is_float(dtype) else _integer_end

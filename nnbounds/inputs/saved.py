@@ -1,6 +1,6 @@
 """What a file of arrays holds, before it is matched with a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,25 @@ class Saved:
     notes: tuple[str, ...] = ()
     runners: Sequence[tuple[str, "Saved"]] = ()
     """In place of records, where Polygraphy saved the results of several runners: each one's name and results."""
+    stems: Sequence[str] = ()
+    """If each record is an .npy file of a folder, their names."""
+
+    def matched(self, names: Collection[str]) -> "Saved":
+        """Given the names that the model knows. Files that have such names are the arrays of one record.
+
+        `np.savez` calls its unnamed arrays arr_0, arr_1 and so on, and those go by position.
+        """
+        if any(stem in names for stem in self.stems):
+            arrays = {stem: next(iter(record.values())) for stem, record in zip(self.stems, self.records, strict=True)}
+            return Saved([arrays], joined=True, notes=self.notes)
+        records, notes = list(self.records), self.notes
+        for index, record in enumerate(records):
+            made_up = [f"arr_{position}" for position in range(len(record))]
+            if list(record) == made_up and not any(name in names for name in made_up):
+                records[index] = dict(enumerate(record.values()))
+                if len(record) > 1:
+                    notes = (*self.notes, "the arrays were saved without names, and were taken in the model's order")
+        return Saved(records, self.joined, notes)
 
 
 def by_name(record: Record, names: Sequence[str]) -> dict[str, Values]:

@@ -14,18 +14,23 @@ from nnbounds.files import decoded, read_bytes
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.filling import MASKS, essential
+from nnbounds.inputs.json_files import JSON_SUFFIXES, parse_texts
+from nnbounds.inputs.named_arrays import content_of
 
 _POSITION_TABLE = re.compile(r"(^|\.)(position_embeddings?|wpe|embed_positions)\.weight$")
 _LONGEST_PADDING = 2**20
 
 
 def read_sentences(path: Path) -> tuple[dict[str, str], str]:
-    """The lines that are not blank, by where they stand, and the file's SHA-256."""
-    if path.suffix.lower() in (".json", ".jsonl", ".csv", ".tsv", ".npz", ".npy", ".pb"):
-        raise InputError(f"with a tokenizer the inputs are plain lines of text, but {path} is a {path.suffix} file")
+    """The lines that are not blank, or the texts of a JSON file, by where they stand, and the file's SHA-256."""
     data = read_bytes(path)
-    lines = enumerate(decoded(path, data).split("\n"), 1)
-    return {f"{path}, line {number},": line for number, line in lines if line.strip()}, hashlib.sha256(data).hexdigest()
+    content, suffix = content_of(path, data)
+    if suffix in (".csv", ".tsv", ".npz", ".npy", ".pb", ".safetensors", ".parquet"):
+        raise InputError(f"with a tokenizer the inputs are lines of text or JSON, but {path} is a {suffix} file")
+    text, sha256 = decoded(path, content), hashlib.sha256(data).hexdigest()
+    if suffix in JSON_SUFFIXES:
+        return parse_texts(path, text), sha256
+    return {f"{path}, line {number},": line for number, line in enumerate(text.split("\n"), 1) if line.strip()}, sha256
 
 
 def tokenized(

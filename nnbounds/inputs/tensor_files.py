@@ -33,16 +33,20 @@ def read_folder(folder: Path, role: str) -> tuple[Saved, str]:
             digest.update(f"{sha256}  {path.relative_to(folder).as_posix()}\n".encode())
             files[position] = path, data
         if not files:
-            raise InputError(f"the folder {data_set} holds no {role}_N.pb files or test_data_set_N folders")
+            raise InputError(f"the folder {data_set} holds no {role}_N.pb files")
         records.append(parse_tensors(files))
     return Saved(records), digest.hexdigest()
 
 
-def numbered(folder: Path, pattern: str) -> dict[int, Path]:
+def entries(folder: Path) -> list[Path]:
     try:
-        found = [(int(match[1]), path) for path in folder.iterdir() if (match := re.fullmatch(pattern, path.name))]
+        return list(folder.iterdir())
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}") from None
+
+
+def numbered(folder: Path, pattern: str) -> dict[int, Path]:
+    found = [(int(match[1]), path) for path in entries(folder) if (match := re.fullmatch(pattern, path.name))]
     if len(dict(found)) < len(found):
         raise InputError(f"two entries of {folder} have the same number")
     return dict(sorted(found))

@@ -1,4 +1,5 @@
 import base64
+import gzip
 import hashlib
 import io
 import json
@@ -10,6 +11,7 @@ from decimal import Decimal, localcontext
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from onnx import numpy_helper
 
 from nnbounds.errors import InputError, UsageError
@@ -50,6 +52,10 @@ def declaring(shape):
 FORMS = {
     "a.npy": saved(np.save, np.asfortranarray(X)),
     "a.npz": saved(np.savez_compressed, x=X.astype(">f8")),
+    "unnamed.npz": saved(np.savez, X),
+    "a.safetensors": safetensors.numpy.save({"x": X}),
+    "a.csv.gz": gzip.compress(b"0.1,-2.5,3\n4,0.005,6\n", mtime=0),
+    "a.jsonl.gz": gzip.compress(b"[0.1, -2.5, 3]\n[4, 0.005, 6]\n", mtime=0),
     "a.pb": numpy_helper.from_array(X).SerializeToString(),
     "columns.json": '\ufeff{"x": [[0.1, -2.5, 3],\r\n [4, 5e-3, 6]]}',
     "bare.json": "[[0.1, -2.5, 3], [4, 5e-3, 6]]",
@@ -69,7 +75,7 @@ FORMS = {
 def test_every_form_gives_the_same_inputs(tmp_path, name):
     found = read_inputs(FLAT, write(tmp_path, name, FORMS[name]))
     np.testing.assert_array_equal([one["x"] for one in found], X[:, None], strict=True)
-    is_binary = name in ("a.npy", "a.npz", "a.pb", "polygraphy.json")
+    is_binary = name.endswith((".npy", ".npz", ".pb", ".safetensors", "polygraphy.json"))
     assert any("rounded" in note for note in found.notes) != is_binary
 
 
@@ -88,7 +94,13 @@ REFUSED = [
     ("a.json", "[1, null, 3]", "null"),
     ("a.json", json.dumps({"x": polygraphy(np.array([{}]))}), "Python objects"),
     ("a.pkl", pickle.dumps(X), "pickle"),
-    ("a.npy", saved(np.save, np.full((1, 3), 0.1)), "cannot hold"),
+    ("a.npy", saved(np.save, np.full((1, 3), 1e39)), "1e[+]39, which is too large"),
+    ("a.csv.gz", FORMS["a.csv.gz"][:-9], "gzip, but is truncated"),
+    ("a.safetensors", FORMS["a.safetensors"][:-1], "not a safetensors file"),
+    ("cat.PNG", b"\x89PNG\r\n\x1a\n\0\0", "images are not read: resize"),
+    ("a.parquet", b"PAR1\x15\0", "load the table with pandas"),
+    ("a.xlsx", b"PK\x03\x04", "save the sheet as CSV"),
+    ("a.pt", b"PK\x03\x04", "safetensors.torch.save_file"),
     ("a.npy", declaring((25 * 10**9,)), "over the limit"),
     ("a.npy", declaring((10**11, 0)), "over the limit"),
     ("a.npy", declaring((10**9,)), "declares 4,000,000,000 bytes"),
@@ -99,6 +111,55 @@ REFUSED = [
 def test_doubtful_files_are_refused(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         read_inputs(FLAT, write(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("format", [FLOAT16, BFLOAT16, FLOAT32], ids=lambda format: format.name)
+def test_wider_floats_are_rounded_once_with_a_note(format):
+    low, high = np.array([2, 3], f"u{format.dtype.itemsize}").view(format.dtype).astype(np.float64)
+    tie = 1 + format.unit_roundoff
+    given = [(low + high) / 2, np.nextafter((low + high) / 2, 1), tie, np.nextafter(tie, 2), -1e-300, np.inf, np.nan]
+    wanted = np.array([low, high, 1, 2 * tie - 1, -0.0, np.inf, np.nan], format.dtype)
+    found = read_inputs(graph(format.dtype, x=["n", 7]), np.array([given]))
+    assert next(iter(found))["x"].tobytes() == wanted.tobytes()
+    assert found.notes == (f"the float64 numbers of input 'x' were rounded to the nearest {format.name}",)
+    assert not read_inputs(graph(format.dtype, x=["n", 7]), wanted[None].astype(np.float64)).notes
+
+
+def test_safetensors_may_hold_bfloat16(tmp_path):
+    data = safetensors.numpy.save({"x": X.astype(BFLOAT16.dtype)})
+    found = read_inputs(FLAT, write(tmp_path, "a.safetensors", data))
+    np.testing.assert_array_equal([one["x"][0] for one in found], X.astype(BFLOAT16.dtype).astype(np.float32))
+
+
+def test_a_folder_has_a_file_for_each_input_in_counting_order(tmp_path):
+    files = {"row2.npy": saved(np.save, X[0]), "row10.npy": saved(np.save, X[1:])}
+    for name, content in (files | {"._row2.npy": b"macOS", "notes.txt": b"mine"}).items():
+        write(tmp_path, name, content)
+    found = read_inputs(FLAT, tmp_path)
+    np.testing.assert_array_equal([one["x"][0] for one in found], X)
+    listing = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items())
+    assert found.file_sha256 == hashlib.sha256(listing.encode()).hexdigest()
+
+
+def test_files_of_a_folder_may_have_the_names_of_the_inputs(tmp_path):
+    np.save(tmp_path / "x1.npy", X)
+    np.save(tmp_path / "x2.npy", -X)
+    found = read_inputs(graph(x2=["n", 3], x1=["n", 3]), tmp_path)
+    np.testing.assert_array_equal([(one["x1"][0], -one["x2"][0]) for one in found], np.stack([X, X], 1))
+
+
+def test_unnamed_arrays_go_in_order_with_a_note(tmp_path):
+    path = write(tmp_path, "a.npz", saved(np.savez, X, -X))
+    found = read_inputs(graph(b=["n", 3], a=["n", 3]), path)
+    assert next(iter(found))["a"].tolist() == (-X[:1]).tolist() and "without names" in found.notes[0]
+    named = read_inputs(graph(arr_1=["n", 3], arr_0=["n", 3]), path)
+    assert next(iter(named))["arr_0"].tolist() == X[:1].tolist() and not named.notes
+
+
+def test_a_folder_of_images_is_named(tmp_path):
+    write(tmp_path, "cat.jpg", b"\xff\xd8")
+    with pytest.raises(InputError, match="images are not read"):
+        read_inputs(FLAT, tmp_path)
 
 
 def test_a_zip_bomb_is_not_unpacked(tmp_path):
@@ -241,6 +302,17 @@ def test_text_is_neither_padded_nor_cut(tmp_path, tokenizer):
         found = read_inputs(decoder(), source, tokenizer)
         assert [one["input_ids"].tolist() for one in found] == [[[1, 2, 2]], [[2]]]
         assert found.tokenizer == (tokenizer, hashlib.sha256(tokenizer.read_bytes()).hexdigest())
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.json", '["a\\nb b", "b"]'), ("a.jsonl", '{"id": 1, "prompt": "a\\nb b"}\n{"text": "b"}\n')],
+)
+def test_texts_of_several_lines_come_as_json(tmp_path, tokenizer, name, text):
+    found = read_inputs(decoder(), write(tmp_path, name, text), tokenizer)
+    assert [one["input_ids"].tolist() for one in found] == [[[1, 2, 2]], [[2]]]
+    with pytest.raises(InputError, match="entry 2: with a tokenizer it must be a string"):
+        read_inputs(decoder(), write(tmp_path, "ids.json", '["a", 2]'), tokenizer)
 
 
 def test_a_fixed_length_is_masked_and_never_exceeded(tokenizer):

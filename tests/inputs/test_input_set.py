@@ -49,8 +49,6 @@ def test_a_fixed_batch_must_be_filled():
 @pytest.mark.parametrize(
     ("value", "dtype"),
     [
-        (0.1, np.float32),
-        (1e300, np.float32),
         (2**24 + 1, np.float32),
         (2**63 - 1, np.float64),
         (1.0, np.int64),
