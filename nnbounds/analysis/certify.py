@@ -42,9 +42,17 @@ _MOST_SHARD_THREADS = 8
 
 
 def certify(
-    workspace: Workspace, task: Task, effort: Effort, progress: Progress = untold, resume: Journal | None = None
+    workspace: Workspace,
+    task: Task,
+    effort: Effort,
+    progress: Progress = untold,
+    resume: Journal | None = None,
+    fail_fast: bool = False,
 ) -> Certificate:
-    """With `resume`, finished shards are kept in that journal, and those already in it are not done again."""
+    """With `resume`, finished shards are kept in that journal, and those already in it are not done again.
+
+    With `fail_fast` the certificate ends at the first refuted input, whichever shard finished first.
+    """
     with computing(effort.jobs):
         journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
         earlier = journal.results() if journal else {}
@@ -57,14 +65,37 @@ def certify(
         remaining = (with_own_outputs(workspace, task, shard) for shard in remaining)
         count = sum(size for _, size in done)
         progress(count, len(task.inputs))
+        in_order: list[ShardResult] = []
         with closing(_mapped(workspace, task, effort, remaining, len(spans) - len(done))) as results:
-            for result in results:
-                if journal:
-                    journal.append(result)
-                done[result.span] = result
-                count += len(result.inputs)
-                progress(count, len(task.inputs))
-        return _certificate(workspace, task, effort, [done[span] for span in spans])
+            for span in spans:
+                while span not in done:
+                    result = next(results)
+                    if journal:
+                        journal.append(result)
+                    done[result.span] = result
+                    count += len(result.inputs)
+                    progress(count, len(task.inputs))
+                in_order.append(done[span])
+                if fail_fast and (stopped := _stopped(workspace, task, effort, in_order)):
+                    return stopped
+        return _certificate(workspace, task, effort, in_order)
+
+
+def _stopped(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate | None:
+    """If the last of these shards has a refuted input, the certificate that ends there."""
+    *before, last = done
+    if _status(last.inputs, task.claims.tolerance)[0] != "refuted":
+        return None
+    end = next(
+        at for at, result in enumerate(last.inputs, 1) if _status([result], task.claims.tolerance)[0] == "refuted"
+    )
+    count = last.inputs[end - 1].index + 1
+    if count == len(task.inputs):
+        return None
+    part = replace(task, inputs=task.inputs.first(count), labels=None)
+    certificate = _certificate(workspace, part, effort, [*before, replace(last, inputs=last.inputs[:end])])
+    whole = subjects(workspace, replace(task, labels=None))
+    return replace(certificate, max_error=None, tight=False, not_run=len(task.inputs) - count, **whole)
 
 
 def _without_claims(workspace: Workspace, task: Task, effort: Effort, reason: str) -> Certificate:

@@ -49,7 +49,8 @@ class Survey:
     reaches_outputs: bool
 
 
-def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Survey:
+def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort, errors: bool = True) -> Survey:
+    """Without `errors`, the real meaning is not computed."""
     effort = replace(effort, backend="native")  # the figures are read from balls
     runnable = prepared.stacked(1)
     program, watch = runnable.program, FaultWatch(runnable.fault_rules, 1)
@@ -73,7 +74,8 @@ def survey(prepared: Prepared, feeds: Stacked, index: int, effort: Effort) -> Su
             nodes[var] = _figures(program.definition[var], computed.pop(var), value, binding.source)
 
     watch.finish(program, run_pinned(prepared, feeds, effort, keep))
-    run_real(real, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
+    if errors:
+        run_real(real, feeds, effort, bits_for_bounds(program) + prepared.hint.extra_bits, measure)
     nodes |= {var: _range_alone(program.definition[var], floats) for var, floats in computed.items()}
     fault = watch.first[0]
     path, reaches = _fault_path(program, fault.binding, non_finite) if fault else ((), False)

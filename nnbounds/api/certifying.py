@@ -42,6 +42,8 @@ def certify(
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     top_k: int | None = None,
+    faults_only: bool = False,
+    fail_fast: bool = False,
     report: StrPath | Sequence[StrPath] | None = None,
     explain: bool = False,
     reference: AnyModel | None = None,
@@ -64,12 +66,13 @@ def certify(
     With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
     Without `inputs`, the claims are about every point of the region that `ranges`, `dims` and `vnnlib` describe.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    `faults_only` claims no bound, and so skips the real meaning. `fail_fast` stops at the first refuted input.
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `explain` adds to the diagnosis where the difference from the real side enters, and what quantisation clips.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-    claims = claims_named(profile, arithmetic, atol, rtol, kernels, top_k=top_k)
+    claims = claims_named(profile, arithmetic, atol, rtol, kernels, top_k=top_k, faults_only=bool(faults_only) or None)
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
     if inputs is None:
         for_sets = {
@@ -80,6 +83,7 @@ def certify(
             "explain": explain or None,
             "reference": reference,
             "resume": resume,
+            "fail_fast": fail_fast or None,
         }
         if given := [name for name, value in for_sets.items() if value is not None] + claims.beyond("tolerance"):
             raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
@@ -91,6 +95,15 @@ def certify(
         raise UsageError("give inputs or a region, not both")
     if claims.profile and (given := ["a reference model"] if reference is not None else claims.beyond(*PROFILE_CLAIMS)):
         raise UsageError(f"{given[0]} goes only with the pinned profile")
+    if faults_only:
+        of_the_reals = {
+            "labels": labels,
+            "reference": reference,
+            "ignore_padding": ignore_padding or None,
+            "explain": explain or None,
+        }
+        if given := claims.beyond("faults_only") + [name for name, value in of_the_reals.items() if value is not None]:
+            raise UsageError(f"{given[0]} is about the real meaning, which faults_only skips")
     if report:
         from nnbounds.api import reporting  # its templates and derivatives are slow to import
 
@@ -99,7 +112,7 @@ def certify(
     opening = nullcontext(resume) if isinstance(resume, Journal | None) else open_journal(Path(resume))
     with computing(effort.jobs), opening as journal:
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)
-        certificate = certifying.certify(workspace, task, effort, progress, journal)
+        certificate = certifying.certify(workspace, task, effort, progress, journal, fail_fast)
         if explain:
             from nnbounds.analysis.explain import explained  # its derivatives are slow to import
 

@@ -53,7 +53,7 @@ def _content(certificate: Certificate, workspace: Workspace, task: Task, effort:
     if task.claims.kernels.runtime and shown.verdict == "unknown":
         return Content(certificate, Survey(shown.index, (), (), False), None)
     prepared, shard = task.paired(workspace, shown.index)
-    along = survey(prepared, shard.inputs, shown.index, effort)
+    along = survey(prepared, shard.inputs, shown.index, effort, errors=not task.claims.faults_only)
     # First-order terms say nothing once a step has failed.
-    attribution = None if faulty else attribute(prepared, shard, effort)
+    attribution = None if faulty or task.claims.faults_only else attribute(prepared, shard, effort)
     return Content(certificate, along, attribution)

@@ -76,6 +76,8 @@ class Claims:
     padding: Padding | None = None
     top_k: int | None = None
     """Decide whether so many largest entries of each row of the first output are those of the reals."""
+    faults_only: bool | None = None
+    """True if nothing is claimed of the real meaning, so that it need not be computed. It is never False."""
 
     def __post_init__(self) -> None:
         if self.top_k is not None and not (isinstance(self.top_k, int) and self.top_k >= 1):

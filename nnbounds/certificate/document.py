@@ -49,6 +49,9 @@ class Certificate(Document):
     recorded: Annotated[bool, ASSUMED] = field(default=False, repr=False)
     """Whether the float side is `outputs`. Nothing is then assumed of the arithmetic, and no verdict is claimed."""
     outputs: Annotated[DataSubject | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    faults_only: Annotated[bool | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    not_run: Annotated[Positive | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    """How many inputs of the set come after the refuted one at which the work stopped. They have no result."""
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
@@ -63,6 +66,21 @@ class Certificate(Document):
             raise ValueError(f"its arithmetic is not that of the profile {self.profile!r}")
         if self.recorded != (self.outputs is not None):
             raise ValueError("it must have outputs exactly if they are its float side")
+        if self.faults_only is False:
+            raise ValueError("faults_only must be true, or left out")
+        if self.faults_only and self._speaks_of_the_reals():
+            raise ValueError("it is for faults only, and yet claims something of the real meaning")
+        if self.not_run and (self.status != "refuted" or self.max_error is not None or self.tight or self.labels):
+            raise ValueError("a set with inputs that were not run must be refuted, and has no bound or labels")
+
+    def _speaks_of_the_reals(self) -> bool:
+        if self.claims.beyond("faults_only") or self.family or self.recorded or self.reference or self.labels:
+            return True
+        for one in self.inputs:
+            answers = one.max_error, one.argmax_stable, one.within_tolerance, one.top_k_stable
+            if one.tight or any(answer is not None for answer in (*answers, *one.output_errors.values())):
+                return True
+        return self.tight or self.max_error is not None or self.accuracy is not None
 
     def generalisation(self, confidence: float = 0.95) -> Generalisation:
         """Lower bounds on the accuracy over unseen inputs. They rest on assumptions, and are not stored."""

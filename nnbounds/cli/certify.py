@@ -43,6 +43,8 @@ def declare(parser: ArgumentParser) -> None:
     add("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
     add("--confidence", type=float, metavar="C", help="for the accuracy on unseen inputs (default: 0.95)")
     add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")
+    add("--faults-only", action="store_true", help="claim no NaN or overflow, and no bound: far quicker")
+    add("--fail-fast", action="store_true", help="stop at the first input that is refuted")
     arguments.add_padding(claims)
     add("--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model")
     add = parser.add_argument_group("results").add_argument

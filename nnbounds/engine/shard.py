@@ -76,13 +76,36 @@ def require_judgeable(claims: Claims, program: Program) -> None:
 def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:
     """For the run of the claims' kernels."""
     pinned = run_watched(prepared, shard.inputs, effort)
-    judge = _Judge(prepared.program, shard, pinned)
-    answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
-    correct = np.sum([counts for _, counts in answers], axis=0)
-    results = [result for result, _ in answers]
+    if shard.claims.faults_only:
+        results, correct = _faults_alone(shard, pinned), np.zeros(4, int)
+    else:
+        judge = _Judge(prepared.program, shard, pinned)
+        answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
+        results, correct = [result for result, _ in answers], np.sum([counts for _, counts in answers], axis=0)
     for at in differing(pinned.outputs, shard.runtime_outputs):
         results[at] = unknown_result(shard.first + at, pinned.outputs)
     return ShardResult(results, correct, pinned.warnings, pinned.headroom)
+
+
+def _faults_alone(shard: Shard, pinned: WatchedRun) -> list[InputResult]:
+    finite = np.ones(shard.inputs.count, bool)
+    for values in pinned.outputs.values():
+        finite &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
+    return [
+        InputResult(
+            index=shard.first + at,
+            verdict=fault.kind if fault else "finite",
+            first_fault=fault.binding.source.node if fault else None,
+            outputs_finite=bool(finite[at]),
+            max_error=None,
+            output_errors=dict.fromkeys(pinned.outputs),
+            tight=False,
+            argmax_stable=None,
+            within_tolerance=None,
+            reason="only faults were asked for",
+        )
+        for at, fault in enumerate(pinned.faults)
+    ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -74,6 +74,15 @@ class InputSet:
             for index in range(run.count):
                 yield {name: array[index, ...] for name, array in run.arrays.items()}
 
+    def first(self, count: int) -> InputSet:
+        """The first so many inputs."""
+        runs = []
+        for run in self.runs:
+            if (own := min(run.count, count)) > 0:
+                runs.append(Stacked(own, {name: array[:own] for name, array in run.arrays.items()}))
+            count -= run.count
+        return replace(self, runs=tuple(runs))
+
     def apart(self, flags: Collection[str]) -> InputSet:
         """The same inputs, in runs that each have one value of these flags, and so one program."""
         return replace(self, runs=tuple(part for run in self.runs for part in run.apart(flags))) if flags else self

@@ -24,10 +24,18 @@ def claimed(tolerance: Tolerance | None) -> str:
     return "no NaN or overflow" + (", and every error within the tolerance" if tolerance else "")
 
 
+def with_scope(headline: str, certificate: Certificate) -> str:
+    """What a hurried reader must not take a headline to cover."""
+    if certificate.not_run:
+        return f"{headline}; stopped there, with {counted(certificate.not_run, 'more input')} not run"
+    return f"{headline}; faults only: the error is not bounded" if certificate.faults_only else headline
+
+
 def certificate_summary(certificate: Certificate) -> Summary:
     claim = f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
     claim = recorded_claim(certificate) if certificate.recorded else claim
-    return Summary(certificate.status, certificate.status.upper(), certificate.reason or claim, [*_rows(certificate)])
+    headline = with_scope(certificate.reason or claim, certificate)
+    return Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
 
 
 def profile_note(side: FloatSide, status: Status) -> str:
@@ -56,6 +64,8 @@ def _some(results: Sequence[InputResult]) -> str:
 
 def _rows(certificate: Certificate) -> Iterator[Row]:
     results = certificate.inputs
+    if certificate.not_run:
+        yield "Inputs", f"only the first {len(results):,} of {certificate.input_set.count:,} were run, and count below"
     yield from [("Outputs", recorded_outputs(certificate))] if certificate.recorded else _faults(results)
     for fault in certificate.diagnosis.faults[:1]:
         yield from fault_rows(fault)
@@ -68,7 +78,8 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     if tolerance := certificate.tolerance:
         met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
-    yield "Argmax", _split([result.argmax_stable for result in results], results)
+    if not certificate.faults_only:
+        yield "Argmax", _split([result.argmax_stable for result in results], results)
     if certificate.top_k:
         yield f"Top {certificate.top_k}", _split([result.top_k_stable for result in results], results)
     if accuracy := certificate.accuracy:
@@ -105,6 +116,9 @@ def _faults(results: Sequence[InputResult]) -> Iterator[Row]:
 
 
 def _errors(certificate: Certificate) -> Iterator[Row]:
+    if certificate.faults_only:
+        yield "Error", "not measured, and may be of any size: only faults were asked for"
+        return
     bounded = [result for result in certificate.inputs if result.max_error is not None]
     unbounded = [result for result in certificate.inputs if result.max_error is None]
     if bounded:
@@ -167,8 +181,12 @@ def key_figures(certificate: Certificate) -> dict[str, str]:
         "Error at most": "no bound" if certificate.max_error is None else repr(certificate.max_error),
         "Argmax as in the reals": f"{sum(result.argmax_stable is True for result in results):,} of {len(results):,}",
     }
+    if certificate.faults_only:
+        column |= dict.fromkeys(("Error at most", "Argmax as in the reals"), "not measured")
     if accuracy := certificate.accuracy:
         column["Accuracy"] = f"{accuracy.correct:,} of {accuracy.total:,}"
+    if certificate.not_run:
+        column["Inputs not run"] = f"{certificate.not_run:,}"
     return column
 
 

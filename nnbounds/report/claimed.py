@@ -14,7 +14,7 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.result import CheckResult
-from nnbounds.report.certificate import claimed, described
+from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.summary import Row, Summary, under
@@ -76,7 +76,7 @@ def _of_a_set(certificate: Certificate) -> Summary:
         ("Also", "; ".join(_other_claims(certificate))),
         ("Left out", "; ".join(_left_out_of_a_set(certificate))),
     ]
-    return _summary(certificate, _set_headline(certificate), rows)
+    return _summary(certificate, with_scope(_set_headline(certificate), certificate), rows)
 
 
 def _set_headline(certificate: Certificate) -> str:
@@ -132,6 +132,10 @@ def _other_claims(certificate: Certificate) -> Iterator[str]:
 
 
 def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
+    if certificate.faults_only:
+        yield "the size of the error, and all else about the real meaning"
+    if certificate.not_run:
+        yield f"the last {counted(certificate.not_run, 'input')} of the set"
     if (padding := certificate.padding) and padding.axes:
         outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
         yield f"padding, where {padding.mask} is 0, in {outputs}"

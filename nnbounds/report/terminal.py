@@ -38,6 +38,11 @@ def _labelled(rows: Iterable[Row]) -> Table:
     return table
 
 
+def progress_line(title: str, done: int, total: int | None, seconds: float) -> str:
+    share = f"{done:,}" if total is None else f"{done:,} of {total:,}"
+    return f"{title}: {share} done after {seconds:,.0f} s"
+
+
 def side_by_side(certificates: Mapping[str, Certificate]) -> Group:
     """A column for each format."""
     table = Table(box=None, pad_edge=False)
@@ -46,7 +51,7 @@ def side_by_side(certificates: Mapping[str, Certificate]) -> Group:
         table.add_column(name, overflow="fold")
     table.add_row("Status", *(Text(one.status.upper(), _STYLES[one.status]) for one in certificates.values()))
     columns = [key_figures(certificate) for certificate in certificates.values()]
-    for label in columns[0]:
-        table.add_row(label, *(Text(printable(column[label])) for column in columns))
+    for label in dict.fromkeys(label for column in columns for label in column):
+        table.add_row(label, *(Text(printable(column.get(label, "-"))) for column in columns))
     first = next(iter(certificates.values()))
     return Group(table, Text(), _labelled([("Profile", profile_note(first.claims.float_side, first.status))]))

@@ -51,6 +51,11 @@ def with_labels_in_a_file():
     return of_a_set(labels="labels.npy")
 
 
+def stopped_early():
+    feeds = {"x": np.concatenate([X] * 3), "attention_mask": np.concatenate([MASK] * 3)}
+    return nnbounds.certify(layer(1000.0), feeds, format="float16", fail_fast=True, jobs=1)
+
+
 def of_text():
     for name in ("text.onnx", "tokenizer.json", "lines.txt"):
         shutil.copy(Path(__file__).parents[1] / "release" / "files" / name, name)
@@ -110,6 +115,8 @@ KINDS = {
     "reference": (lambda: of_a_set(reference=layer(1.001)), ONE_RUN),
     "padding": (lambda: of_a_set(ignore_padding=True), ONE_RUN),
     "top_k": (lambda: of_a_set(top_k=2), NO_COQ),
+    "faults only": (lambda: of_a_set(faults_only=True), ONE_RUN),
+    "stopped": (stopped_early, ("arb", "smtlib")),
     "refuted": (lambda: of_a_set(1000.0, format="float16"), NO_COQ),
     "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
@@ -343,6 +350,12 @@ EDITS = [
     put("inputs[].top_k_stable", False, "top_k"),
     put("inputs[].top_k_stable", True, "pinned"),
     put("top_k", 3, "top_k"),
+    put("faults_only", False, "faults only"),
+    Edit("faults_only", lambda data: data.update(faults_only=True), ("pinned",)),
+    put("max_error", 1e3, "faults only", "stopped"),
+    put("inputs[].outputs_finite", False, "faults only"),
+    put("not_run", 1, "stopped"),
+    Edit("inputs[].verdict", hide_the_fault, ("stopped",)),
     put("accuracy.correct", lambda correct: correct + 1, "labels", "profile"),
     put("accuracy.correct_real", [0, 0], "labels", "profile"),
     put("accuracy.total", 3, "labels", "profile"),

@@ -21,9 +21,12 @@ from nnbounds.proof.common.subject import Case
 _MOST_BITS = 8192
 """Twice the engine's limit."""
 
+_OF_FAULTS = Basis(
+    recomputed=("the pinned run and its faults, bit for bit, in NumPy",), trusted=("NumPy's IEEE 754 arithmetic",)
+)
 _BASIS = Basis(
     recomputed=(
-        "the pinned run and its faults, bit for bit, in NumPy",
+        *_OF_FAULTS.recomputed,
         "the real outputs, in Arb's ball arithmetic",
         "each bound and its tightness, the tolerance and the argmax",
     ),
@@ -39,6 +42,9 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
     for case in cases:
         run = judged_run(case.programs.float, case.float_feeds, rules(case.programs.float, None))
         finding = next(run.contradictions(case.result, "verdict", "first_fault", "outputs_finite"), None)
+        if case.claims.faults_only:
+            yield replace(finding or Finding(case.index, "confirmed"), basis=_OF_FAULTS)
+            continue
         if finding is None:
             for attempt, bits in enumerate(_precisions(case.programs.real)):
                 with working_precision(bits):

@@ -62,7 +62,9 @@ def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) ->
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
         _tokenizer(certificate, sources.tokenizer)
-        inputs = read_inputs(graph, embedded_arrays(named, len(certificate.inputs)))
+        elements = sum(array.size for run in named.values or () for array in run.values())
+        most = len(certificate.inputs) + min(certificate.not_run or 0, elements)
+        inputs = read_inputs(graph, embedded_arrays(named, most))
     else:
         source = located(named.path, "inputs") if source is None else source
         tokenizer = _tokenizer(certificate, sources.tokenizer)

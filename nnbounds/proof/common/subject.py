@@ -126,6 +126,8 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     if real and real.inputs.keys() != graph.inputs.keys():
         raise CertificateError("the reference does not have the model's inputs")
     inputs = verified_inputs(certificate, real or graph, sources).apart(flags_of(graph))
+    if certificate.not_run:
+        inputs = inputs.first(len(inputs) - certificate.not_run)
     if [result.index for result in certificate.inputs] != list(range(len(inputs))):
         raise CertificateError(
             f"the certificate does not have one result for each of the {len(inputs)} inputs, in order"

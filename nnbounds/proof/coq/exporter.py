@@ -53,6 +53,8 @@ def _inputs(parts: Sequence[Group]) -> Iterator[str]:
 
 def _common_claims(certificate: Certificate, cases: Sequence[Case]) -> dict[str, str]:
     """What is claimed of every input, by the name of its theorem."""
+    if certificate.faults_only:
+        return {"outputs_finite": "OutputsFinite"}
     bound = certificate.max_error
     if bound is None:
         bound = max(error or 0.0 for case in cases for error in case.result.output_errors.values())
@@ -119,7 +121,8 @@ def _theorems(
         yield "(** No step of the float run makes a NaN or overflows. *)"
         yield "Theorem no_fault : every inputs (fun p c => run pinned (float_side p) (input c) <> None)."
         yield "Proof. exact (Checker.runs_without_fault (Checker.common_claim all_checked 0 _ eq_refl)). Qed.\n"
-    yield "(** [Within atol rtol] says |float - real| <= atol + rtol |real|, for every element of every output. *)"
+    if not subject.certificate.faults_only:
+        yield "(** [Within atol rtol] says |float - real| <= atol + rtol |real|, for each element of each output. *)"
     for place, (name, claim) in enumerate(common.items()):
         yield f"Theorem {name} : every inputs (fun p c => satisfies p (input c) ({claim}))."
         yield f"Proof. exact (Checker.common_claim all_checked {place} _ eq_refl). Qed.\n"

@@ -113,7 +113,7 @@ def _labels(case: Case) -> list[tuple[int, int]]:
 def statement(case: Case) -> Statement:
     if case.result.verdict != "finite" or case.result.first_fault is not None:
         raise Uncovered("Coq proofs cover only runs without a fault")
-    if None in case.result.output_errors.values():
+    if None in case.result.output_errors.values() and not case.claims.faults_only:
         raise Uncovered("Coq proofs cover only inputs that have a bound")
     signature = _signature(case)
     arrays = [np.asarray(case.real_feeds[name]) for name, _, _ in signature.inputs]

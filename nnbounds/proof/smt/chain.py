@@ -58,6 +58,8 @@ class Chains:
         require_ieee()
         floats = self._run(case, None)
         settled = tuple(float_claims(case, floats.values, self._deadline))
+        if case.claims.faults_only:
+            return Chain((self._common[case.programs.float, None],), tuple(floats.steps), settled, None, None)
         attempts = []
         for bits in PRECISIONS:
             chain = self._at(case, floats, bits, settled)

@@ -26,6 +26,10 @@ _BASIS = Basis(
         *(f"axiom: {axiom}" for axiom in AXIOMS),
     ),
 )
+_OF_FAULTS = Basis(
+    proved=("Z3: every step of the pinned run, in its floating-point theory", "Z3: the faults and their order"),
+    trusted=_BASIS.trusted,
+)
 
 
 def affordable(cases: Sequence[Case]) -> bool:
@@ -66,7 +70,9 @@ class _Checker:
             where = f": the enclosure diverges at {chain.diverges_at}" if chain.diverges_at else ""
             reason = f"no enclosure within the precision limit decides it{where}"
             return Finding(case.index, "unknown", unproved[0].holds.claim, reason)
-        return Finding(case.index, "confirmed", tally=chain.tally, basis=_BASIS)
+        return Finding(
+            case.index, "confirmed", tally=chain.tally, basis=_OF_FAULTS if case.claims.faults_only else _BASIS
+        )
 
     def _broken_step(self, chain: Chain) -> Statement | None:
         for run in (self._lemmas, *chain.common):

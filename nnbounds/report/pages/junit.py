@@ -20,14 +20,20 @@ def _problem(result: InputResult, certificate: Certificate) -> tuple[str, str] |
 def render(certificate: Certificate) -> str:
     name = printable(certificate.model.path.name if certificate.model.path else "model")
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"nnbounds {name}", tests=str(len(certificate.inputs)))
+    suite = ElementTree.SubElement(root, "testsuite", name=f"nnbounds {name}", tests=str(certificate.input_set.count))
     ElementTree.SubElement(
         ElementTree.SubElement(suite, "properties"), "property", name="profile", value=printable(certificate.profile)
     )
+    scope = " (faults only)" if certificate.faults_only else ""
     for result in certificate.inputs:
-        case = ElementTree.SubElement(suite, "testcase", classname=name, name=f"input {result.index}")
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=f"input {result.index}{scope}")
         if problem := _problem(result, certificate):
             ElementTree.SubElement(case, problem[0], message=printable(problem[1]))
+    for index in range(len(certificate.inputs), certificate.input_set.count):
+        case = ElementTree.SubElement(suite, "testcase", classname=name, name=f"input {index}{scope}")
+        ElementTree.SubElement(case, "skipped", message="an earlier input was refuted")
+    if certificate.not_run:
+        suite.set("skipped", str(certificate.not_run))
     for tag in ("failure", "error"):
         suite.set(f"{tag}s", str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)
