@@ -146,6 +146,12 @@ def summing_error(sizes: np.ndarray, terms: int) -> np.ndarray:
     return up(sizes * (terms * _STEP))
 
 
+def roundings_cost(size: Floats, count: int) -> np.ndarray:
+    """At least the error of a float64 sum of products, each of which is rounded at most `count` times on its way,
+    if their magnitudes add up to `size`. That may itself be short by a few roundings."""
+    return np.asarray(np.multiply(size, count * _STEP) + np.not_equal(size, 0) * (count * TINY))
+
+
 def row_sums(x: np.ndarray) -> np.ndarray:
     return np.asarray(x.sum(-1, keepdims=True) * (1 + (x.shape[-1] + 1) * _STEP))
 

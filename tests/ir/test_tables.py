@@ -54,6 +54,8 @@ TABLES = [
     ("nnbounds.arith.intervals:_IMAGES", set(primitives_with("library")) - {"pow"}),
     ("nnbounds.backends.linearised.propagate:RULES", ON_FLOATS),
     ("nnbounds.backends.linearised.moves:SHORTCUTS", MOVEMENT),
+    ("nnbounds.backends.linear_bounds.elementwise:LINES", TO_FLOATS & set(primitives_with("elementwise"))),
+    ("nnbounds.backends.linear_bounds.rows:ROW_LINES", TO_FLOATS & set(primitives_with("row_wise"))),
     ("nnbounds.backends.ranges.run:RULES", EVERY),
     (
         "nnbounds.backends.ranges.elementwise:ELEMENTWISE",
