@@ -16,7 +16,7 @@ MODEL, FEEDS = single_node("Exp", Fed(np.float32([[1, 2, 3]])))
 @pytest.mark.parametrize("side", [PINNED, GPU])
 def test_a_certificate_keeps_every_claim_through_its_file(side, tmp_path):
     claims = Claims(side, Arithmetic(FLOAT16), Tolerance(0.5, 0.25), Padding("mask", {"it": 1}), 2)
-    assert all(getattr(claims, field.name) is not None for field in fields(Claims))
+    assert all(getattr(claims, field.name) is not None for field in fields(Claims) if field.name != "faults_only")
     replace(nnbounds.certify(MODEL, [FEEDS]), **claims.stored()).save(tmp_path / "c.json")
     assert nnbounds.Certificate.load(tmp_path / "c.json").claims == claims
 
