@@ -44,6 +44,7 @@ def check(
     checker: str | None = None,
     *,
     sample: int | None = None,
+    nodes: str | None = None,
     model: AnyModel | None = None,
     inputs: Inputs | None = None,
     labels: Any = None,
@@ -59,18 +60,19 @@ def check(
 
     The result is true if the certificate is accepted. With `sample`, or after `timeout` seconds, inputs that were not
     checked leave it `unknown`. The time includes reading the files. `model`, `inputs`, `labels`, `tokenizer`,
-    `reference` and `outputs` stand in for files that have moved.
+    `reference` and `outputs` stand in for files that have moved. With `nodes`, a regular expression, Z3 checks only
+    the steps of the nodes that match, and the whole stays `unknown`.
     """
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     effort = Effort.using("native", jobs, scheduler=scheduler)
     mapper = partial(map_on_cluster, address=effort.scheduler) if effort.scheduler else None
-    options = CheckOptions(checker, sample, effort.jobs, Deadline.after(timeout), mapper)
+    options = CheckOptions(checker, sample, effort.jobs, Deadline.after(timeout), mapper, nodes)
     sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
     if options.deadline.at < math.inf and not CUSTOM:  # another process would not have the bodies
         with suppress(processes.NotPortable):
             return _checked_in_time(certificate, sources, options, contained(progress))
-    return _checked(_read(certificate), sources, options, contained(progress))
+    return _checked(_read(certificate, nodes), sources, options, contained(progress))
 
 
 def _checked(certificate: AnyCertificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
@@ -100,7 +102,7 @@ def _checked_in_time(
 def _send_results(
     source: AnyCertificate | StrPath, sources: Sources, options: CheckOptions, send: processes.Send
 ) -> None:
-    certificate = _read(source)
+    certificate = _read(source, options.nodes)
     total = len(certificate.inputs) if isinstance(certificate, Certificate) else 0
     late = CheckResult("unknown", "the time limit was reached", certificate.status, (), 0, total)
     send(with_claims(late, certificate))
@@ -113,6 +115,7 @@ def obligations(
     to: str = "smtlib",
     *,
     sample: int | None = None,
+    nodes: str | None = None,
     model: AnyModel | None = None,
     inputs: Inputs | None = None,
     labels: Any = None,
@@ -122,7 +125,7 @@ def obligations(
 ) -> Iterator[Obligation]:
     """Walk the proof obligations without writing them. Each has `file`, `text`, `claim`, `input` and `node`."""
     sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
-    return _each_computed(exporting.obligations(_read(certificate), sources, to, sample)[0])
+    return _each_computed(exporting.obligations(_read(certificate, nodes), sources, to, sample, nodes)[0])
 
 
 def _each_computed(lazy: Iterator[Obligation]) -> Iterator[Obligation]:
@@ -142,6 +145,7 @@ def export(
     to: str = "smtlib",
     *,
     sample: int | None = None,
+    nodes: str | None = None,
     model: AnyModel | None = None,
     inputs: Inputs | None = None,
     labels: Any = None,
@@ -152,14 +156,16 @@ def export(
 ) -> dict[str, Any]:
     """Write the proof obligations and index.json, and give that index. A false claim gives one that fails."""
     sources = Sources(_graph(model), inputs, labels, tokenizer, _graph(reference), outputs)
-    files, header = exporting.obligations(_read(certificate), sources, to, sample)
+    files, header = exporting.obligations(_read(certificate, nodes), sources, to, sample, nodes)
     return exporting.write(files, folder, header, contained(progress))
 
 
-def _read(source: AnyCertificate | StrPath) -> AnyCertificate:
+def _read(source: AnyCertificate | StrPath, nodes: str | None) -> AnyCertificate:
     read = Document.load(source) if isinstance(source, str | os.PathLike) else source
     if not isinstance(read, AnyCertificate):
         raise UsageError(f"a certificate is a path or a Certificate, not {type(source).__name__}")
+    if nodes is not None and not isinstance(read, Certificate):
+        raise UsageError("nodes can be chosen only in a certificate for a set of inputs")
     return read
 
 

@@ -15,6 +15,12 @@ _MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference", "outputs")
 def add_certificate(parser: ArgumentParser) -> None:
     arguments.add_certificate(parser)
     parser.add_argument("--sample", type=int, metavar="N", help="only N of the inputs, which leaves the whole unknown")
+    parser.add_argument(
+        "--nodes",
+        metavar="REGEX",
+        help="for z3 and smtlib: only the steps of the nodes whose name, module or operator type matches, "
+        "which leaves the whole unknown",
+    )
     group = parser.add_argument_group("files that have moved")
     for name in _MOVABLE:
         group.add_argument(f"--{name}", metavar="PATH", help=f"where to find the {name}")

@@ -1,4 +1,4 @@
-"""Which nodes `keep_float32` matches.
+"""Which nodes a user's pattern matches, such as that of `keep_float32`.
 
 A regular expression can backtrack for longer than anyone will wait, and Python cannot stop a search from another
 thread. So a pattern that might do so is searched for in a process of its own, which has a limit on its CPU time.
@@ -13,6 +13,7 @@ from functools import lru_cache
 
 from nnbounds.errors import UsageError
 from nnbounds.ir.program import Program, Source
+from nnbounds.semantics.formats import require_pattern
 
 _SECONDS, _SECONDS_FOR_A_NAME = 2.0, 0.001
 _SEARCH = """
@@ -26,12 +27,15 @@ json.dump([name for name in names if search(name)], sys.stdout)
 
 
 def kept_sources(program: Program, pattern: str | None) -> frozenset[Source]:
-    """Those whose node's name, module path or operator type holds a match."""
-    if not pattern:
-        return frozenset()
+    return matching_sources(program, pattern, "keep_float32") if pattern else frozenset()
+
+
+def matching_sources(program: Program, pattern: str, option: str) -> frozenset[Source]:
+    """Those whose node's name, module path or operator type holds a match. `option` is the pattern's, for errors."""
+    require_pattern(pattern, option)
     sources = {binding.source for binding in program.bindings}
     names = {source: {source.node, source.module, source.op_type} - {""} for source in sources}
-    matching = _matching(pattern, frozenset().union(*names.values()))
+    matching = _matching(pattern, option, frozenset().union(*names.values()))
     return frozenset(source for source, own in names.items() if not matching.isdisjoint(own))
 
 
@@ -41,7 +45,7 @@ def _is_plain(pattern: str) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _matching(pattern: str, names: frozenset[str]) -> frozenset[str]:
+def _matching(pattern: str, option: str, names: frozenset[str]) -> frozenset[str]:
     if _is_plain(pattern):
         return frozenset(filter(re.compile(pattern).search, names))
     seconds = _SECONDS + _SECONDS_FOR_A_NAME * len(names)
@@ -49,9 +53,9 @@ def _matching(pattern: str, names: frozenset[str]) -> frozenset[str]:
     done = subprocess.run([sys.executable, "-I", "-S", "-c", _SEARCH], input=request, capture_output=True, text=True)
     if done.returncode == -signal.SIGVTALRM:
         raise UsageError(
-            f"the keep_float32 pattern {pattern!r} takes over {seconds:.0f} s on this model's names. "
+            f"the {option} pattern {pattern!r} takes over {seconds:.0f} s on this model's names. "
             r"A repeat inside a repeat does that: write \w+ for (\w+)+"
         )
     if done.returncode:
-        raise UsageError(f"the search for the keep_float32 pattern {pattern!r} failed: {done.stderr[-200:].strip()}")
+        raise UsageError(f"the search for the {option} pattern {pattern!r} failed: {done.stderr[-200:].strip()}")
     return frozenset(json.loads(done.stdout))

@@ -47,23 +47,31 @@ class CheckOptions:
     deadline: Deadline = field(default_factory=Deadline)
     mapper: workers.Mapper | None = None
     """Runs the work on other machines."""
+    nodes: str | None = None
+    """A regular expression. Only the steps of the nodes that match are checked, and no claim."""
 
     def __post_init__(self) -> None:
         if self.checker not in (None, *CHECKERS):
             raise UsageError(f"unknown checker {self.checker!r}: choose from {', '.join(CHECKERS)}")
         if not (isinstance(self.jobs, Integral) and 1 <= self.jobs <= 1024):
             raise UsageError(f"jobs must be a whole number from 1 to 1024, not {self.jobs!r}")
+        if self.nodes is not None and (self.checker not in (None, "z3") or self.mapper):
+            raise UsageError("chosen nodes are checked only by z3, on this machine")
 
 
 def check(certificate: Certificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
-    deadline = options.deadline
+    deadline, name = options.deadline, options.checker if options.nodes is None else "z3"
     try:
-        checkers = checkers_for(certificate, "inputs", options.checker)
+        checkers = checkers_for(certificate, "inputs", name)
+        of_nodes = None if options.nodes is None else checkers_for(certificate, "nodes", name)[0]
     except NotCovered as error:
         return CheckResult("unknown", str(error), certificate.status, (), 0, len(certificate.inputs))
     subject = open_subject(certificate, sources)
     cases = subject.sampled(options.sample)
     problems = list(contradictions(subject))
+    if of_nodes and not any(problem.outcome == "rejected" for problem in problems):
+        part: CheckResult = imported(of_nodes.function)(subject, cases, options.nodes, options.jobs, deadline, progress)
+        return part
     found: dict[int | None, Finding] = {}
     used = []
     for checker in checkers:

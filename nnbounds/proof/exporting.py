@@ -25,7 +25,11 @@ _UNLISTED = ("text", "left_out")
 
 
 def obligations(
-    certificate: Certificate | RegionCertificate, sources: Sources, to: str, sample: int | None
+    certificate: Certificate | RegionCertificate,
+    sources: Sources,
+    to: str,
+    sample: int | None,
+    nodes: str | None = None,
 ) -> tuple[Iterator[Obligation], dict[str, Any]]:
     """The files, each made when it is reached, and what the index says of them all."""
     header = {"to": to, "model_sha256": certificate.model.sha256}
@@ -37,7 +41,9 @@ def obligations(
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
     cases = subject.sampled(sample)
     scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": subject.count}
-    return exporter(subject, cases), header | scope
+    if nodes is None:
+        return exporter(subject, cases), header | scope
+    return exporter_for(certificate, "nodes", to)(subject, cases, nodes), header | scope | {"nodes": nodes}
 
 
 def write(

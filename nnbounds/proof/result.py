@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from nnbounds.certificate.claims import Status
 from nnbounds.presentable import Presentable
 from nnbounds.proof.common.findings import Finding
-from nnbounds.records import Record, Stored
+from nnbounds.records import Key, Record, Stored
 
 
 def _problem(finding: Finding) -> dict[str, Any]:
@@ -38,6 +38,8 @@ class CheckResult(Record, Presentable):
     """The rest of those words, with labels: the model, the inputs, the arithmetic, the bound, what is left out."""
     caveat: str | None = field(default=None, repr=False)
     """What a reader might take to have been checked, and was not."""
+    nodes: Annotated[tuple[str, ...] | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    """If some nodes were chosen and every step of theirs is proved, their names. The status is still `unknown`."""
 
     def __bool__(self) -> bool:
         return self.status == "proved"

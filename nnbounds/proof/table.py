@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from nnbounds.errors import UsageError
 
-Part = Literal["inputs", "ranges", "subdivision"]
-"""What is checked: the inputs of a set, one by one; a region's ranges; or its round-off bound."""
+Part = Literal["inputs", "nodes", "ranges", "subdivision"]
+"""What is checked: the inputs of a set, one by one; the steps of some nodes on them; a region's ranges; or its
+round-off bound."""
 
 
 class NotCovered(UsageError):
@@ -25,7 +26,8 @@ class Checker:
 
     Each job makes one call, perhaps in another process, so work common to its cases is done once in that call. The
     caller checks the claims about the whole set. For a region, `function(subject, deadline, progress)` gives one
-    finding. Either may raise `OutOfTime`, or an `NNBoundsError` if a program that it needs is missing.
+    finding. For nodes, see smt/node_checker.py. Any may raise `OutOfTime`, or an `NNBoundsError` if a program that it
+    needs is missing.
     """
 
     name: str
@@ -92,6 +94,15 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             {},
             "the certificate stores no settings for its profile",
         ),
+    ),
+    "nodes": (
+        Row(
+            lambda c: True,
+            {"z3": Checker("z3", "smt.node_checker:check")},
+            {"smtlib": "smt.node_checker:obligations"},
+            "only z3 and smtlib take chosen nodes",
+        ),
+        Row(lambda c: c.claims.profile, {}, {}, "the steps of chosen nodes are those of one run, and not of a profile"),
     ),
     "ranges": (
         Row(lambda c: True, _BY_RANGES, _OF_RANGES | _OF_SCALARS, "only z3 and coq check ranges"),

@@ -26,7 +26,7 @@ def check_summary(result: CheckResult, verbose: bool = False) -> Summary:
 
 
 def _checked(result: CheckResult, verbose: bool) -> Iterator[Row]:
-    has_basis = result.confirmed and result.status != "refuted"
+    has_basis = (result.confirmed or result.nodes) and result.status != "refuted"
     if result.checkers:
         hint = ". --verbose lists the axioms and what is trusted" if has_basis and not verbose else ""
         yield "Confirmed", f"{result.confirmed:,} of {result.total:,}, with {' and '.join(result.checkers)}{hint}"

@@ -135,6 +135,15 @@ def format_named(name: str) -> Format:
     raise UsageError(f"unknown format {name!r}: choose from {known}")
 
 
+def require_pattern(pattern: object, option: str) -> None:
+    if not isinstance(pattern, str):
+        raise UsageError(f"{option} must be a regular expression in a string, not {pattern!r}")
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UsageError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
 @dataclass(frozen=True)
 class Arithmetic:
     """Which format each node and accumulator uses. The default runs a model as stored."""
@@ -147,12 +156,8 @@ class Arithmetic:
     def __post_init__(self) -> None:
         if self.constants not in ("cast", "clamp"):
             raise UsageError(f"constants must be 'cast' or 'clamp', not {self.constants!r}")
-        if not isinstance(self.keep_float32, str | None):
-            raise UsageError(f"keep_float32 must be a regular expression in a string, not {self.keep_float32!r}")
-        try:
-            re.compile(self.keep_float32 or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise UsageError(f"{self.keep_float32!r} is not a regular expression: {error}") from None
+        if self.keep_float32 is not None:
+            require_pattern(self.keep_float32, "keep_float32")
 
     @staticmethod
     def named(

@@ -46,7 +46,7 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
             yield replace(finding or Finding(case.index, "confirmed"), basis=_OF_FAULTS)
             continue
         if finding is None:
-            for attempt, bits in enumerate(_precisions(case.programs.real)):
+            for attempt, bits in enumerate(precisions(case.programs.real)):
                 with working_precision(bits):
                     finding = _compared(case, run, real_outputs(case, deadline, rules(case.programs.real, bits)))
                 # No precision tells a tie, and the certificate need not claim to, so the accuracy gets three tries.
@@ -72,7 +72,7 @@ def _sharing(program: Program, rules: Mapping[str, Rule], deadline: Deadline) ->
     return dict.fromkeys(rules, rule)
 
 
-def _precisions(program: Program) -> Iterator[int]:
+def precisions(program: Program) -> Iterator[int]:
     """The first is a guess: balls widen by about three bits for each product of matrices."""
     bits = min(112 + 3 * sum(binding.op == "matmul" for binding in program.bindings), _MOST_BITS)
     while bits < _MOST_BITS:

@@ -1,5 +1,6 @@
 """The chain of statements for an input: from the weights, through both meanings, to its claims."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -92,20 +93,27 @@ class Chains:
     def _run(self, case: Case, bits: int | None) -> Trace:
         """The real program's meaning at this precision, or with None, the float program's."""
         program = case.programs.float if bits is None else case.programs.real
-        meaning, step = ("pinned", _float) if bits is None else ("real", _real)
 
         def extended(trace: Trace, varying: bool) -> Trace:
             for at, binding in enumerate(program.bindings):
                 if (binding.var in program.varying) == varying:
-                    t = Tape(self._deadline, bits or 0)
-                    trace.values[binding.var] = step(t, binding, [trace.values[arg] for arg in binding.args], case)
-                    title = f"binding {at} ({binding.op}) in the {meaning} meaning"
-                    trace.steps.extend(t.statements(title, f"{meaning} step", binding.source.node))
+                    trace.steps.extend(step_statements(case, at, binding, trace.values, bits, self._deadline))
             return trace
 
         if (program, bits) not in self._common:
             self._common[program, bits] = extended(Trace(), varying=False)
         return extended(Trace(dict(self._common[program, bits].values)), varying=True)
+
+
+def step_statements(
+    case: Case, at: int, binding: Binding, values: dict[Var, np.ndarray], bits: int | None, deadline: Deadline
+) -> Iterator[Statement]:
+    """Adds the binding's witness to `values`, and gives what ties it to those of its operands."""
+    meaning, step = ("pinned", _float) if bits is None else ("real", _real)
+    t = Tape(deadline, bits or 0)
+    values[binding.var] = step(t, binding, [values[arg] for arg in binding.args], case)
+    title = f"binding {at} ({binding.op}) in the {meaning} meaning"
+    return t.statements(title, f"{meaning} step", binding.source.node)
 
 
 def _diverged(x: np.ndarray) -> bool:

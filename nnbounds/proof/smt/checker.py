@@ -14,7 +14,7 @@ from nnbounds.proof.smt.statement import Statement
 
 _AFFORDABLE_SECONDS = 60
 
-_BASIS = Basis(
+BASIS = Basis(
     proved=(
         f"Z3: {len(LEMMAS)} lemmas, which show the rules for enclosures sound for all values",
         "Z3: every step of the pinned run, in its floating-point theory",
@@ -28,7 +28,7 @@ _BASIS = Basis(
 )
 _OF_FAULTS = Basis(
     proved=("Z3: every step of the pinned run, in its floating-point theory", "Z3: the faults and their order"),
-    trusted=_BASIS.trusted,
+    trusted=BASIS.trusted,
 )
 
 
@@ -47,6 +47,11 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
             yield Finding(case.index, "unknown", reason=f"the run has no meaning: {error}")
 
 
+def broken(step: Statement) -> str:
+    where = "" if step.node is None else f", at node {step.node!r}"
+    return f"Z3 does not prove {step.title}{where}"
+
+
 class _Checker:
     def __init__(self, deadline: Deadline) -> None:
         self._deadline = deadline
@@ -57,21 +62,20 @@ class _Checker:
     def finding(self, case: Case) -> Finding:
         """A step that fails shows only that a witness is wrong, so it rejects nothing."""
         if reason := too_large(case):
-            return Finding(case.index, "unknown", reason=f"{reason}: use --with arb")
+            return Finding(case.index, "unknown", reason=f"{reason}: use --with arb, or --nodes for a part")
         chain = self._chains.chain(case)
-        if broken := self._broken_step(chain):
-            where = "" if broken.node is None else f", at node {broken.node!r}"
-            return Finding(case.index, "unknown", reason=f"Z3 does not prove {broken.title}{where}")
+        if step := self._broken_step(chain):
+            return Finding(case.index, "unknown", reason=broken(step))
         unproved = [claim for claim in chain.claims if not proves(claim.holds, self._deadline)]
         for claim in unproved:
             if proves(claim.fails, self._deadline):
-                return Finding(case.index, "rejected", claim.holds.claim, claim.denial, basis=_BASIS)
+                return Finding(case.index, "rejected", claim.holds.claim, claim.denial, basis=BASIS)
         if unproved:
             where = f": the enclosure diverges at {chain.diverges_at}" if chain.diverges_at else ""
             reason = f"no enclosure within the precision limit decides it{where}"
             return Finding(case.index, "unknown", unproved[0].holds.claim, reason)
         return Finding(
-            case.index, "confirmed", tally=chain.tally, basis=_OF_FAULTS if case.claims.faults_only else _BASIS
+            case.index, "confirmed", tally=chain.tally, basis=_OF_FAULTS if case.claims.faults_only else BASIS
         )
 
     def _broken_step(self, chain: Chain) -> Statement | None:

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nnbounds.ir.primitives import primitives_with
-from nnbounds.ir.program import Program
+from nnbounds.ir.program import Binding, Program
 from nnbounds.proof.common.subject import Case
 
 UNITS_IN_A_SECOND = 12_000
@@ -24,7 +24,11 @@ FOR_EACH_TERM = {
 
 
 def _of_program(program: Program, varying: bool) -> int:
-    steps = (b for b in program.bindings if (b.var in program.varying) == varying and not b.primitive.movement)
+    return of_steps(b for b in program.bindings if (b.var in program.varying) == varying)
+
+
+def of_steps(bindings: Iterable[Binding]) -> int:
+    steps = (b for b in bindings if not b.primitive.movement)
     return sum(_FOR_EACH_STEP + math.prod(b.var.sizes) * b.terms * FOR_EACH_TERM[b.op] for b in steps)
 
 

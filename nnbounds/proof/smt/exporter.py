@@ -24,7 +24,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
 def chain_files(cases: Sequence[Case], folder: str = "") -> Generator[Obligation, None, list[Tally | None]]:
     for case in {case.programs.float: case for case in cases}.values():
         if reason := too_large(case):
-            raise UsageError(f"this model is too large to export as SMT-LIB: {reason}")
+            raise UsageError(f"this model is too large to export as SMT-LIB: {reason}. --nodes takes a part")
     yield from files(f"{folder}lemmas", LEMMAS)
     chains = Chains(Deadline())
     written: set[Trace] = set()

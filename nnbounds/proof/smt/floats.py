@@ -10,7 +10,7 @@ from nnbounds.ir.program import BOOL, Binding
 from nnbounds.proof.common.exact import integer_limits
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import LITERALS, TO_ROUND, whole
-from nnbounds.proof.smt.layout import operands_by_element, rows
+from nnbounds.proof.smt.layout import grouped_reads, operands_by_element, rows
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import (
     FINITE,
@@ -50,8 +50,8 @@ def _equal_to(expression: Callable[..., str], reread: bool = False) -> FloatStep
         terms = [literals(x, arg.dtype) for x, arg in zip(operands, binding.args, strict=True)]
         if reread:
             terms = [objects((t.named(float_sort(format), term) for term in x.flat), x.shape) for x in terms]
-        for read, y in zip(operands_by_element(binding, terms), results, strict=True):
-            t.require(f"(= {y} {expression(binding, format, *read)})")
+        for place, read in grouped_reads(binding, terms):
+            t.require(f"(= {results[place]} {expression(binding, format, *read)})")
 
     return step
 

@@ -1,5 +1,6 @@
 """Which elements of its operands each element of a result reads."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -20,6 +21,17 @@ def operands_by_element(binding: Binding, operands: Sequence[np.ndarray]) -> Ite
     if binding.primitive.source:
         return (() for _ in np.ndindex(shape))
     return zip(*(np.broadcast_to(x, shape).ravel().tolist() for x in operands), strict=True)
+
+
+def grouped_reads(binding: Binding, operands: Sequence[np.ndarray]) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """The same, each with its place in the result. A wide product goes by columns, so that a statement that holds
+    some of its elements needs few of its weights."""
+    reads = list(operands_by_element(binding, operands))
+    places = np.arange(math.prod(binding.var.sizes)).reshape(binding.var.sizes)
+    if binding.multiply_adds and places.shape[-1] > places.shape[-2]:
+        places = places.swapaxes(-1, -2)
+    assert len(reads) == places.size
+    return ((place, reads[place]) for place in places.ravel().tolist())
 
 
 def _rows_and_columns(a: np.ndarray, b: np.ndarray) -> Iterator[tuple[Any, ...]]:

@@ -15,7 +15,7 @@ from nnbounds.proof.common.exact import INTEGER, MOVES, involves_floats, unwrapp
 from nnbounds.proof.smt import witnesses
 from nnbounds.proof.smt.functions import FUNCTIONS, LITERALS
 from nnbounds.proof.smt.integers import integer_goal
-from nnbounds.proof.smt.layout import operands_by_element
+from nnbounds.proof.smt.layout import grouped_reads, operands_by_element
 from nnbounds.proof.smt.tape import Tape
 from nnbounds.proof.smt.terms import (
     ANYTHING,
@@ -102,7 +102,8 @@ def _each(rule: Callable[..., Any]) -> RealStep:
     """`rule(t, *read)` gives one element of the result."""
 
     def step(t: Tape, binding: Binding, *operands: np.ndarray) -> np.ndarray:
-        return objects((rule(t, *read) for read in operands_by_element(binding, operands)), binding.var.sizes)
+        results = {place: rule(t, *read) for place, read in grouped_reads(binding, operands)}
+        return objects((results[place] for place in range(len(results))), binding.var.sizes)
 
     return step
 
@@ -182,8 +183,8 @@ class _DotProducts:
                 sizes, width = witnesses.extent(vector)
                 t.require(f"(<= {total((f'(size {name})' for name in names), '0.0')} {real(sizes)})")
                 for name, x in zip(names, vector, strict=True):
-                    upper = name if x.hi == x.lo else real(x.hi)
-                    t.require(f"(narrow {real(width)} {real(x.kind)} {name} {upper})")
+                    ends = "0.0 0.0" if x.hi == x.lo else f"{name} {real(x.hi)}"  # so that points share one goal
+                    t.require(f"(narrow {real(width)} {real(x.kind)} {ends})")
                 self._vectors[key] = (names, sizes, width)
         return self._vectors[key]
 
