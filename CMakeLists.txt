@@ -13,7 +13,7 @@ find_package(nanobind CONFIG REQUIRED)
 # Every operation must round exactly as written. Giving up errno and traps changes no value.
 set(STRICT -Wall -Wextra -Wno-psabi -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math)
 
-nanobind_add_module(_kernels NOMINSIZE kernels/module.cpp kernels/buffers.cpp kernels/threads.cpp)
+nanobind_add_module(_kernels NOMINSIZE kernels/module.cpp kernels/buffers.cpp kernels/mappings.cpp kernels/threads.cpp)
 target_compile_options(_kernels PRIVATE ${STRICT})
 target_link_libraries(_kernels PRIVATE Threads::Threads)
 

@@ -8,8 +8,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nnbounds.arith import floats
-from nnbounds.arith.balls import algebra, functions, products
+from nnbounds.arith.balls import algebra, functions
 from nnbounds.arith.balls.tensor import Balls, number
+from nnbounds.arith.balls.weights import times_weights
 from nnbounds.arith.native import computing, instruction_sets
 from nnbounds.semantics.formats import FLOAT32
 
@@ -40,7 +41,7 @@ def main() -> None:
             seconds(f) for f in (lambda: a @ weights, lambda: slices @ wide, lambda: np.copyto(copy, x.planes))
         )
         row("Pinned float32 product", lambda: floats.matmul(FLOAT32, a, weights), "BLAS, float32", single)
-        row("Product of balls", lambda: products.times_weights(left, weights, LIMBS), "BLAS on its slices", 2 * double)
+        row("Product of balls", lambda: times_weights(left, weights, LIMBS), "BLAS on its slices", 2 * double)
         row("Sum of balls", lambda: algebra.add(x, x, LIMBS), "Copying them", moving)
         row("Elementwise product of balls", lambda: algebra.mul(x, x, LIMBS), "Copying them", moving)
         row("exp of balls", lambda: functions.exp(x, LIMBS), "Copying them", moving)

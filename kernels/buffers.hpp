@@ -9,4 +9,7 @@ namespace nnbounds {
 void* acquire_buffer(std::size_t bytes);
 void release_buffer(void* buffer) noexcept;
 
+// Sets how much may be held beyond what was asked for: idle buffers, and the unused ends of those in use.
+std::size_t swap_unused_limit(std::size_t bytes);
+
 }  // namespace nnbounds

@@ -14,6 +14,7 @@
 #include "buffers.hpp"
 #include "environment.hpp"
 #include "interface.hpp"
+#include "mappings.hpp"
 #include "threads.hpp"
 
 namespace nb = nanobind;
@@ -167,6 +168,10 @@ void bind_runtime(nb::module_& m) {
             if (name == k->name) return std::string(chosen.exchange(k)->name);
         throw std::invalid_argument("this processor has no instruction set " + name);
     });
+    m.def("guard_mapping", guard_mapping);
+    m.def("is_lost", is_lost);
+    m.def("drop_guard", drop_guard);
+    m.def("swap_unused_limit", swap_unused_limit);
     m.def("buffer", [](std::size_t bytes) {
         void* data = acquire_buffer(bytes);
         return nb::ndarray<nb::numpy, std::uint8_t>(data, {bytes}, nb::capsule(data, release_buffer));

@@ -5,9 +5,13 @@ x = m.input("x", ["batch", 4])
 model = m.finish(m.node("Softmax", m.node("MatMul", x, np.eye(4, dtype=np.float32)), axis=-1))
 """
 
+import os
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from nnbounds.mappings import MAPPED_BYTES
 
 
 class ModelBuilder:
@@ -73,3 +77,11 @@ def single_node(op_type, *operands, opset=18, outputs=1, **attributes):
     ]
     results = m.node(op_type, *inputs, name="it", outputs=outputs, **attributes)
     return m.finish(*([results] if isinstance(results, str) else filter(None, results))), feeds
+
+
+def saved_with_large_data(path, model):
+    """With its weights in a data file that is padded, by a hole, to the size from which files are mapped."""
+    data = path.with_name(f"{path.name}.data")
+    onnx.save(model, path, save_as_external_data=True, location=data.name)
+    os.truncate(data, max(data.stat().st_size, MAPPED_BYTES))
+    return path

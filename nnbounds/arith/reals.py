@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from nnbounds.arith import floats, kinds
-from nnbounds.arith.balls import algebra, clipping, products, tensor
+from nnbounds.arith.balls import algebra, clipping, products, tensor, weights
 from nnbounds.arith.balls.functions import FUNCTIONS
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, POSITIVE, ZERO, Balls, number, replaced
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY, PLUS_INFINITY, UNDEFINED, UNKNOWN
@@ -274,11 +274,17 @@ def matmul(a: Reals, b: Reals, limbs: int) -> Reals:
 
 
 def times_floats(a: Reals, b: np.ndarray, limbs: int) -> Reals:
-    """`matmul` with an exact right operand. One matrix of finite weights takes the quick route."""
-    one_matrix = all(size == 1 for size in b.shape[:-2])
-    if not (one_matrix and cached(b, "finite", lambda: bool(np.isfinite(b).all()))):
+    """`matmul` with an exact right operand. One matrix of finite weights takes the quick route, a tile at a time."""
+    if any(size != 1 for size in b.shape[:-2]) or not b.size:
         return matmul(a, Reals.exactly(b), limbs)
-    balls = products.times_weights(a.balls, b.reshape(b.shape[-2:]), limbs)
+    parts = [_times_tile(a, b[..., tile], limbs) for tile in weights.column_tiles(*b.shape[-2:])]
+    return parts[0] if len(parts) == 1 else moved(lambda *arrays: np.concatenate(arrays, -1), *parts)
+
+
+def _times_tile(a: Reals, b: np.ndarray, limbs: int) -> Reals:
+    if not cached(b, "finite", lambda: bool(np.isfinite(b).all())):
+        return matmul(a, Reals.exactly(b), limbs)
+    balls = weights.times_weights(a.balls, b.reshape(b.shape[-2:]), limbs)
     if a.special is None:
         return Reals(balls)
     signs = np.sign(b.astype(np.float64)).astype(np.int8)

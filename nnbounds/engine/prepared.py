@@ -18,7 +18,7 @@ from onnx import ModelProto
 from nnbounds.arith import floats
 from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
-from nnbounds.constant_cache import is_constant
+from nnbounds.constant_cache import owner
 from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature
@@ -29,7 +29,7 @@ from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import FaultRules, fault_rules
-from nnbounds.ir.program import Program, ProgramPair, Var
+from nnbounds.ir.program import Binding, Program, ProgramPair, Var
 from nnbounds.ir.shortcuts import with_shortcuts
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
@@ -57,12 +57,21 @@ class Runnable:
     def pinned_constants(self) -> Mapping[Var, np.ndarray | None]:
         """The native pinned values that no input affects, as `evaluate` takes them.
 
-        Large results are left out unless the weights keep them anyway, since there is a program for each shape.
+        Large results are left out unless they are views of the weights, since there is a program for each shape.
         """
         program = self.program
         read = {arg for var in program.varying for arg in program.definition[var].args} - program.varying
-        values = evaluate(program.returning({str(id(var)): var for var in read}), pinned.PINNED, {})
-        known = {var: x for var in read if (x := values[str(id(var))]).size <= _KNOWN_ELEMENTS or is_constant(x)}
+        stored = {id(owner(step.params["value"])) for step in program.bindings if step.op == "constant"}
+        known: dict[Var, np.ndarray] = {}
+
+        def keep(binding: Binding, operands: object, x: np.ndarray) -> None:
+            if binding.var in read and (x.size <= _KNOWN_ELEMENTS or id(owner(x)) in stored):
+                known[binding.var] = x
+
+        needed = program.ancestors(read)
+        evaluate(
+            Program(tuple(step for step in program.bindings if step.var in needed), {}, {}), pinned.PINNED, {}, keep
+        )
         return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
@@ -128,7 +129,10 @@ class NodeReader:
         return Node(source, None, tuple(map(text, proto.input)), tuple(map(text, proto.output)), {}, (body,))
 
 
-def read_weights(graph: GraphProto, tensors: TensorReader) -> dict[str, np.ndarray]:
+def read_weights(
+    graph: GraphProto, tensors: TensorReader, apart: Mapping[int, bytes] = MappingProxyType({})
+) -> dict[str, np.ndarray]:
+    """`apart` has the `raw_data` of some initializers, by their positions."""
     if graph.sparse_initializer:
         raise ModelError(f"the sparse initializer {graph.sparse_initializer[0].values.name!r} is unsupported")
     owners = {}
@@ -137,8 +141,9 @@ def read_weights(graph: GraphProto, tensors: TensorReader) -> dict[str, np.ndarr
         if name in owners:
             raise ModelError(f"initializer {name!r} is defined twice")
         owners[name] = tensor
-    tensors.require_room([(tensor, f"initializer {name!r}") for name, tensor in owners.items()])
-    return {name: tensors.read(tensor, f"initializer {name!r}") for name, tensor in owners.items()}
+    titled = [(tensor, f"initializer {name!r}") for name, tensor in owners.items()]
+    tensors.require_room([each for at, each in enumerate(titled) if at not in apart])
+    return {name: tensors.read(*titled[at], apart.get(at)) for at, name in enumerate(owners)}
 
 
 def _is_if(proto: NodeProto) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Final, Literal
@@ -14,13 +15,15 @@ import onnx
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from nnbounds.errors import ModelError
-from nnbounds.files import StrPath, read_bytes, unzipped
+from nnbounds.files import GZIP_MAGIC, StrPath, read_bytes, unzipped
 from nnbounds.frontend.bodies import NodeReader, read_weights
+from nnbounds.frontend.embedded import parse_apart
 from nnbounds.frontend.model_paths import model_file, not_onnx
 from nnbounds.frontend.nodes import STANDARD_DOMAINS, Node, text
 from nnbounds.frontend.operators.table import OLDEST_OPSET
 from nnbounds.frontend.tensors import DTYPES, TensorReader, element_type
 from nnbounds.ir.dims import Dim, Shape, symbol
+from nnbounds.mappings import MAPPED_BYTES, files_behind, require_unchanged
 
 FIRST_READING: Final = 1
 READING: Final = 2
@@ -59,6 +62,10 @@ class Graph:
     """How its operators are read. A correction that changes a program starts a new reading, and a certificate is
     checked under the one that it names. docs/operators.md lists the changes."""
 
+    def require_unchanged(self) -> None:
+        """Whatever reads weights other than through `evaluate` asks this before it hands over a result."""
+        require_unchanged(files_behind(self.weights.values()))
+
     def feeding(self, names: Iterable[str]) -> Graph:
         """The graph in which those of `names` that have defaults are plain inputs, after the others."""
         wanted = set(names)
@@ -78,10 +85,9 @@ class Graph:
 def read_model(source: StrPath | onnx.ModelProto) -> Graph:
     """Read a model and check all that does not depend on shapes. The result does not refer to a proto."""
     if isinstance(source, onnx.ModelProto):
-        return _graph(source, None, hash_proto(source))
+        return _graph(None, source, {}, hash_proto(source))
     path = model_file(Path(source))
-    model, sha256 = _parse(path)
-    return _graph(model, path, sha256)
+    return _graph(path, *_parse(path))
 
 
 def hash_proto(model: onnx.ModelProto) -> str:
@@ -91,14 +97,20 @@ def hash_proto(model: onnx.ModelProto) -> str:
         raise ModelError("the model is over 2 GB: save it with external data and give its path") from None
 
 
-def _parse(path: Path) -> tuple[onnx.ModelProto, str]:
+def _parse(path: Path) -> tuple[onnx.ModelProto, Mapping[int, bytes], str]:
+    """As `parse_apart`."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise ModelError(f"cannot read the model {path}: it is not a regular file")
     if os.path.isfile(path) and os.path.getsize(path) >= _PROTOBUF_LIMIT:
         raise not_onnx(path, f"{path} is not an ONNX model: those are under 2 GB, external data aside")
-    data = read_bytes(path, ModelError)
     try:
-        return onnx.ModelProto.FromString(unpacked(path, data)), hashlib.sha256(data).hexdigest()
+        with suppress(OSError):  # `read_bytes` names the cause
+            if os.path.isfile(path) and os.path.getsize(path) >= MAPPED_BYTES:
+                with open(path, "rb") as stream:
+                    if not stream.peek(len(GZIP_MAGIC)).startswith(GZIP_MAGIC):
+                        return parse_apart(stream)
+        data = read_bytes(path, ModelError)
+        return onnx.ModelProto.FromString(unpacked(path, data)), {}, hashlib.sha256(data).hexdigest()
     except (DecodeError, UnicodeDecodeError):
         raise not_onnx(path, f"{path} is not an ONNX model, or is truncated or damaged") from None
 
@@ -111,14 +123,14 @@ def unpacked(path: Path, data: bytes) -> bytes:
     return content
 
 
-def _graph(model: onnx.ModelProto, path: Path | None, sha256: str) -> Graph:
+def _graph(path: Path | None, model: onnx.ModelProto, apart: Mapping[int, bytes], sha256: str) -> Graph:
     title, graph = str(path or "the ModelProto"), model.graph
     if not model.HasField("graph"):
         raise not_onnx(path, f"{title} is not an ONNX model, or is truncated: it holds no graph")
     opset = _opset(model, title)
     tensors = TensorReader(path)
     reader = NodeReader(model, opset, tensors)
-    weights = read_weights(graph, tensors)
+    weights = read_weights(graph, tensors, apart)
     inputs = _inputs(graph, weights)
     given = inputs.keys() | weights.keys()
     nodes = reader.read(given)

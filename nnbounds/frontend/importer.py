@@ -35,6 +35,8 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
         raise ModelError(f"{b.source}: {error}") from None
     except NeedsSizes as error:
         raise NeedsSizes(f"{error}, at {b.source}") from None
+    finally:
+        graph.require_unchanged()
     program = b.finish({name: tensors[name] for name in graph.outputs}, tensors)
     require_output_types(graph, program)
     require_room(program)

@@ -1,13 +1,11 @@
 """The limits on a model and on the arrays that go with it. Each is checked before anything is allocated for it."""
 
 import math
-import os
-from contextlib import suppress
-from pathlib import Path
 
-from nnbounds.errors import InputError, ModelError
+from nnbounds.errors import InputError
 from nnbounds.ir.dims import Shape
 from nnbounds.ir.program import Binding, Program
+from nnbounds.memory import require_memory
 from nnbounds.semantics.formats import is_float
 
 MOST_NODES = 1_000_000
@@ -28,8 +26,6 @@ LARGEST_SAVED_RANK = 32
 LONGEST_UNROLLED = 1024
 """Terms of a ReduceProd, or updates of a reducing scatter: each becomes a step of its own."""
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
 
 def size_problem(shape: Shape) -> str | None:
     """Why no tensor may have this shape, if so. An empty or symbolic axis counts as 1."""
@@ -46,24 +42,6 @@ def require_size(owner: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"{owner} declares a negative size in the shape {list(shape)}")
     if len(shape) > LARGEST_SAVED_RANK or math.prod(max(size, 1) for size in shape) > MOST_ELEMENTS:
         raise InputError(f"{owner} declares the shape {list(shape)}, over the limit of 2^31 elements and 32 axes")
-
-
-def machine_memory() -> float:
-    """Bytes that this machine or container has, or infinity if it does not say."""
-    found = [math.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            found.append(int(Path(path).read_text()))
-    return min(size for size in found if size > 0)
-
-
-def require_memory(needed: int, subject: str) -> None:
-    if needed > (memory := machine_memory()):
-        raise ModelError(
-            f"{subject}: at least {needed / 1e9:.1f} GB are needed, and memory holds {memory / 1e9:.1f} GB"
-        )
 
 
 def require_room(program: Program, float_bytes: int = 0) -> None:
@@ -86,6 +64,8 @@ def require_room(program: Program, float_bytes: int = 0) -> None:
 
 def _bytes(program: Program, binding: Binding, float_bytes: int) -> int:
     var = binding.var
+    if var not in program.varying and (binding.op == "constant" or binding.primitive.movement):
+        return 0  # a weight is in memory already, or mapped
     computed = float_bytes and is_float(var.dtype) and var in program.varying
     each = max(var.dtype.itemsize, float_bytes if computed else 0)
     return each * math.prod(size for size in var.shape if isinstance(size, int))

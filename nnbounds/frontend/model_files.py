@@ -12,6 +12,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from nnbounds.errors import UsageError
 from nnbounds.files import replacing
+from nnbounds.mappings import files_behind, require_unchanged
 
 MOST_INLINE_BYTES = 2**31 - 2**24
 """Protobuf stops at 2 GB."""
@@ -39,6 +40,7 @@ def drafted(model: ModelProto, weights: Mapping[str, np.ndarray], destination: P
             model.graph.initializer.extend(_external(outside, draft.parent, destination))
         with replacing(draft) as stream:
             stream.write(model.SerializeToString(deterministic=True))
+        require_unchanged(files_behind(weights.values()))
         yield draft
 
 

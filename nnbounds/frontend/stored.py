@@ -42,7 +42,7 @@ def from_stored(
         return np.asarray(move(*map(array, binding.args), **binding.params))
 
     purpose = compute, tuple(var and (key(var),) for var in operands), tuple(params.items())
-    return cached(largest, purpose, lambda: compute(*(var and array(var) for var in operands), **params))
+    return cached(largest, purpose, lambda: compute(*(var and array(var) for var in operands), **params), "essential")
 
 
 def _steps(b: FoldingBuilder, var: Var, depth: int = 16) -> list[Binding] | None:

@@ -11,8 +11,8 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.arrays import as_array
 from nnbounds.inputs.decimals import Decimals, nearest_to
 from nnbounds.inputs.filling import filled
-from nnbounds.inputs.mapped_files import file_behind
 from nnbounds.ir.dims import Dim, Symbolic
+from nnbounds.mappings import file_behind
 from nnbounds.semantics.formats import COMPUTING_FORMATS, FORMATS, is_float
 
 _ROUNDED_TO = {format.dtype for format in COMPUTING_FORMATS}

@@ -11,11 +11,12 @@ from nnbounds.errors import InputError
 from nnbounds.files import decoded, read_bytes, unzipped
 from nnbounds.inputs.csv_files import parse_csv
 from nnbounds.inputs.json_files import JSON_SUFFIXES, parse_iterations, parse_json
-from nnbounds.inputs.mapped_files import MappedFile, map_file
+from nnbounds.inputs.mapped_files import map_file
 from nnbounds.inputs.numpy_files import NUMPY_MAGIC, parse_numpy
 from nnbounds.inputs.safetensors_files import parse_safetensors
 from nnbounds.inputs.saved import Record, Saved
 from nnbounds.inputs.tensor_files import entries, numbered, parse_tensors, read_folder
+from nnbounds.mappings import MappedFile
 
 _LARGEST_TEXT = 2**26
 _ARRAY_FILES = (".npy", ".npz", ".safetensors")

@@ -14,7 +14,7 @@ import numpy as np
 from nnbounds.errors import InputError
 from nnbounds.files import LARGEST_FILE, StrPath, replacing
 from nnbounds.frontend.limits import require_size
-from nnbounds.inputs.mapped_files import MappedFile
+from nnbounds.mappings import MappedFile
 from nnbounds.semantics.formats import BFLOAT16, SUB_BYTE_INTEGERS, is_narrow
 
 NUMPY_MAGIC = (b"PK\x03\x04", b"PK\x05\x06", b"\x93NUMPY")

@@ -5,6 +5,7 @@ from typing import Any
 
 from nnbounds.errors import InputError
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.mappings import done_with, files_behind, require_unchanged
 
 Rule = Callable[..., Any]
 """`rule(binding, *operands)` gives the binding's value. The operand of `input` is the fed array."""
@@ -28,20 +29,30 @@ def evaluate(
 
     `known` has the values of bindings that are not to be run again, or None where no binding that runs reads one.
     """
-    values = dict(known or {})
-    results = set(program.outputs.values())
-    for binding in [binding for binding in program.bindings if binding.var not in values]:
-        operands = [feeds[binding.params["name"]]] if binding.op == "input" else [values[x] for x in binding.args]
-        try:
-            values[binding.var] = rules[binding.op](binding, *operands)
-        except BadOperand as error:
-            raise InputError(_blame(program, binding, str(error))) from None
-        if observe:
-            observe(binding, operands, values[binding.var])
-        for arg in binding.args:
-            if program.uses[arg][-1] is binding and arg not in results:
-                values.pop(arg, None)
+    values, results = dict(known or {}), set(program.outputs.values())
+    mapped, uses, files = program.mapped, program.uses, files_behind(program.mapped.values())
+    require_unchanged(files)
+    try:
+        for binding in [binding for binding in program.schedule if binding.var not in values]:
+            operands = [feeds[binding.params["name"]]] if binding.op == "input" else [values[x] for x in binding.args]
+            values[binding.var] = _applied(program, rules[binding.op], binding, operands)
+            if observe:
+                observe(binding, operands, values[binding.var])
+            for var in (*binding.args, binding.var):
+                if (not uses[var] or uses[var][-1] is binding) and var not in results:
+                    values.pop(var, None)
+                if var in mapped:
+                    done_with(mapped[var], files)
+    finally:  # whatever came of weights that have changed, a result or an error, means nothing
+        require_unchanged(files)
     return {name: values[var] for name, var in program.outputs.items()}
+
+
+def _applied(program: Program, rule: Rule, binding: Binding, operands: Sequence[Any]) -> Any:
+    try:
+        return rule(binding, *operands)
+    except BadOperand as error:
+        raise InputError(_blame(program, binding, str(error))) from None
 
 
 def _blame(program: Program, binding: Binding, problem: str) -> str:

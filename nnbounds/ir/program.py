@@ -8,10 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from nnbounds.ir.primitives import BOOL, COMPOSITE, INT64, PRIMITIVES, Primitive, Var
+from nnbounds.mappings import weights_behind
 from nnbounds.semantics.order import CHAIN, Order
 
 __all__ = ["BOOL", "INT64", "Binding", "NodeWarning", "Program", "ProgramPair", "Source", "Var"]
+
+_LARGE_CONSTANT = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +105,29 @@ class Program:
     def varying(self) -> frozenset[Var]:
         """The variables that depend on the values of the inputs."""
         return frozenset(self.descendants(b.var for b in self.bindings if b.op == "input"))
+
+    @cached_property
+    def mapped(self) -> Mapping[Var, np.ndarray]:
+        """For each variable that may be a view of weights in a mapped file, those weights."""
+        found = {}
+        for binding in self.bindings:
+            if binding.op == "constant" and weights_behind(binding.params["value"]):
+                found[binding.var] = binding.params["value"]
+            elif len(binding.args) == 1 and binding.args[0] in found and binding.primitive.linear:
+                found[binding.var] = found[binding.args[0]]
+        return found
+
+    @cached_property
+    def schedule(self) -> tuple[Binding, ...]:
+        """The bindings as they are run: a large constant waits for its first reader, since a backend may copy it."""
+        large = (b for b in self.bindings if b.op == "constant" and b.params["value"].size >= _LARGE_CONSTANT)
+        waiting = {b.var: b for b in large if self.uses[b.var]}
+        if not waiting:
+            return self.bindings
+        order: list[Binding] = []
+        for binding in [b for b in self.bindings if b.var not in waiting]:
+            order += [*(waiting.pop(arg) for arg in binding.args if arg in waiting), binding]
+        return tuple(order)
 
     def descendants(self, roots: Iterable[Var]) -> set[Var]:
         """The roots, and everything that is computed from them."""

@@ -101,7 +101,8 @@ class _Shortcuts:
         if weights is None or low is None or high is None:
             return None
         purpose = "clipped", *((x.shape, x.dtype, hashlib.sha256(x.tobytes()).digest()) for x in (low, high))
-        return b.constant(cached(weights, purpose, lambda: np.asarray(np.clip(weights, low, high, dtype=np.float64))))
+        clipped = cached(weights, purpose, lambda: np.clip(weights, low, high, dtype=np.float64), "essential")
+        return b.constant(clipped)
 
     def _difference(self, binding: Binding, x: Var, y: Var) -> Var | None:
         """(t + c) − c = t if c is finite. A dynamic zero point is, unless every quotient by its scale is undefined."""

@@ -17,6 +17,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from nnbounds.errors import NNBoundsError
+from nnbounds.frontend.weight_store import pickling_for_children
 from nnbounds.proof.common.deadline import Deadline, OutOfTime
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nnbounds.proof.processes import serve; serve()"
@@ -33,9 +34,12 @@ def messages(works: Iterable[Callable[[Send], None]], deadline: Deadline) -> Gen
     received: queue.Queue[Any] = queue.Queue()
     running = 0
     with ExitStack() as stack:
+        dumps = stack.enter_context(pickling_for_children())
         for work in works:
             try:
-                request = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
+                request = dumps(work)
+            except NNBoundsError:
+                raise
             except Exception as error:  # a user's object may raise anything
                 raise NotPortable(str(error)) from error
             channel, other_end = socket.socketpair()

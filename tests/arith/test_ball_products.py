@@ -5,11 +5,14 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from nnbounds import memory
 from nnbounds.arith.balls.algebra import widen
 from nnbounds.arith.balls.by_blas import EXACT_DEPTH
-from nnbounds.arith.balls.products import matmul, times_weights
+from nnbounds.arith.balls.products import matmul
 from nnbounds.arith.balls.tensor import DIGITS, MAX_LIMBS, NONE, Balls, all_reals, where
+from nnbounds.arith.balls.weights import times_weights
 from nnbounds.arith.native import computing, instruction_sets
+from nnbounds.arith.reals import Reals, times_floats
 from tests.ball_samples import HALF, WIDTHS, assert_contains, assert_narrow, draw, ends
 from tests.instruction_sets import instruction_set
 
@@ -164,3 +167,28 @@ def test_entries_below_the_first_slice_count_in_the_radius():
     a = widen(Balls.exactly(np.zeros((1, 64))), Balls.exactly(1.0))
     b = Balls.exactly(np.array([[1.0]] + [[0.49 * 2.0**-20]] * 63))
     assert_contains(matmul(a, b, 4), *extremes(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_tiles_of_weights_at_the_ends_of_their_format(rng, monkeypatch, dtype, transposed):
+    monkeypatch.setattr(memory, "piece_bytes", lambda: 12 * 16 * 500)
+    limits = np.finfo(dtype)
+    weights = rng.uniform(-1, 1, (500, 48)).astype(dtype)
+    weights[:, 0] *= limits.max
+    weights[:, 16] *= limits.smallest_normal * 4
+    weights[:, 47], weights[499, 47] = 0, np.nextafter(dtype(1), 0)
+    weights[7, [0, 17, 33]] = limits.smallest_subnormal
+    weights = np.asfortranarray(weights) if transposed else weights
+    a = np.zeros((3, 500))
+    a[0, 7], a[1, 499], a[2] = 1, 1, rng.normal(size=500)
+    result = times_floats(Reals.exactly(a), weights, 8).balls[:, [0, 16, 17, 33, 47]]
+    assert_contains(result, *extremes(Balls.exactly(a), Balls.exactly(weights[:, [0, 16, 17, 33, 47]])))
+    assert result[:2].is_exact()
+
+
+@pytest.mark.parametrize(("dtype", "weight"), [(np.float32, 0.7), (np.float64, 0.7), (np.float64, 2.0**-100)])
+def test_the_size_of_every_weight_counts_in_the_radius(dtype, weight):
+    weights = np.array([[0.5], [weight]], dtype)
+    a = widen(Balls.exactly(np.zeros((1, 2))), Balls.exactly(np.array([[0.0, 1.0]])))
+    assert_contains(times_weights(a, weights, 8), *extremes(a, Balls.exactly(weights)))

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import nnbounds
-from nnbounds.frontend import limits
+from nnbounds import memory
 from tests.frontend.numpy_meaning import floats
 from tests.onnx_models import ModelBuilder, single_node
 
@@ -51,13 +51,14 @@ def test_a_size_that_the_inputs_decide_is_checked_with_them():
 
 
 def test_only_tensors_in_use_together_must_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(limits, "machine_memory", lambda: 10**9)
+    monkeypatch.setattr(memory, "machine_memory", lambda: 10**9)
+    monkeypatch.setattr(memory, "_used", lambda: (10**8, 0, 0))
     m = ModelBuilder()
     chain = [m.input("x", [10**8])]
     for _ in range(5):
         chain.append(m.node("Neg", chain[-1]))
     nnbounds.load(m.finish(chain[-1]))
-    with pytest.raises(nnbounds.ModelError, match=r"at least 2\.0 GB are needed, and memory holds 1\.0 GB"):
+    with pytest.raises(nnbounds.ModelError, match=r"2\.00 GB may be needed .* this machine allows 1\.00 GB"):
         nnbounds.load(m.finish(*chain[1:]))
     with pytest.raises(nnbounds.ModelError, match="the weights do not fit"):
         nnbounds.load(declaring(dims=[10**9], data_location=onnx.TensorProto.EXTERNAL))

@@ -1,7 +1,6 @@
 """A map on a Dask cluster. Workers need nnbounds, but no shared disk. Dask sends pickles, so it must be trusted."""
 
 import hashlib
-import io
 import pickle
 import threading
 import time
@@ -18,6 +17,8 @@ import numpy as np
 
 from nnbounds.arith.native import computing
 from nnbounds.errors import UsageError
+from nnbounds.frontend.weight_store import Blocks, Buffer, Place, loads, mapped_here, place_of
+from nnbounds.mappings import weights_behind
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,29 +40,69 @@ def map_on_cluster(work: Callable[[T], R], items: Iterable[T], address: str) -> 
         import distributed
     except ImportError:
         raise UsageError("a scheduler needs Dask: install nnbounds with its `dask` extra") from None
-    packed = _packed(work)
-    key = hashlib.sha256(packed).hexdigest()
-    with _connected(distributed, address) as client:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            shared = client.submit(bytes, packed, key=f"nnbounds-{key}")
-        waiting, running = iter(items), set[Any]()
+    with _connected(distributed, address) as client, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        sent = _Sent(distributed, client, work)
+        waiting, running = iter(items), dict[Any, bytes]()
         while True:
             try:
                 room = 2 * sum(_workers(client, address).values()) - len(running)
-                for item in islice(waiting, max(room, 0)):
-                    running.add(client.submit(_run, key, shared, pickle.dumps(item), source_digest(), pure=False))
+                for item in map(pickle.dumps, islice(waiting, max(room, 0))):
+                    running[sent.submit(item)] = item
                 if not running:
                     return
                 with suppress(TimeoutError), client.as_current():
-                    distributed.wait(running, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
+                    distributed.wait(list(running), timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED")
                 for future in [future for future in running if future.done()]:
-                    running.remove(future)
-                    yield future.result()
+                    item, result = running.pop(future), future.result()
+                    if isinstance(result, _Lacking):
+                        sent.send_data_files()
+                        running[sent.submit(item)] = item
+                    else:
+                        yield result
             except ImportError as error:
                 raise UsageError(f"a worker at {address} cannot run nnbounds: {error}") from None
             except (distributed.KilledWorker, CancelledError, OSError) as error:
                 raise UsageError(f"the cluster at {address} failed: {error}") from None
+
+
+class _Lacking:
+    """The answer of a worker that has no copy of the model's data files."""
+
+
+class _Sent:
+    """Work on a cluster. Weights in a data file are sent only if some worker lacks that file."""
+
+    def __init__(self, distributed: Any, client: Any, work: object) -> None:
+        from cloudpickle import Pickler
+
+        self._distributed, self._client, self._blocks = distributed, client, Blocks(Pickler)
+        body = self._blocks.dumps(work)
+        self._places = [place_of(block) for block in self._blocks.arrays]
+        self._data = [
+            None if place else self._send(x) for x, place in zip(self._blocks.arrays, self._places, strict=True)
+        ]
+        self._body = self._send(np.frombuffer(body, np.uint8))
+        parts = [self._body.key, *(place or data.key for place, data in zip(self._places, self._data, strict=True))]  # type: ignore[union-attr]
+        self._key = hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def _send(self, block: np.ndarray) -> Any:
+        data = block.tobytes()
+        if mapped := weights_behind(block):
+            mapped.require_unchanged()
+            mapped.release(block)
+        return self._client.submit(bytes, data, key=f"nnbounds-{hashlib.sha256(data).hexdigest()}")
+
+    def send_data_files(self) -> None:
+        for at, block in enumerate(self._blocks.arrays):
+            if self._data[at] is None:
+                self._data[at] = self._send(block)
+                with suppress(TimeoutError), self._client.as_current():  # so that few blocks wait here to be sent
+                    self._distributed.wait([self._data[at]], timeout=_WORKER_SECONDS)
+
+    def submit(self, item: bytes) -> Any:
+        places = pickle.dumps(self._places)
+        return self._client.submit(_run, self._key, self._body, places, self._data, item, source_digest(), pure=False)
 
 
 def _connected(distributed: Any, address: str) -> Any:
@@ -91,32 +132,27 @@ def source_digest() -> str:
 
 
 @computing(1)
-def _run(key: str, packed: bytes, item: bytes, wanted_source: str) -> Any:
+def _run(key: str, body: bytes, places: bytes, data: list[bytes | None], item: bytes, wanted_source: str) -> Any:
     if source_digest() != wanted_source:
         raise UsageError("a worker has another version of nnbounds than this machine: install the same on all of them")
     with _LOCK:
         if key not in _UNPACKED:
             _UNPACKED.clear()
-            _UNPACKED[key] = pickle.loads(packed)
+            if (blocks := _blocks_here(pickle.loads(places), data)) is None:
+                return _Lacking()
+            _UNPACKED[key] = loads(body, blocks)
         work = _UNPACKED[key]
     return work(pickle.loads(item))
 
 
-def _read_only(data: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    return np.frombuffer(data, dtype).reshape(shape)
-
-
-def _packed(work: object) -> bytes:
-    from cloudpickle import Pickler
-
-    class KeepingWeightsReadOnly(Pickler):
-        """The backends cache only what they derive from read-only arrays."""
-
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, np.ndarray) and not value.flags.writeable and not value.dtype.hasobject:
-                return _read_only, (value.tobytes(), value.dtype, value.shape)
-            return super().reducer_override(value)
-
-    stream = io.BytesIO()
-    KeepingWeightsReadOnly(stream).dump(work)
-    return stream.getvalue()
+def _blocks_here(places: list[Place | None], data: list[bytes | None]) -> list[Buffer] | None:
+    files = {file: mapped_here(file) for file in {place.file for place in places if place} if file}
+    blocks: list[Buffer] = []
+    for place, sent in zip(places, data, strict=True):
+        if place and place.file and (mapped := files[place.file]):
+            blocks.append(memoryview(mapped)[place.start : place.stop])
+        elif sent is None:
+            return None
+        else:
+            blocks.append(sent)
+    return blocks

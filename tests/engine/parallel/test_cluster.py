@@ -10,7 +10,7 @@ import pytest
 import nnbounds
 from nnbounds.engine import prepared
 from nnbounds.engine.parallel import cluster
-from tests.onnx_models import ModelBuilder
+from tests.onnx_models import ModelBuilder, saved_with_large_data
 
 
 @pytest.fixture(scope="module")
@@ -85,3 +85,16 @@ def test_losing_the_last_worker_ends_the_wait(monkeypatch):
             nnbounds.certify(
                 model(), {"token": np.arange(32)}, scheduler=local.scheduler_address, progress=remove_the_worker
             )
+
+
+@pytest.mark.parametrize("shared_disk", [True, False])
+def test_a_data_file_is_sent_only_to_workers_that_lack_it(workers, tmp_path, monkeypatch, shared_disk):
+    m = ModelBuilder()
+    weights = np.random.default_rng(int(shared_disk)).normal(size=(512, 512)).astype(np.float32)
+    path = saved_with_large_data(tmp_path / "m.onnx", m.finish(m.node("MatMul", m.input("x", [1, 512]), weights)))
+    loaded, inputs, sizes, send = nnbounds.load(path), [{"x": weights[:1]}], [], cluster._Sent._send
+    monkeypatch.setattr(cluster._Sent, "_send", lambda self, block: sizes.append(len(block)) or send(self, block))
+    if not shared_disk:
+        path.with_name("m.onnx.data").unlink()
+    assert nnbounds.certify(loaded, inputs, scheduler=workers.scheduler_address) == nnbounds.certify(loaded, inputs)
+    assert sum(sizes) // weights.nbytes == (0 if shared_disk else 1)
