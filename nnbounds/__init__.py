@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nnbounds.api.comparing import compare
     from nnbounds.api.fixing import fix
     from nnbounds.api.model import Model, load
+    from nnbounds.api.pytorch import compare_torch, from_torch
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
     from nnbounds.certificate.region import RegionCertificate
@@ -38,8 +39,10 @@ __all__ = [
     "certify",
     "check",
     "compare",
+    "compare_torch",
     "export",
     "fix",
+    "from_torch",
     "load",
     "obligations",
     "register_operator",
@@ -60,6 +63,8 @@ _HOMES = {
     "Model": "api.model",
     "certify": "api.certifying",
     "load": "api.model",
+    "from_torch": "api.pytorch",
+    "compare_torch": "api.pytorch",
 }
 
 

@@ -15,6 +15,7 @@ _SAMPLED_LINES = 200
 _TRUTH = {"true": "1", "false": "0"}
 _SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS = re.compile(r"[+-]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")
 _PAIR = re.compile(r"\s*\d+,\d+(e[+-]?\d+)?\s*", re.IGNORECASE)
 _MEANT_AS_DATA = re.compile(r"\W*\d[\d\We]*|n/?a|null|none|#n/a|#\S+!|[-?]", re.IGNORECASE)
 
@@ -41,7 +42,7 @@ def parse_csv(path: Path, text: str, width: int | None = None, column: tuple[str
     If the header has one of the names in `column`, only that column is read.
     """
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    lines = [(number, line) for number, line in lines if not re.match(r"\s*#(\s|$)|sep=.$", line)]
+    lines = [(number, line) for number, line in lines if not re.match(r"\s*#(\s|$)|sep=.$|```\w*$", line)]
     if header := _header_naming(column, lines):
         return _one_column(path, lines, header)
     separator = max(_SEPARATORS, key=lambda one: _score(lines[-_SAMPLED_LINES:], one, width))
@@ -190,12 +191,21 @@ def _numbers(path: Path, rows: list[_Row], separator: str, width: int | None = N
             index = found.index("")
             column = row.first_column + index
             shown = repr(row.cells[index][:40]) if row.cells[index] else "an empty cell"
-            raise InputError(f"{path}, line {row.line}, column {column}: {shown} is not a plain number")
+            advice = _advice(row.cells[index], [other.cells[index : index + 1] for other in rows])
+            raise InputError(f"{path}, line {row.line}, column {column}: {shown} is not a plain number{advice}")
         if width not in (None, len(found)):
             raise InputError(f"{path}, line {row.line}, has {len(found)} numbers, but the model takes {width}")
         numbers.append(found)
     _require_one_decimal_mark(path, rows, separator)
     return numbers
+
+
+def _advice(cell: str, column: list[list[str]]) -> str:
+    if _THOUSANDS.fullmatch(cell):
+        return ": save the file with no thousands separator"
+    if len(column) > 1 and not any(_number(other) for cells in column for other in cells):
+        return ", nor is any in that column: save just the model's columns"
+    return ""
 
 
 def _require_one_decimal_mark(path: Path, rows: list[_Row], separator: str) -> None:

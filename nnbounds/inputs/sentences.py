@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -47,12 +48,18 @@ def tokenized(
     limit = fixed or min(map(len, tables), default=None)
     mask = next((name for name in MASKS if name in graph.inputs), None)
     feeds: list[dict[str, np.ndarray]] = []
-    notes = []
+    notes, doubtful = [], []
     for where, sentence in sentences.items():
         try:
             ids = np.array(tokenizer.encode(sentence).ids, np.int64)
+            unseen = (plain := _as_it_looks(sentence)) != sentence and tokenizer.encode(plain).ids != ids.tolist()
         except Exception as error:  # the library has no exception class of its own
             raise InputError(f"{where} cannot be tokenized: {error}") from None
+        if unseen:
+            doubtful.append(
+                f"{where} is the first text whose tokens are changed by what cannot be seen, which was kept: "
+                "spaces at its end, no-break spaces, or accents stored apart from their letters"
+            )
         if not len(ids):
             raise InputError(f"{where} has no tokens")
         if limit is not None and len(ids) > limit:
@@ -64,7 +71,11 @@ def tokenized(
             raise InputError(f"{where} has {len(ids)} tokens, but the model takes exactly {fixed}")
         feeds.append({names[0]: np.pad(ids, (0, fixed - len(ids))), mask: np.arange(fixed) < len(ids)})
         notes.append(f"the model takes exactly {fixed} tokens, so shorter texts end in masked tokens of id 0")
-    return feeds, notes, sha256
+    return feeds, notes + doubtful[:1], sha256
+
+
+def _as_it_looks(sentence: str) -> str:
+    return unicodedata.normalize("NFC", sentence).replace("\N{NO-BREAK SPACE}", " ").rstrip(" \t")
 
 
 def load_tokenizer(path: Path) -> tuple[Any, str]:

@@ -45,9 +45,10 @@ def _conclusion(comparison: Comparison) -> str:
 
 
 def _place(span: SpanReport) -> str:
+    inside = f" in submodule {span.module!r}" if span.module else ""
     if len(span.nodes) < 2:
-        return f"node {span.node!r}"
-    return f"the span of {len(span.nodes):,} nodes from {span.nodes[0]!r} to {span.node!r}"
+        return f"node {span.node!r}{inside}"
+    return f"the span of {len(span.nodes):,} nodes from {span.nodes[0]!r} to {span.node!r}{inside}"
 
 
 def _rows(comparison: Comparison) -> Iterator[Row]:

@@ -64,6 +64,7 @@ FORMS = {
     "polygraphy.json": json.dumps([{"x": polygraphy(row[None])} for row in X]),
     "a.csv": "0.1,-2.5,3\n4,0.005,6",
     "german.csv": "Größen;;\r\n\r\na;b;c\r\n0,1;-2,5;3\r\n;;\r\n4;0,005;6\r\n".encode("cp1252"),
+    "pasted.csv": "```csv\n0.1,-2.5,3\n4,0.005,6\n```\n",
     "quoted.csv": '"0,1","-2,5",3\n4,"0,005",6\n',
     "pandas.csv": ",0,1,2\n0,0.1,-2.5,3.0\n1,4.0,0.005,6.0\n",
     "excel.txt": "0.1\t-2.5\t3\r\n4\t5E-03\t6\r\n".encode("utf-16"),
@@ -83,6 +84,8 @@ REFUSED = [
     ("a.csv", "1,234;2;3", "thousands"),
     ("a.csv", "1,5;2.5;3", "one decimal mark"),
     ("a.csv", "0,1,2\n0.5,1,1", "numbers of the columns"),
+    ("a.csv", '1,"1,234.5",3', "no thousands separator"),
+    ("a.csv", "1,2,3,ok\n1,2,3,bad", "just the model's columns"),
     ("a.csv", "1,x,3\n1,2,3", "line 1, column 2"),
     ("a.csv", "NA,NA,NA\n1,2,3", "line 1, column 1"),
     ("a.csv", "1,2,3\n1,,3", "empty cell"),
@@ -313,6 +316,14 @@ def test_texts_of_several_lines_come_as_json(tmp_path, tokenizer, name, text):
     assert [one["input_ids"].tolist() for one in found] == [[[1, 2, 2]], [[2]]]
     with pytest.raises(InputError, match="entry 2: with a tokenizer it must be a string"):
         read_inputs(decoder(), write(tmp_path, "ids.json", '["a", 2]'), tokenizer)
+
+
+def test_what_cannot_be_seen_is_kept_and_noted_if_it_changes_the_tokens(tmp_path, tokenizer):
+    assert not any("cannot be seen" in note for note in read_inputs(decoder(), ["a b "], tokenizer).notes)
+    unsplit = write(tmp_path, "unsplit.json", json.dumps(TOKENIZER | {"pre_tokenizer": None}))
+    found = read_inputs(decoder(), ["a", "a ", "b "], unsplit)
+    assert [one["input_ids"].tolist() for one in found] == [[[1]], [[0]], [[0]]]
+    assert [note[:24] for note in found.notes if "cannot be seen" in note] == ["text 1 is the first text"]
 
 
 def test_a_fixed_length_is_masked_and_never_exceeded(tokenizer):

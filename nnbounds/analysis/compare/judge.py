@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -49,6 +50,17 @@ class Span:
     def nodes(self) -> tuple[str, ...]:
         steps = (binding for binding in self.program.bindings if binding.args and binding.source.op_type != "Input")
         return tuple(dict.fromkeys(binding.source.node for binding in steps))
+
+    @property
+    def module(self) -> str:
+        """The innermost PyTorch submodule that holds its steps on the floats that it reads. Masks come from afar."""
+        program = self.program
+        following = program.descendants(var for var in program.inputs.values() if var.dtype in FORMATS)
+        steps = (binding for binding in program.bindings if binding.args and binding.var in following)
+        sources = [binding.source for binding in steps if binding.source.op_type != "Input"] or [self.source]
+        paths = [source.module.split(".") for source in sources]
+        shared = takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+        return ".".join(parts[0] for parts in shared)
 
 
 def span_to(program: Program, tensor: str, cuts: Collection[str]) -> Span:
@@ -160,6 +172,7 @@ class Judge:
             distance=None,
             bound=None,
             reason=OUT_OF_TIME,
+            module=span.module,
         )
         findings, bounds = np.full(count, UNDECIDED), np.full(count, np.inf)
         return Judgement(span, findings, bounds, np.zeros(count, bool), np.full(count, ""), {UNDECIDED: report}, True)
@@ -239,6 +252,7 @@ class Judge:
             distance=rounded_up(float(distance[element])),
             bound=rounded_up(float(allowed[element])),
             reason="",
+            module=span.module,
         )
 
 

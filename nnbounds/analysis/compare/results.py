@@ -58,6 +58,8 @@ class SpanReport:
     """About how far that is from the span's real result. None if that is infinite, or there is no such result."""
     bound: float | None
     reason: str
+    module: str = ""
+    """The PyTorch submodule that holds it. Empty for the top one, and if the export names none."""
 
 
 @dataclass(frozen=True)
@@ -125,3 +127,9 @@ class Comparison(Record, Presentable):
     """The model that gives the real value, if it is another."""
     explanations: tuple[Explanation, ...] = ()
     """For each runtime, the best first."""
+
+    @property
+    def module(self) -> str | None:
+        """That of the first span with this finding. None if round-off explains them all."""
+        spans = (span for runtime in self.runtimes for span in runtime.problems if span.finding == self.finding)
+        return next((span.module for span in spans), None)
