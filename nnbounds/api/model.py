@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from nnbounds.analysis.gradient import gradients
-from nnbounds.api.tasks import claims_named
+from nnbounds.api.tasks import claims_named, region_task
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
@@ -22,15 +22,19 @@ from nnbounds.engine.tensors import Query
 from nnbounds.engine.work import error_bounds
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.frontend.cutting import cut_at
 from nnbounds.frontend.graph import read_model
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.feeds import completed
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.inputs.region_reading import Dims, Ranges
 from nnbounds.ir.dims import NeedsSizes
 from nnbounds.semantics.formats import Arithmetic
 
 Feeds = Mapping[str, Any]
 Constants = Literal["cast", "clamp"]
+
+_RANGES_BUDGET = 30.0
 
 
 class Model:
@@ -133,6 +137,40 @@ class Model:
         effort = Effort.using("native", jobs, max_bits)
         with computing(effort.jobs):
             return gradients(self._workspace, self._stacked(feeds), of, weights, _names(tensors), effort)
+
+    @computing(1)
+    def ranges(
+        self,
+        ranges: Ranges | None,
+        dims: Dims | None = None,
+        tensors: Sequence[str] | None = None,
+        profile: StrPath = "pinned",
+        *,
+        vnnlib: StrPath | None = None,
+        budget: float | None = None,
+        format: str | None = None,
+        accumulate: str | None = None,
+        keep_float32: str | None = None,
+        constants: Constants = "cast",
+        jobs: int | None = None,
+    ) -> dict[str, Enclosure]:
+        """A range for each element over a whole region, which `ranges`, `dims` and `vnnlib` describe as for `certify`.
+
+        It holds for the pinned run, for every runtime in the profile, or with "real" for the exact meaning.
+        A name in `ranges` may be an inner tensor, which is then taken as an input.
+        """
+        from nnbounds.analysis.regions.enclose import RangeTask, enclose  # slow to import, and seldom needed
+
+        arithmetic, names = Arithmetic.named(format, accumulate, keep_float32, constants), _names(tensors)
+        if (real := profile == "real") and arithmetic != Arithmetic():
+            raise UsageError("the real meaning has no formats: leave them out, or choose another profile")
+        claims, effort = claims_named("pinned" if real else profile, arithmetic), Effort.using("native", jobs)
+        graph = cut_at(self._workspace.graph, ranges if isinstance(ranges, Mapping) else (), names)
+        workspace = self._workspace if graph is self._workspace.graph else Workspace(graph)
+        whole = region_task(workspace, claims, ranges, dims, vnnlib, _RANGES_BUDGET if budget is None else budget)
+        task = RangeTask(whole.region, names, claims.arithmetic, None if real else claims.family, whole.budget)
+        with computing(effort.jobs):
+            return enclose(workspace, task, effort)
 
     def _stacked(self, feeds: Feeds) -> Stacked:
         return Stacked.of([completed(self._workspace.graph, feeds)[0]])

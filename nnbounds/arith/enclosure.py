@@ -90,9 +90,9 @@ class Enclosure:
 class _BetweenFloats(Enclosure):
     """One whose ends were given. Balls would widen them, and cannot hold a half-line."""
 
-    def __init__(self, lower: np.ndarray, upper: np.ndarray) -> None:
+    def __init__(self, lower: np.ndarray, upper: np.ndarray, tight: bool = False) -> None:
         self._outward = lower, upper
-        self.tight = False
+        self.tight = tight
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -102,6 +102,10 @@ class _BetweenFloats(Enclosure):
     def exact(self) -> tuple[np.ndarray, np.ndarray]:
         in_full = np.vectorize(lambda end: Fraction(end) if isfinite(end) else end, otypes=[object])
         return in_full(self.lower), in_full(self.upper)
+
+
+def between(lower: np.ndarray, upper: np.ndarray, tight: bool = False) -> Enclosure:
+    return _BetweenFloats(np.array(lower, np.float64), np.array(upper, np.float64), tight)
 
 
 def _interval_class() -> Any:

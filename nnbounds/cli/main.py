@@ -16,6 +16,7 @@ from nnbounds.wording import printable
 COMMANDS = {
     "inspect": "print a model's program with its shapes",
     "run": "run a model on the pinned kernels",
+    "ranges": "bound each element of any tensor over a region of inputs",
     "certify": "prove that inputs meet no fault, and bound their round-off error",
     "show": "say in plain words what a certificate claims",
     "check": "have an independent checker verify a certificate",

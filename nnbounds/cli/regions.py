@@ -1,4 +1,4 @@
-"""The part of `nnbounds certify` that is about regions."""
+"""The flags that describe a region, and the witness of a region certificate."""
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
@@ -10,16 +10,18 @@ from nnbounds.errors import UsageError
 from nnbounds.files import require_destination
 
 
-def add_region(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("a region, in place of INPUTS")
+def add_region(
+    parser: ArgumentParser,
+    title: str = "a region, in place of INPUTS",
+    budget: str = "for subdivision, and for finding a witness (default: 5)",
+) -> None:
+    group = parser.add_argument_group(title)
     group.add_argument("--range", action="append", metavar="NAME=LO:HI", help="every value of this input from LO to HI")
     group.add_argument(
         "--dim", action="append", metavar="NAME=SIZE", help="the size of a dimension, or LO:HI for every size"
     )
     group.add_argument("--vnnlib", metavar="FILE", help="bounds for each element of the inputs that have no --range")
-    group.add_argument(
-        "--budget", type=float, metavar="SECONDS", help="for subdivision, and for finding a witness (default: 5)"
-    )
+    group.add_argument("--budget", type=float, metavar="SECONDS", help=budget)
 
 
 def region_options(options: Namespace) -> dict[str, Any]:

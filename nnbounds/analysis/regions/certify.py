@@ -1,6 +1,5 @@
 """Certifying a region: by ranges, by enumeration if it is small, and by a witness if the claim is false."""
 
-import math
 import time
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ import numpy as np
 from nnbounds.analysis.certify import certify, model_subject
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.box_errors import BoxErrors
+from nnbounds.analysis.regions.enumeration import MOST_WORK, affordable_points, work
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
 from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
@@ -26,10 +26,7 @@ from nnbounds.environment import untold
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Sizes
 from nnbounds.ir.flatten import NotFlat
-from nnbounds.ir.program import Program
 
-_MOST_WORK = 1 << 33
-"""In multiply-adds, for all the inputs that are certified one by one."""
 _MOST_SAMPLES = 256
 
 
@@ -38,12 +35,6 @@ def certify_region(
 ) -> RegionCertificate:
     with computing(effort.jobs):
         return _Certifier(workspace, task, effort, progress).certificate()
-
-
-def _work(program: Program) -> int:
-    """An elementwise step costs about as much as 100 multiply-adds."""
-    steps = [b for b in program.bindings if b.var in program.varying and not b.primitive.movement]
-    return 1 + sum(math.prod(b.var.sizes) * (100 + b.multiply_adds) for b in steps)
 
 
 class _Certifier:
@@ -56,8 +47,7 @@ class _Certifier:
     def certificate(self) -> RegionCertificate:
         attempt = proof.prove(self.workspace, self.region, self.claims, self.progress)
         result = self._by_ranges(attempt)
-        points = self.region.points()
-        if points and (len(points) == 1 or len(points) * _work(self._prepared(self.greatest).program) <= _MOST_WORK):
+        if points := affordable_points(self.region, self._prepared(self.greatest).program):
             result = self._enumerated(result, points)
         elif not attempt.reason:
             result = self._bounded(result)
@@ -127,7 +117,7 @@ class _Certifier:
         return bounds
 
     def _samples(self, sizes: Sizes, least: int) -> list[witness.Point]:
-        count = min(max(_MOST_WORK // _work(self._prepared(sizes).program), least), _MOST_SAMPLES)
+        count = min(max(MOST_WORK // work(self._prepared(sizes).program), least), _MOST_SAMPLES)
         return list(witness.samples(self.region.box(sizes), count, self.random))
 
     def _fault(self, attempt: proof.Attempt) -> witness.Point | None:

@@ -33,17 +33,17 @@ class Biases:
                     if not bias.exclusive or any(step.var in outputs for step in bias.path):
                         self.shared.setdefault(bias.addition.var, []).append(bias)
 
-    def size(self, product: Var, ranges: Mapping[Var, Interval]) -> np.ndarray | None:
-        """At least the magnitude of any bias that meets each element, or None if there is no bias."""
-        size = None
-        for bias in self.of_product.get(product, ()):
-            own = ranges[bias.constant].mag if bias.constant in ranges else np.full(1, np.inf)
-            if bias.exclusive and bias.constant in ranges:
-                own = np.broadcast_to(own, (1, *bias.addition.var.sizes)).reshape(1, *product.sizes)
-            else:
-                own = np.asarray(own.max(initial=0))
-            size = own if size is None else np.maximum(size, own)
-        return size
+    def joining(self, product: Var, ranges: Mapping[Var, Interval]) -> Interval | None:
+        """Holds any bias that meets each element, or None if there is no bias."""
+        biases = self.of_product.get(product)
+        if not biases:
+            return None
+        if any(bias.constant not in ranges for bias in biases):
+            return Interval.between(-np.inf, np.inf)
+        if biases[0].exclusive:
+            shape = (1, *biases[0].addition.var.sizes)
+            return ranges[biases[0].constant].moved(lambda end: np.broadcast_to(end, shape).reshape(1, *product.sizes))
+        return Interval.around(0.0, np.max([ranges[bias.constant].mag.max(initial=0) for bias in biases]))
 
     def apart(self, addition: Var, errors: Mapping[Var, np.ndarray]) -> np.ndarray | None:
         """How far a sum that is taken afresh with its bias may be from the bias plus what other readers see.
@@ -68,7 +68,7 @@ def _at(error: Error | None, size: np.ndarray) -> np.ndarray:
     return plus(times(size, relative), absolute)
 
 
-def row_error(step: Step, exact: Interval, profile: Profile, bias: np.ndarray | None) -> np.ndarray:
+def row_error(step: Step, exact: Interval, profile: Profile, bias: Interval | None) -> np.ndarray:
     """γ Σ|terms|, with the bias as one more. It is infinite where a partial sum may overflow.
 
     A product may first narrow its operands, and may add the parts of a split sum in a half format.
@@ -86,11 +86,11 @@ def row_error(step: Step, exact: Interval, profile: Profile, bias: np.ndarray | 
             size = np.where(np.isfinite(off).all(tuple(range(1, off.ndim)), keepdims=True), size, np.inf)
     else:
         size = dot(*(x.mag for x in step.operands))
-    whole = size if bias is None else plus(size, bias)
+    whole = size if bias is None else plus(size, bias.mag)
     error = _at(model.sum_error(count + (bias is not None)), whole)
     error = np.where(plus(whole, error) <= model.format.largest, error, np.inf)
     if bias is not None and np.isinf(error).any():
-        error = model.biased_sum(count, size, size, Interval.point(bias))
+        error = np.where(np.isinf(error), model.biased_sum(count, size, size, bias), error)
     if split := binding.params.get("split"):
         parts = plus(whole, error)
         more = _at(model.splitting_error(split, count), parts)
@@ -133,4 +133,7 @@ def float_range(step: Step, exact: Interval, error: np.ndarray, profile: Profile
     if once and (each := model.step_error(binding.op)).relative <= 1:
         least = np.maximum(least, sum_below(exact.lower, -_at(each, np.abs(exact.lower))))
         ends = Interval(ends.lower, np.minimum(ends.upper, sum_above(exact.upper, _at(each, np.abs(exact.upper)))))
-    return Interval(np.maximum(ends.lower, least), ends.upper)
+    ends = Interval(np.maximum(ends.lower, least), ends.upper)
+    if once and not primitive.library and (ends.mag > (largest := model.format.largest)).any():
+        return ends.within(-largest, largest).where(exact.mag <= largest, ends)  # a mask stays finite
+    return ends

@@ -68,7 +68,9 @@ class LinearBounds:
         The operand of a ReLU is tightened only where its sign is open, unless `every`. `limits` are ranges that are
         known to hold in all the boxes. Nothing is tightened after `deadline`, on the clock of `time.monotonic`.
         """
-        relaxed = Relaxed(self, len(boxes.lower), every, limits or {}, deadline)
+        standing_in = {var for var in self.softmax_of if self.program.definition[var].op != "div"}
+        limits = {var: x for var, x in (limits or {}).items() if var not in standing_in}
+        relaxed = Relaxed(self, len(boxes.lower), every, limits, deadline)
         inputs, kept = self.program.inputs.values(), self.kept
         relaxed.given = _parts(boxes, list(inputs)) | ({} if within is None else _parts(within, kept))
         relaxed.run(self.steps)
@@ -236,7 +238,7 @@ class Relaxed:
             return Lines.level(unrelaxed.discrete(step)), None
         if primitive.row_wise:
             lines = ROW_LINES[binding.op](step)
-            bias = self.bounds.biases.size(var, values.ranges)
+            bias = self.bounds.biases.joining(var, values.ranges)
             error = row_error(step, lines.ends, profile, bias) if profile else None
         else:
             exact = exact_range(step, step.operands)

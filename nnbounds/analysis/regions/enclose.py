@@ -1,0 +1,125 @@
+"""A range for each element of some tensors, over a region of one shape."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from nnbounds.analysis.regions.enumeration import affordable_points
+from nnbounds.arith.enclosure import Enclosure, between
+from nnbounds.arith.intervals import Interval
+from nnbounds.backends.linear_bounds import LinearBounds
+from nnbounds.backends.ranges import Range, analyse
+from nnbounds.backends.ranges.values import NAN
+from nnbounds.engine.options import Effort
+from nnbounds.engine.pinned_run import run_pinned
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.refine import Judged, RealRun, refine
+from nnbounds.engine.roundoff import missing_relative_bits
+from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
+from nnbounds.errors import UsageError
+from nnbounds.inputs.input_set import InputSet, Stacked
+from nnbounds.inputs.regions import Region
+from nnbounds.ir.program import Program
+from nnbounds.semantics.formats import FLOAT64, Arithmetic
+from nnbounds.semantics.profiles import Profile
+
+_EVERY_ELEMENT = 1 << 22
+"""Intervals that a tensor may keep in the range backend."""
+_HOLDS_THE_REALS = Profile(flush=False, reciprocal=False)
+"""One of its members rounds nothing. In float64 no constant is clamped or becomes infinite, so that is the real run."""
+
+Ends = Mapping[str, Interval]
+
+
+@dataclass(frozen=True, eq=False)
+class RangeTask:
+    region: Region
+    tensors: Sequence[str] | None
+    arithmetic: Arithmetic
+    family: Profile | None
+    """None for the real meaning."""
+    budget: float
+    """Seconds for tightening the inner tensors, and as many for those that are asked for."""
+
+
+def enclose(workspace: Workspace, task: RangeTask, effort: Effort) -> dict[str, Enclosure]:
+    region, family = task.region, task.family
+    if spans := [name for name, (least, most) in region.dims.items() if least < most]:
+        raise UsageError(f"a range for each element needs one shape: give dimension {spans[0]!r} one size")
+    sizes = next(region.sizes())
+    arithmetic = task.arithmetic if family else Arithmetic(format=FLOAT64)
+    prepared = workspace.prepare(region.shapes(sizes), arithmetic, task.tensors)
+    points = affordable_points(region, prepared.program)
+    if points and (family is None or family.rounds_as_written):
+        one = _real_ends if family is None else _pinned_ends
+        found = _joined([one(prepared, some, effort) for some in _batches(points, prepared)])
+        unknown = {name for name, x in found.items() if not family and (x.lower == -np.inf)[x.upper == np.inf].any()}
+        return {name: between(x.lower, x.upper, tight=name not in unknown) for name, x in found.items()}
+    found = _over_boxes(prepared, region.box(sizes), points, task)
+    return {name: between(x.lower, x.upper) for name, x in found.items()}
+
+
+def _batches(points: InputSet, prepared: Prepared) -> Iterator[Stacked]:
+    for run in points.runs:
+        for start in range(0, run.count, prepared.inputs_at_once):
+            yield run.take(np.arange(start, min(start + prepared.inputs_at_once, run.count)))
+
+
+def _hull(x: Interval) -> Interval:
+    return Interval.between(x.lower.min(0), x.upper.max(0))
+
+
+def _joined(parts: Sequence[Ends]) -> dict[str, Interval]:
+    """An element that is NaN in one part stays so."""
+    return {name: reduce(Interval.join, (part[name] for part in parts)) for name in parts[0]}
+
+
+def _pinned_ends(prepared: Prepared, inputs: Stacked, effort: Effort) -> Ends:
+    ends = {}
+    for name, values in run_pinned(prepared, inputs, effort).items():
+        x = Range.holding(values, values)
+        ends[name] = _hull(x.where(x.kinds == 0, Interval.point(values)))
+    return ends
+
+
+def _real_ends(prepared: Prepared, inputs: Stacked, effort: Effort) -> Ends:
+    def judge(run: RealRun, which: np.ndarray) -> Judged[Ends]:
+        found = {name: Enclosure(real, False) for name, real in run.outputs.items()}
+        missing = [missing_relative_bits(real, FLOAT64, RELATIVE_WIDTH_BITS + 1) for real in run.outputs.values()]
+        each = [{name: Interval(x.lower[at], x.upper[at]) for name, x in found.items()} for at in range(len(which))]
+        return Judged(each, np.max([np.full(len(which), -np.inf), *missing], 0))
+
+    return _joined(refine(prepared, inputs, effort, RELATIVE_WIDTH_BITS + 16, judge))
+
+
+def _over_boxes(
+    prepared: Prepared, box: Mapping[str, tuple[np.ndarray, np.ndarray]], points: InputSet | None, task: RangeTask
+) -> Ends:
+    """The range backend's intervals, met with linear bounds over the box, or over each of its few points."""
+    program = prepared.program
+    plain = analyse(program, box, task.family or _HOLDS_THE_REALS, _EVERY_ELEMENT).ranges
+    limits = {var: x[None] for var, x in plain.items() if var in program.varying and not x.kinds.any()}
+    bounds, deadline = LinearBounds(program, task.family), time.monotonic() + task.budget
+    whole = {name: (lower[None], upper[None]) for name, (lower, upper) in box.items()}
+    each = ({name: (x, x) for name, x in some.arrays.items()} for some in _batches(points, prepared)) if points else ()
+    parts = []
+    for boxes in each or [whole]:
+        relaxed = bounds.over(_flat(bounds.program, boxes), every=True, limits=limits, deadline=deadline)
+        relaxed.substitution.deadline = deadline + task.budget
+        parts.append({name: _hull(relaxed.range(var, tightened=True)) for name, var in program.outputs.items()})
+    found = _joined(parts)
+    for name, var in program.outputs.items():
+        if var in plain:
+            x = plain[var].extended.unless(plain[var].kinds & NAN != 0)
+            found[name] = Interval(np.maximum(found[name].lower, x.lower), np.minimum(found[name].upper, x.upper))
+    return found
+
+
+def _flat(program: Program, boxes: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Interval:
+    count = max((len(lower) for lower, _ in boxes.values()), default=1)
+    parts = [Range.holding(*boxes[name]).moved(lambda end: end.reshape(count, -1)) for name in program.inputs]
+    empty = np.zeros((count, 0))
+    return Interval(np.hstack([empty, *(x.lower for x in parts)]), np.hstack([empty, *(x.upper for x in parts)]))
