@@ -14,6 +14,7 @@ from nnbounds.certificate.diagnosis import Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.options import Effort
+from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.parallel.local import map_in_threads
@@ -129,6 +130,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
     warnings = [*inputs.notes, *(warning for shard in done for warning in shard.warnings)]
     faults = _faults(workspace, task, effort, results)
     headroom = [] if faults else least_headroom(entry for shard in done for entry in shard.headroom)
+    sizes = notable((size for shard in done for size in shard.sizes), results)
     return Certificate(
         status=status,
         reason=reason,
@@ -138,7 +140,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         accuracy=Accuracy(in_floats, (certain, possible), total) if counted else None,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
         warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
-        diagnosis=Diagnosis(faults, tuple(headroom)),
+        diagnosis=Diagnosis(faults, tuple(headroom), sizes or None),
         **subjects(workspace, task),
         **task.claims.stored(),
     )

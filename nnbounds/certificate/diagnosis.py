@@ -50,6 +50,25 @@ class Headroom:
 
 
 @dataclass(frozen=True)
+class WrongElement:
+    element: tuple[Count, ...]
+    float_value: str
+    real_value: str
+
+
+@dataclass(frozen=True)
+class OutputSize:
+    """How large one output of one input is in the reals. Its figures are estimates."""
+
+    input: Count
+    output: str
+    typical: Magnitude
+    """The mean magnitude of its finite elements, masks aside."""
+    wrong: WrongElement | None
+    """The one that is furthest off, of those whose error is large beside their value and beside `typical`."""
+
+
+@dataclass(frozen=True)
 class Departure:
     """A place where the float side leaves the real side. Its figures are estimates."""
 
@@ -96,6 +115,8 @@ class Diagnosis(Record):
     """For the first input that meets each of the first few faults."""
     headroom: tuple[Headroom, ...] = ()
     """The nodes with the least, if no input meets a fault."""
+    sizes: Annotated[tuple[OutputSize, ...] | None, Key.OMITTED_IF_NONE] = None
+    """For the input with the largest bound, the first with each fault, and every input with a large error."""
     explained_input: Annotated[Count | None, Key.OMITTED_IF_NONE] = None
     """The input that the departures are for. This and the rest are there only if an explanation was asked for."""
     unexplained: Annotated[float | None, Key.OMITTED_IF_NONE] = None

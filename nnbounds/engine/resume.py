@@ -8,9 +8,10 @@ import numpy as np
 from msgspec import Meta
 
 from nnbounds.certificate.claims import Claims, InputResult
-from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.certificate.diagnosis import Headroom, OutputSize
 from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.engine.options import Effort
+from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
@@ -20,7 +21,7 @@ from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import FIRST_READING
 from nnbounds.ir.allowances import settings_met
 from nnbounds.ir.program import Program
-from nnbounds.records import Record, from_json, to_json
+from nnbounds.records import Key, Record, from_json, to_json
 from nnbounds.semantics.kernels import PINNED
 
 _Tally = Annotated[int, Meta(ge=0, le=2**53)]
@@ -34,6 +35,7 @@ class _Line(Record):
     correct: tuple[_Tally, _Tally, _Tally, _Tally]
     warnings: tuple[str, ...]
     headroom: tuple[Headroom, ...]
+    sizes: Annotated[tuple[OutputSize, ...], Key.OPTIONAL] = ()
 
     def _require_consistent(self) -> None:
         for index, one in enumerate(self.inputs, self.inputs[0].index):
@@ -76,7 +78,8 @@ class ShardJournal:
                 line: _Line = from_json(entry.record, _Line)
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: {error}") from None
-            result = ShardResult([*line.inputs], np.array(line.correct, np.int64), [*line.warnings], [*line.headroom])
+            correct = np.array(line.correct, np.int64)
+            result = ShardResult([*line.inputs], correct, [*line.warnings], [*line.headroom], line.sizes)
             (of_version_1 if entry.is_of_version_1 else trusted)[result.span] = result
         if of_version_1:
             first = Workspace(replace(self._workspace.graph, reading=FIRST_READING))
@@ -105,7 +108,7 @@ class ShardJournal:
 
     def append(self, result: ShardResult) -> None:
         line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
-        self._journal.append(line.to_json())
+        self._journal.append(replace(line, sizes=notable(result.sizes, result.inputs)).to_json())
 
 
 def _float_side(claims: Claims) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Roundoff:
         return sub(self._computed.balls, self.real.balls, self.real.balls.limbs + 3)
 
     @cached_property
-    def _both_finite(self) -> np.ndarray:
+    def both_finite(self) -> np.ndarray:
         return self.counted & (self._computed.kinds == FINITE) & (self.real.kinds == FINITE)
 
     @cached_property
@@ -67,18 +67,32 @@ class Roundoff:
         """Lower and upper bounds on each |float − real|. Equal infinities differ by 0, and other values by
         infinity from an infinity or a NaN. Nothing is claimed beside a real value that is undefined or unknown."""
         lower, upper = _sizes(self.difference)
-        if self._both_finite.all():
+        if self.both_finite.all():
             return lower, upper
         silent = (self.real.kinds == UNDEFINED) | (self.real.kinds == UNKNOWN)
         apart = self._computed.kinds != self.real.kinds
         return (
-            np.where(self._both_finite, lower, np.where(self.counted & apart & ~silent, np.inf, 0)),
-            np.where(self._both_finite, upper, np.where(self.counted & (apart | silent), np.inf, 0)),
+            np.where(self.both_finite, lower, np.where(self.counted & apart & ~silent, np.inf, 0)),
+            np.where(self.both_finite, upper, np.where(self.counted & (apart | silent), np.inf, 0)),
         )
 
     @cached_property
     def _magnitude(self) -> tuple[np.ndarray, np.ndarray]:
         return largest_magnitude(self.real, self._format, self.counted)
+
+    @cached_property
+    def estimates(self) -> np.ndarray:
+        """Near the real values, and 0 where they may be 0. They mean nothing where those are not finite."""
+        lower, upper = self.real.balls.bounds().outward()
+        return np.where(lower > 0, lower, np.minimum(upper, 0))
+
+    @cached_property
+    def typical(self) -> np.ndarray:
+        """For each input, about the mean magnitude of the finite real values, masks aside."""
+        taken = self.counted & (self.real.kinds == FINITE) & (self.estimates > MASKED_BELOW)
+        axes = tuple(range(1, self.floats.ndim))
+        with np.errstate(all="ignore"):
+            return np.abs(self.estimates).sum(axes, where=taken) / np.maximum(taken.sum(axes), 1)
 
     @property
     def counted_rows(self) -> np.ndarray:
@@ -126,8 +140,8 @@ class Roundoff:
             allowed = add(allowed, mul(Balls.exactly(tolerance.rtol), abs(self.real.balls), limbs), limbs)
         margin = sub(allowed, abs(self.difference), limbs).bounds()
         lower, upper = self.interval
-        holds = np.where(self._both_finite, margin.lower >= 0, upper == 0)
-        fails = np.where(self._both_finite, margin.upper < 0, lower == np.inf)
+        holds = np.where(self.both_finite, margin.lower >= 0, upper == 0)
+        fails = np.where(self.both_finite, margin.upper < 0, lower == np.inf)
         return ~per_input_maximum(~holds, False), per_input_maximum(fails, False)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from nnbounds.arith.kinds import UNDEFINED
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
-from nnbounds.certificate.diagnosis import Headroom
+from nnbounds.certificate.diagnosis import Headroom, OutputSize
 from nnbounds.engine.decisions import agreement, argmax_stability, float_argmax, stability, top_agreement
 from nnbounds.engine.options import Effort
+from nnbounds.engine.output_sizes import output_sizes
 from nnbounds.engine.pinned_run import WatchedRun, run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, refine
@@ -59,6 +60,7 @@ class ShardResult:
     """How many labels are met in floats, certainly in the reals and possibly in the reals, and of how many."""
     warnings: list[str]
     headroom: list[Headroom]
+    sizes: Sequence[OutputSize] = ()
 
     @property
     def span(self) -> tuple[int, int]:
@@ -77,14 +79,15 @@ def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResu
     """For the run of the claims' kernels."""
     pinned = run_watched(prepared, shard.inputs, effort)
     if shard.claims.faults_only:
-        results, correct = _faults_alone(shard, pinned), np.zeros(4, int)
+        results, correct, sizes = _faults_alone(shard, pinned), np.zeros(4, int), []
     else:
         judge = _Judge(prepared.program, shard, pinned)
         answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
-        results, correct = [result for result, _ in answers], np.sum([counts for _, counts in answers], axis=0)
+        results, counts, sizes = map(list, zip(*answers, strict=True))
+        correct = np.sum(counts, axis=0)
     for at in differing(pinned.outputs, shard.runtime_outputs):
         results[at] = unknown_result(shard.first + at, pinned.outputs)
-    return ShardResult(results, correct, pinned.warnings, pinned.headroom)
+    return ShardResult(results, correct, pinned.warnings, pinned.headroom, sizes)
 
 
 def _faults_alone(shard: Shard, pinned: WatchedRun) -> list[InputResult]:
@@ -114,7 +117,7 @@ class _Judge:
     shard: Shard
     pinned: WatchedRun
 
-    def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int]]]:
+    def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int], OutputSize]]:
         errors = self.shard.errors(self.program, self.pinned.outputs, run, which)
         first, tolerance = next(iter(errors.values())), self.shard.claims.tolerance
         missing = np.max([error.missing_bits for error in errors.values()], axis=0)
@@ -123,7 +126,7 @@ class _Judge:
         stable, counts, open_argmax = self._argmax(first, which)
         top, open_top = _top_k(first, self.shard.claims.top_k)
         finite = all_finite(errors.values())
-        answers = []
+        results = []
         for at, index in enumerate(which.tolist()):
             bounds = {name: capped(column[at], tolerance, within[at]) for name, (column, _) in stored.items()}
             fault = self.pinned.faults[index]
@@ -142,7 +145,8 @@ class _Judge:
             )
             if result.max_error is None or (tolerance and within[at] is None):
                 result = replace(result, reason=_reason(result, run, at))
-            answers.append((result, counts[at]))
+            results.append(result)
+        answers = list(zip(results, counts, output_sizes(errors, results), strict=True))
         unsettled = [open_tolerance, open_argmax, open_top, *(straddles for _, straddles in stored.values())]
         return Judged(answers, missing, np.logical_or.reduce(unsettled))
 

@@ -1,15 +1,18 @@
 """What a certificate for a set of inputs claims, in words."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from nnbounds.certificate.claims import InputResult, Status, Tolerance
-from nnbounds.certificate.diagnosis import FaultReport, Headroom
+from nnbounds.certificate.diagnosis import FaultReport, Headroom, OutputSize
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.report.explained import explanation_rows
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
+from nnbounds.report.sizes import beside, is_loose, large_error, loose_bound, size_at, wrong_element
 from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
@@ -18,6 +21,9 @@ from nnbounds.wording import counted
 
 _SHOWN = 5
 _SHOWN_NODES = 3
+_AMPLE_HEADROOM = 1e6
+_EMBEDDING = re.compile(r"hidden|embed|pooler|pooled|feature|latent|encoder_out", re.IGNORECASE)
+"""An output with such a name has no classes, so its argmax tells nothing."""
 
 
 def claimed(tolerance: Tolerance | None) -> str:
@@ -35,7 +41,36 @@ def certificate_summary(certificate: Certificate) -> Summary:
     claim = f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
     claim = recorded_claim(certificate) if certificate.recorded else claim
     headline = with_scope(certificate.reason or claim, certificate)
-    return Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
+    summary = Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
+    return _with_accuracy(summary, certificate) if certificate.status == "proved" else summary
+
+
+def _with_accuracy(summary: Summary, certificate: Certificate) -> Summary:
+    """Unless the user has said what is accurate enough, a proof over ruined outputs does not look like good news."""
+    sizes, worst = certificate.diagnosis.sizes or (), _worst(certificate.inputs)
+    size = worst and size_at(sizes, worst.index)
+    if but := large_error(sizes):
+        verdict = "LARGE ERROR"
+    elif certificate.family and worst and size and is_loose(worst.output_errors.get(size.output), size.typical):
+        verdict, but = "NO FAULT", loose_bound(worst.output_errors[size.output], beside(size))
+    elif not certificate.faults_only and certificate.max_error is None:
+        verdict, but = "NO FAULT", "the error has no bound"
+    else:
+        return summary
+    summary = replace(summary, headline=f"{summary.headline}; but {but}")
+    asked = certificate.claims.beyond("padding", "top_k")
+    return summary if asked else replace(summary, status="unknown", verdict=verdict)
+
+
+def _worst(results: Sequence[InputResult]) -> InputResult | None:
+    """The first with the largest bound, of those that have one."""
+    bounded = (result for result in results if result.max_error is not None)
+    return max(bounded, key=lambda result: result.max_error or 0, default=None)
+
+
+def _has_classes(certificate: Certificate) -> bool:
+    first = next((name for result in certificate.inputs[:1] for name in result.output_errors), "")
+    return bool(certificate.labels or certificate.top_k or not _EMBEDDING.search(first))
 
 
 def profile_note(side: FloatSide, status: Status) -> str:
@@ -68,7 +103,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         yield "Inputs", f"only the first {len(results):,} of {certificate.input_set.count:,} were run, and count below"
     yield from [("Outputs", recorded_outputs(certificate))] if certificate.recorded else _faults(results)
     for fault in certificate.diagnosis.faults[:1]:
-        yield from fault_rows(fault)
+        yield from fault_rows(fault, size_at(certificate.diagnosis.sizes or (), fault.input))
     yield from headroom_rows(certificate.diagnosis.headroom)
     yield from _errors(certificate)
     yield from explanation_rows(certificate.diagnosis)
@@ -78,7 +113,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     if tolerance := certificate.tolerance:
         met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
-    if not certificate.faults_only:
+    if not certificate.faults_only and _has_classes(certificate):
         yield "Argmax", _split([result.argmax_stable for result in results], results)
     if certificate.top_k:
         yield f"Top {certificate.top_k}", _split([result.top_k_stable for result in results], results)
@@ -121,13 +156,17 @@ def _errors(certificate: Certificate) -> Iterator[Row]:
         return
     bounded = [result for result in certificate.inputs if result.max_error is not None]
     unbounded = [result for result in certificate.inputs if result.max_error is None]
-    if bounded:
-        worst = max(bounded, key=lambda result: result.max_error or 0)
+    sizes = certificate.diagnosis.sizes or ()
+    if worst := _worst(bounded):
         tight = "tight" if all(result.tight for result in bounded) else "not tight: the precision limit was reached"
         tight = "the worst case over the profile" if certificate.family else tight
         yield "Error", f"|float - real| <= {worst.max_error!r}, largest at input {worst.index} ({tight})"
+        if size := size_at(sizes, worst.index):
+            yield "", f"there {beside(size)}"
+    if wrong := large_error(sizes):
+        yield "" if bounded else "Error", wrong
     if unbounded:
-        yield "" if bounded else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
+        yield "" if bounded or wrong else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
 
 
 def _split(
@@ -145,7 +184,7 @@ def _split(
     return "; ".join(f"{words} {_some(group)}" for words, group in groups.items() if group)
 
 
-def fault_rows(fault: FaultReport) -> Iterator[Row]:
+def fault_rows(fault: FaultReport, size: OutputSize | None = None) -> Iterator[Row]:
     module = f", in module {fault.module}" if fault.module else ""
     yield "Node", f"{fault.node} ({fault.op_type}){module}"
     step = f"{fault.step}({'; '.join(fault.operands)})" if fault.operands else "the value given"
@@ -154,18 +193,23 @@ def fault_rows(fault: FaultReport) -> Iterator[Row]:
     if fault.real_fails is False and is_integer:
         yield "Real value", fault.real_value
     elif fault.real_fails is False:
-        yield "Real value", f"about {fault.real_value}; the largest {fault.format} is {fault.limit:.6g}"
+        is_large = abs(float(fault.real_value)) > fault.limit / 2
+        limit = f"; the largest {fault.format} is {fault.limit:.6g}" if is_large or fault.kind == "overflow" else ""
+        yield "Real value", f"about {fault.real_value}{limit}"
     else:
         yield "Real value", fault.real_value + (": exact arithmetic fails too" if fault.real_fails else "")
     error = "no bound on their error" if fault.max_error is None else f"their error is at most {fault.max_error!r}"
-    fate = "the run goes on with a wrong integer" if is_integer else "absorbed"
-    finite = f"{fate}: the outputs are finite, and {error}"
+    if size and size.wrong:
+        finite = f"the outputs are finite, but wrong: {wrong_element(size)}"
+    else:
+        fate = "the run goes on with a wrong integer: " if is_integer else "absorbed: " if size else ""
+        finite = f"{fate}the outputs are finite, and {error}" + (f", where {beside(size)}" if size else "")
     yield "Effect", "it reaches the outputs" if fault.reaches_outputs else finite
     yield "Advice", fault.advice
 
 
 def headroom_rows(nodes: Sequence[Headroom], verb: str = "reaches") -> Iterator[Row]:
-    for place, node in enumerate(nodes[:_SHOWN_NODES]):
+    for place, node in enumerate([node for node in nodes if node.factor < _AMPLE_HEADROOM][:_SHOWN_NODES]):
         reach = f"{verb} {node.largest:.4g} in {node.format}"
         yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"
 
@@ -177,12 +221,19 @@ def key_figures(certificate: Certificate) -> dict[str, str]:
     column = {
         "Inputs with a fault": f"{len(faulty):,} of {len(results):,}",
         "First fault": f"{faulty[0].verdict} at {faulty[0].first_fault}" if faulty else "-",
-        "Least headroom": f"{headroom[0].factor:.3g} times" if headroom else "-",
+        "Least headroom": _least_headroom(headroom[0].factor) if headroom else "-",
         "Error at most": "no bound" if certificate.max_error is None else repr(certificate.max_error),
         "Argmax as in the reals": f"{sum(result.argmax_stable is True for result in results):,} of {len(results):,}",
     }
+    sizes, worst = certificate.diagnosis.sizes or (), _worst(results)
+    if size := worst and size_at(sizes, worst.index):
+        column["Typical output"] = f"{size.typical:.3g}"
+    if count := sum(size.wrong is not None for size in sizes):
+        column["Inputs with a large error"] = f"{count:,} of {len(results):,}"
     if certificate.faults_only:
         column |= dict.fromkeys(("Error at most", "Argmax as in the reals"), "not measured")
+    if not _has_classes(certificate):
+        del column["Argmax as in the reals"]
     if accuracy := certificate.accuracy:
         column["Accuracy"] = f"{accuracy.correct:,} of {accuracy.total:,}"
     if certificate.not_run:
@@ -190,10 +241,14 @@ def key_figures(certificate: Certificate) -> dict[str, str]:
     return column
 
 
+def _least_headroom(factor: float) -> str:
+    return f"{factor:.3g} times" if factor < _AMPLE_HEADROOM else "ample"
+
+
 def unseen_inputs(bounds: Generalisation) -> list[Row]:
     lines = [("Confidence", f"{bounds.confidence:g}, for the accuracy on unseen inputs (Hoeffding)")]
     lines.append(("Held out", f"at least {bounds.held_out:.2%}, if {ASSUMPTIONS['held_out']}"))
-    if bounds.training is not None:
+    if bounds.training:
         size = f"for a model of {bounds.model_bits:,} bits"
         lines.append(("Training", f"at least {bounds.training:.2%} {size}, if {ASSUMPTIONS['training']}"))
     return lines

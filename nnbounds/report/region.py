@@ -8,6 +8,7 @@ from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY
 from nnbounds.report.certificate import claimed, described, fault_rows, headroom_rows, profile_note
+from nnbounds.report.sizes import is_loose, loose_bound
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted
 
@@ -18,8 +19,18 @@ PROPERTY_NOTE = "the VNN-LIB property was not checked"
 
 def region_summary(certificate: RegionCertificate) -> Summary:
     claim = f"{claimed(certificate.tolerance)}, for every input of the region"
-    headline = with_property_note(certificate.reason or claim, certificate)
-    return Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
+    headline, rows = with_property_note(certificate.reason or claim, certificate), [*_rows(certificate)]
+    if certificate.status == "proved" and not certificate.tolerance and (but := _weak_bound(certificate)):
+        return Summary("unknown", "NO FAULT", f"{headline}; but {but}", rows)
+    return Summary(certificate.status, certificate.status.upper(), headline, rows)
+
+
+def _weak_bound(certificate: RegionCertificate) -> str | None:
+    for tensor in certificate.tensors:
+        bound, size = certificate.output_errors.get(tensor.name), max(-tensor.lower, tensor.upper)
+        if is_loose(bound, size):
+            return loose_bound(bound, f"{tensor.name!r} is at most {size:.3g} in size")
+    return None
 
 
 def leaves_property(certificate: Document) -> bool:

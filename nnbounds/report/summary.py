@@ -16,6 +16,7 @@ class Summary:
     """Its text may hold names from a model, so whatever shows it must escape it."""
 
     status: Status
+    """It gives the colour."""
     verdict: str
     """The status in the result's own terms, such as "FIXED"."""
     headline: str

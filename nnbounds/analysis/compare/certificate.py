@@ -6,6 +6,7 @@ from nnbounds.analysis.certify import data_subject, subjects
 from nnbounds.analysis.compare.saved import SavedRuntime
 from nnbounds.analysis.compare.tally import Tally
 from nnbounds.certificate.claims import RECORDED, InputResult, Status, Tolerance
+from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
@@ -38,6 +39,7 @@ def certificate_for(workspace: Workspace, task: Task, tally: Tally, warnings: Se
         structure=tuple(dict.fromkeys(entry for prepared in as_stored for entry in prepared.structure)),
         warnings=tuple(warnings),
         padding=claims.padding,
+        diagnosis=Diagnosis(sizes=tally.sizes),
         outputs=data_subject(outputs, len(outputs), tuple(run.arrays for run in outputs.runs)),
         **subjects(workspace, task),
     )

@@ -9,8 +9,10 @@ import numpy as np
 from nnbounds.analysis.closeness import worst_element
 from nnbounds.analysis.compare.scales import element_scales, estimates, magnitudes, relative_difference
 from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.diagnosis import OutputSize
 from nnbounds.engine.decisions import argmax_stability
 from nnbounds.engine.options import Effort
+from nnbounds.engine.output_sizes import output_sizes
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
 from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
@@ -29,6 +31,7 @@ class Distance:
     """At most the largest error of all."""
     shortfall: str | None
     """The worst element, if the tolerance is not proved."""
+    size: OutputSize
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +126,9 @@ def _distances(
         shortfall = None
         if tolerance and unproved:
             shortfall = worst_element(unproved[0], errors[unproved[0]], tolerance, bool(exceeding), at)
-        answers.append(Distance(result, float(least[at]), shortfall))
-    return Judged(answers, missing, undecided)
+        answers.append((result, float(least[at]), shortfall))
+    sizes = output_sizes(errors, [result for result, _, _ in answers])
+    return Judged([Distance(*one, size) for one, size in zip(answers, sizes, strict=True)], missing, undecided)
 
 
 def _reason(unbounded: bool, tolerance_is_open: bool, tight: bool) -> str | None:

@@ -13,6 +13,8 @@ from nnbounds.analysis.compare.results import FINDINGS, ComparedInput, ComparedR
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.walk import walk
 from nnbounds.arith.directed import rounded_up
+from nnbounds.certificate.diagnosis import OutputSize
+from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.inputs.input_set import Stacked
@@ -50,6 +52,10 @@ class Tally:
     @property
     def max_error(self) -> float | None:
         return largest_bound(distance.result.max_error for distance in self.distances)
+
+    @property
+    def sizes(self) -> tuple[OutputSize, ...]:
+        return notable((one.size for one in self.distances), [one.result for one in self.distances])
 
     def add_distances(self, measured: Measured, outputs: RecordedOutputs, distances: Sequence[Distance]) -> None:
         self.distances += distances
