@@ -6,14 +6,21 @@ Work reserves what it will need at most, before it starts. Caches take only what
 import ctypes
 import math
 import os
+import re
 import resource
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from numbers import Real
 from pathlib import Path
 
-from nnbounds.errors import ModelError
+from nnbounds.errors import ModelError, UsageError
+
+
+class NoRoom(ModelError):
+    """Work that would not fit in memory has not been started."""
+
 
 _PAGE = resource.getpagesize()
 _UNTOUCHED = 160 * 2**20
@@ -49,6 +56,16 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
         for folder in (own, *own.parents):
             with suppress(OSError, ValueError):
                 yield int((top / folder / name).read_text())
+
+
+def size_named(size: float | str) -> int:
+    """A number of bytes, or text such as 4GB, 1.5G or 512MiB. Only the units with an `i` are powers of 1,024."""
+    number: object = size
+    if isinstance(size, str) and (found := re.fullmatch(r"\s*([0-9]*\.?[0-9]+) *(?:([kmgt])(i?))?b?\s*", size.lower())):
+        number = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if not (isinstance(number, Real) and 10**6 <= float(number) < math.inf):
+        raise UsageError(f"max_memory must be a size of at least 1MB, such as 4GB or 512MiB, not {size!r}")
+    return int(float(number))
 
 
 @contextmanager
@@ -120,10 +137,16 @@ def require_memory(needed: int, subject: str) -> None:
     if not fits(needed):
         bound, used = min(zip(_bounds(), _used(), strict=True), key=lambda pair: pair[0] - pair[1])
         cause = "max_memory" if bound in _LIMITS else "this machine" if bound == machine_memory() else "ulimit"
-        raise ModelError(
+        raise NoRoom(
             f"{subject}: {_shown(needed)} may be needed beside the {_shown(used)} in use, "
             f"and {cause} allows {_shown(bound)}"
         )
+
+
+def require_within_limit() -> None:
+    """For work whose size is not known beforehand. Only a limit that the caller has set is watched."""
+    if _LIMITS and room() < 0 and not fits(0):
+        raise NoRoom(f"the work has outgrown max_memory: {_shown(_used()[0])} are in use, of {_shown(limit())}")
 
 
 def _shown(size: float) -> str:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from nnbounds import _kernels
+from nnbounds import _kernels, memory
 from nnbounds.arith.time_limit import current_deadline
 from nnbounds.environment import is_standard, standard_environment
 from nnbounds.errors import UsageError
@@ -68,6 +68,14 @@ def empty(shape: Sequence[int], dtype: Any) -> np.ndarray:
     """As `np.empty`, from memory that earlier results have released."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.empty(shape, dtype) if size < _POOLED_BYTES else np.ndarray(shape, dtype, _kernels.buffer(size))
+
+
+def limit_unused(size: int) -> None:
+    """How much released memory may be kept for later results."""
+    _kernels.swap_unused_limit(size)
+
+
+memory.RELEASERS.append(lambda: limit_unused(_kernels.swap_unused_limit(0)))
 
 
 def for_each(work: Callable[[T], None], tasks: Sequence[T]) -> None:

@@ -9,6 +9,8 @@ import numpy as np
 
 from nnbounds.arith.floats import largest_abs
 from nnbounds.backends.discrete import overflowing
+from nnbounds.ir.cut import Piece
+from nnbounds.ir.evaluate import Observer
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
@@ -31,15 +33,42 @@ class FaultWatch:
 
     def __init__(self, rules: FaultRules, count: int) -> None:
         self.rules = rules
-        self.first: list[Fault | None] = [None] * count
+        self.count = count
         self.infinite_constants: list[Binding] = []
         """The conversions that rounded a finite constant to infinity."""
         self.largest: dict[Binding, float] = {}
         """The largest magnitude that each computing step gives, masks aside."""
         self._unfinite: set[Var] = set()
-        self._open = np.ones(count, bool)
+        self._found: dict[tuple[int, int, int], Fault] = {}
+        """By the position of a step, which of its tests it failed, and the input."""
+        self._open, self._misused = np.ones(count, bool), np.zeros(count, bool)
+        self._position = self._test = 0
+        self._piece: Piece | None = None
+
+    @property
+    def first(self) -> list[Fault | None]:
+        first: list[Fault | None] = [None] * self.count
+        for (_, _, index), fault in sorted(self._found.items()):
+            earlier = first[index]
+            # A node that misuses a mask and then makes a NaN of it has the verdict `nan`.
+            misused_here = earlier and earlier.misused_mask and earlier.binding.source == fault.binding.source
+            if earlier is None or (misused_here and fault.kind == "nan"):
+                first[index] = fault
+        return first
+
+    def in_pieces(self, pieces: Mapping[Var, Piece], positions: Mapping[Var, int]) -> Observer:
+        """For the run of a cut program, in which steps come in another order. It finds the same faults."""
+
+        def observe(binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+            if piece := pieces.get(binding.var):
+                self._piece, self._position = piece, positions[piece.binding.var] - 1
+                self(piece.binding, operands, result)
+                self._piece, self._position = None, len(positions)
+
+        return observe
 
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
+        self._position, self._test = self._position + 1, 0
         if binding.var in self.rules.fitting:
             self._record("overflow", binding, overflowing(binding, *operands))
             return
@@ -60,6 +89,7 @@ class FaultWatch:
 
     def finish(self, program: Program, outputs: Mapping[str, np.ndarray]) -> None:
         """A stored NaN that is only moved is a fault once it is an output."""
+        self._position += 1
         for name, var in program.outputs.items():
             if var in self._unfinite:
                 self._record("nan", program.definition[var], np.isnan(outputs[name]))
@@ -70,7 +100,7 @@ class FaultWatch:
         if not size < -mask_level:
             counted = np.isfinite(result) & ((result > mask_level) | (binding.var not in self.rules.to_softmax))
             size = float(np.abs(result[counted]).max(initial=0))
-        self.largest[binding] = size
+        self.largest[binding] = max(size, self.largest.get(binding, 0))
 
     def _judge(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         var = binding.var
@@ -87,14 +117,16 @@ class FaultWatch:
             self._record("overflow", binding, np.broadcast_to(reads_infinity, result.shape), misused_mask=True)
 
     def _record(self, kind: Kind, binding: Binding, where: np.ndarray, misused_mask: bool = False) -> None:
-        where = np.broadcast_to(where, (len(self.first), *where.shape[1:]))
+        self._test += 1
+        where = np.broadcast_to(where, (self.count, *where.shape[1:]))
         hit = where.any(axis=tuple(range(1, where.ndim)))
-        for index in np.flatnonzero(hit if kind == "nan" else hit & self._open):
-            earlier = self.first[index]
-            # A node that misuses a mask and then makes a NaN of it has the verdict `nan`.
-            if earlier is None or (earlier.misused_mask and earlier.binding.source == binding.source):
-                element = np.unravel_index(np.argmax(where[index]), where.shape[1:])
-                self.first[index] = Fault(kind, binding, tuple(map(int, element)), misused_mask)
+        may_be_first = self._open | (self._misused & (kind == "nan")) | bool(self._piece)
+        for index in np.flatnonzero(hit & may_be_first).tolist():
+            element = tuple(map(int, (index, *np.unravel_index(np.argmax(where[index]), where.shape[1:]))))
+            fault = Fault(kind, binding, (self._piece.placed(element) if self._piece else element)[1:], misused_mask)
+            earlier = self._found.setdefault((self._position, self._test, index), fault)
+            self._found[self._position, self._test, index] = min(earlier, fault, key=lambda own: own.element)
+        self._misused |= hit & misused_mask
         self._open &= ~hit
 
 

@@ -18,6 +18,8 @@ class Effort:
     """The precision limit."""
     scheduler: str | None = None
     """The address of a Dask scheduler."""
+    max_memory: int | None = None
+    """The resident bytes of this process, and of each worker. By default, what the system allows."""
 
     @staticmethod
     def using(backend: str, jobs: int | None, max_bits: int = MAX_BITS, scheduler: str | None = None) -> "Effort":

@@ -9,8 +9,9 @@ from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.engine.faults import Fault, FaultWatch
+from nnbounds.engine.footprint import FloatCosts, Footprint, room_for
 from nnbounds.engine.options import Effort
-from nnbounds.engine.prepared import Prepared
+from nnbounds.engine.prepared import Cutting, Prepared, Runnable
 from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
@@ -34,7 +35,17 @@ def run_pinned(
     prepared: Prepared, inputs: Stacked, effort: Effort, observe: Observer | None = None
 ) -> dict[str, np.ndarray]:
     """The outputs in their carrier types, with an entry on axis 0 for each input."""
-    runnable, inputs = prepared.stacked(inputs.count), prepared.fed(inputs)
+    runnable, needed = pinned_fitted(prepared.stacked(inputs.count), effort, "whole" if observe else "joined")
+    with room_for(needed):
+        return _run(runnable, prepared.fed(inputs), effort, observe)
+
+
+def pinned_fitted(runnable: Runnable, effort: Effort, cutting: Cutting) -> tuple[Runnable, Footprint]:
+    costs = FloatCosts(effort.backend == "rational")
+    return runnable.fitted(costs, lambda _: costs, cutting)
+
+
+def _run(runnable: Runnable, inputs: Stacked, effort: Effort, observe: Observer | None) -> dict[str, np.ndarray]:
     if effort.backend == "native" and observe is None:
         outputs = evaluate(runnable.program, PINNED, inputs.arrays, known=runnable.pinned_constants)
     else:
@@ -56,8 +67,11 @@ def handed_over(program: Program, outputs: Mapping[str, np.ndarray]) -> dict[str
 def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedRun:
     runnable = prepared.stacked(inputs.count)
     watch = FaultWatch(runnable.fault_rules, inputs.count)
+    running, needed = pinned_fitted(runnable, effort, "joined")
     try:
-        outputs = run_pinned(prepared, inputs, effort, watch)
+        with room_for(needed):
+            observe = watch.in_pieces(running.pieces, runnable.positions) if running.pieces else watch
+            outputs = _run(running, prepared.fed(inputs), effort, observe)
     except InputError as error:  # a bad index or divisor, which an integer that wrapped round may have caused
         if wrapped := [fault.binding for fault in watch.first if fault and fault.binding.var in watch.rules.fitting]:
             raise InputError(f"{error}; before that, {wrapped[0].source} overflows {wrapped[0].var.dtype}") from None

@@ -6,11 +6,11 @@ import copy
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 from onnx import ModelProto
@@ -19,6 +19,7 @@ from nnbounds.arith import floats
 from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.constant_cache import owner
+from nnbounds.engine.footprint import Costs, Footprint, coarsest, footprint
 from nnbounds.engine.node_warnings import NodeWarnings
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature
@@ -26,6 +27,7 @@ from nnbounds.frontend.fusions import fused_graph, reading_fusions
 from nnbounds.frontend.graph import Graph, hash_proto
 from nnbounds.frontend.importer import import_program
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.cut import Piece, cut
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import FaultRules, fault_rules
@@ -33,10 +35,13 @@ from nnbounds.ir.program import Binding, Program, ProgramPair, Var
 from nnbounds.ir.shortcuts import with_shortcuts
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
+from nnbounds.memory import piece_bytes
 from nnbounds.semantics.formats import FORMATS, Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
 
 T = TypeVar("T")
+Cutting = Literal["whole", "joined", "streamed"]
+"""Whether a run needs every tensor whole, or only its outputs, or not even those."""
 
 _STACKED_ELEMENTS = 1 << 18
 _KNOWN_ELEMENTS = 1 << 16
@@ -48,6 +53,15 @@ class Runnable:
 
     program: Program
     count: int
+    pieces: Mapping[Var, Piece] = field(default_factory=dict)
+    streamed: Mapping[Var, str] = field(default_factory=dict)
+    """If it is the cut form of another, as in `Cut`."""
+    _cuts: dict[tuple[int, bool], Runnable | None] = field(default_factory=dict)
+    _footprints: dict[Hashable, Footprint] = field(default_factory=dict)
+
+    def piece(self, binding: Binding) -> Piece | None:
+        """What a step computes of the uncut program. None for one that only takes a tensor apart, or joins one."""
+        return self.pieces.get(binding.var) if self.pieces else Piece(binding)
 
     @cached_property
     def fault_rules(self) -> FaultRules:
@@ -74,10 +88,27 @@ class Runnable:
         )
         return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
 
+    def fitted(self, key: Hashable, costs: Callable[[Runnable], Costs], cutting: Cutting) -> tuple[Runnable, Footprint]:
+        """The same run, cut as far as memory asks, and the most that it takes. `key` stands for `costs`."""
+
+        def cut_to(most: int | None) -> tuple[Runnable, Footprint]:
+            runnable = self if most is None else self._cut(most, cutting == "streamed")
+            if (own := (key, piece_bytes())) not in runnable._footprints:
+                runnable._footprints[own] = footprint(runnable.program, costs(runnable), runnable.streamed)
+            return runnable, runnable._footprints[own]
+
+        return cut_to(None) if cutting == "whole" else coarsest(cut_to)
+
+    def _cut(self, most: int, stream: bool) -> Runnable:
+        if (most, stream) not in self._cuts:
+            found = cut(self.program, most, stream)
+            own = Runnable(found.program, self.count, found.pieces, found.streamed) if found.pieces else None
+            self._cuts[most, stream] = own
+        return self._cuts[most, stream] or self
+
     @cached_property
-    def is_small(self) -> bool:
-        """Whether its tensors are too small to be worth weighing against the machine's memory."""
-        return all(math.prod(var.sizes) <= 4 * _STACKED_ELEMENTS for var in self.program.varying)
+    def positions(self) -> Mapping[Var, int]:
+        return {binding.var: at for at, binding in enumerate(self.program.bindings)}
 
     @cached_property
     def expected_loss(self) -> Mapping[Var, float]:

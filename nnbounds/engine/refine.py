@@ -5,29 +5,33 @@ That is only a guess: inputs whose enclosures come out too wide are run again wi
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from nnbounds.arith import reals
-from nnbounds.arith.balls.tensor import DIGITS, RADIUS_EXPONENT, RANGE, limbs_for
+from nnbounds.arith.balls.tensor import LIMB_BITS, RADIUS_EXPONENT, RANGE, limbs_for
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
+from nnbounds.engine.footprint import JUDGED_ELEMENTS, Footprint, RealCosts, room_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.local import stop_if_abandoned
-from nnbounds.engine.prepared import Prepared, Runnable
-from nnbounds.frontend.limits import require_room
+from nnbounds.engine.prepared import Cutting, Prepared, Runnable
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding, Source
 
 T = TypeVar("T")
+Key = tuple[slice, ...]
+Digest = Callable[[str, Key, Reals], Any]
+"""`digest(name, key, real)` sums up some whole rows of an output, so that a large one need never be held whole."""
 
 _TRIES_FOR_DECISIONS = 2
 """No precision tells a tie from a near tie, so a narrow enclosure that leaves a question open is given up soon."""
@@ -44,6 +48,8 @@ class RealRun:
     """The first node at which an input has an element that is undefined or unknown."""
     without_integer: frozenset[int] = frozenset()
     """The inputs for which an infinite or undefined value is cast to an integer. No precision gives that a value."""
+    digests: Mapping[str, list[Any]] = field(default_factory=dict)
+    """If the run was given a `Digest`, its result for each part of each output. Then there are no `outputs`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +64,20 @@ class Judged(Generic[T]):
 
 
 def refine(
-    prepared: Prepared, inputs: Stacked, effort: Effort, bits: int, judge: Callable[[RealRun, np.ndarray], Judged[T]]
+    prepared: Prepared,
+    inputs: Stacked,
+    effort: Effort,
+    bits: int,
+    judge: Callable[[RealRun, np.ndarray], Judged[T]],
+    digest: Callable[[np.ndarray], Digest] | None = None,
 ) -> list[T]:
     """`judge(run, which)` answers for the inputs numbered `which`. It wants about `bits` good bits."""
     answers: dict[int, T] = {}
     which, extra, tries = np.arange(inputs.count), prepared.hint.extra_bits, 0
     while True:
         runnable = prepared.stacked_shortened(len(which))
-        judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra), which)
+        summing = digest(which) if digest else None
+        judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra, digest=summing), which)
         answers.update(zip(which.tolist(), judged.answers, strict=True))
         wide = judged.missing_bits > 0
         if not wide.any() and len(which) == inputs.count and not tries:
@@ -80,39 +92,103 @@ def refine(
         which = which[again]
 
 
+def real_fitted(runnable: Runnable, effort: Effort, bits: int, cutting: Cutting) -> tuple[Runnable, Footprint]:
+    most, rational = limbs_for(bits) * LIMB_BITS - LIMB_BITS, effort.backend == "rational"
+
+    def costs(own: Runnable) -> RealCosts:
+        loss = own.expected_loss
+        top = max(loss.values(), default=0)
+        return RealCosts(
+            lambda step: limbs_for(min(most + int(top if rational else loss[step.var]), effort.max_bits)),
+            cutting == "streamed",
+            rational,
+        )
+
+    return runnable.fitted((most, effort.max_bits, rational, cutting == "streamed"), costs, cutting)
+
+
 def run_real(
-    runnable: Runnable, inputs: Stacked, effort: Effort, bits: int, observe: Observer | None = None
+    runnable: Runnable,
+    inputs: Stacked,
+    effort: Effort,
+    bits: int,
+    observe: Observer | None = None,
+    digest: Digest | None = None,
 ) -> RealRun:
     """One evaluation, with `bits` at the outputs."""
+    running, needed = real_fitted(runnable, effort, bits, "whole" if observe else "streamed" if digest else "joined")
+    with room_for(needed):
+        return _run_real(runnable, running, inputs, effort, bits, observe, digest)
+
+
+def _run_real(
+    uncut: Runnable,
+    runnable: Runnable,
+    inputs: Stacked,
+    effort: Effort,
+    bits: int,
+    observe: Observer | None,
+    digest: Digest | None,
+) -> RealRun:
     loss = runnable.expected_loss
     most = min(bits + int(max(loss.values(), default=0)), effort.max_bits)
     if effort.backend == "rational":
         rules = rational_rules(most)
     else:
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
-    if not runnable.is_small:
-        require_room(runnable.program, float_bytes=4 * (DIGITS + limbs_for(min(bits, most))))
-    first: dict[int, Source] = {}
+    first: dict[int, Binding] = {}
     without_integer: set[int] = set()
+    digests: dict[str, list[Any]] = {name: [] for name in uncut.program.outputs}
+
+    def as_output(value: Any) -> Reals:
+        return _for_each_input(_as_reals(value, limbs_for(most) + 1), inputs.count)
+
+    def take(name: str, key: Key, value: Any) -> None:
+        assert digest is not None
+        digests[name] += [digest(name, *part) for part in _judged_parts(key, as_output(value))]
 
     def inputs_with(marks: np.ndarray) -> list[int]:
         return list(np.flatnonzero(np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)).tolist())
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
         stop_if_abandoned()
-        if (marks := _unknown(result)) is not None:
+        if (marks := _unknown(result)) is not None and (piece := runnable.piece(binding)):
             for index in inputs_with(marks):
-                first.setdefault(index, binding.source)
+                if index not in first or uncut.positions[piece.binding.var] < uncut.positions[first[index].var]:
+                    first[index] = piece.binding
             if must_fit(binding) and not isinstance(operands[0], Decided):
                 kinds = _as_reals(operands[0], 2).kinds
                 without_integer.update(inputs_with((kinds != FINITE) & (kinds != UNKNOWN)))
         if observe:
             observe(binding, operands, result)
+        if binding.var in runnable.streamed:
+            take(runnable.streamed[binding.var], runnable.pieces[binding.var].key, result)
 
     values = evaluate(runnable.program, rules, inputs.arrays, watch)
+    first_unknown = {index: binding.source for index, binding in first.items()}.get
+    if digest:
+        for name in list(values):
+            take(name, (), values.pop(name))
+        return RealRun({}, {}, first_unknown, frozenset(without_integer), digests)
     rationals = {name: x for name, x in values.items() if isinstance(x, np.ndarray) and x.dtype == object}
-    outputs = {name: _for_each_input(_as_reals(x, limbs_for(most) + 1), inputs.count) for name, x in values.items()}
-    return RealRun(outputs, rationals, first.get, frozenset(without_integer))
+    outputs = {name: as_output(x) for name, x in values.items()}
+    return RealRun(outputs, rationals, first_unknown, frozenset(without_integer))
+
+
+def _judged_parts(key: Key, x: Reals) -> Iterator[tuple[Key, Reals]]:
+    """Whole rows for all the inputs, few enough to judge at once. `key` places `x` in its output."""
+    axis = max(range(1, len(x.shape) - 1), key=x.shape.__getitem__, default=0)
+    if math.prod(x.shape) <= JUDGED_ELEMENTS or not axis or x.shape[axis] == 1:
+        yield key, x
+        return
+    key += (slice(None),) * (axis + 1 - len(key))
+    length, offset = x.shape[axis], key[axis].start or 0
+    step = max(length * JUDGED_ELEMENTS // math.prod(x.shape), 1)
+    for start in range(0, length, step):
+        stop = min(start + step, length)
+        within = (..., slice(start, stop), *(slice(None),) * (len(x.shape) - 1 - axis))
+        placed = (*key[:axis], slice(offset + start, offset + stop), *key[axis + 1 :])
+        yield from _judged_parts(placed, reals.moved(itemgetter(within), x))
 
 
 def _as_reals(value: Any, limbs: int) -> Reals:

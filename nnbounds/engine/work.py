@@ -13,6 +13,7 @@ from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.engine.task import prepare_pair
 from nnbounds.engine.tensors import Query
 from nnbounds.errors import UsageError
+from nnbounds.memory import limited
 from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.profiles import Profile
@@ -27,7 +28,7 @@ class Work:
     effort: Effort
 
     def __call__(self, shard: Shard) -> ShardResult:
-        with computing(self.effort.jobs):
+        with computing(self.effort.jobs), limited(self.effort.max_memory):
             prepared = prepare_pair(self.workspace, self.reference, shard.inputs.shapes, shard.claims)
             match shard.claims.float_side:
                 case Kernels():

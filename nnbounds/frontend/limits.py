@@ -4,9 +4,8 @@ import math
 
 from nnbounds.errors import InputError
 from nnbounds.ir.dims import Shape
-from nnbounds.ir.program import Binding, Program
+from nnbounds.ir.program import Program
 from nnbounds.memory import require_memory
-from nnbounds.semantics.formats import is_float
 
 MOST_NODES = 1_000_000
 """A function's nodes count once for each call, and both branches of an If count."""
@@ -44,28 +43,16 @@ def require_size(owner: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"{owner} declares the shape {list(shape)}, over the limit of 2^31 elements and 32 axes")
 
 
-def require_room(program: Program, float_bytes: int = 0) -> None:
-    """Refuse a program whose live tensors would not fit in memory at some step.
+def require_room(program: Program) -> None:
+    """Refuse a program whose outputs alone would not fit in memory. Symbolic axes count as 1.
 
-    A computed float takes `float_bytes`, if that is more than its type's size. Symbolic axes count as 1.
+    Its other tensors may be cut into pieces, so they are weighed when it is run.
     """
-    results = set(program.outputs.values())
-    live = peak = 0
-    fullest = None
-    for binding in program.bindings:
-        live += _bytes(program, binding, float_bytes)
-        if live > peak:
-            peak, fullest = live, binding.source
-        for var in {binding.var, *binding.args} - results:
-            if not program.uses[var] or program.uses[var][-1] is binding:
-                live -= _bytes(program, program.definition[var], float_bytes)
-    require_memory(peak, f"the tensors in use at {fullest} do not fit")
-
-
-def _bytes(program: Program, binding: Binding, float_bytes: int) -> int:
-    var = binding.var
-    if var not in program.varying and (binding.op == "constant" or binding.primitive.movement):
-        return 0  # a weight is in memory already, or mapped
-    computed = float_bytes and is_float(var.dtype) and var in program.varying
-    each = max(var.dtype.itemsize, float_bytes if computed else 0)
-    return each * math.prod(size for size in var.shape if isinstance(size, int))
+    sizes = {
+        var: var.dtype.itemsize * math.prod(size for size in var.shape if isinstance(size, int))
+        for var in program.outputs.values()
+        if program.definition[var].op != "constant"
+    }
+    if sizes:
+        source = program.definition[max(sizes, key=sizes.__getitem__)].source
+        require_memory(sum(sizes.values()), f"the outputs do not fit, of which {source} gives the largest")

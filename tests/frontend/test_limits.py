@@ -50,7 +50,7 @@ def test_a_size_that_the_inputs_decide_is_checked_with_them():
         model.run({"x": np.zeros((200_000, 1), np.float32)})
 
 
-def test_only_tensors_in_use_together_must_fit_in_memory(monkeypatch):
+def test_only_outputs_and_weights_must_fit_in_memory_to_load_a_model(monkeypatch):
     monkeypatch.setattr(memory, "machine_memory", lambda: 10**9)
     monkeypatch.setattr(memory, "_used", lambda: (10**8, 0, 0))
     m = ModelBuilder()
