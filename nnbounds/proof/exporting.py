@@ -12,6 +12,7 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
+from nnbounds.frontend.graph import Graph
 from nnbounds.proof import region_exporting
 from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
@@ -37,13 +38,20 @@ def obligations(
         if sample is not None:
             raise UsageError("a certificate for a region has no inputs to sample")
         exporter, region = exporter_for(certificate, "ranges", to), RegionSubject.open(certificate, sources)
-        return region_exporting.completed(exporter(region), region, to), header
+        return _from_unchanged(region_exporting.completed(exporter(region), region, to), region.graph), header
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
     cases = subject.sampled(sample)
     scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": subject.count}
     if nodes is None:
-        return exporter(subject, cases), header | scope
-    return exporter_for(certificate, "nodes", to)(subject, cases, nodes), header | scope | {"nodes": nodes}
+        return _from_unchanged(exporter(subject, cases), subject.graph), header | scope
+    files = exporter_for(certificate, "nodes", to)(subject, cases, nodes)
+    return _from_unchanged(files, subject.graph), header | scope | {"nodes": nodes}
+
+
+def _from_unchanged(files: Iterable[Obligation], graph: Graph) -> Iterator[Obligation]:
+    for obligation in files:
+        graph.require_unchanged()
+        yield obligation
 
 
 def write(

@@ -21,6 +21,8 @@ from nnbounds.proof.common.functions import LITERALS, ON_BALLS
 from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import is_float
 
+_ENTRIES_AT_ONCE = 1 << 20
+
 
 class Undecided(Exception):
     """An integer step needs a decision that this precision cannot make."""
@@ -92,13 +94,19 @@ def _matrix(x: np.ndarray) -> arb_mat:
 
 
 def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Arb takes some hundred bytes for an entry, so `b` goes a few columns at a time."""
+    result, step = np.empty((len(a), b.shape[1]), object), max(_ENTRIES_AT_ONCE // max(len(b), 1), 1)
+    left = _matrix(a) if a.size and _all_finite(a) else None
     entries: Sequence[scalars.Real]
-    if a.size and b.size and _all_finite(a) and _all_finite(b):
-        entries = (_matrix(a) * _matrix(b)).entries()
-    else:
-        columns = reals(b).T
-        entries = [_total(map(scalars.multiply, row, column)) for row in reals(a) for column in columns]
-    return np.fromiter(entries, object, len(entries)).reshape(len(a), b.shape[1])
+    for first in range(0, b.shape[1], step):
+        tile = b[:, first : first + step]
+        if left is not None and _all_finite(tile):
+            entries = (left * _matrix(tile)).entries()
+        else:
+            columns = reals(tile).T
+            entries = [_total(map(scalars.multiply, row, column)) for row in reals(a) for column in columns]
+        result[:, first : first + step] = np.fromiter(entries, object, len(entries)).reshape(len(a), tile.shape[1])
+    return result
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
