@@ -9,9 +9,10 @@ import numpy as np
 
 from nnbounds.analysis.diagnose import diagnose
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Accuracy, InputResult, Status, Tolerance
-from nnbounds.certificate.diagnosis import Diagnosis, FaultReport
+from nnbounds.certificate.claims import Accuracy, InputResult
+from nnbounds.certificate.diagnosis import ArgmaxFlip, Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.status import outcome, status_of
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import notable
@@ -85,11 +86,9 @@ def certify(
 def _stopped(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate | None:
     """If the last of these shards has a refuted input, the certificate that ends there."""
     *before, last = done
-    if _status(last.inputs, task.claims.tolerance)[0] != "refuted":
+    end = next((at for at, one in enumerate(last.inputs, 1) if outcome(task.claims, one)[0] == "refuted"), None)
+    if end is None:
         return None
-    end = next(
-        at for at, result in enumerate(last.inputs, 1) if _status([result], task.claims.tolerance)[0] == "refuted"
-    )
     count = last.inputs[end - 1].index + 1
     if count == len(task.inputs):
         return None
@@ -124,7 +123,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
     inputs, labels = task.inputs, task.labels
     results = with_first_difference(workspace, task, effort, [result for shard in done for result in shard.inputs])
     counted = labels and not (task.claims.kernels.runtime and any(result.verdict == "unknown" for result in results))
-    status, reason = _status(results, task.claims.tolerance)
+    status, reason = status_of(task.claims, results)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
     programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
     warnings = [*inputs.notes, *(warning for shard in done for warning in shard.warnings)]
@@ -140,7 +139,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         accuracy=Accuracy(in_floats, (certain, possible), total) if counted else None,
         structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
         warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
-        diagnosis=Diagnosis(faults, tuple(headroom), sizes or None),
+        diagnosis=Diagnosis(faults, tuple(headroom), sizes or None, flips=_flips(done, results)),
         **subjects(workspace, task),
         **task.claims.stored(),
     )
@@ -158,11 +157,16 @@ def subjects(workspace: Workspace, task: Task) -> dict[str, Any]:
     }
 
 
+def _flips(done: Sequence[ShardResult], results: Sequence[InputResult]) -> tuple[ArgmaxFlip, ...] | None:
+    unstable = {result.index for result in results if result.argmax_stable is False}
+    return tuple(flip for shard in done for flip in shard.flips if flip.input in unstable) or None
+
+
 def _faults(
     workspace: Workspace, task: Task, effort: Effort, results: Sequence[InputResult]
 ) -> tuple[FaultReport, ...]:
     first: dict[tuple[str, str | None], InputResult] = {}
-    for result in results:
+    for result in sorted(results, key=lambda result: bool(result.absorbed)):
         if result.first_fault is not None:
             first.setdefault((result.verdict, result.first_fault), result)
     return tuple(_fault(workspace, task, effort, one) for one in list(first.values())[:_DIAGNOSED_FAULTS])
@@ -190,16 +194,3 @@ def data_subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubj
     if data.path is None:
         return DataSubject(None, None, data.values_sha256(), count, values)
     return DataSubject(anchored(data.path), data.file_sha256, data.values_sha256(), count)
-
-
-def _status(results: Sequence[InputResult], tolerance: Tolerance | None) -> tuple[Status, str | None]:
-    for result in results:
-        if result.verdict in ("overflow", "nan"):
-            return "refuted", f"input {result.index}: {result.verdict} at {result.first_fault!r}"
-    for result in results:
-        if result.within_tolerance is False:
-            return "refuted", f"input {result.index}: the error exceeds the tolerance"
-    for result in results:
-        if result.verdict == "unknown" or (tolerance and result.within_tolerance is None):
-            return "unknown", f"input {result.index}: {result.reason}"
-    return "proved", None

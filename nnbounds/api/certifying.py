@@ -7,7 +7,7 @@ from typing import Any, overload
 
 from nnbounds.analysis import certify as certifying
 from nnbounds.api.model import AnyModel, Constants, workspace_of
-from nnbounds.api.tasks import claims_named, region_task, set_task
+from nnbounds.api.tasks import claims_named, gates_named, region_task, set_task
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
@@ -42,6 +42,9 @@ def certify(
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     top_k: int | None = None,
+    require: str | Sequence[str] | None = None,
+    min_cosine: float | None = None,
+    allow_absorbed: bool = False,
     faults_only: bool = False,
     fail_fast: bool = False,
     report: StrPath | Sequence[StrPath] | None = None,
@@ -66,13 +69,18 @@ def certify(
     With `tokenizer`, the path of a tokenizer.json, it is a text file or a sequence of strings.
     Without `inputs`, the claims are about every point of the region that `ranges`, `dims` and `vnnlib` describe.
     `labels` is a file or an array. `progress(done, total)` is called as inputs are finished.
+    `require` names the decisions that must be the real ones: "argmax", "top-k" or both. `min_cosine` is the least
+    cosine between a row of an output and the real row. `allow_absorbed` accepts faults that are proved harmless.
     `faults_only` claims no bound, and so skips the real meaning. `fail_fast` stops at the first refuted input.
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `explain` adds to the diagnosis where the difference from the real side enters, and what quantisation clips.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
-    claims = claims_named(profile, arithmetic, atol, rtol, kernels, top_k=top_k, faults_only=bool(faults_only) or None)
+    switches = {"faults_only": bool(faults_only) or None, "allow_absorbed": bool(allow_absorbed) or None}
+    claims = claims_named(
+        profile, arithmetic, atol, rtol, kernels, **gates_named(top_k, require, min_cosine), **switches
+    )
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
     if inputs is None:
         for_sets = {

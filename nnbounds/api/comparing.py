@@ -16,7 +16,7 @@ from nnbounds.analysis.compare.observed import Onnxruntime, Runtime
 from nnbounds.analysis.compare.results import Comparison
 from nnbounds.analysis.compare.saved import saved_runtimes
 from nnbounds.api.model import AnyModel, Constants, workspace_of
-from nnbounds.api.tasks import claims_named, set_task
+from nnbounds.api.tasks import claims_named, gates_named, set_task
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
 from nnbounds.engine.options import MAX_BITS, Effort
@@ -47,6 +47,9 @@ def compare(
     profile: StrPath | Profile = "portable",
     atol: float | None = None,
     rtol: float | None = None,
+    top_k: int | None = None,
+    require: str | Sequence[str] | None = None,
+    min_cosine: float | None = None,
     reference: AnyModel | None = None,
     budget: float = BUDGET,
     output: StrPath | None = None,
@@ -68,7 +71,8 @@ def compare(
     with the arrays of each input. Any of the model's other tensors may be among them.
     `runtime="onnxruntime"` runs the installed one, and collects all of its tensors.
     With `kernels` other than the pinned ones, their run is compared as one more runtime.
-    With `atol` or `rtol`, that tolerance is judged, and no profile. `reference` is a model to take the real value from.
+    With `atol`, `rtol`, `require` or `min_cosine`, those limits are judged as `certify` does, and no profile.
+    `reference` is a model to take the real value from.
     `output` is a file for the certificate of one runtime's distance, and of the tolerance if there is one.
     The profile gets `budget` seconds, and so does the search for causes.
     `measured` is called before those, with each runtime's `max_error` by its name.
@@ -82,7 +86,8 @@ def compare(
         raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
     if not (isinstance(budget, Real) and float(budget) >= 0):
         raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
-    claims = claims_named(profile, Arithmetic.named(format, accumulate, keep_float32, constants), atol, rtol)
+    arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
+    claims = claims_named(profile, arithmetic, atol, rtol, **gates_named(top_k, require, min_cosine))
     effort = Effort.using("native", jobs, max_bits)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     if output is not None:
@@ -113,7 +118,7 @@ def compare(
         if output is not None:
             certificate_for(workspace, task, comparing.tallies[0], comparing.warnings()).save(output)
         contained(measured)({tally.runtime.name: tally.max_error for tally in comparing.tallies})
-        if claims.tolerance is None:
+        if not claims.is_gated:
             comparing.judge(float(budget), contained(progress))
         comparing.explain(float(budget))
         return comparing.result()

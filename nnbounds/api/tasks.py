@@ -1,6 +1,7 @@
 """From the keywords that several functions share to the engine's claims and tasks."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -42,6 +43,15 @@ def claims_named(
         raise UsageError(f"give kernels or a profile, not both: {chosen.name!r} is one run, and {side.name!r} a family")
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
     return Claims(side, arithmetic, Tolerance(**limits) if limits else None, **others)
+
+
+def gates_named(top_k: int | None, require: str | Sequence[str] | None, min_cosine: float | None) -> dict[str, Any]:
+    """As fields of `Claims`. `require` is a list of names, or one string with commas."""
+    names = require.split(",") if isinstance(require, str) else () if require is None else require
+    if not (isinstance(names, list | tuple | set) and all(isinstance(name, str) for name in names)):
+        raise UsageError(f"require is 'argmax', 'top-k' or both, not {require!r}")
+    gates = sorted({name.strip().replace("_", "-") for name in names})
+    return {"top_k": top_k, "require": tuple(gates) or None, "min_cosine": min_cosine}
 
 
 def set_task(

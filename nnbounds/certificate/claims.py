@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
+from msgspec import Meta
 
 from nnbounds.errors import UsageError
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Sha256
@@ -19,6 +20,12 @@ Status = Literal["proved", "refuted", "unknown"]
 Verdict = Literal["finite", "overflow", "nan", "unknown"]
 RECORDED = "recorded"
 """The `profile` of a certificate for recorded outputs."""
+Gate = Literal["argmax", "top-k"]
+Cosine = Annotated[float, Meta(gt=0, le=1)]
+HARMLESS_RATIO = 32
+"""The signal is at least so many times the error that an absorbed fault leaves."""
+MASK_LEVEL = -1e4
+"""An entry at or below this is taken for a mask, and says nothing of the size of the signal."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +85,32 @@ class Claims:
     """Decide whether so many largest entries of each row of the first output are those of the reals."""
     faults_only: bool | None = None
     """True if nothing is claimed of the real meaning, so that it need not be computed. It is never False."""
+    require: tuple[Gate, ...] | None = None
+    """The decisions that must be those of the reals, or the status is not `proved`."""
+    min_cosine: float | None = None
+    """The least cosine between a row of a float output and the real row."""
+    allow_absorbed: bool | None = None
+    """True if a fault that is proved harmless to the outputs refutes nothing. It is never False."""
 
     def __post_init__(self) -> None:
         if self.top_k is not None and not (isinstance(self.top_k, int) and self.top_k >= 1):
             raise UsageError(f"top_k must be a whole number from 1, not {self.top_k!r}")
+        for gate in self.require or ():
+            if gate not in get_args(Gate):
+                raise UsageError(f"cannot require {gate!r}: choose from {', '.join(get_args(Gate))}")
+        if "top-k" in (self.require or ()) and not self.top_k:
+            raise UsageError("to require the top k, say how many with top_k (--top-k K)")
+        if self.min_cosine is not None:
+            if isinstance(self.min_cosine, bool) or not (
+                isinstance(self.min_cosine, Real) and 0 < self.min_cosine <= 1
+            ):
+                raise UsageError(f"min_cosine must be above 0 and at most 1, not {self.min_cosine!r}")
+            object.__setattr__(self, "min_cosine", float(self.min_cosine))
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether the status depends on a limit that the outputs must meet."""
+        return bool(self.tolerance or self.require or self.min_cosine)
 
     @property
     def kernels(self) -> Kernels:
@@ -135,6 +164,12 @@ class InputResult:
     """Why there is no bound, or no decision on the tolerance."""
     top_k_stable: Annotated[bool | None, Key.OPTIONAL] = None
     """Whether the k largest entries of each row are the same ones in floats and in the reals, if that was asked."""
+    cosine_met: Annotated[bool | None, Key.OPTIONAL] = None
+    """Whether every row has the cosine that was asked for."""
+    cosine: Annotated[Cosine | None, Key.OPTIONAL] = None
+    """At most the cosine of any row, if one was asked for."""
+    absorbed: Annotated[bool | None, Key.OPTIONAL] = None
+    """Whether this input's faults are harmless, if it has any and such faults are allowed."""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,23 @@ class OutputSize:
 
 
 @dataclass(frozen=True)
+class ArgmaxFlip:
+    """An input's first row whose argmax in floats is not the real one."""
+
+    input: Count
+    row: tuple[Count, ...]
+    """Its place in the first output, without the last axis."""
+    rows: Count
+    """How many of the input's rows are so."""
+    float_class: Count | None
+    """None if the row has a NaN."""
+    real_class: Count | None
+    """None if the row has an undefined value."""
+    margin: Magnitude | None
+    """About how far the real class is above the float one, in the reals. None if that is not a number."""
+
+
+@dataclass(frozen=True)
 class Departure:
     """A place where the float side leaves the real side. Its figures are estimates."""
 
@@ -126,3 +143,5 @@ class Diagnosis(Record):
     modules: Annotated[tuple[ModuleShare, ...] | None, Key.OMITTED_IF_NONE] = None
     layers: Annotated[tuple[ModuleShare, ...] | None, Key.OMITTED_IF_NONE] = None
     quantised: Annotated[tuple[QuantisedTensor, ...] | None, Key.OMITTED_IF_NONE] = None
+    flips: Annotated[tuple[ArgmaxFlip, ...] | None, Key.OMITTED_IF_NONE] = None
+    """One for each input whose argmax is not stable."""

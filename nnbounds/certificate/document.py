@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from nnbounds.certificate.claims import Accuracy, InputResult, Padding, Status, Structure, Tolerance
+from nnbounds.certificate.claims import Accuracy, Cosine, Gate, InputResult, Padding, Status, Structure, Tolerance
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.generalisation import Generalisation, generalisation
@@ -14,6 +14,9 @@ from nnbounds.records import Key, Magnitude, Positive
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
+
+ANSWERS = {"top_k_stable": "top_k", "cosine_met": "min_cosine", "cosine": "min_cosine", "absorbed": "allow_absorbed"}
+"""The keys of an input's result that are there only with a claim that asks for them."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,16 @@ class Certificate(Document):
     faults_only: Annotated[bool | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
     not_run: Annotated[Positive | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
     """How many inputs of the set come after the refuted one at which the work stopped. They have no result."""
+    require: Annotated[tuple[Gate, ...] | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    min_cosine: Annotated[Cosine | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    allow_absorbed: Annotated[bool | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
 
     def to_json(self, folder: Path | None = None) -> dict[str, Any]:
         """Paths are relative to `folder`, if one is given."""
         data = super().to_json(folder)
-        if not self.top_k:
+        for key in (key for key, claim in ANSWERS.items() if not getattr(self, claim)):
             for result in data["inputs"]:
-                del result["top_k_stable"]
+                del result[key]
         return data
 
     def _require_consistent(self) -> None:
@@ -66,8 +72,11 @@ class Certificate(Document):
             raise ValueError(f"its arithmetic is not that of the profile {self.profile!r}")
         if self.recorded != (self.outputs is not None):
             raise ValueError("it must have outputs exactly if they are its float side")
-        if self.faults_only is False:
-            raise ValueError("faults_only must be true, or left out")
+        for key in ("faults_only", "allow_absorbed"):
+            if getattr(self, key) is False:
+                raise ValueError(f"{key} must be true, or left out")
+        if self.allow_absorbed and (self.family or self.recorded):
+            raise ValueError("only the faults of one run of some kernels can be absorbed")
         if self.faults_only and self._speaks_of_the_reals():
             raise ValueError("it is for faults only, and yet claims something of the real meaning")
         if self.not_run and (self.status != "refuted" or self.max_error is not None or self.tight or self.labels):

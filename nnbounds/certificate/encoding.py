@@ -133,6 +133,7 @@ class _Assumptions:
     ] = None
     kernels: Annotated[StoredKernels | None, Key.OMITTED_IF_NONE] = None
     recorded: Annotated[bool | None, Key.OMITTED_IF_NONE] = None
+    or_wider: Annotated[bool | None, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
     def of(
@@ -145,7 +146,8 @@ class _Assumptions:
             side = {"family": family, "kernels": StoredKernels.of(kernels)}
         if recorded:
             side = {"family": family, "recorded": True}
-        return _Assumptions(format, accumulate, arithmetic.keep_float32, arithmetic.constants, **side)
+        named = format, accumulate, arithmetic.keep_float32, arithmetic.constants
+        return _Assumptions(*named, or_wider=arithmetic.or_wider or None, **side)
 
     def restored(self) -> dict[str, Any]:
         if self.recorded is not None:
@@ -162,7 +164,10 @@ class _Assumptions:
                 raise ValueError(f"without a family, {name} must be {pinned!r}")
         if other and other.name == PINNED.name:
             raise ValueError(f"its arithmetic is not that of the profile {PINNED.name!r}")
-        arithmetic = Arithmetic.named(self.format, self.accumulate, self.keep_float32, self.constants)
+        if self.or_wider is not None and not (self.or_wider and self.accumulate):
+            raise ValueError("or_wider must be true and go with an accumulator, or be left out")
+        accumulate = f"{self.accumulate}+" if self.or_wider else self.accumulate
+        arithmetic = Arithmetic.named(self.format, accumulate, self.keep_float32, self.constants)
         kernels = {"kernels": Kernels(**vars(self.kernels))} if self.kernels else {}
         return {"arithmetic": arithmetic, "family": self.family, **kernels}
 

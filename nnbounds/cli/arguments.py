@@ -1,6 +1,6 @@
 """Arguments that several commands share. A flag has the name of the keyword that it sets in the Python interface."""
 
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from argparse import Action, ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import Any
@@ -46,6 +46,27 @@ def add_tolerance(group: _ActionsContainer, verb: str) -> None:
     group.add_argument("--rtol", type=float, metavar="R", help="see --atol; either is 0 if only the other is given")
 
 
+def add_gates(group: _ActionsContainer) -> None:
+    add = group.add_argument
+    add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")
+    add("--require", action=_Joined, metavar="argmax,top-k", help="fail unless these are the same as in the reals")
+    add("--min-cosine", type=float, metavar="C", help="fail unless each output row has this cosine with the real one")
+
+
+class _Joined(Action):
+    """A list with commas. Giving the flag again adds to it."""
+
+    def __call__(self, _: ArgumentParser, options: Namespace, names: Any, flag: str | None = None) -> None:
+        earlier = getattr(options, self.dest)
+        setattr(options, self.dest, names if earlier is None else f"{earlier},{names}")
+
+
+def add_absorbed(group: _ActionsContainer) -> None:
+    group.add_argument(
+        "--allow-absorbed", action="store_true", help="accept a fault that is proved harmless to the outputs"
+    )
+
+
 def add_padding(group: _ActionsContainer) -> None:
     group.add_argument(
         "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"
@@ -63,7 +84,8 @@ def add_arithmetic(parser: ArgumentParser, kernels: bool = False) -> None:
     group.add_argument(
         "--accumulate",
         metavar="F",
-        help="the format of sums and of the inside of composite nodes (default: float32, or float64 for float64 nodes)",
+        help="the format of sums and of the inside of composite nodes (default: float32, or float64 for float64 "
+        "nodes); with F+, a wider node uses its own",
     )
     group.add_argument(
         "--keep-float32",

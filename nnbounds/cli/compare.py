@@ -13,7 +13,7 @@ from nnbounds.report.compare import comparison_summary, distance_lines
 
 def declare(parser: ArgumentParser) -> None:
     parser.epilog = (
-        "Exit status: 0 round-off, or within the tolerance; 1 not-round-off, or beyond it; 2 bad usage or input; "
+        "Exit status: 0 round-off, or within the limits given; 1 not-round-off, or beyond them; 2 bad usage or input; "
         "3 undecided."
     )
     arguments.add_model(parser)
@@ -30,6 +30,7 @@ def declare(parser: ArgumentParser) -> None:
         "--profile", default="portable", metavar="P", help="portable (the default), gpu, gpu-strict, pinned or a file"
     )
     arguments.add_tolerance(parser, "in place of the profile, judge")
+    arguments.add_gates(parser)
     parser.add_argument("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
     parser.add_argument("--reference", metavar="MODEL", help="take the real value from this model")
     parser.add_argument(

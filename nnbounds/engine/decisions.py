@@ -1,13 +1,15 @@
 """The argmax of the first output, in floats and in the reals. Axis 0 counts inputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnbounds.arith import reals
 from nnbounds.arith.balls.tensor import NEGATIVE, POSITIVE
-from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
+from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
+from nnbounds.certificate.diagnosis import ArgmaxFlip
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import Roundoff
 from nnbounds.semantics.formats import integer_limits, is_float
@@ -71,6 +73,41 @@ def argmax_stability(output: Roundoff) -> list[bool | None]:
         return [None] * len(output.floats)
     chosen = float_argmax(output.floats, output.counted)
     return stability(agreement(output.real, chosen, output.counted), output.counted_rows)
+
+
+def argmax_flips(output: Roundoff, stable: Sequence[bool | None], indices: np.ndarray) -> list[ArgmaxFlip | None]:
+    """For each input that is not `stable`. `indices` are the inputs' places in the whole set."""
+    if False not in stable:
+        return [None] * len(stable)
+    chosen, counted = float_argmax(output.floats, output.counted), np.broadcast_to(output.counted, output.floats.shape)
+    differing = (output.counted_rows & ~agreement(output.real, chosen, output.counted).possible)[..., 0]
+
+    def flip(at: int) -> ArgmaxFlip:
+        rows = np.argwhere(differing[at])
+        place = (at, *rows[0].tolist())
+        row = reals.moved(lambda a: a[..., *place, :], output.real)
+        float_class = None if (own := int(chosen[place].item())) == NO_CLASS else own
+        real_class, margin = _leader(row, counted[place], float_class)
+        return ArgmaxFlip(int(indices[at]), place[1:], len(rows), float_class, real_class, margin)
+
+    return [flip(at) if answer is False else None for at, answer in enumerate(stable)]
+
+
+def _leader(row: Reals, counted: np.ndarray, rival: int | None) -> tuple[int | None, float | None]:
+    """The likeliest argmax of one real row, and about how far it is above a rival that it is known to beat."""
+    if (counted & (row.kinds == UNDEFINED)).any():
+        return None, None
+    classes = np.flatnonzero(counted & (np.arange(len(counted)) != rival))
+    if not classes.size:
+        return None, None
+    leader = int(classes[reals.argmax(reals.moved(lambda a: a[..., classes], row))[0].item()])
+    if rival is None:
+        return leader, None
+    first, second = (reals.moved(lambda a, at=at: a[..., at : at + 1], row) for at in (leader, rival))  # type: ignore[misc]
+    gap = reals.binary("sub", first, second, row.balls.limbs + 1)
+    lower, upper = (float(end.item()) for end in gap.balls.bounds().outward())
+    middle = float(f"{max(lower / 2 + upper / 2, 0):.4g}")
+    return leader, middle if gap.kinds.item() == FINITE and middle < np.inf else None
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:

@@ -38,7 +38,9 @@ class FaultWatch:
         """The conversions that rounded a finite constant to infinity."""
         self.largest: dict[Binding, float] = {}
         """The largest magnitude that each computing step gives, masks aside."""
-        self._unfinite: set[Var] = set()
+        self.wrapped = np.zeros(count, bool)
+        """For each input, whether an integer overflows, be that its first fault or a later one."""
+        self.unfinite: set[Var] = set()
         self._found: dict[tuple[int, int, int], Fault] = {}
         """By the position of a step, which of its tests it failed, and the input."""
         self._open, self._misused = np.ones(count, bool), np.zeros(count, bool)
@@ -70,15 +72,17 @@ class FaultWatch:
     def __call__(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> None:
         self._position, self._test = self._position + 1, 0
         if binding.var in self.rules.fitting:
-            self._record("overflow", binding, overflowing(binding, *operands))
+            where = overflowing(binding, *operands)
+            self.wrapped |= where.any(axis=tuple(range(1, where.ndim)))
+            self._record("overflow", binding, where)
             return
-        reads = not self._unfinite.isdisjoint(binding.args)
+        reads = not self.unfinite.isdisjoint(binding.args)
         moves = not (binding.primitive.may_fault or binding.primitive.source)
         size = largest_abs(result) if is_float(binding.var.dtype) and (reads or not moves) else 0.0
         if size and not moves and binding.var not in self.rules.stored:
             self._note_size(binding, result, size)
         if not size < np.inf:
-            self._unfinite.add(binding.var)
+            self.unfinite.add(binding.var)
         elif not reads:
             return
         if binding.op == "input":
@@ -91,7 +95,7 @@ class FaultWatch:
         """A stored NaN that is only moved is a fault once it is an output."""
         self._position += 1
         for name, var in program.outputs.items():
-            if var in self._unfinite:
+            if var in self.unfinite:
                 self._record("nan", program.definition[var], np.isnan(outputs[name]))
 
     def _note_size(self, binding: Binding, result: np.ndarray, size: float) -> None:

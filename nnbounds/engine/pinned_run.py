@@ -1,6 +1,6 @@
 """The pinned run of stacked inputs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.patterns.grids import is_anchoring
-from nnbounds.ir.program import Binding, Program
+from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.unrounded import given_type
 from nnbounds.semantics.formats import FORMATS
 
@@ -29,6 +29,11 @@ class WatchedRun:
     faults: list[Fault | None]
     warnings: list[str]
     headroom: list[Headroom]
+    wrapped: np.ndarray
+    """For each input, whether an integer overflows anywhere."""
+    largest: Mapping[Binding, float]
+    """The largest finite magnitude that each computing step of the stacked program gives."""
+    unfinite: Set[Var]
 
 
 def run_pinned(
@@ -82,7 +87,8 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     headroom = _headroom(
         {step: size for step, size in watch.largest.items() if not is_anchoring(runnable.program, step)}
     )
-    return WatchedRun(outputs, watch.first, [*prepared.warnings.met_by(inputs), *warnings], headroom)
+    warnings = [*prepared.warnings.met_by(inputs), *warnings]
+    return WatchedRun(outputs, watch.first, warnings, headroom, watch.wrapped, watch.largest, watch.unfinite)
 
 
 def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:

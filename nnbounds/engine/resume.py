@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from nnbounds.certificate.claims import Claims, InputResult
-from nnbounds.certificate.diagnosis import Headroom, OutputSize
+from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
 from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import notable
@@ -36,6 +36,7 @@ class _Line(Record):
     warnings: tuple[str, ...]
     headroom: tuple[Headroom, ...]
     sizes: Annotated[tuple[OutputSize, ...], Key.OPTIONAL] = ()
+    flips: Annotated[tuple[ArgmaxFlip, ...] | None, Key.OMITTED_IF_NONE] = None
 
     def _require_consistent(self) -> None:
         for index, one in enumerate(self.inputs, self.inputs[0].index):
@@ -60,6 +61,7 @@ class ShardJournal:
             "the inputs": task.inputs.values_sha256(),
             "the labels": task.labels and task.labels.values_sha256(),
             "the formats": [x and x.name for x in (arithmetic.format, arithmetic.accumulate)],
+            **({"the accumulators of wider nodes": True} if arithmetic.or_wider else {}),
             "the nodes kept in float32": arithmetic.keep_float32,
             "the treatment of constants": arithmetic.constants,
             **{f"the {name.replace('_', ' ')}": to_json(getattr(claims, name)) for name in claims.beyond()},
@@ -79,7 +81,8 @@ class ShardJournal:
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: {error}") from None
             correct = np.array(line.correct, np.int64)
-            result = ShardResult([*line.inputs], correct, [*line.warnings], [*line.headroom], line.sizes)
+            notes = line.sizes, line.flips or ()
+            result = ShardResult([*line.inputs], correct, [*line.warnings], [*line.headroom], *notes)
             (of_version_1 if entry.is_of_version_1 else trusted)[result.span] = result
         if of_version_1:
             first = Workspace(replace(self._workspace.graph, reading=FIRST_READING))
@@ -108,7 +111,8 @@ class ShardJournal:
 
     def append(self, result: ShardResult) -> None:
         line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
-        self._journal.append(replace(line, sizes=notable(result.sizes, result.inputs)).to_json())
+        line = replace(line, sizes=notable(result.sizes, result.inputs), flips=(*result.flips,) or None)
+        self._journal.append(line.to_json())
 
 
 def _float_side(claims: Claims) -> dict[str, Any]:

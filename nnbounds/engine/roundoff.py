@@ -50,17 +50,17 @@ class Roundoff:
     counted: np.ndarray | bool = True
 
     @cached_property
-    def _computed(self) -> Reals:
+    def computed(self) -> Reals:
         return Reals.exactly(self.floats) if self.dtype in FORMATS else Reals.of_integers(self.floats)
 
     @cached_property
     def difference(self) -> Balls:
         """Float less real, where both are finite."""
-        return sub(self._computed.balls, self.real.balls, self.real.balls.limbs + 3)
+        return sub(self.computed.balls, self.real.balls, self.real.balls.limbs + 3)
 
     @cached_property
     def both_finite(self) -> np.ndarray:
-        return self.counted & (self._computed.kinds == FINITE) & (self.real.kinds == FINITE)
+        return self.counted & (self.computed.kinds == FINITE) & (self.real.kinds == FINITE)
 
     @cached_property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -70,7 +70,7 @@ class Roundoff:
         if self.both_finite.all():
             return lower, upper
         silent = (self.real.kinds == UNDEFINED) | (self.real.kinds == UNKNOWN)
-        apart = self._computed.kinds != self.real.kinds
+        apart = self.computed.kinds != self.real.kinds
         return (
             np.where(self.both_finite, lower, np.where(self.counted & apart & ~silent, np.inf, 0)),
             np.where(self.both_finite, upper, np.where(self.counted & (apart | silent), np.inf, 0)),

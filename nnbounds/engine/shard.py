@@ -8,8 +8,9 @@ import numpy as np
 
 from nnbounds.arith.kinds import UNDEFINED
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
-from nnbounds.certificate.diagnosis import Headroom, OutputSize
-from nnbounds.engine.decisions import agreement, argmax_stability, float_argmax, stability, top_agreement
+from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
+from nnbounds.engine.decisions import agreement, argmax_flips, argmax_stability, float_argmax
+from nnbounds.engine.gates import all_of, errors_are_small, judge_gates
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import output_sizes
 from nnbounds.engine.pinned_run import WatchedRun, run_watched
@@ -18,10 +19,10 @@ from nnbounds.engine.refine import Judged, RealRun, refine
 from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
 from nnbounds.engine.runtimes.same_bits import differing, unknown_result
 from nnbounds.engine.tensors import bits_for_bounds
-from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program
 
+_Answer = tuple[InputResult, list[int], OutputSize, ArgmaxFlip | None]
 _Answers = tuple[list[bool | None], np.ndarray]
 """For each input, whether a claim holds or None, and whether more precision might tell."""
 
@@ -61,6 +62,7 @@ class ShardResult:
     warnings: list[str]
     headroom: list[Headroom]
     sizes: Sequence[OutputSize] = ()
+    flips: Sequence[ArgmaxFlip] = ()
 
     @property
     def span(self) -> tuple[int, int]:
@@ -68,26 +70,19 @@ class ShardResult:
         return self.inputs[0].index, len(self.inputs)
 
 
-def require_judgeable(claims: Claims, program: Program) -> None:
-    """Before any work is done."""
-    k, shape = claims.top_k, next(iter(program.outputs.values())).sizes
-    if k and not (shape and shape[-1] > k):
-        raise UsageError(f"the top {k} needs a first output with more classes than that, not of shape {list(shape)}")
-
-
 def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:
     """For the run of the claims' kernels."""
     pinned = run_watched(prepared, shard.inputs, effort)
     if shard.claims.faults_only:
-        results, correct, sizes = _faults_alone(shard, pinned), np.zeros(4, int), []
+        results, correct, sizes, flips = _faults_alone(shard, pinned), np.zeros(4, int), [], []
     else:
         judge = _Judge(prepared.program, shard, pinned)
         answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
-        results, counts, sizes = map(list, zip(*answers, strict=True))
+        results, counts, sizes, flips = map(list, zip(*answers, strict=True))
         correct = np.sum(counts, axis=0)
     for at in differing(pinned.outputs, shard.runtime_outputs):
         results[at] = unknown_result(shard.first + at, pinned.outputs)
-    return ShardResult(results, correct, pinned.warnings, pinned.headroom, sizes)
+    return ShardResult(results, correct, pinned.warnings, pinned.headroom, sizes, [*filter(None, flips)])
 
 
 def _faults_alone(shard: Shard, pinned: WatchedRun) -> list[InputResult]:
@@ -117,15 +112,16 @@ class _Judge:
     shard: Shard
     pinned: WatchedRun
 
-    def __call__(self, run: RealRun, which: np.ndarray) -> Judged[tuple[InputResult, list[int], OutputSize]]:
+    def __call__(self, run: RealRun, which: np.ndarray) -> Judged[_Answer]:
         errors = self.shard.errors(self.program, self.pinned.outputs, run, which)
         first, tolerance = next(iter(errors.values())), self.shard.claims.tolerance
         missing = np.max([error.missing_bits for error in errors.values()], axis=0)
         stored = {name: error.stored_bounds() for name, error in errors.items()}
         within, open_tolerance = _within(list(errors.values()), tolerance)
         stable, counts, open_argmax = self._argmax(first, which)
-        top, open_top = _top_k(first, self.shard.claims.top_k)
-        finite = all_finite(errors.values())
+        flips = argmax_flips(first, stable, self.shard.first + which)
+        gated, finite = judge_gates(self.shard.claims, errors, first), all_finite(errors.values())
+        absorbed, open_absorbed = self._absorbed(list(errors.values()), which, finite, within)
         results = []
         for at, index in enumerate(which.tolist()):
             bounds = {name: capped(column[at], tolerance, within[at]) for name, (column, _) in stored.items()}
@@ -141,14 +137,29 @@ class _Judge:
                 argmax_stable=stable[at],
                 within_tolerance=within[at],
                 reason=None,
-                top_k_stable=top[at],
+                absorbed=absorbed[at],
+                **gated.fields[at],
             )
             if result.max_error is None or (tolerance and within[at] is None):
                 result = replace(result, reason=_reason(result, run, at))
             results.append(result)
-        answers = list(zip(results, counts, output_sizes(errors, results), strict=True))
-        unsettled = [open_tolerance, open_argmax, open_top, *(straddles for _, straddles in stored.values())]
+        answers = list(zip(results, counts, output_sizes(errors, results), flips, strict=True))
+        unsettled = [open_tolerance, open_argmax, gated.undecided, open_absorbed]
+        unsettled += (straddles for _, straddles in stored.values())
         return Judged(answers, missing, np.logical_or.reduce(unsettled))
+
+    def _absorbed(
+        self, errors: list[Roundoff], which: np.ndarray, finite: np.ndarray, within: list[bool | None]
+    ) -> _Answers:
+        """A run that goes on with a wrong integer is never harmless, whatever its outputs are."""
+        claims = self.shard.claims
+        faulty = np.array([self.pinned.faults[index] is not None for index in which])
+        if not (claims.allow_absorbed and faulty.any()):
+            return _not_asked(errors[0])
+        parts = [errors_are_small(errors, by_row=not claims.tolerance), (finite & ~self.pinned.wrapped[which]).tolist()]
+        each = zip(*parts, *([within] if claims.tolerance else []), strict=True)
+        answers = [all_of(own) if has_fault else None for own, has_fault in zip(each, faulty, strict=True)]
+        return answers, faulty & _undecided(answers)
 
     def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
         stable, counts = argmax_stability(first), np.zeros((len(which), 4), int)
@@ -175,13 +186,6 @@ def _within(errors: list[Roundoff], tolerance: Tolerance | None) -> _Answers:
     holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
     within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
     return within, ~holds & ~fails
-
-
-def _top_k(first: Roundoff, k: int | None) -> _Answers:
-    if k is None:
-        return _not_asked(first)
-    stable = stability(top_agreement(first.floats, first.real, k, first.counted), first.counted_rows)
-    return stable, _undecided(stable)
 
 
 def _not_asked(output: Roundoff) -> _Answers:

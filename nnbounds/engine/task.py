@@ -8,8 +8,9 @@ from itertools import islice
 import numpy as np
 
 from nnbounds.certificate.claims import Claims
+from nnbounds.engine.gates import require_judgeable
 from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.shard import Shard, require_judgeable
+from nnbounds.engine.shard import Shard
 from nnbounds.errors import InputError, ModelError
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.feeds import quoted

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 from nnbounds.certificate.claims import InputResult, Status
-from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.document import ANSWERS, Certificate
 from nnbounds.errors import UsageError
 from nnbounds.frontend.readings import reading_caveat
 from nnbounds.proof import workers
@@ -126,6 +126,7 @@ def _judged_set(
 def _claims_nothing(certificate: Certificate) -> bool:
     def is_open(result: InputResult) -> bool:
         answers = result.max_error, result.argmax_stable, result.within_tolerance, *result.output_errors.values()
+        answers += tuple(getattr(result, key) for key in ANSWERS)
         return result.verdict == "unknown" and not result.outputs_finite and all(x is None for x in answers)
 
     return certificate.max_error is None and not certificate.accuracy and all(map(is_open, certificate.inputs))

@@ -83,8 +83,14 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             "the certificate claims nothing of inputs on which onnxruntime's bits were not reproduced",
         ),
         Row(
+            lambda c: c.claims.require or c.claims.min_cosine or c.claims.allow_absorbed,
+            {"z3": _Z3, "arb": _ARB, "affine": _AFFINE},
+            {"smtlib": _OF_A_RUN["smtlib"]},
+            "{} does not cover a certificate with a gate or with absorbed faults",
+        ),
+        Row(
             lambda c: c.claims.top_k,
-            {"z3": _Z3, "arb": _ARB},
+            {"z3": _Z3, "arb": _ARB, "affine": _AFFINE},
             {"smtlib": _OF_A_RUN["smtlib"]},
             "{} does not cover a certificate with a top k",
         ),

@@ -10,6 +10,7 @@ from nnbounds.certificate.diagnosis import FaultReport, Headroom, OutputSize
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.report.explained import explanation_rows
+from nnbounds.report.gates import absorbed_rows, cosine_rows, flip_rows, proved_claim
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.sizes import beside, is_loose, large_error, loose_bound, size_at, wrong_element
@@ -38,7 +39,7 @@ def with_scope(headline: str, certificate: Certificate) -> str:
 
 
 def certificate_summary(certificate: Certificate) -> Summary:
-    claim = f"{claimed(certificate.tolerance)}, for {counted(len(certificate.inputs), 'input')}"
+    claim = f"{proved_claim(certificate.claims, certificate.inputs)}, for {counted(len(certificate.inputs), 'input')}"
     claim = recorded_claim(certificate) if certificate.recorded else claim
     headline = with_scope(certificate.reason or claim, certificate)
     summary = Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
@@ -84,7 +85,7 @@ def profile_note(side: FloatSide, status: Status) -> str:
 def described(arithmetic: Arithmetic) -> str:
     parts = [arithmetic.format.name if arithmetic.format else "formats as stored"]
     if arithmetic.accumulate:
-        parts.append(f"accumulating in {arithmetic.accumulate.name}")
+        parts.append(f"accumulating in {arithmetic.accumulate.name}" + " but for wider nodes" * arithmetic.or_wider)
     if arithmetic.keep_float32:
         parts.append(f"float32 for nodes that match {arithmetic.keep_float32}")
     if arithmetic.constants == "clamp":
@@ -102,6 +103,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     if certificate.not_run:
         yield "Inputs", f"only the first {len(results):,} of {certificate.input_set.count:,} were run, and count below"
     yield from [("Outputs", recorded_outputs(certificate))] if certificate.recorded else _faults(results)
+    yield from absorbed_rows(certificate.claims, results)
     for fault in certificate.diagnosis.faults[:1]:
         yield from fault_rows(fault, size_at(certificate.diagnosis.sizes or (), fault.input))
     yield from headroom_rows(certificate.diagnosis.headroom)
@@ -115,6 +117,8 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
     if not certificate.faults_only and _has_classes(certificate):
         yield "Argmax", _split([result.argmax_stable for result in results], results)
+    yield from flip_rows(certificate.diagnosis.flips or ())
+    yield from cosine_rows(certificate.min_cosine, results)
     if certificate.top_k:
         yield f"Top {certificate.top_k}", _split([result.top_k_stable for result in results], results)
     if accuracy := certificate.accuracy:

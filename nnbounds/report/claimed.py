@@ -15,6 +15,7 @@ from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import claimed, described, with_scope
+from nnbounds.report.gates import gates_missed, proved_claim
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.summary import Row, Summary, under
@@ -84,9 +85,9 @@ def _set_headline(certificate: Certificate) -> str:
     if certificate.recorded:
         return recorded_claim(certificate)
     if certificate.status == "proved":
-        return f"{claimed(certificate.tolerance)}, for {counted(len(results), 'input')}"
+        return f"{proved_claim(certificate.claims, results)}, for {counted(len(results), 'input')}"
     if certificate.status == "refuted":
-        faulty = [result for result in results if result.verdict in ("overflow", "nan")]
+        faulty = [result for result in results if result.verdict in ("overflow", "nan") and not result.absorbed]
         first = f", first {faulty[0].verdict} at {faulty[0].first_fault!r}" if faulty else ""
         facts = {
             "NaN or overflow for {}": faulty,
@@ -97,10 +98,14 @@ def _set_headline(certificate: Certificate) -> str:
         undecided = [x for x in results if x.within_tolerance is None] if certificate.tolerance else []
         facts = {
             "NaN and overflow are not ruled out for {}": [x for x in results if x.verdict == "unknown"],
+            "faults are not proved harmless for {}": [x for x in results if x.first_fault and not x.absorbed],
             "the tolerance is not decided for {}": undecided,
         }
     parts = [words.format(_share(len(some), results)) for words, some in facts.items() if some]
-    return " and ".join(parts) + first if parts else f"its status is {certificate.status}"
+    parts[:1] = [part + first for part in parts[:1]]
+    missed = gates_missed(certificate.claims, results, False if certificate.status == "refuted" else None)
+    parts += (f"{words} for {_share(count, results)}" for words, count in missed)
+    return " and ".join(parts) if parts else f"its status is {certificate.status}"
 
 
 def _share(count: int, results: Sequence[InputResult]) -> str:
@@ -127,6 +132,10 @@ def _other_claims(certificate: Certificate) -> Iterator[str]:
             yield f"{name} differs from the real one for {_share(differing, results)}"
         elif same := answers.count(True):
             yield f"{name} is the real one for {_share(same, results)}"
+    if cosines := [result.cosine for result in results if result.cosine]:
+        yield f"every row's cosine is at least {min(cosines)!r} for {_share(len(cosines), results)}"
+    if absorbed := [f"{result.verdict} at {result.first_fault!r}" for result in results if result.absorbed]:
+        yield f"faults are absorbed for {_share(len(absorbed), results)}: first {_some([*dict.fromkeys(absorbed)])}"
     if accuracy := certificate.accuracy:
         yield f"{accuracy.correct:,} of {counted(accuracy.total, 'label')} are right"
 

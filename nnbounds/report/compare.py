@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from nnbounds.analysis.compare.results import OUT_OF_TIME, ComparedRuntime, Comparison, Explanation, SpanReport
+from nnbounds.certificate.claims import Claims
+from nnbounds.report.gates import cosine_rows, flip_rows, gates_met, gates_missed
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted, printable
 
@@ -25,6 +27,13 @@ def _distance(error: float | None) -> str:
 
 
 def _conclusion(comparison: Comparison) -> str:
+    gates = Claims(top_k=comparison.top_k, require=comparison.require, min_cosine=comparison.min_cosine)
+    inputs = counted(len(comparison.inputs), "input")
+    if comparison.status == "proved" and (met := gates_met(gates)):
+        within = "are within the tolerance, and " * bool(comparison.tolerance)
+        return f"the outputs given {within}have {', and '.join(met)}, for {inputs}"
+    if missed := next(gates_missed(gates, comparison.inputs, False if comparison.status == "refuted" else None), None):
+        return f"in the outputs given {missed[0]}, for {missed[1]:,} of {inputs}"
     if tolerance := comparison.tolerance:
         limit = f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
         answer = {"proved": True, "refuted": False, "unknown": None}[comparison.status]
@@ -54,6 +63,9 @@ def _place(span: SpanReport) -> str:
 def _rows(comparison: Comparison) -> Iterator[Row]:
     for runtime in comparison.runtimes:
         yield from _runtime_rows(runtime)
+        if differing := sum(one.top_k_stable is False for one in runtime.inputs):
+            yield f"  Top {comparison.top_k}", f"differs from the real one for {counted(differing, 'input')}"
+        yield from ((f"  {label}", text) for label, text in cosine_rows(comparison.min_cosine, runtime.inputs))
         yield from under("  Cause", (_cause(one) for one in comparison.explanations if one.runtime == runtime.name))
     if comparison.reference:
         yield "Reference", f"the real value is that of {comparison.reference}"
@@ -95,6 +107,7 @@ def _runtime_rows(runtime: ComparedRuntime) -> Iterator[Row]:
         yield "  Fault", f"{fault.verdict}, first seen at {fault.first_fault!r} for input {fault.index}"
     if differing := sum(one.argmax_stable is False for one in runtime.inputs):
         yield "  Argmax", f"differs from the real one for {counted(differing, 'input')}"
+        yield from flip_rows(runtime.flips)
     for place, span in enumerate(runtime.problems[:_SHOWN]):
         element = "" if span.reason == OUT_OF_TIME else list(span.element)
         where = f"{span.tensor!r}{element} for input {span.input}"

@@ -1,6 +1,7 @@
 """The words that differ for a certificate about recorded outputs."""
 
 from nnbounds.certificate.document import Certificate
+from nnbounds.report.gates import gates_met, gates_missed
 from nnbounds.wording import counted
 
 NOT_COVERED = "how the runtime computed them, any fault inside it, and any other run"
@@ -8,6 +9,12 @@ NOT_COVERED = "how the runtime computed them, any fault inside it, and any other
 
 def recorded_claim(certificate: Certificate) -> str:
     results, inputs = certificate.inputs, counted(len(certificate.inputs), "input")
+    claims = certificate.claims
+    if certificate.status == "proved" and (met := gates_met(claims)):
+        within = "are within the tolerance, and " * bool(certificate.tolerance)
+        return f"the recorded outputs {within}have {', and '.join(met)}, for {inputs}"
+    if missed := next(gates_missed(claims, results, False if certificate.status == "refuted" else None), None):
+        return f"in the recorded outputs {missed[0]}, for {missed[1]:,} of {inputs}"
     if certificate.status == "proved":
         limit = "the tolerance" if certificate.tolerance else "the bound" if certificate.max_error is None else None
         return f"the recorded outputs are within {limit or repr(certificate.max_error)} of the real value, for {inputs}"

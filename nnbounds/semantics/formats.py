@@ -152,6 +152,8 @@ class Arithmetic:
     accumulate: Format | None = None
     keep_float32: str | None = None
     constants: Literal["cast", "clamp"] = "cast"
+    or_wider: bool = False
+    """Whether a node whose own format is wider than `accumulate` accumulates in that. It is asked for as `float16+`."""
 
     def __post_init__(self) -> None:
         if self.constants not in ("cast", "clamp"):
@@ -163,8 +165,12 @@ class Arithmetic:
     def named(
         format: str | None, accumulate: str | None, keep_float32: str | None, constants: Literal["cast", "clamp"]
     ) -> Arithmetic:
-        formats = (None if name is None else format_named(name) for name in (format, accumulate))
-        return Arithmetic(next(formats), next(formats), keep_float32, constants)
+        or_wider = isinstance(accumulate, str) and accumulate.endswith("+")
+        names = format, str(accumulate)[:-1] if or_wider else accumulate
+        formats = (None if name is None else format_named(name) for name in names)
+        return Arithmetic(next(formats), next(formats), keep_float32, constants, or_wider)
 
     def accumulator(self, node_format: Format) -> Format:
+        if self.accumulate and self.or_wider and node_format.holds(self.accumulate):
+            return node_format
         return self.accumulate or (FLOAT64 if node_format == FLOAT64 else FLOAT32)

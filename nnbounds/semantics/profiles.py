@@ -198,7 +198,7 @@ class Profile:
         if self.accumulate is None:
             return arithmetic
         accumulate = format_named(self.accumulate)
-        if arithmetic.accumulate not in (None, accumulate):
+        if arithmetic.accumulate not in (None, accumulate) or arithmetic.or_wider:
             raise UsageError(
                 f"profile {self.name!r} accumulates in {self.accumulate}, but another format was asked for"
             )

@@ -16,14 +16,19 @@ MODEL, FEEDS = single_node("Exp", Fed(np.float32([[1, 2, 3]])))
 @pytest.mark.parametrize("side", [PINNED, GPU])
 def test_a_certificate_keeps_every_claim_through_its_file(side, tmp_path):
     claims = Claims(side, Arithmetic(FLOAT16), Tolerance(0.5, 0.25), Padding("mask", {"it": 1}), 2)
-    assert all(getattr(claims, field.name) is not None for field in fields(Claims) if field.name != "faults_only")
+    claims = replace(claims, require=("argmax",), min_cosine=0.5, allow_absorbed=side == PINNED or None)
+    assert all(
+        getattr(claims, field.name) is not None
+        for field in fields(Claims)
+        if field.name not in ("faults_only", "allow_absorbed")
+    )
     replace(nnbounds.certify(MODEL, [FEEDS]), **claims.stored()).save(tmp_path / "c.json")
     assert nnbounds.Certificate.load(tmp_path / "c.json").claims == claims
 
 
 def test_a_claim_is_refused_where_nothing_would_judge_it():
-    with pytest.raises(nnbounds.UsageError, match="top_k goes only with the pinned profile"):
-        nnbounds.certify(MODEL, [FEEDS], top_k=2, profile="portable")
+    with pytest.raises(nnbounds.UsageError, match="allow_absorbed goes only with the pinned profile"):
+        nnbounds.certify(MODEL, [FEEDS], allow_absorbed=True, profile="portable")
     with pytest.raises(nnbounds.UsageError, match="top_k goes with a set of inputs"):
         nnbounds.certify(MODEL, ranges={"x0": (0, 1)}, top_k=2)
 

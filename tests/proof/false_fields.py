@@ -94,6 +94,15 @@ def of_a_softmax():
     return replace(certificate, max_error=None, output_errors={"y": None})
 
 
+def of_a_discarded_overflow(limit=0.0, **options):
+    """Above the limit, the exponential is not used."""
+    m = ModelBuilder()
+    x = m.input("x", [1, 2])
+    chosen = m.node("Where", m.node("Less", x, limit), m.node("Div", x, m.node("Exp", x)), x, name="y")
+    onnx.save(m.finish(chosen), "m.onnx")
+    return nnbounds.certify("m.onnx", np.float32([[-1, 11.5]]) / 1.01, format="float16", allow_absorbed=True, **options)
+
+
 def custom_profile():
     Path("own.toml").write_text('base = "portable"\nflush = false\n')
     return "own.toml"
@@ -117,6 +126,12 @@ KINDS = {
     "top_k": (lambda: of_a_set(top_k=2), NO_COQ),
     "faults only": (lambda: of_a_set(faults_only=True), ONE_RUN),
     "stopped": (stopped_early, ("arb", "smtlib")),
+    "gated": (lambda: of_a_set(top_k=2, require="argmax,top-k", min_cosine=0.99, format="bfloat16"), NO_COQ),
+    "gate missed": (lambda: of_a_set(min_cosine=1 - 1e-9, format="bfloat16"), NO_COQ),
+    "gated profile": (lambda: of_a_set(profile="portable", top_k=2, require="top-k", min_cosine=0.99), FAMILY[:2]),
+    "absorbed": (of_a_discarded_overflow, NO_COQ),
+    "harmful": (lambda: of_a_discarded_overflow(20.0, atol=1e-6), NO_COQ),
+    "or wider": (lambda: of_a_set(accumulate="bfloat16+"), ("arb",)),
     "refuted": (lambda: of_a_set(1000.0, format="float16"), NO_COQ),
     "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
@@ -126,6 +141,7 @@ KINDS = {
     "recorded values": (lambda: of_recorded_outputs(in_a_file=False), ("arb",)),
     "ranges": (of_ranges, (*RANGES, "gappa")),
     "ranges kept": (lambda: of_ranges(gain=1e5, format="float16", keep_float32="."), ("z3",)),
+    "ranges or wider": (lambda: of_ranges(gain=1e5, accumulate="float16+"), ("z3",)),
     "ranges clamped": (lambda: of_ranges(gain=1e5, ends=(0, 0.1), format="float16", constants="clamp"), ("z3",)),
     "ranges by profile": (lambda: of_ranges(profile="portable", dims={"length": (1, 2)}), RANGES),
     "masks": (of_masks, RANGES),
@@ -291,6 +307,11 @@ def with_another_graph(data):
     nodes.append({"op_type": "Neg", "name": nodes[-1]["name"], "input": ["before"], "output": [output]})
 
 
+def without_the_argmax(data):
+    del data["require"]
+    data["inputs"][0]["argmax_stable"] = None
+
+
 def pad_by_x(data):
     data["padding"] = {"mask": "x", "axes": {"y": 1}}
 
@@ -349,7 +370,18 @@ EDITS = [
     put("inputs[].within_tolerance", True, "intolerable", "kept", also=status("proved")),
     put("inputs[].top_k_stable", False, "top_k"),
     put("inputs[].top_k_stable", True, "pinned"),
-    put("top_k", 3, "top_k"),
+    put("top_k", 3, "top_k", "gated profile"),
+    put("inputs[].top_k_stable", False, "gated profile", also=status("refuted")),
+    Edit("require", lambda data: data.update(require=["argmax"]), ("gated",), first=without_the_argmax),
+    put("min_cosine", 1 - 1e-15, "gated", "gated profile"),
+    put("min_cosine", 0.5, "gate missed"),
+    put("inputs[].cosine_met", False, "gated", "gated profile", also=status("refuted")),
+    put("inputs[].cosine_met", True, "gate missed", also=status("proved")),
+    put("inputs[].cosine", lambda cosine: 1 - (1 - (cosine or 1)) / 1.1, "gated", "gate missed", "gated profile"),
+    Edit("allow_absorbed", lambda data: data.pop("allow_absorbed"), ("absorbed",)),
+    put("inputs[].absorbed", False, "absorbed", also=status("refuted")),
+    put("inputs[].absorbed", True, "harmful"),
+    Edit("arithmetic.or_wider", lambda data: data["arithmetic"].pop("or_wider"), ("or wider", "ranges or wider")),
     put("faults_only", False, "faults only"),
     Edit("faults_only", lambda data: data.update(faults_only=True), ("pinned",)),
     put("max_error", 1e3, "faults only", "stopped"),

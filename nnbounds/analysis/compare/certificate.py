@@ -1,16 +1,19 @@
 """The certificate that one runtime's outputs are within a bound of the real value."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nnbounds.analysis.certify import data_subject, subjects
 from nnbounds.analysis.compare.saved import SavedRuntime
 from nnbounds.analysis.compare.tally import Tally
-from nnbounds.certificate.claims import RECORDED, InputResult, Status, Tolerance
+from nnbounds.certificate.claims import RECORDED
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.status import status_of
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Task
 from nnbounds.inputs.input_set import InputSet
+from nnbounds.semantics.float_side import RecordedOutputs
 from nnbounds.semantics.formats import Arithmetic
 
 
@@ -23,7 +26,7 @@ def certificate_for(workspace: Workspace, task: Task, tally: Tally, warnings: Se
         file = None
     outputs = InputSet(tuple(tally.kept), *(file or ()))
     results = tuple(distance.result for distance in tally.distances)
-    status, reason = _status(results, claims.tolerance)
+    status, reason = status_of(replace(claims, float_side=RecordedOutputs(RECORDED, {})), results)
     as_stored = (workspace.prepare(run.shapes, Arithmetic()) for run in task.inputs.runs)
     return Certificate(
         status=status,
@@ -39,17 +42,10 @@ def certificate_for(workspace: Workspace, task: Task, tally: Tally, warnings: Se
         structure=tuple(dict.fromkeys(entry for prepared in as_stored for entry in prepared.structure)),
         warnings=tuple(warnings),
         padding=claims.padding,
-        diagnosis=Diagnosis(sizes=tally.sizes),
+        top_k=claims.top_k,
+        require=claims.require,
+        min_cosine=claims.min_cosine,
+        diagnosis=Diagnosis(sizes=tally.sizes, flips=tally.flips or None),
         outputs=data_subject(outputs, len(outputs), tuple(run.arrays for run in outputs.runs)),
         **subjects(workspace, task),
     )
-
-
-def _status(results: Sequence[InputResult], tolerance: Tolerance | None) -> tuple[Status, str | None]:
-    for result in results:
-        if result.within_tolerance is False:
-            return "refuted", f"input {result.index}: the error exceeds the tolerance"
-    for result in results:
-        if (result.within_tolerance if tolerance else result.max_error) is None:
-            return "unknown", f"input {result.index}: {result.reason}"
-    return "proved", None

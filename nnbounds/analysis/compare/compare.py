@@ -20,13 +20,18 @@ from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.suggestion import OutputSizes, suggested
 from nnbounds.analysis.compare.tally import Tally
 from nnbounds.arith.time_limit import current_deadline, time_limit
-from nnbounds.certificate.claims import Status
+from nnbounds.certificate.claims import Claims, Status
+from nnbounds.certificate.status import gate_answers
+from nnbounds.engine.gates import all_of
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.task import Progress, Task, prepare_pair, shards
 from nnbounds.environment import untold
+from nnbounds.errors import UsageError
+from nnbounds.ir.program import Program
+from nnbounds.semantics.float_side import RecordedOutputs
 
 _WORSE = 4
 """A runtime is not the nearer if, beside the scales of the elements, it errs over so many times more."""
@@ -52,6 +57,7 @@ class Comparing:
             self._warnings |= dict.fromkeys(prepared.warnings.met_by(shard.inputs))
             fed = replace(shard, inputs=prepared.fed(shard.inputs))
             recordings = [tally.runtime.outputs(fed, prepared.program) for tally in self.tallies]
+            _require_first_output(shard.claims, prepared.program, recordings)
             measured = measure(prepared, shard, recordings, self.effort)
             self._sizes.add(measured)
             for tally, outputs, distances in zip(self.tallies, recordings, measured.distances, strict=True):
@@ -95,7 +101,7 @@ class Comparing:
             end_to_end = max(tally.end_to_end for tally in self.tallies)
             atol = suggested(results, end_to_end, self._sizes, claims.profile, warnings)
         return Comparison(
-            status=STATUS[finding] if finding else _status(inputs),
+            status=STATUS[finding] if finding else _status(claims, inputs),
             finding=finding,
             max_error=largest_bound(result.max_error for result in results),
             nearer=_nearer(results, [tally.relative_error for tally in self.tallies]),
@@ -108,11 +114,23 @@ class Comparing:
             tolerance=claims.tolerance,
             reference=str(self.task.reference.graph.path or "another model") if self.task.reference else None,
             explanations=tuple(self._explanations),
+            top_k=claims.top_k,
+            require=claims.require,
+            min_cosine=claims.min_cosine,
         )
 
 
-def _status(inputs: Sequence[ComparedInput]) -> Status:
-    answers = {one.within_tolerance for one in inputs}
+def _require_first_output(claims: Claims, program: Program, recordings: Sequence[RecordedOutputs]) -> None:
+    first = next(iter(program.outputs))
+    for recorded in recordings:
+        if (claims.require or claims.top_k) and first not in recorded.tensors:
+            raise UsageError(
+                f"the argmax and the top k are of the first output, {first!r}, which {recorded.name} lacks"
+            )
+
+
+def _status(claims: Claims, inputs: Sequence[ComparedInput]) -> Status:
+    answers = {answer for one in inputs for _, answer in gate_answers(claims, one)}
     return "refuted" if False in answers else "unknown" if None in answers else "proved"
 
 
@@ -123,7 +141,14 @@ def _worst_input(results: Sequence[ComparedInput]) -> ComparedInput:
         finding = FINDINGS.index(result.finding) if result.finding else 0
         return finding, (True, None, False).index(result.within_tolerance), result.max_error == error
 
-    return replace(max(results, key=badness), max_error=error)
+    return replace(
+        max(results, key=badness),
+        max_error=error,
+        argmax_stable=all_of([result.argmax_stable for result in results]),
+        top_k_stable=all_of([result.top_k_stable for result in results]),
+        cosine_met=all_of([result.cosine_met for result in results]),
+        cosine=min((result.cosine for result in results), key=lambda cosine: cosine or 0),
+    )
 
 
 def _nearer(results: Sequence[ComparedRuntime], relative_errors: Sequence[float]) -> str | None:

@@ -9,8 +9,9 @@ import numpy as np
 from nnbounds.analysis.closeness import worst_element
 from nnbounds.analysis.compare.scales import element_scales, estimates, magnitudes, relative_difference
 from nnbounds.certificate.claims import InputResult
-from nnbounds.certificate.diagnosis import OutputSize
-from nnbounds.engine.decisions import argmax_stability
+from nnbounds.certificate.diagnosis import ArgmaxFlip, OutputSize
+from nnbounds.engine.decisions import argmax_flips, argmax_stability
+from nnbounds.engine.gates import judge_gates
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import output_sizes
 from nnbounds.engine.prepared import Prepared
@@ -31,6 +32,7 @@ class Distance:
     """At most the largest error of all."""
     shortfall: str | None
     """The worst element, if the tolerance is not proved."""
+    flip: ArgmaxFlip | None
     size: OutputSize
 
 
@@ -102,6 +104,8 @@ def _distances(
     least = np.max([per_input_maximum(error.interval[0], 0) for error in errors.values()], axis=0)
     finite = all_finite(errors.values())
     stable = argmax_stability(first) if first else [None] * len(which)
+    flips = argmax_flips(first, stable, shard.first + which) if first else [None] * len(which)
+    gated = judge_gates(shard.claims, errors, first)
     tests = {name: error.within(tolerance) for name, error in errors.items()} if tolerance else {}
     answers, undecided = [], np.any([straddles for _, straddles in stored.values()], axis=0)
     for at, index in enumerate(which.tolist()):
@@ -122,13 +126,15 @@ def _distances(
             argmax_stable=stable[at],
             within_tolerance=within,
             reason=_reason(None in bounds.values(), is_open, bool(missing[at] <= 0)),
+            **gated.fields[at],
         )
         shortfall = None
         if tolerance and unproved:
             shortfall = worst_element(unproved[0], errors[unproved[0]], tolerance, bool(exceeding), at)
-        answers.append((result, float(least[at]), shortfall))
-    sizes = output_sizes(errors, [result for result, _, _ in answers])
-    return Judged([Distance(*one, size) for one, size in zip(answers, sizes, strict=True)], missing, undecided)
+        answers.append((result, float(least[at]), shortfall, flips[at]))
+    sizes = output_sizes(errors, [result for result, *_ in answers])
+    distances = [Distance(*one, size) for one, size in zip(answers, sizes, strict=True)]
+    return Judged(distances, missing, undecided | gated.undecided)
 
 
 def _reason(unbounded: bool, tolerance_is_open: bool, tight: bool) -> str | None:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from nnbounds.certificate.claims import Status, Tolerance, Verdict
+from nnbounds.certificate.claims import Gate, Status, Tolerance, Verdict
+from nnbounds.certificate.diagnosis import ArgmaxFlip
 from nnbounds.presentable import Presentable
 from nnbounds.records import Record
 from nnbounds.semantics.kernels import Kernels
@@ -36,6 +37,9 @@ class ComparedInput:
     max_error: float | None
     argmax_stable: bool | None
     within_tolerance: bool | None = None
+    top_k_stable: bool | None = None
+    cosine_met: bool | None = None
+    cosine: float | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class ComparedRuntime:
     inputs: tuple[ComparedInput, ...]
     shortfall: str | None = None
     """The worst element of the first input that is not proved within the tolerance, in words."""
+    flips: tuple[ArgmaxFlip, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class Comparison(Record, Presentable):
 
     status: Status
     finding: Finding | None
-    """None if a tolerance is judged, and no profile."""
+    """None if a tolerance or a gate is judged, and no profile."""
     max_error: float | None
     nearer: str | None
     """The runtime whose largest error is proved smaller than that of every other."""
@@ -127,6 +132,9 @@ class Comparison(Record, Presentable):
     """The model that gives the real value, if it is another."""
     explanations: tuple[Explanation, ...] = ()
     """For each runtime, the best first."""
+    top_k: int | None = None
+    require: tuple[Gate, ...] | None = None
+    min_cosine: float | None = None
 
     @property
     def module(self) -> str | None:

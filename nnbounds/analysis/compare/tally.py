@@ -13,7 +13,7 @@ from nnbounds.analysis.compare.results import FINDINGS, ComparedInput, ComparedR
 from nnbounds.analysis.compare.structure import Structures
 from nnbounds.analysis.compare.walk import walk
 from nnbounds.arith.directed import rounded_up
-from nnbounds.certificate.diagnosis import OutputSize
+from nnbounds.certificate.diagnosis import ArgmaxFlip, OutputSize
 from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.roundoff import largest_bound
@@ -56,6 +56,10 @@ class Tally:
     @property
     def sizes(self) -> tuple[OutputSize, ...]:
         return notable((one.size for one in self.distances), [one.result for one in self.distances])
+
+    @property
+    def flips(self) -> tuple[ArgmaxFlip, ...]:
+        return tuple(distance.flip for distance in self.distances if distance.flip)
 
     def add_distances(self, measured: Measured, outputs: RecordedOutputs, distances: Sequence[Distance]) -> None:
         self.distances += distances
@@ -108,6 +112,7 @@ class Tally:
             collecting_changed_outputs=self._changed,
             inputs=tuple(self._inputs),
             shortfall=f"input {first.result.index}: {first.shortfall}" if first else None,
+            flips=self.flips,
         )
 
 
@@ -145,6 +150,9 @@ def _unjudged(distance: Distance) -> ComparedInput:
         max_error=result.max_error,
         argmax_stable=result.argmax_stable,
         within_tolerance=result.within_tolerance,
+        top_k_stable=result.top_k_stable,
+        cosine_met=result.cosine_met,
+        cosine=result.cosine,
     )
 
 

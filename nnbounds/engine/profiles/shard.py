@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnbounds.arith.directed import rounded_up
+from nnbounds.arith.directed import dot, rounded_up, row_sums, times
 from nnbounds.arith.intervals import Interval
+from nnbounds.arith.kinds import FINITE
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared
@@ -19,10 +20,11 @@ from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard
 from nnbounds.ir.program import Program
+from nnbounds.semantics.formats import is_float
 
 _SLACK = 1.005
 """Adjoints depend on the BLAS in their last digits, and so does a bound. This lets another machine prove it again."""
-PROFILE_CLAIMS = ("tolerance", "padding")
+PROFILE_CLAIMS = ("tolerance", "padding", "top_k", "require", "min_cosine")
 """The fields of `Claims` that are judged here."""
 
 
@@ -59,6 +61,8 @@ class _Proved:
     within: np.ndarray
     stable: np.ndarray
     finite: np.ndarray
+    top_k: np.ndarray
+    cosine: np.ndarray
 
     @staticmethod
     def of(program: Program, shard: Shard, bounds: Linearised) -> "_Proved":
@@ -73,8 +77,13 @@ class _Proved:
                 least = Interval.point(Interval.of_reals(bounds.real[name]).mig)
                 allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * least).lower
                 within &= ~per_input_maximum(~(error <= allowed), False)
-        first = next(iter(program.outputs))
-        return _Proved(tolerance, largest, within, _stable(bounds, first, counted[first]), finite)
+        first, k, least = next(iter(program.outputs)), shard.claims.top_k, shard.claims.min_cosine
+        top_k = _stable(bounds, first, counted[first], k) if k else np.zeros(count, bool)
+        cosine = np.full(count, least is not None)
+        for name, var in program.outputs.items():
+            if least and var.rank and is_float(var.dtype):
+                cosine &= _cosine_met(bounds, name, counted[name], least)
+        return _Proved(tolerance, largest, within, _stable(bounds, first, counted[first]), finite, top_k, cosine)
 
     def result(self, at: int, index: int, possible_fault: str | None, note: str | None) -> InputResult:
         bounds = {name: rounded_up(float(column[at]) * _SLACK) for name, column in self.largest.items()}
@@ -95,18 +104,37 @@ class _Proved:
             argmax_stable=bool(self.stable[at]) or None,
             within_tolerance=bool(self.within[at]) or None,
             reason=reason,
+            top_k_stable=bool(self.top_k[at]) or None,
+            cosine_met=bool(self.cosine[at]) or None,
         )
 
 
-def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool) -> np.ndarray:
-    """Whether in each row one counted element is above all the others, in the reals and in every member."""
+def _stable(bounds: Linearised, output: str, counted: np.ndarray | bool, k: int = 1) -> np.ndarray:
+    """Whether in each row k counted elements are above all the others, in the reals and in every member."""
     real = Interval.of_reals(bounds.real[output])
     lower, upper = np.minimum(bounds.lower[output], real.lower), np.maximum(bounds.upper[output], real.upper)
     if lower.ndim < 2 or not lower.shape[-1]:
         return np.zeros(len(lower), bool)
     lower, upper = np.where(counted, lower, -np.inf), np.where(counted, upper, -np.inf)
-    clear = ((~(upper < lower.max(-1, keepdims=True))).sum(-1) == 1) & (upper < np.inf).all(-1)
-    return ~per_input_maximum(~clear & np.broadcast_to(counted, lower.shape).any(-1), False)
+    line, classes = np.partition(lower, -k, -1)[..., -k, None], np.broadcast_to(counted, lower.shape).sum(-1)
+    clear = ((~(upper < line)).sum(-1) == k) | ((classes <= k) & (k > 1))
+    clear &= (upper < np.inf).all(-1) & ~np.isnan(lower).any(-1)
+    return ~per_input_maximum(~clear & (classes > 0), False)
+
+
+def _cosine_met(bounds: Linearised, output: str, counted: np.ndarray | bool, least: float) -> np.ndarray:
+    """Whether each row's errors have e² ≤ (1 − least²) |real|².
+
+    A ball of radius e around the real row is seen from 0 under an angle whose sine is e / |real|, so every member's
+    cosine is then at least `least`. A mask has no error, and is left out.
+    """
+    real = Interval.of_reals(bounds.real[output])
+    errors = np.where(counted, times(bounds.errors[output], _SLACK), 0.0)
+    sizes = Interval.point(np.where(counted & (bounds.real[output].kinds == FINITE), real.mig, 0.0))
+    squares, one, cosine = (sizes * sizes).lower, Interval.point(1.0), Interval.point(least)
+    total = Interval.point(dot(squares[..., None, :], np.ones((squares.shape[-1], 1)), -1)[..., 0])
+    allowed = ((one - cosine * cosine) * total).lower
+    return ~per_input_maximum(~(row_sums(times(errors, errors)) <= np.maximum(allowed, 0)), False)
 
 
 def _with_witness(result: InputResult, pinned: InputResult, outside: frozenset[str]) -> InputResult:
@@ -114,8 +142,9 @@ def _with_witness(result: InputResult, pinned: InputResult, outside: frozenset[s
         result = replace(result, verdict=pinned.verdict, first_fault=pinned.first_fault)
     if outside:
         return result
-    if pinned.argmax_stable is False:
-        result = replace(result, argmax_stable=False)
+    for key in ("argmax_stable", "top_k_stable", "cosine_met"):
+        if getattr(pinned, key) is False:
+            result = replace(result, **{key: False})  # type: ignore[arg-type]
     if pinned.within_tolerance is False:
         result = replace(result, within_tolerance=False, reason=result.reason if result.max_error is None else None)
     return result

@@ -28,7 +28,7 @@ _BASIS = Basis(
     recomputed=(
         *_OF_FAULTS.recomputed,
         "the real outputs, in Arb's ball arithmetic",
-        "each bound and its tightness, the tolerance and the argmax",
+        "each bound and its tightness, the tolerance, the argmax, the gates and the harm of faults",
     ),
     trusted=("Arb, and NumPy's IEEE 754 arithmetic",),
 )
@@ -84,6 +84,8 @@ def precisions(program: Program) -> Iterator[int]:
 def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:
     comparison = Comparison(case, run.outputs, real)
     decisions = list(comparison.decisions())
+    if case.result.absorbed is not None:
+        decisions.append(comparison.absorption(run, case.result.absorbed))
     for decision in decisions:
         if decision.holds is False:
             return Finding(case.index, "rejected", decision.claim, f"it is false that {decision.statement}")

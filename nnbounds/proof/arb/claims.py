@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import pairwise
 
 import numpy as np
 from flint import arb
 
 from nnbounds.certificate.claims import Tolerance
-from nnbounds.proof.arb import scalars
+from nnbounds.proof.arb import gates, scalars
 from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
 from nnbounds.proof.arb.tensors import as_reals
+from nnbounds.proof.common.faults import Run
 from nnbounds.proof.common.findings import Tally
 from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import FLOAT64, FORMATS
@@ -53,6 +55,14 @@ class _Output:
     dtype: np.dtype
     computed: list[Real]
     real: list[Real]
+    row_lengths: np.ndarray | None
+    """How many of them each row has. None for a scalar."""
+
+    @cached_property
+    def rows(self) -> list[gates.Pairs]:
+        pairs = list(zip(self.computed, self.real, strict=True))
+        ends = [len(pairs)] if self.row_lengths is None else np.cumsum(self.row_lengths).tolist()
+        return [pairs[start:end] for start, end in pairwise([0, *ends])]
 
     @cached_property
     def errors(self) -> list[Real]:
@@ -107,7 +117,8 @@ class Comparison:
         for position, (name, var) in enumerate(case.programs.float.outputs.items()):
             values, counted = real[name], case.counted(name)
             floats = as_reals(computed[name][counted], var.dtype)
-            self._outputs[name] = _Output(var.dtype, floats.tolist(), values[counted].tolist())
+            lengths = np.ravel(counted.sum(-1)) if var.rank else None
+            self._outputs[name] = _Output(var.dtype, floats.tolist(), values[counted].tolist(), lengths)
             if position == 0 and var.rank and var.sizes[-1]:
                 kept = {place: np.flatnonzero(counted[place]) for place in np.ndindex(var.sizes[:-1])}
                 self._rows = [
@@ -128,6 +139,10 @@ class Comparison:
             yield self._stability(result.argmax_stable)
         if result.top_k_stable is not None and self._case.claims.top_k:
             yield self._top(self._case.claims.top_k, result.top_k_stable)
+        if result.cosine_met is not None and (least := self._case.claims.min_cosine):
+            yield self._cosine("cosine_met", least, result.cosine_met)
+        if result.cosine is not None:
+            yield self._cosine("cosine", result.cosine, True)
         for name, bound in self._case.tight_errors.items():
             output = self._outputs[name]
             statement = f"the bound on {name!r} is tight (the error is {_shown(output.largest_error)})"
@@ -141,6 +156,31 @@ class Comparison:
             return Decision("within_tolerance", holds, "every error is within the tolerance")
         holds = some(less(limit, error) for error, limit in pairs)
         return Decision("within_tolerance", holds, "an error exceeds the tolerance")
+
+    def float_rows(self) -> list[gates.Pairs] | None:
+        """Those that have a cosine. None if no output is of that kind."""
+        outputs = [x for x in self._outputs.values() if x.dtype in FORMATS and x.row_lengths is not None]
+        return [row for output in outputs for row in output.rows] if outputs else None
+
+    def _cosine(self, claim: str, least: float, claimed: bool) -> Decision:
+        if (rows := self.float_rows()) is None:
+            return Decision(claim, False, "an output has rows of floats")
+        met = every(gates.cosine_is_at_least(row, least) for row in rows)
+        if claimed:
+            return Decision(claim, met, f"every row's cosine is at least {least!r}")
+        return Decision(claim, negation(met), f"a row has no cosine of {least!r} or more")
+
+    def absorption(self, run: Run, claimed: bool) -> Decision:
+        tolerance = self._case.claims.tolerance
+        parts: list[Answer] = [run.outputs_finite, not run.wraps]
+        for output in self._outputs.values():
+            groups = [[pair for row in output.rows for pair in row]] if tolerance else output.rows
+            parts += (gates.errors_are_small(group, exactly=output.dtype not in FORMATS) for group in groups)
+        if tolerance:
+            parts.append(self._tolerance(tolerance, True).holds)
+        if claimed:
+            return Decision("absorbed", every(parts), "the faults are harmless")
+        return Decision("absorbed", negation(every(parts)), "the faults do harm")
 
     def _stability(self, claimed: bool) -> Decision:
         if self._rows is None:

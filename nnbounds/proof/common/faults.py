@@ -26,6 +26,8 @@ class Run:
     verdict: Verdict
     first_fault: str | None
     outputs_finite: bool
+    wraps: bool = False
+    """Whether an integer overflows, at the first fault or after it."""
 
     def contradictions(self, result: InputResult, *claims: str) -> Iterator[Finding]:
         """The named claims of `result` that are not what this run gives."""
@@ -41,6 +43,7 @@ class _Event:
     kind: Verdict
     source: Source
     misuses_mask: bool = False
+    wraps: bool = False
 
 
 def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping[str, Rule] | None = None) -> Run:
@@ -54,7 +57,7 @@ def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping
             special.add(binding.var)
         if binding.var in _RULES[program].fitting:
             if overflows(binding, operands):
-                events.append(_Event("overflow", binding.source))
+                events.append(_Event("overflow", binding.source, wraps=True))
         elif not special.isdisjoint((binding.var, *binding.args)):
             events.extend(_events(_RULES[program], binding, operands, result))
 
@@ -67,7 +70,8 @@ def judged_run(program: Program, feeds: Mapping[str, np.ndarray], rules: Mapping
         return Run(outputs, "finite", None, finite)
     first = events[0]
     becomes_nan = first.misuses_mask and _Event("nan", first.source) in events
-    return Run(outputs, "nan" if becomes_nan else first.kind, first.source.node, finite)
+    verdict = "nan" if becomes_nan else first.kind
+    return Run(outputs, verdict, first.source.node, finite, any(event.wraps for event in events))
 
 
 def _events(rules: FaultRules, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> list[_Event]:

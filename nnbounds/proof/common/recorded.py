@@ -18,6 +18,7 @@ from nnbounds.ir.program import Program, ProgramPair, Source
 from nnbounds.proof.common.sources import embedded_arrays, located, require_data
 
 _SOURCE = Source("recorded outputs", "Constant")
+_CLAIMS = ("tolerance", "padding", "top_k", "require", "min_cosine")
 
 
 def verified_outputs(
@@ -29,8 +30,8 @@ def verified_outputs(
         if given is not None:
             raise UsageError("outputs were given, but the certificate is not about recorded outputs")
         return None
-    if certificate.labels or certificate.accuracy or certificate.claims.beyond("tolerance", "padding"):
-        raise CertificateError("of recorded outputs, only bounds, a tolerance and the argmax are claimed")
+    if certificate.labels or certificate.accuracy or certificate.claims.beyond(*_CLAIMS):
+        raise CertificateError("of recorded outputs, only bounds, a tolerance, cosines and rankings are claimed")
     embedded = given is None and named.values is not None
     path = None if embedded else located(named.path, "outputs") if given is None else Path(given)
     try:
@@ -42,8 +43,9 @@ def verified_outputs(
         raise CertificateError(f"the outputs are not those that were certified: {error}") from None
     values = InputSet(tuple(Stacked.of([one]) for one in outputs), path, sha256)
     require_data(named, values, len(outputs), "output", given=given is not None)
-    if graph.outputs[0] not in names and any(result.argmax_stable is not None for result in certificate.inputs):
-        raise CertificateError("an argmax is claimed, but the model's first output was not recorded")
+    ranked = certificate.top_k or any(result.argmax_stable is not None for result in certificate.inputs)
+    if graph.outputs[0] not in names and ranked:
+        raise CertificateError("an argmax or a top k is claimed, but the model's first output was not recorded")
     return outputs
 
 

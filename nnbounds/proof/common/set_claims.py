@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.claims import Accuracy, Status
-from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.document import ANSWERS, Certificate
 from nnbounds.certificate.padding import find_padding
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
@@ -20,14 +20,23 @@ from nnbounds.semantics.runtime import ONNXRUNTIME
 
 
 def implied_status(certificate: Certificate) -> Status:
-    results = certificate.inputs
-    if any(result.verdict in ("overflow", "nan") or result.within_tolerance is False for result in results):
-        return "refuted"
-    undecided = certificate.claims.tolerance and any(result.within_tolerance is None for result in results)
-    if certificate.recorded:
-        unbounded = not certificate.claims.tolerance and any(result.max_error is None for result in results)
-        return "unknown" if undecided or unbounded else "proved"
-    return "unknown" if undecided or any(result.verdict == "unknown" for result in results) else "proved"
+    claims, answers = certificate.claims, set[bool | None]()
+    required = claims.require or ()
+    for result in certificate.inputs:
+        if result.verdict in ("overflow", "nan"):
+            answers.add(result.absorbed if claims.allow_absorbed else False)
+        elif result.verdict == "unknown" and not certificate.recorded:
+            answers.add(None)
+        limits = {
+            "within_tolerance": claims.tolerance or result.within_tolerance is False,
+            "argmax_stable": "argmax" in required,
+            "top_k_stable": "top-k" in required,
+            "cosine_met": claims.min_cosine,
+        }
+        answers.update(getattr(result, key) for key, is_set in limits.items() if is_set)
+        if certificate.recorded and not any(limits.values()) and result.max_error is None:
+            answers.add(None)
+    return "refuted" if False in answers else "unknown" if None in answers else "proved"
 
 
 def contradictions(subject: Subject) -> Iterator[Finding]:
@@ -43,8 +52,11 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         result.within_tolerance is not None for result in certificate.inputs
     ):
         yield Finding(None, "rejected", "within_tolerance", "within_tolerance is claimed, but there is no tolerance")
-    if not certificate.claims.top_k and any(result.top_k_stable is not None for result in certificate.inputs):
-        yield Finding(None, "rejected", "top_k_stable", "top_k_stable is claimed, but there is no top_k")
+    for key, claim in ANSWERS.items():
+        if not getattr(certificate, claim) and any(getattr(result, key) is not None for result in certificate.inputs):
+            yield Finding(None, "rejected", key, f"{key} is claimed, but there is no {claim}")
+    if any(result.absorbed is not None and result.first_fault is None for result in certificate.inputs):
+        yield Finding(None, "rejected", "absorbed", "absorbed is claimed of an input that has no fault")
     if certificate.accuracy and certificate.labels is None:
         yield Finding(None, "rejected", "accuracy", "an accuracy is claimed, but there are no labels")
     if not _tight_bounds_are_maxima(certificate):
@@ -65,7 +77,7 @@ def float_side_problems(certificate: Certificate | RegionCertificate) -> Iterato
     misnamed = profile.name == PINNED.name or is_misnamed(profile)
     if misnamed or profile.name != certificate.profile or profile.rounds_as_written:
         yield Finding(None, "rejected", "profile", f"the stored settings are not those of {certificate.profile!r}")
-    if profile.accumulate not in (None, accumulate and accumulate.name):
+    if profile.accumulate not in (None, accumulate and accumulate.name + "+" * certificate.arithmetic.or_wider):
         yield Finding(None, "rejected", "profile", "the profile and the arithmetic name different accumulators")
 
 

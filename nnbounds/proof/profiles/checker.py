@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.gates import cosine_holds_between
 from nnbounds.proof.arb.tensors import real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
@@ -27,7 +28,7 @@ _BASIS = Basis(
         "that no member faults, and the range of every member's outputs, in affine arithmetic",
         "the real outputs, in Arb's ball arithmetic",
         "the pinned run, bit for bit, as the witness for refutations and for the accuracy",
-        "each bound, the tolerance and the argmax",
+        "each bound, the tolerance, the argmax and the gates",
     ),
     trusted=(
         "Z3, Arb, NumPy's IEEE 754 arithmetic, and that the affine arithmetic applies the lemmas as stated",
@@ -98,7 +99,7 @@ def _finding(case: Case, found: Evidence) -> Finding:
 
 
 def uncovered_claims(case: Case) -> Iterator[Finding]:
-    for claim, made in (("tight", case.result.tight), ("top_k_stable", case.result.top_k_stable is not None)):
+    for claim, made in (("tight", case.result.tight), ("cosine", case.result.cosine is not None)):
         if made:
             yield Finding(case.index, "unknown", claim, f"{claim} is not covered for a profile")
 
@@ -112,6 +113,8 @@ def universal_claims(case: Case) -> list[str]:
         "max_error": any(bound is not None for bound in result.output_errors.values()),
         "within_tolerance": result.within_tolerance and case.claims.tolerance,
         "argmax_stable": result.argmax_stable,
+        "top_k_stable": result.top_k_stable and case.claims.top_k,
+        "cosine_met": result.cosine_met and case.claims.min_cosine,
     }
     return [claim for claim, is_made in made.items() if is_made]
 
@@ -121,6 +124,22 @@ def masked_outputs(case: Case, ends: Ends) -> Iterator[Finding]:
         yield Finding(case.index, "unknown", "outputs_finite", "an output is a mask")
 
 
+def unmet_gates(case: Case, ends: Ends, real: Mapping[str, np.ndarray]) -> Iterator[Finding]:
+    """A cosine and a top k that are claimed of every member, and do not follow from the ends."""
+    low, high = (Comparison(case, {name: pair[side] for name, pair in ends.items()}, real) for side in (0, 1))
+    if case.result.cosine_met and (least := case.claims.min_cosine):
+        lows, highs = low.float_rows(), high.float_rows()
+        if lows is None or not all(cosine_holds_between(*pair, least) for pair in zip(lows, highs or (), strict=True)):
+            yield Finding(case.index, "unknown", "cosine_met", "the checker's own ranges allow a lower cosine")
+    if case.result.top_k_stable and (k := case.claims.top_k):
+        name, (lower, upper) = next(iter(ends.items()))
+        counted = case.counted(name)
+        rows = ((lower[at][counted[at]], upper[at][counted[at]]) for at in np.ndindex(lower.shape[:-1]))
+        apart = lower.ndim and all(len(x) <= k or (y >= np.sort(x)[-k]).sum() == k for x, y in rows)
+        if not (apart and next(x for x in low.decisions() if x.claim == "top_k_stable").holds):
+            yield Finding(case.index, "unknown", "top_k_stable", "the checker's own ranges do not fix the top k")
+
+
 def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
     """The ends need not be any member's values, so they reject nothing. A distance is greatest at one of them."""
     if isinstance(found.ends, NoAffineForm):
@@ -128,6 +147,7 @@ def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
             yield Finding(case.index, "unknown", claim, f"the checker has no bound of its own: {found.ends}")
         return
     yield from masked_outputs(case, found.ends)
+    yield from unmet_gates(case, found.ends, found.real)
     for side in (0, 1):
         outputs = {name: ends[side] for name, ends in found.ends.items()}
         for decision in Comparison(case, outputs, found.real).decisions():

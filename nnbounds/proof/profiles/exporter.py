@@ -17,7 +17,15 @@ from nnbounds.proof.common.findings import Finding, Obligation
 from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.subject import Case, Subject
 from nnbounds.proof.profiles import witness
-from nnbounds.proof.profiles.checker import BITS, Evidence, evidence, masked_outputs, uncovered_claims, universal_claims
+from nnbounds.proof.profiles.checker import (
+    BITS,
+    Evidence,
+    evidence,
+    masked_outputs,
+    uncovered_claims,
+    universal_claims,
+    unmet_gates,
+)
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import lemmas
 from nnbounds.proof.profiles.members import Ends
@@ -35,7 +43,7 @@ The solver proves:
   witness/     for a refutation, every step and claim of the pinned run that is its witness.
 
 Left to `nnbounds check`, which computes them outside the solver:
-  - those ranges, and that no member meets a fault;
+  - those ranges, that no member meets a fault, and that the ranges give the top k and the cosine;
   - that the pinned run is a member;
   - each input's count of correct labels, the structure, the profile's settings, and the status.
 A file whose title begins "recorded" only holds the outcome of that computation, as true or false.
@@ -51,7 +59,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
             statements = list(_statements(case, found))
             tallies.append(Comparison(case, found.run.outputs, found.real).tally())
         yield from files(f"input-{case.index}", statements, case.index)
-        if witness.claims_a_fault(case) or False in (case.result.within_tolerance, case.result.argmax_stable):
+        if witness.needs_a_witness(case):
             witnesses.append(_as_pinned(case, found))
     if witnesses:
         yield from chain_files(witnesses, "witness/")
@@ -76,8 +84,10 @@ def _statements(case: Case, found: Evidence) -> Iterator[Statement]:
     if isinstance(found.ends, NoAffineForm):
         yield from recorded([], problems + [Finding(case.index, "unknown", claim) for claim in made])
         return
-    computed = [claim for claim in made if claim in ("verdict", "outputs_finite")]
-    yield from recorded(computed, [*problems, *masked_outputs(case, found.ends)])
+    computed = [claim for claim in made if claim in ("verdict", "outputs_finite", "top_k_stable", "cosine_met")]
+    yield from recorded(
+        computed, [*problems, *masked_outputs(case, found.ends), *unmet_gates(case, found.ends, found.real)]
+    )
     ranges = _Ranges.of(case, found, found.ends)
     for claim in made:
         if claim not in computed:

@@ -12,17 +12,21 @@ from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.membership import NO_MEMBER
 from nnbounds.proof.common.subject import Case
 
-_TRUE_OR_FALSE = ("within_tolerance", "argmax_stable")
+_TRUE_OR_FALSE = ("within_tolerance", "argmax_stable", "top_k_stable", "cosine_met")
 
 
 def claims_a_fault(case: Case) -> bool:
     return case.result.verdict in ("overflow", "nan")
 
 
+def needs_a_witness(case: Case) -> bool:
+    return claims_a_fault(case) or any(getattr(case.result, key) is False for key in _TRUE_OR_FALSE)
+
+
 def _answering(case: Case, answer: bool, bounds: Mapping[str, float | None]) -> Case:
     """With these bounds, and of the claims that are true or false, only those that give this answer."""
     kept: dict[str, Any] = {key: answer if getattr(case.result, key) is answer else None for key in _TRUE_OR_FALSE}
-    return replace(case, result=replace(case.result, **kept, output_errors=bounds, tight=False, top_k_stable=None))
+    return replace(case, result=replace(case.result, **kept, output_errors=bounds, tight=False, cosine=None))
 
 
 def about_some_member(case: Case) -> Case:

@@ -19,7 +19,7 @@ BASIS = Basis(
         f"Z3: {len(LEMMAS)} lemmas, which show the rules for enclosures sound for all values",
         "Z3: every step of the pinned run, in its floating-point theory",
         "Z3: every step of the real enclosure, in exact arithmetic",
-        "Z3: the faults and their order, the bounds and their tightness, the tolerance, the argmax and the labels",
+        "Z3: the faults and their order, the bounds and their tightness, the tolerance, the gates and the labels",
     ),
     trusted=(
         "Z3, and the translation into SMT-LIB, with its indexing of tensors",

@@ -10,7 +10,8 @@ import numpy as np
 from nnbounds.ir.program import Var
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.smt.faults import first_faults
+from nnbounds.proof.smt import gates
+from nnbounds.proof.smt.faults import first_faults, integer_overflow
 from nnbounds.proof.smt.layout import rows
 from nnbounds.proof.smt.reals import enclosures, real_argmax
 from nnbounds.proof.smt.statement import Statement, needed
@@ -65,20 +66,24 @@ def float_claims(case: Case, floats: Mapping[Var, np.ndarray], deadline: Deadlin
     yield _claim(t, "verdict", holds, f"(not {holds})", f"the verdict of the float run is not {result.verdict}")
     holds = no_fault if result.first_fault is None else node
     yield _claim(t, "first_fault", holds, f"(not {holds})", f"the first fault is not {result.first_fault!r}")
-    finite = all_of(
+    finite = _outputs_finite(case, floats)
+    yield _either_way(t, "outputs_finite", result.outputs_finite, finite, f"(not {finite})")
+
+
+def _outputs_finite(case: Case, floats: Mapping[Var, np.ndarray]) -> str:
+    return all_of(
         f"(finite.{FORMATS[var.dtype].name} {y})"
         for var in case.programs.float.outputs.values()
         if var.dtype in FORMATS
         for y in literals(floats[var], var.dtype).flat
     )
-    yield _either_way(t, "outputs_finite", result.outputs_finite, finite, f"(not {finite})")
 
 
 class Outputs:
     """An input's outputs in both meanings. A float is written as its kind and its scaled value."""
 
     def __init__(self, t: Tape, case: Case, floats: Mapping[Var, np.ndarray], reals: Mapping[Var, np.ndarray]) -> None:
-        self._tape, self._case = t, case
+        self._tape, self._case, self._run = t, case, floats
         self._floats: dict[str, np.ndarray] = {}
         self._reals: dict[str, np.ndarray] = {}
         for name, var in case.programs.float.outputs.items():
@@ -111,8 +116,45 @@ class Outputs:
             yield self._stability(result.argmax_stable)
         if result.top_k_stable is not None and self._case.claims.top_k:
             yield self._top(self._case.claims.top_k, result.top_k_stable)
+        if result.cosine_met is not None and (least := self._case.claims.min_cosine):
+            yield self._cosine("cosine_met", least, result.cosine_met)
+        if result.cosine is not None:
+            yield self._cosine("cosine", result.cosine, True)
+        if result.absorbed is not None:
+            yield self._absorption(result.absorbed)
         for name, bound in self._case.tight_errors.items():
             yield _claim(t, "tight", *self._tightness(name, bound), f"the bound on {name!r} is not tight")
+
+    def _groups(self, name: str, by_row: bool) -> list[gates.Elements]:
+        """The counted elements of an output, row by row or all together."""
+        arrays = (self._floats[name], self._reals[name], self._case.counted(name))
+        if not arrays[0].size:
+            return []
+        length = arrays[0].shape[-1] if by_row and arrays[0].ndim else arrays[0].size
+        each = zip(*(x.reshape(-1, length) for x in arrays), strict=True)
+        return [[(y, x) for y, x, counted in zip(*row, strict=True) if counted] for row in each]
+
+    def _cosine(self, key: str, least: float, claimed: bool) -> Claim:
+        t, outputs = self._tape, self._case.programs.float.outputs
+        names = [name for name, var in outputs.items() if var.rank and var.dtype in FORMATS]
+        if not names:
+            return _claim(t, key, "false", "true", "no output has rows of floats")
+        tests = [gates.cosine(t, row, least) for name in names for row in self._groups(name, by_row=True)]
+        met, missed = all_of(yes for yes, _ in tests), any_of(no for _, no in tests)
+        if claimed:
+            return _claim(t, key, met, missed, f"a row has no cosine of {least!r} or more")
+        return _claim(t, key, missed, met, f"every row's cosine is at least {least!r}")
+
+    def _absorption(self, claimed: bool) -> Claim:
+        t, program, tolerance = self._tape, self._case.programs.float, self._case.claims.tolerance
+        clean = f"(and {_outputs_finite(self._case, self._run)} (not {integer_overflow(program, self._run)}))"
+        tests = [(clean, f"(not {clean})")]
+        for name, var in program.outputs.items():
+            groups = self._groups(name, by_row=not tolerance)
+            tests += (gates.small_errors(t, group, exactly=var.dtype not in FORMATS) for group in groups)
+        if tolerance:
+            tests.append(self._against(list(self._floats), tolerance.atol, tolerance.rtol)[:2])
+        return _either_way(t, "absorbed", claimed, all_of(yes for yes, _ in tests), any_of(no for _, no in tests))
 
     def _counted(self, name: str) -> list[tuple[str, Enclosure]]:
         elements = zip(self._floats[name].flat, self._reals[name].flat, self._case.counted(name).flat, strict=True)

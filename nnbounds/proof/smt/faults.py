@@ -56,6 +56,17 @@ def first_faults(t: Tape, program: Program, floats: Mapping[Var, np.ndarray]) ->
     return found
 
 
+def integer_overflow(program: Program, floats: Mapping[Var, np.ndarray]) -> str:
+    """That one does, at the first fault or after it. As above, a step whose integers fit has said so itself."""
+    steps = [(step, [floats[arg] for arg in step.args]) for step in program.bindings]
+    watched = fault_rules(program).fitting
+    return any_of(
+        f"(not {all_of(fitting(step, operands))})"
+        for step, operands in steps
+        if step.var in watched and overflows(step, operands)
+    )
+
+
 def _any(test: str, terms: np.ndarray | list[str]) -> str:
     return any_of(f"({test} {term})" for term in dict.fromkeys(np.ravel(terms).tolist()))
 

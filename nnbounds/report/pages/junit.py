@@ -4,17 +4,19 @@ from xml.etree import ElementTree
 
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.status import outcome
 from nnbounds.wording import printable
 
 
 def _problem(result: InputResult, certificate: Certificate) -> tuple[str, str] | None:
-    if result.first_fault is not None:
+    status, reason = outcome(certificate.claims, result)
+    if status != "refuted":
+        return None if status == "proved" else ("error", f"unknown: {reason}")
+    if result.first_fault is not None and not result.absorbed:
         return "failure", f"{result.verdict} at {result.first_fault}"
     if result.within_tolerance is False:
         return "failure", f"the error, at most {result.max_error}, exceeds the tolerance"
-    if result.verdict == "unknown" or (certificate.tolerance and result.within_tolerance is None):
-        return "error", f"unknown: {result.reason}"
-    return None
+    return "failure", str(reason)
 
 
 def render(certificate: Certificate) -> str:
