@@ -31,12 +31,12 @@ def explained(certificate: Certificate, workspace: Workspace, task: Task, effort
             unexplained=unexplained,
             departures=found,
             modules=_added_up(found, lambda module: module),
-            layers=_added_up(found, _layer),
+            layers=_added_up(found, layer_of),
         )
     return replace(certificate, diagnosis=diagnosis)
 
 
-def _layer(module: str) -> str:
+def layer_of(module: str) -> str:
     """The path as far as its first number, as in `encoder.layer.3`, or else its first part."""
     numbered = re.match(r"(.*?\.)??\d+(?=\.|$)", module)
     return numbered.group() if numbered else module.partition(".")[0]

@@ -82,12 +82,15 @@ def certify(
         profile, arithmetic, atol, rtol, kernels, **gates_named(top_k, require, min_cosine), **switches
     )
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
+    if report:
+        from nnbounds.api import reporting  # its templates and derivatives are slow to import
+
+        reports = reporting.report_paths(report)
     if inputs is None:
         for_sets = {
             "labels": labels,
             "tokenizer": tokenizer,
             "ignore_padding": ignore_padding or None,
-            "report": report or None,
             "explain": explain or None,
             "reference": reference,
             "resume": resume,
@@ -98,7 +101,12 @@ def certify(
         from nnbounds.analysis.regions.certify import certify_region  # slow to import, and seldom needed
 
         workspace = workspace_of(model)
-        return certify_region(workspace, region_task(workspace, claims, ranges, dims, vnnlib, budget), effort, progress)
+        region = certify_region(
+            workspace, region_task(workspace, claims, ranges, dims, vnnlib, budget), effort, progress
+        )
+        if report:
+            reporting.report_on_region(reports, region, workspace, effort)
+        return region
     if any(part is not None for part in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
     if claims.profile and (given := ["a reference model"] if reference is not None else claims.beyond(*PROFILE_CLAIMS)):
@@ -112,10 +120,6 @@ def certify(
         }
         if given := claims.beyond("faults_only") + [name for name, value in of_the_reals.items() if value is not None]:
             raise UsageError(f"{given[0]} is about the real meaning, which faults_only skips")
-    if report:
-        from nnbounds.api import reporting  # its templates and derivatives are slow to import
-
-        reports = reporting.report_paths(report)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     opening = nullcontext(resume) if isinstance(resume, Journal | None) else open_journal(Path(resume))
     with computing(effort.jobs), opening as journal:
@@ -126,5 +130,5 @@ def certify(
 
             certificate = explained(certificate, workspace, task, effort)
         if report:
-            reporting.write_reports(reports, certificate, workspace, task, effort)
+            reporting.report_on_inputs(reports, certificate, workspace, task, effort)
     return certificate

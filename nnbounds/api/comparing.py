@@ -53,6 +53,7 @@ def compare(
     reference: AnyModel | None = None,
     budget: float = BUDGET,
     output: StrPath | None = None,
+    report: StrPath | Sequence[StrPath] | None = None,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     format: str | None = None,
@@ -74,6 +75,7 @@ def compare(
     With `atol`, `rtol`, `require` or `min_cosine`, those limits are judged as `certify` does, and no profile.
     `reference` is a model to take the real value from.
     `output` is a file for the certificate of one runtime's distance, and of the tolerance if there is one.
+    `report` names files to write, ending in .html, .md, .xml or .csv.
     The profile gets `budget` seconds, and so does the search for causes.
     `measured` is called before those, with each runtime's `max_error` by its name.
     """
@@ -90,11 +92,17 @@ def compare(
     claims = claims_named(profile, arithmetic, atol, rtol, **gates_named(top_k, require, min_cosine))
     effort = Effort.using("native", jobs, max_bits)
     workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
-    if output is not None:
-        if not isinstance(output, str | os.PathLike):
-            raise UsageError(f"the output is a path, not {type(output).__name__}")
-        models = (*workspace.graph.files, *(real.graph.files if real else ()))
-        require_destination(output, *models, inputs, tokenizer, profile, *outputs)
+    if not isinstance(output, str | os.PathLike | None):
+        raise UsageError(f"the output is a path, not {type(output).__name__}")
+    reports: list[Path] = []
+    if report:
+        from nnbounds.api import reporting  # its templates and derivatives are slow to import
+
+        reports = reporting.report_paths(report)
+    models = (*workspace.graph.files, *(real.graph.files if real else ()))
+    written = [*([] if output is None else [output]), *reports]
+    for at, path in enumerate(written):
+        require_destination(path, *models, inputs, tokenizer, profile, *outputs, *written[:at])
     with computing(effort.jobs):
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, reference=real)
         runtimes: list[Runtime] = []
@@ -121,7 +129,10 @@ def compare(
         if not claims.is_gated:
             comparing.judge(float(budget), contained(progress))
         comparing.explain(float(budget))
-        return comparing.result()
+        comparison = comparing.result()
+        if reports:
+            reporting.report_on_comparison(reports, comparison, comparing)
+        return comparison
 
 
 def _run(

@@ -1,20 +1,29 @@
-"""Writing the reports that `certify` is asked for."""
+"""Writing the reports that `certify` and `compare` are asked for."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from nnbounds.analysis.attribution import attribute
-from nnbounds.analysis.survey import Survey, survey
+from nnbounds.analysis.certify import model_subject
+from nnbounds.analysis.compare.compare import Comparing
+from nnbounds.analysis.compare.results import ComparedInput, Comparison
+from nnbounds.analysis.survey import Survey, recorded_survey, region_survey, survey
+from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.document import Certificate, UnwrittenReport
+from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.task import Task
+from nnbounds.engine.task import Task, prepare_pair
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, replacing, require_writable
+from nnbounds.inputs.input_set import Stacked
 from nnbounds.report.pages import html, junit, markdown, node_table
 from nnbounds.report.pages.content import Content
+from nnbounds.report.results import summarise
 
 _FROM_CONTENT: dict[str, Callable[[Content], str]] = {
     ".html": html.render,
@@ -33,27 +42,87 @@ def report_paths(report: StrPath | Sequence[StrPath]) -> list[Path]:
     return [Path(path) for path in given]
 
 
-def write_reports(
-    paths: Sequence[Path], certificate: Certificate, workspace: Workspace, task: Task, effort: Effort
-) -> None:
-    content = cache(lambda: _content(certificate, workspace, task, effort))
+def _write(paths: Sequence[Path], content: Callable[[], Content], cases: Callable[[], str]) -> None:
+    once = cache(content)
     for path in paths:
         render = _FROM_CONTENT.get(path.suffix.lower())
-        text = render(content()) if render else junit.render(certificate)
-        try:
-            with replacing(path) as stream:
-                stream.write(text.encode())
-        except UsageError as error:
-            raise UnwrittenReport(str(error), certificate) from None
+        text = render(once()) if render else cases()
+        with replacing(path) as stream:
+            stream.write(text.encode())
 
 
-def _content(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:
+@contextmanager
+def _keeping(certificate: Certificate | RegionCertificate) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UnwrittenReport(str(error), certificate) from None
+
+
+def report_on_inputs(
+    paths: Sequence[Path], certificate: Certificate, workspace: Workspace, task: Task, effort: Effort
+) -> None:
+    with _keeping(certificate):
+        _write(paths, lambda: _of_inputs(certificate, workspace, task, effort), lambda: junit.render(certificate))
+
+
+def _of_inputs(certificate: Certificate, workspace: Workspace, task: Task, effort: Effort) -> Content:
     faulty = next((result for result in certificate.inputs if result.first_fault is not None), None)
-    shown = faulty or max(certificate.inputs, key=lambda result: (result.max_error is None, result.max_error or 0))
+    shown = faulty or max(certificate.inputs, key=_by_error)
+    content = Content(
+        certificate.model,
+        summarise(certificate),
+        Survey(shown.index, ()),
+        f"the {task.claims.kernels.name} run",
+        certificate.inputs,
+        task.inputs.texts,
+        diagnosis=certificate.diagnosis,
+        has_reference=task.reference is not None,
+    )
     if task.claims.kernels.runtime and shown.verdict == "unknown":
-        return Content(certificate, Survey(shown.index, (), (), False), None)
+        return content
     prepared, shard = task.paired(workspace, shown.index)
     along = survey(prepared, shard.inputs, shown.index, effort, errors=not task.claims.faults_only)
     # First-order terms say nothing once a step has failed.
     attribution = None if faulty or task.claims.faults_only else attribute(prepared, shard, effort)
-    return Content(certificate, along, attribution)
+    return replace(content, survey=along, attribution=attribution)
+
+
+def _by_error(result: InputResult | ComparedInput) -> tuple[bool, float]:
+    return result.max_error is None, result.max_error or 0
+
+
+def report_on_region(
+    paths: Sequence[Path], certificate: RegionCertificate, workspace: Workspace, effort: Effort
+) -> None:
+    """The charts are of the witness if there is one, and else of the proved ranges."""
+    summary = summarise(certificate)
+
+    def content() -> Content:
+        if certificate.witness is None:
+            along = region_survey(workspace.graph, certificate.tensors)
+            return Content(certificate.model, summary, along, "the proved ranges over the whole region")
+        feeds = Stacked.of([dict(certificate.witness.feeds)])
+        along = survey(prepare_pair(workspace, None, feeds.shapes, certificate.claims), feeds, None, effort)
+        return Content(certificate.model, summary, along, "the pinned run of the witness")
+
+    with _keeping(certificate):
+        _write(paths, content, lambda: junit.render_whole(certificate.model, "region", certificate.status, summary))
+
+
+def report_on_comparison(paths: Sequence[Path], comparison: Comparison, comparing: Comparing) -> None:
+    """The charts are of the runtime and the input with the worst finding, or else with the largest error."""
+    workspace, task, summary = comparing.workspace, comparing.task, summarise(comparison)
+    model = model_subject(workspace.graph)
+
+    def content() -> Content:
+        each = zip(comparing.tallies, comparison.runtimes, strict=True)
+        runs = [(tally.runtime, one) for tally, result in each for one in result.inputs]
+        runtime, shown = max(runs, key=lambda run: (run[1].finding == "not-round-off", *_by_error(run[1])))
+        prepared, shard = task.paired(workspace, shown.index)
+        given = runtime.tensors(replace(shard, inputs=prepared.fed(shard.inputs)), prepared.program)
+        along = recorded_survey(prepared, shard.inputs, shown.index, comparing.effort, given.tensors)
+        run, texts = f"the run by {runtime.name}", task.inputs.texts
+        return Content(model, summary, along, run, comparison.inputs, texts, has_reference=task.reference is not None)
+
+    _write(paths, content, lambda: junit.render_whole(model, "comparison", comparison.status, summary))

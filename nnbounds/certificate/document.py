@@ -107,6 +107,6 @@ class Certificate(Document):
 class UnwrittenReport(UsageError):
     """A report could not be written after the work was done. The work is not lost: it is here."""
 
-    def __init__(self, message: str, certificate: Certificate) -> None:
+    def __init__(self, message: str, certificate: Document) -> None:
         super().__init__(message)
         self.certificate = certificate

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
@@ -27,8 +27,12 @@ class ModelSubject(Record):
     path: Path | None
     sha256: Sha256
     external_data: Mapping[str, Sha256]
-    reading: Annotated[Literal[1, 2], Key.OPTIONAL] = 1
+    reading: Annotated[int, Meta(ge=1, le=2), Key.OPTIONAL] = 1
     """The reading of ONNX's operators that the claims are about."""
+
+    @property
+    def title(self) -> str:
+        return self.path.name if self.path else "model"
 
     def size_in_bits(self) -> int | None:
         """Of its files. None unless they are still there, with these hashes."""

@@ -67,6 +67,11 @@ def add_absorbed(group: _ActionsContainer) -> None:
     )
 
 
+def add_report(group: _ActionsContainer) -> None:
+    kinds = "write a .html, .md, .xml (JUnit) or .csv report"
+    group.add_argument("--report", action="append", default=[], metavar="FILE", help=kinds)
+
+
 def add_padding(group: _ActionsContainer) -> None:
     group.add_argument(
         "--ignore-padding", action="store_true", help="leave out the output positions where attention_mask is 0"

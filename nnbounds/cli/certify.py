@@ -48,9 +48,10 @@ def declare(parser: ArgumentParser) -> None:
     add("--fail-fast", action="store_true", help="stop at the first input that is refuted")
     arguments.add_padding(claims)
     add("--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model")
-    add = parser.add_argument_group("results").add_argument
+    results = parser.add_argument_group("results")
+    add = results.add_argument
     add("-o", "--output", metavar="CERT", help="where to write the certificate")
-    add("--report", action="append", default=[], metavar="FILE", help="write a .html, .md, .xml (JUnit) or .csv report")
+    arguments.add_report(results)
     add("--explain", action="store_true", help="estimate where the difference from the real side enters")
     add("--check", action="store_true", help="then have an independent checker verify the certificate")
     arguments.add_arithmetic(parser, kernels=True)

@@ -32,6 +32,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_tolerance(parser, "in place of the profile, judge")
     arguments.add_gates(parser)
     parser.add_argument("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
+    arguments.add_report(parser)
     parser.add_argument("--reference", metavar="MODEL", help="take the real value from this model")
     parser.add_argument(
         "--budget",

@@ -63,7 +63,8 @@ def _from_text(graph: Graph, source: Any, tokenizer: Path) -> InputSet:
         sentences = {f"text {index}": one for index, one in enumerate(listed)}
     feeds, notes, tokenizer_sha256 = tokenized(graph, sentences, tokenizer)
     found = _gather(graph, feeds)
-    return InputSet(found.runs, path, sha256, (*dict.fromkeys(notes), *found.notes), (tokenizer, tokenizer_sha256))
+    notes = [*dict.fromkeys(notes), *found.notes]
+    return InputSet(found.runs, path, sha256, (*notes,), (tokenizer, tokenizer_sha256), (*sentences.values(),))
 
 
 def _from_file(graph: Graph, path: Path) -> InputSet:

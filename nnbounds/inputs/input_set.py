@@ -65,6 +65,8 @@ class InputSet:
     """What was assumed or filled in while reading."""
     tokenizer: tuple[Path, str] | None = None
     """The path and SHA-256 of the tokenizer.json that made the inputs from text."""
+    texts: tuple[str, ...] = ()
+    """That text, for each input."""
 
     def __len__(self) -> int:
         return sum(run.count for run in self.runs)

@@ -71,7 +71,7 @@ def _worst(results: Sequence[InputResult]) -> InputResult | None:
 
 def _has_classes(certificate: Certificate) -> bool:
     first = next((name for result in certificate.inputs[:1] for name in result.output_errors), "")
-    return bool(certificate.labels or certificate.top_k or not _EMBEDDING.search(first))
+    return bool(certificate.labels or certificate.top_k or certificate.require or not _EMBEDDING.search(first))
 
 
 def profile_note(side: FloatSide, status: Status) -> str:
@@ -117,7 +117,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
     if not certificate.faults_only and _has_classes(certificate):
         yield "Argmax", _split([result.argmax_stable for result in results], results)
-    yield from flip_rows(certificate.diagnosis.flips or ())
+        yield from flip_rows(certificate.diagnosis.flips or ())
     yield from cosine_rows(certificate.min_cosine, results)
     if certificate.top_k:
         yield f"Top {certificate.top_k}", _split([result.top_k_stable for result in results], results)

@@ -18,6 +18,7 @@ from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
+from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.profiles import NAMED_PROFILES, RELEASED_PROFILES, Profile
 from nnbounds.wording import counted
@@ -75,6 +76,7 @@ def _of_a_set(certificate: Certificate) -> Summary:
         ("Tolerance", _tolerance(certificate.tolerance)),
         ("Bound", _set_bound(certificate)),
         ("Also", "; ".join(_other_claims(certificate))),
+        ("No claim", large_error(certificate.diagnosis.sizes or ()) or ""),
         ("Left out", "; ".join(_left_out_of_a_set(certificate))),
     ]
     return _summary(certificate, with_scope(_set_headline(certificate), certificate), rows)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from nnbounds.analysis.compare.results import OUT_OF_TIME, ComparedRuntime, Comparison, Explanation, SpanReport
 from nnbounds.certificate.claims import Claims
 from nnbounds.report.gates import cosine_rows, flip_rows, gates_met, gates_missed
+from nnbounds.report.sizes import beside, large_error, size_at
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted, printable
 
@@ -13,7 +14,10 @@ _SHOWN = 3
 
 def comparison_summary(comparison: Comparison) -> Summary:
     verdict = (comparison.finding or comparison.status).upper()
-    return Summary(comparison.status, verdict, _conclusion(comparison), [*_rows(comparison)])
+    status, headline = comparison.status, _conclusion(comparison)
+    if status == "proved" and (wrong := next(filter(None, (large_error(x.sizes) for x in comparison.runtimes)), None)):
+        status, headline = "unknown" if comparison.finding else status, f"{headline}; but {wrong}"
+    return Summary(status, verdict, headline, [*_rows(comparison)])
 
 
 def distance_lines(errors: Mapping[str, float | None]) -> list[str]:
@@ -95,6 +99,10 @@ def _runtime_rows(runtime: ComparedRuntime) -> Iterator[Row]:
     judged = f": {runtime.finding}{share}, from {counted(runtime.spans, 'span')}" if runtime.finding else ""
     yield "Runtime", runtime.name + judged
     yield "  Error", _distance(runtime.max_error)
+    if size := size_at(runtime.sizes, max(runtime.inputs, key=lambda one: one.max_error or 0).index):
+        yield "", f"for input {size.input}, {beside(size)}"
+    if wrong := large_error(runtime.sizes):
+        yield "", wrong
     if 1 < len(runtime.output_errors) <= 2 * _SHOWN:
         each = (
             f"{'no bound' if error is None else repr(error)} for {name!r}"

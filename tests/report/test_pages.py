@@ -11,10 +11,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 import nnbounds
-from nnbounds.analysis.survey import Survey
+from nnbounds.analysis.survey import NodeFigures, Survey
 from nnbounds.cli.main import main
-from nnbounds.report.pages import html
+from nnbounds.ir.program import Source
+from nnbounds.report.pages import charts, html
 from nnbounds.report.pages.content import Content
+from nnbounds.report.results import summarise
 from tests.onnx_models import ModelBuilder
 
 NAME = "=1+1;@x</script><img src=x onerror='document.title=1'>|`[a](b)\n{{ 7*7 }}"
@@ -70,6 +72,7 @@ def test_the_page_works_offline_and_names_stay_text(browser, tmp_path):
     assert page.title() == "nnbounds: model"
     assert page.locator("#path li").all_text_contents() == [f"{SHOWN} Mul", "scaled Mul", "last Sqrt"]
     assert page.locator("svg").first.locator("circle.bad").count() == 3
+    assert page.locator("svg text.fault").first.text_content() == f"first fault: {SHOWN}"
     assert (column(page, 1)[0], column(page, 3)[0], column(page, 4)[0]) == ("1", SHOWN, "no bound")
     page.get_by_role("button", name="Input").click()
     assert column(page, 1) == ["2", "1", "0"]
@@ -83,7 +86,7 @@ def test_a_hundred_thousand_inputs_are_drawn_a_screenful_at_a_time(browser, tmp_
     many = [
         dataclasses.replace(certificate.inputs[0], index=i, max_error=(i * 7 % 100_000) / 1e9) for i in range(100_000)
     ]
-    content = Content(dataclasses.replace(certificate, inputs=tuple(many)), Survey(0, (), (), False), None)
+    content = Content(certificate.model, summarise(certificate), Survey(0, ()), "a run", many)
     (tmp_path / "large.html").write_text(html.render(content), "utf-8")
     page = opened(browser, tmp_path / "large.html")
     assert len(column(page, 4)) == 50
@@ -117,6 +120,36 @@ def test_junit_has_a_case_for_each_input(tmp_path):
     messages = [case.find("failure").get("message") for case in suite.findall("testcase")[1:]]
     assert messages[0] == f"overflow at {SHOWN}"
     assert "exceeds the tolerance" in messages[1]
+
+
+def test_a_region_is_charted_by_its_ranges_or_by_its_witness(tmp_path):
+    paths = [tmp_path / f"r.{suffix}" for suffix in ("csv", "xml", "html", "md")]
+    for top, faulty in ((100, False), (300, True)):
+        nnbounds.certify(model(), ranges={"x": (0, top)}, dims={"batch": 1}, format="float16", budget=0.2, report=paths)
+        square = next(
+            row for row in csv.DictReader(paths[0].read_text("utf-8").splitlines()) if row["op_type"] == "Mul"
+        )
+        assert square["finite"] == "False" if faulty else float(square["largest"]) == pytest.approx(top**2, 0.01)
+        assert ElementTree.parse(paths[1]).find("testsuite").get("failures") == str(int(faulty))
+        assert ("first fault:" in paths[2].read_text("utf-8")) == faulty
+
+
+def test_a_comparison_is_charted_at_the_runtimes_own_tensors(tmp_path):
+    square, name = X * X + np.float32([[0], [0], [1]]), model().graph.output[0].name
+    given = {"square": square, name: np.sqrt(square * np.float32([0.1, 0.3]))}
+    nnbounds.compare(model(), X, given, report=[tmp_path / "r.csv", tmp_path / "r.html", tmp_path / "r.xml"])
+    first = next(csv.DictReader((tmp_path / "r.csv").read_text("utf-8").splitlines()))
+    assert (first["input"], float(first["max_error"])) == ("2", pytest.approx(1, 0.01))
+    assert float(first["relative_error"]) == pytest.approx(1 / np.mean(X[2] ** 2), 0.01)
+    assert ElementTree.parse(tmp_path / "r.xml").find("testsuite").get("failures") == "1"
+
+
+def test_layers_label_the_axis():
+    modules = ["embeddings", "encoder", "encoder.layer.0.attention", "", "encoder.layer.0.output", "encoder.layer.1"]
+    nodes = [NodeFigures(Source("n", "Add", module), "float32", 1e38, 1, True, None, None) for module in modules]
+    bands = charts.range_chart(Survey(0, tuple(nodes))).bands
+    assert [band.label for band in bands] == ["embeddings", "encoder.layer.0", "encoder.layer.1"]
+    assert bands[1].width == pytest.approx(3 * bands[2].width, 0.01)
 
 
 def test_an_unknown_kind_of_report_is_refused(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nnbounds.certificate.claims import Gate, Status, Tolerance, Verdict
-from nnbounds.certificate.diagnosis import ArgmaxFlip
+from nnbounds.certificate.diagnosis import ArgmaxFlip, OutputSize
 from nnbounds.presentable import Presentable
 from nnbounds.records import Record
 from nnbounds.semantics.kernels import Kernels
@@ -85,6 +85,7 @@ class ComparedRuntime:
     shortfall: str | None = None
     """The worst element of the first input that is not proved within the tolerance, in words."""
     flips: tuple[ArgmaxFlip, ...] = ()
+    sizes: tuple[OutputSize, ...] = ()
 
 
 @dataclass(frozen=True)

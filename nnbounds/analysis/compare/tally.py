@@ -111,6 +111,7 @@ class Tally:
             problems=tuple(reports[:_MOST_REPORTS]),
             collecting_changed_outputs=self._changed,
             inputs=tuple(self._inputs),
+            sizes=self.sizes,
             shortfall=f"input {first.result.index}: {first.shortfall}" if first else None,
             flips=self.flips,
         )

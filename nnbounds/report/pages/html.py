@@ -6,7 +6,6 @@ from importlib import resources
 
 import jinja2
 
-from nnbounds.report.certificate import certificate_summary
 from nnbounds.report.explained import kind_of, percent
 from nnbounds.report.pages import charts
 from nnbounds.report.pages.content import Content
@@ -18,7 +17,7 @@ def _resource(name: str) -> str:
 
 
 def render(content: Content) -> str:
-    certificate, nodes, parts = content.certificate, content.survey.nodes, content.attribution
+    survey, parts = content.survey, content.attribution
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -26,26 +25,25 @@ def render(content: Content) -> str:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    faults = {name: place for place, name in enumerate(dict.fromkeys(r.first_fault for r in certificate.inputs))}
+    faults = {name: place for place, name in enumerate(dict.fromkeys(r.first_fault for r in content.inputs))}
     table = [
         [r.index, r.verdict, faults[r.first_fault], r.max_error, r.within_tolerance, r.argmax_stable]
-        for r in certificate.inputs
+        + ([printable(content.text(r.index))] if content.texts else [])
+        for r in content.inputs
     ]
-    script, summary = _resource("table.js"), certificate_summary(certificate)
+    script = _resource("table.js")
     return environment.from_string(_resource("page.html")).render(
         content=content,
-        headline=summary.headline,
-        rows=summary.rows,
         frame=charts,
         modules=[(name or "(top level)", "", part) for name, part in parts.modules.items()] if parts else [],
         contributors=[(c.name, c.op_type if c.kind == "node" else c.kind, c.error) for c in parts.contributions]
         if parts
         else [],
-        departures=[(one.node, kind_of(one), one.share) for one in certificate.diagnosis.departures or ()],
+        departures=[(one.node, kind_of(one), one.share) for one in content.diagnosis.departures or ()],
         percent=percent,
-        range_chart=charts.range_chart(nodes),
-        error_chart=charts.error_chart([node for node in nodes if node.counterpart]),
-        limits={node.format: node.limit for node in nodes},
+        range_chart=charts.range_chart(survey),
+        error_charts=charts.error_charts(survey),
+        limits={node.format: node.limit for node in survey.nodes},
         data={"faults": [name and printable(name) for name in faults], "rows": table},
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

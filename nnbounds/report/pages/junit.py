@@ -2,9 +2,11 @@
 
 from xml.etree import ElementTree
 
-from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.status import outcome
+from nnbounds.certificate.subjects import ModelSubject
+from nnbounds.report.summary import Summary
 from nnbounds.wording import printable
 
 
@@ -20,9 +22,8 @@ def _problem(result: InputResult, certificate: Certificate) -> tuple[str, str] |
 
 
 def render(certificate: Certificate) -> str:
-    name = printable(certificate.model.path.name if certificate.model.path else "model")
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=f"nnbounds {name}", tests=str(certificate.input_set.count))
+    name = printable(certificate.model.title)
+    suite = ElementTree.Element("testsuite", name=f"nnbounds {name}")
     ElementTree.SubElement(
         ElementTree.SubElement(suite, "properties"), "property", name="profile", value=printable(certificate.profile)
     )
@@ -36,6 +37,23 @@ def render(certificate: Certificate) -> str:
         ElementTree.SubElement(case, "skipped", message="an earlier input was refuted")
     if certificate.not_run:
         suite.set("skipped", str(certificate.not_run))
+    return _document(suite)
+
+
+def render_whole(model: ModelSubject, subject: str, status: Status, summary: Summary) -> str:
+    """One test case for a result that is not told by input."""
+    name = printable(model.title)
+    suite = ElementTree.Element("testsuite", name=f"nnbounds {name}")
+    case = ElementTree.SubElement(suite, "testcase", classname=name, name=subject)
+    if status != "proved":
+        ElementTree.SubElement(case, "failure" if status == "refuted" else "error", message=printable(summary.headline))
+    return _document(suite)
+
+
+def _document(suite: ElementTree.Element) -> str:
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    suite.set("tests", str(len(suite.findall("testcase"))))
     for tag in ("failure", "error"):
         suite.set(f"{tag}s", str(len(suite.findall(f"testcase/{tag}"))))
     ElementTree.indent(root)

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from nnbounds.report.certificate import certificate_summary
 from nnbounds.report.pages.content import Content
 from nnbounds.wording import printable
 
@@ -24,12 +23,11 @@ def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> Iterator[
 
 
 def _lines(content: Content) -> Iterator[str]:
-    certificate, survey = content.certificate, content.survey
-    yield f"# nnbounds: {certificate.status}\n"
-    summary = certificate_summary(certificate)
-    facts = [("Model", content.title), ("Result", summary.headline), *summary.rows]
+    summary, survey = content.summary, content.survey
+    yield f"# nnbounds: {summary.verdict.lower()}\n"
+    facts = [("Model", content.model.title), ("Result", summary.headline), *summary.rows]
     yield from _table(("", ""), ((label, _code(value)) for label, value in facts))
-    if content.attribution and not certificate.diagnosis.departures:
+    if content.attribution and not content.diagnosis.departures:
         yield f"## Where the error of input {survey.input} comes from\n"
         yield f"Unexplained: {content.attribution.unexplained:+.2e} of {content.attribution.error:+.2e}."
         yield "A first-order estimate, not a bound.\n"
@@ -41,15 +39,21 @@ def _lines(content: Content) -> Iterator[str]:
     if survey.fault_path:
         yield f"## The fault's path, {'to an output' if survey.reaches_outputs else 'to where it is absorbed'}\n"
         yield from _table(("Node", "Operator"), ((_code(step.node), _code(step.op_type)) for step in survey.fault_path))
+    if content.inputs:
+        yield from _worst_inputs(content)
+
+
+def _worst_inputs(content: Content) -> Iterator[str]:
     yield "## The worst inputs\n"
     worst = sorted(
-        certificate.inputs, key=lambda r: (r.verdict == "finite", -(math.inf if r.max_error is None else r.max_error))
+        content.inputs, key=lambda r: (r.verdict == "finite", -(math.inf if r.max_error is None else r.max_error))
     )
     lines = (
         (str(r.index), r.verdict, _code(r.first_fault or ""), "no bound" if r.max_error is None else repr(r.max_error))
+        + ((_code(content.text(r.index)),) if content.texts else ())
         for r in worst[:_SHOWN]
     )
-    yield from _table(("Input", "Verdict", "First fault", "Error at most"), lines)
+    yield from _table(("Input", "Verdict", "First fault", "Error at most", *["Text"] * bool(content.texts)), lines)
 
 
 def render(content: Content) -> str:

@@ -7,7 +7,7 @@ import re
 from nnbounds.report.pages.content import Content
 from nnbounds.wording import printable
 
-_COLUMNS = ("input", "node", "op_type", "module", "format", "finite", "largest", "limit", "max_error", "estimated_part")
+_COLUMNS = "input node op_type module format finite largest limit max_error estimated_part typical relative_error"
 
 
 def _text(name: str) -> str:
@@ -20,10 +20,19 @@ def render(content: Content) -> str:
     parts = {part.name: part.error for part in contributions if part.kind != "weight"}
     stream = io.StringIO()
     writer = csv.writer(stream)
-    writer.writerow(_COLUMNS)
+    writer.writerow(_COLUMNS.split())
     for node in content.survey.nodes:
         names = map(_text, (node.source.node, node.source.op_type, node.source.module))
         part = node.counterpart and parts.get(node.counterpart.node)
-        figures = node.format, node.finite, node.largest, node.limit, node.error, part
+        figures = (
+            node.format,
+            node.finite,
+            node.largest,
+            node.limit,
+            node.error,
+            part,
+            node.typical,
+            node.relative_error,
+        )
         writer.writerow((content.survey.input, *names, *figures))
     return stream.getvalue()
