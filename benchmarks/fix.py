@@ -1,8 +1,11 @@
 """`fix` beside onnxconverter-common's automatic search, by time and by nodes kept in float32.
 
-python -m benchmarks.fix MODEL.onnx TOKENIZER.json [--atol A]
+python -m benchmarks.fix MODEL.onnx TOKENIZER.json [--atol A] [--unseen [--headroom H]]
 
-Both get the same 16 sentences as one padded batch, and errors at padding count for neither. Without --atol, the other
+With --unseen there is no other search. The model is fixed on 8 English sentences, and the file is then certified on the
+100 lines of fix_unseen.txt, and run on them in onnxruntime. A language model wrote those lines, before any was run.
+
+Otherwise both get the same 16 sentences as one padded batch, and errors at padding count for neither. Without --atol, the other
 search asks only for finite outputs. It judges by onnxruntime's CPU provider, which runs most float16 nodes in float32,
 so its model is then certified as `fix`'s is.
 
@@ -27,8 +30,6 @@ from unittest.mock import patch
 import numpy as np
 import onnx
 import onnxruntime
-from onnxconverter_common import auto_mixed_precision
-from onnxconverter_common import float16 as own_converter
 from onnxruntime.transformers import float16 as runtime_converter
 from tokenizers import Tokenizer
 
@@ -36,6 +37,8 @@ import nnbounds
 from benchmarks.minilm import Feeds
 from examples.certify_minilm import feeds_for
 from nnbounds.api.fixing import fix
+from nnbounds.api.model import workspace_of
+from nnbounds.inputs.input_reading import read_inputs
 
 SENTENCES = (
     "translate English to German: The house is wonderful.",
@@ -74,7 +77,30 @@ def ours(model: Path, feeds: Feeds, atol: float | None, output: Path) -> tuple[o
     return "nnbounds fix", result.trials, f"{seconds:.0f} s", kept, result.status, result.max_error
 
 
+def unseen(model: Path, tokenizer: Path, atol: float | None, headroom: float | None, output: Path) -> None:
+    start = time.process_time()
+    result = fix(model, SENTENCES[:8], output, tokenizer=tokenizer, atol=atol, headroom=headroom, jobs=1)
+    if not result or result.conversion is None:
+        raise SystemExit(result.reason)
+    print(result, f"\n\nfix took {time.process_time() - start:.0f} s of CPU\n", flush=True)
+    lines = Path(__file__).with_name("fix_unseen.txt")
+    print(nnbounds.certify(output, lines, tokenizer=tokenizer, faults_only=True, jobs=1), flush=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    sessions = [onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in (model, output)]
+    errors, mixed = [], nnbounds.load(output)
+    for feeds in read_inputs(workspace_of(model).graph, lines, tokenizer):
+        original, fixed = (session.run(None, dict(feeds))[0] for session in sessions)
+        pinned = next(iter(mixed.run(feeds).values()))
+        errors.append([np.abs(x - original).max() for x in (fixed, pinned, 0)])
+    runtime, own, size = np.max(errors, axis=0)
+    print(f"\nFrom the original in onnxruntime, whose outputs reach {size:.3g}, the file differs by up to")
+    print(f"{runtime:.3g} in onnxruntime {onnxruntime.__version__}, and {own:.3g} in the pinned run.")
+
+
 def theirs(model: Path, feeds: Feeds, atol: float | None, limit: float, converter: ModuleType) -> tuple[object, ...]:
+    from onnxconverter_common import auto_mixed_precision  # which --unseen does without
+
     counted, start, log = feeds["attention_mask"] != 0, time.process_time(), io.StringIO()
 
     def close(expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> bool:
@@ -109,7 +135,15 @@ def main() -> None:
     parser.add_argument("tokenizer")
     parser.add_argument("--atol", type=float, metavar="A")
     parser.add_argument("--limit", type=float, default=1200, metavar="SECONDS", help="of CPU, for the other search")
+    parser.add_argument("--unseen", action="store_true")
+    parser.add_argument("--headroom", type=float, metavar="H")
     options = parser.parse_args()
+    if options.unseen:
+        with TemporaryDirectory() as folder:
+            unseen(options.model, Path(options.tokenizer), options.atol, options.headroom, Path(folder, "mixed.onnx"))
+        return
+    from onnxconverter_common import float16 as own_converter
+
     tokenizer = Tokenizer.from_file(options.tokenizer)
     tokenizer.padding = None
     encode = tokenizer.compile().encode

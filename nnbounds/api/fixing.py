@@ -1,11 +1,15 @@
 """`nnbounds.fix`."""
 
+import math
 import os
 from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 
 import onnx
 
+from nnbounds.analysis.fix.margins import DEFAULT_HEADROOM
 from nnbounds.analysis.fix.regions import repair_region
 from nnbounds.analysis.fix.repair import repair
 from nnbounds.analysis.fix.result import FixResult
@@ -33,6 +37,9 @@ def fix(
     format: str = "float16",
     atol: float | None = None,
     rtol: float | None = None,
+    headroom: float | None = None,
+    accumulate: str | None = None,
+    allow_absorbed: bool = False,
     tokenizer: StrPath | None = None,
     ignore_padding: bool = False,
     ranges: Ranges | None = None,
@@ -45,14 +52,21 @@ def fix(
     """Convert a model to `format`, but for the few nodes that the inputs need in float32.
 
     The file `output` is written only if it is proved free of faults, and within the tolerance of the real meaning of
-    `model`. `inputs` are as for `certify`, or None with a region.
+    `model`. `inputs` are as for `certify`, or None with a region. With no tolerance, the error is kept small beside the
+    outputs. Values are left room to be `headroom` times larger, by default 4, for other inputs than these.
+    `accumulate` is the format in which the runtime adds up the converted nodes' sums.
+    `allow_absorbed` accepts a fault that is proved harmless to the outputs.
     `progress(trials)` is called as the search goes on.
     """
     target = format_named(format)
     if target == FLOAT64:
         raise UsageError("fix narrows a model: choose float16, bfloat16 or float32")
     effort = Effort.using("native", jobs)
-    claims = claims_named(PINNED.name, Arithmetic(), atol, rtol)
+    if headroom is not None and not (isinstance(headroom, Real) and 1 <= float(headroom) < math.inf):
+        raise UsageError(f"headroom must be a finite number from 1, not {headroom!r}")
+    arithmetic = Arithmetic.named(None, accumulate, None, "cast")
+    arithmetic = replace(arithmetic, or_wider=arithmetic.accumulate is not None)
+    claims = claims_named(PINNED.name, arithmetic, atol, rtol, allow_absorbed=bool(allow_absorbed) or None)
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"the output is a path, not {type(output).__name__}")
     require_writable(output)
@@ -64,6 +78,8 @@ def fix(
         raise UsageError("this Model was loaded from a ModelProto: give fix the ModelProto itself")
     if inputs is None and (tokenizer is not None or ignore_padding):
         raise UsageError("a tokenizer and ignoring padding go with inputs, not with a region")
+    if inputs is None and (headroom is not None or allow_absorbed):
+        raise UsageError("headroom and absorbed faults go with inputs: for a region, no input at all may meet a fault")
     if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
     destination, tried = Path(output), contained(progress)
@@ -75,4 +91,4 @@ def fix(
             return repair_region(workspace, flat, whole, target, destination, effort, tried)
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding)
         flat = flattened(graph.feeding(name for run in task.inputs.runs for name in run.arrays), proto)
-        return repair(workspace, flat, task, target, destination, effort, tried)
+        return repair(workspace, flat, task, target, destination, effort, tried, float(headroom or DEFAULT_HEADROOM))

@@ -5,25 +5,51 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nnbounds.analysis.fix.result import FixResult, KeptNode, Share
+from nnbounds.certificate.claims import HARMLESS_RATIO
+from nnbounds.certificate.document import Certificate
+from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted, printable
 
 _SHOWN = 5
+_RUINOUS = 1 / 4
+"""An error of this share of the outputs' size is no success, even within a tolerance."""
 _REASONS = {
     "range": "whose values do not fit",
+    "headroom": "for headroom",
+    "underflow": "whose values are too small",
     "fault": "to prevent a fault",
-    "error": "to meet the tolerance",
+    "error": "to lower the error",
+    "together": "to keep a norm or softmax whole",
     "structure": "left as stored, to compute indices or masks",
     "unsupported": "left as stored, for want of the format at this opset or in onnxruntime",
     "unused": "left as stored, in branches that no input takes",
 }
+_AMPLE = 1e6
 _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
 
 
 def conversion_summary(result: FixResult, certificate: Summary) -> Summary:
+    if result and (error := _large_error(result)):
+        rows = [("Warning", error), *_rows(result), *certificate.rows]
+        return Summary("unknown", "INACCURATE", f"wrote {result.output}, but its error is not small", rows)
     if result:
         return Summary(result.status, "FIXED", f"wrote {result.output}", [*_rows(result)], certificate)
     return Summary(result.status, "NOT FIXED", f"nothing was written: {result.reason}", [*_rows(result)], certificate)
+
+
+def _large_error(result: FixResult) -> str | None:
+    assert result.conversion is not None
+    share, tolerance = result.conversion.relative_error, result.certificate.tolerance
+    wrong = large_error(result.certificate.diagnosis.sizes or ())
+    if share is not None and (share <= _RUINOUS if tolerance else share <= 2 / HARMLESS_RATIO and not wrong):
+        return None
+    size = "the error is infinite" if share is None else wrong or f"the error is {share:.2g} times the outputs' size"
+    if tolerance:
+        return f"{size}, which the tolerance allows: give a tighter one, or none"
+    if share is not None and share <= 2 / HARMLESS_RATIO:
+        return f"{size}. That is small beside the other inputs' outputs: give --rtol if it matters"
+    return f"{size}, and keeping more nodes does not help. If that is at padded positions, add --ignore-padding"
 
 
 def _rows(result: FixResult) -> Iterator[Row]:
@@ -31,6 +57,9 @@ def _rows(result: FixResult) -> Iterator[Row]:
     if not result or conversion is None:
         yield "Search", f"{counted(result.trials, 'trial')}; below is the {'last one' if conversion else 'original'}"
         return
+    if (room := conversion.headroom) and room.least < room.asked:
+        lack = f"values at {room.node} can be only {room.least:.3g} times larger, not {room.asked:g}"
+        yield "Warning", f"{lack}, whatever is kept: other inputs may overflow there"
     shares = (
         (conversion.nodes, "nodes that have floats"),
         (conversion.weights, "weights"),
@@ -44,6 +73,15 @@ def _rows(result: FixResult) -> Iterator[Row]:
     yield from under("Constants", changes)
     if len(conversion.constants) > _SHOWN:
         yield "", f"and {len(conversion.constants) - _SHOWN} more, in the JSON"
+    if room and room.asked <= room.least:
+        least = f"{room.least:.3g} times, at {room.node}" if room.least < _AMPLE else "ample"
+        yield "Margin", f"values may be {room.asked:g} times larger on other inputs; the least room is {least}"
+    if conversion.relative_error is not None:
+        tried = "the inputs" if isinstance(result.certificate, Certificate) else "samples"
+        yield (
+            "Accuracy",
+            f"on {tried}, the error is up to about {conversion.relative_error:.2g} times the outputs' size",
+        )
     yield "Search", counted(result.trials, "trial")
     if result.max_error is None and result.certificate.max_error is not None:
         yield "Note", "the error below leaves out the rounding of weights: a tolerance gives one that covers it"
@@ -64,15 +102,21 @@ def _percent(share: Share) -> str:
     return f"{share.converted * 1000 // share.total / 10:g}%"
 
 
+def engine_lines(result: FixResult) -> Iterator[str]:
+    """Here and below, lines to copy, which must not be wrapped."""
+    if result and result.format in _TRTEXEC_FLAGS:
+        yield ""
+        yield "TensorRT 11 takes the types from the file. Before 11, add --stronglyTyped:"
+        yield f"  trtexec {shlex.quote(printable(f'--onnx={result.output}'))}"
+
+
+def lists_written(path: str) -> list[str]:
+    return ["", printable(f"To convert the original with another tool, the lists of kept nodes are in {path}")]
+
+
 def node_lists(result: FixResult) -> Iterator[str]:
-    """Lines to copy, which must not be wrapped."""
-    if not result or result.conversion is None or result.format not in _TRTEXEC_FLAGS:
-        return
-    yield ""
-    yield "TensorRT 11 takes the types from the file. Before 11, add --stronglyTyped:"
-    yield f"  trtexec {shlex.quote(printable(f'--onnx={result.output}'))}"
-    names = result.conversion.node_block_list
-    if not names:
+    names = result.conversion.node_block_list if result and result.conversion else ()
+    if not names or result.format not in _TRTEXEC_FLAGS:
         return
     yield ""
     yield "To convert the original with another tool (what that makes is not certified):"

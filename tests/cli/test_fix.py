@@ -86,3 +86,17 @@ def test_a_region_takes_the_place_of_inputs(command, capsys):
     assert "2 nodes whose values do not fit" in capsys.readouterr().out
     assert main(command) == 2
     assert "--range" in capsys.readouterr().err
+
+
+def test_a_long_node_list_goes_to_a_file(command, capsys, tmp_path):
+    m = ModelBuilder()
+    x = m.node("Mul", m.input("x", ["batch", 2]), 1e6)
+    for layer in range(20):
+        x = m.node("Add", x, 1.0, name=f"/encoder/block.{layer}/Add")
+    onnx.save(m.finish(x), "long.onnx")
+    assert main([command[0], "long.onnx", *command[2:]]) == 0
+    text, listed = capsys.readouterr().out, tmp_path / "mixed.onnx.nodes.txt"
+    assert "node_block_list" not in text and listed.name in text
+    assert "'/encoder/block.19/Add'" in listed.read_text()
+    assert main(command) == 0
+    assert "block.19" not in listed.read_text()

@@ -221,3 +221,13 @@ def test_an_absorbed_fault_stops_nothing_and_fails_no_test(tmp_path):
     assert 'failures="0"' in (tmp_path / "r.xml").read_text()
     assert "first overflow at 'exp'" in str(nnbounds.check(certificate, "arb", model=model, jobs=1))
     assert nnbounds.check(certificate, "coq", model=model).status == "unknown"
+
+
+@pytest.mark.parametrize("checker", CHECKERS)
+def test_opposite_rows_are_not_near(checker):
+    certificate = nnbounds.certify(scaled(-1.0), np.float32([[1, 2, 3, 4]]), reference=scaled(), min_cosine=0.5)
+    (result,) = certificate.inputs
+    assert result.cosine_met is False
+    false = replace(certificate, status="proved", inputs=(replace(result, cosine_met=True),))
+    statuses = [nnbounds.check(x, checker, model=scaled(-1.0), reference=scaled()).status for x in (certificate, false)]
+    assert statuses == ["proved", "refuted"]

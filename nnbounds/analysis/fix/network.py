@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.analysis.fix.groups import Roles, groups
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import SIZE_READERS
 from nnbounds.frontend.flat import FlatModel, all_nodes
@@ -46,6 +47,9 @@ class Network:
         """Those of products with a matrix that does not depend on the inputs."""
         self._reached: set[str] = set()
         self._computing: set[str] = set()
+        self._varying: set[str] = set()
+        """The tensors outside branches that depend on the inputs."""
+        self.roles = Roles()
         watched = replace(flat.graph, nodes=self._noting_types(flat.graph.nodes))
         for shapes, count in uses:
             self._survey(import_program(watched, shapes), count)
@@ -63,6 +67,14 @@ class Network:
                 "export it again at a later one, or convert it with onnx.version_converter"
             )
         self._costs = self._shares()
+        varying = self._varying | {name for name, node in self.maker.items() if node in self.roles.varying}
+        found = groups(self.nodes, self.maker, self.roles, {x for x in varying if is_float_in(self.dtypes, x)})
+        self.groups = {node: frozenset(group & self.free) for group in found for node in group}
+        """For each node of a norm or softmax, the free nodes of that."""
+
+    def whole(self, nodes: Iterable[str]) -> set[str]:
+        """These nodes, with the rest of their norms and softmaxes."""
+        return {member for node in nodes for member in self.groups.get(node, (node,))}
 
     def floats(self, node: str) -> list[str]:
         """The float tensors that a node reads and makes."""
@@ -133,12 +145,14 @@ class Network:
 
     def _survey(self, program: Program, count: int) -> None:
         self.outputs.update(program.outputs)
+        self._varying.update(name for name, var in program.tensors.items() if var in program.varying)
         # The operands of a Range decide a size, so they are structure even where it gives floats.
         ranges = [b for b in program.bindings if b.source.op_type == "Range"]
         limits = [program.tensors[x] for b in ranges for x in self.nodes[b.source.node].inputs if x in program.tensors]
         feeding = program.ancestors([*(b.var for b in (*structure(program), *ranges)), *limits])
         self.structural.update(self._node_of(program, var) for var in feeding)
         lowered = lower(program, Arithmetic())
+        self.roles.note(lowered)
         for binding in lowered.bindings:
             if not is_float(binding.var.dtype) or only_carries(binding) or binding.op == "select":
                 continue

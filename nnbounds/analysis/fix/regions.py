@@ -15,7 +15,7 @@ from nnbounds.analysis.fix.network import Network
 from nnbounds.analysis.fix.repair import not_fixed, repair, written_if_proved
 from nnbounds.analysis.fix.result import FixResult
 from nnbounds.analysis.fix.search import Choice, choose
-from nnbounds.analysis.fix.trials import Failure, Faulted, Trials
+from nnbounds.analysis.fix.trials import Failure, Faulted, Sizes, Trials
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.certify import certify_region
 from nnbounds.certificate.claims import Claims, Tolerance
@@ -58,7 +58,7 @@ def repair_region(
     if widest.enumerated and (points := region.points()):
         return repair(original, flat, Task(points, task.claims), format, output, effort, progress)
     samples = Stacked.of(list(witness.samples(region.box(short), _SAMPLES, np.random.default_rng(0))))
-    trials = _RegionTrials(original, region, samples, effort)
+    trials = _RegionTrials(original, region, samples, replace(task.claims, tolerance=None), effort)
 
     def finished(choice: Choice) -> FixResult:
         return written_if_proved(
@@ -76,8 +76,8 @@ def repair_region(
 
 
 class _RegionTrials(Trials):
-    def __init__(self, original: Workspace, region: Region, samples: Stacked, effort: Effort) -> None:
-        super().__init__(original, Task(InputSet((samples,)), Claims()), effort)
+    def __init__(self, original: Workspace, region: Region, samples: Stacked, claims: Claims, effort: Effort) -> None:
+        super().__init__(original, Task(InputSet((samples,)), claims), effort)
         self.region = region
 
     def failure(self, graph: Graph) -> Failure | None:
@@ -90,14 +90,14 @@ class _RegionTrials(Trials):
         fault = attempt.runs[-1][2].possible_fault
         return Faulted(fault.binding.source.node if fault else "")
 
-    def sizes(self, graph: Graph) -> dict[str, float]:
+    def sizes(self, graph: Graph) -> Sizes:
         sizes = super().sizes(graph)
         for tensor in proof.tensor_ranges([run for _, _, run in self._attempt(graph).runs if not run.possible_fault]):
             ends = [abs(end) for end in (tensor.lower, tensor.upper) if abs(end) < np.inf]
-            sizes[tensor.name] = max([sizes.get(tensor.name, 0), *ends])
+            sizes.largest[tensor.name] = max([sizes.largest.get(tensor.name, 0), *ends])
         return sizes
 
     def _attempt(self, graph: Graph) -> proof.Attempt:
-        attempt = proof.prove(Workspace(graph), self.region, Claims(), untold)
+        attempt = proof.prove(Workspace(graph), self.region, self.claims, untold)
         self.work += _WORK_PER_RANGE * sum(len(run.program.bindings) for _, _, run in attempt.runs)
         return attempt

@@ -10,7 +10,15 @@ from onnx import ModelProto, helper
 
 from nnbounds.analysis.certify import certify
 from nnbounds.analysis.fix.network import Network
-from nnbounds.analysis.fix.result import AnyCertificate, ChangedConstant, Conversion, FixResult, KeptNode, Share
+from nnbounds.analysis.fix.result import (
+    AnyCertificate,
+    ChangedConstant,
+    Conversion,
+    FixResult,
+    KeptHeadroom,
+    KeptNode,
+    Share,
+)
 from nnbounds.analysis.fix.running import runnable
 from nnbounds.analysis.fix.search import Choice, choose
 from nnbounds.analysis.fix.substitutes import constants_of, rounded
@@ -34,13 +42,14 @@ def repair(
     output: Path,
     effort: Effort,
     progress: Callable[[int], None],
+    headroom: float | None = None,
 ) -> FixResult:
-    """`progress` is told how many trials there have been."""
+    """`progress` is told how many trials there have been. Without `headroom`, the inputs are all that there are."""
     uses: Counter[Signature] = Counter()
     for run in task.inputs.runs:
         uses[run.shapes.read_by(flat.graph)] += run.count
     network = Network(flat, format, uses.items())
-    trials = Trials(original, task, effort)
+    trials = Trials(original, task, effort, headroom)
     choice = choose(network, trials, lambda: progress(trials.count))
     if choice is None:
         return not_fixed(certify(original, task, effort), format, trials.count)
@@ -58,9 +67,14 @@ def written_if_proved(
 ) -> FixResult:
     """Without `fold`, weights stay as stored, behind Casts."""
     choice = runnable(network, choice, trials, output)
-    model, weights = network.variant(choice.kept, choice.substitutes).parts(rounded if fold else None)
+    variant = network.variant(choice.kept, choice.substitutes)
+    model, weights = variant.parts(rounded if fold else None)
     _declare_outputs(model, network)
     account = conversion(network, choice, weights)
+    margin, share = trials.measured(variant.graph)
+    if margin and trials.asked and margin.factor < np.inf:
+        account = replace(account, headroom=KeptHeadroom(trials.asked, margin.factor, margin.node))
+    account = replace(account, relative_error=share if share < np.inf else None)
     with drafted(model, weights, output) as draft:
         certificate = certified(Workspace(read_model(draft)))
         written = output if certificate.status == "proved" else None

@@ -11,6 +11,7 @@ from nnbounds.presentable import Presentable
 from nnbounds.records import Record
 
 AnyCertificate = Certificate | RegionCertificate
+Reason = Literal["range", "headroom", "underflow", "fault", "error", "together", "structure", "unsupported", "unused"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class KeptNode:
     node: str
     op_type: str
     module: str
-    reason: Literal["range", "fault", "error", "structure", "unsupported", "unused"]
+    reason: Reason
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class Share:
 
 
 @dataclass(frozen=True)
+class KeptHeadroom:
+    """How many times larger the values could be. For a square, that is said of the value that is squared."""
+
+    asked: float
+    least: float
+    node: str
+
+
+@dataclass(frozen=True)
 class Conversion:
     kept: tuple[KeptNode, ...]
     """The nodes with floats that do not have the format, in the graph's order."""
@@ -49,13 +59,17 @@ class Conversion:
     """Both are summed over the inputs. These are the ones of products with a constant matrix."""
     node_block_list: tuple[str, ...]
     """The kept nodes that have names in the original, and the Constant nodes that they read, by those names."""
+    headroom: KeptHeadroom | None = None
+    """None for a region, whose proof covers every input, and where there is no limit to speak of."""
+    relative_error: float | None = None
+    """About the largest error on the inputs that were tried, over the size of the outputs there. None if infinite."""
 
 
 @dataclass(frozen=True)
 class FixResult(Record, Presentable):
     """True if the model was written."""
 
-    _derived = ("max_error",)
+    _derived = ("max_error", "warnings")
 
     status: Status
     reason: str | None
@@ -72,6 +86,10 @@ class FixResult(Record, Presentable):
         """At least the distance of the written model from the original's real meaning, if that was bounded."""
         from_own_meaning = isinstance(self.certificate, RegionCertificate) and self.certificate.tolerance is None
         return self.certificate.max_error if self and not from_own_meaning else None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(text for label, text in self._presentation().rows if label == "Warning")
 
     def __bool__(self) -> bool:
         return self.status == "proved"

@@ -10,7 +10,8 @@ import numpy as np
 from onnx import ModelProto
 
 from nnbounds.analysis.fix.network import Network
-from nnbounds.analysis.fix.search import Choice, Reason
+from nnbounds.analysis.fix.result import Reason
+from nnbounds.analysis.fix.search import Choice
 from nnbounds.analysis.fix.substitutes import rounded
 from nnbounds.analysis.fix.trials import Trials
 from nnbounds.engine.runtimes.onnxruntime import Session
@@ -45,7 +46,8 @@ def runnable(network: Network, choice: Choice, trials: Trials, output: Path) -> 
             proto = network.flat.protos[node]
             if (proto.op_type, proto.attribute) == (culprit.op_type, culprit.attribute):
                 kept[node] = "unsupported"
-    return replace(choice, kept=kept)
+    together: dict[str, Reason] = dict.fromkeys(network.whole(kept), "together")
+    return replace(choice, kept=together | kept)
 
 
 def _runs(model: Path | ModelProto, outputs: list[str], feeds: Mapping[str, np.ndarray]) -> bool:

@@ -1,29 +1,30 @@
 """The search for a small set of nodes to keep in float32.
 
-Ranges name the nodes that cannot do without it. Then each trial that fails adds more: those at its fault, or
-those whose roundings weigh most in its error. At last, whatever turns out not to be needed is given back.
+Ranges name the nodes that cannot do without it. Then each trial that fails adds more: those at its fault, those
+that lack headroom, or those whose roundings weigh most in its error. At last, whatever turns out not to be needed is
+given back. A norm or a softmax is added and given back as a whole.
 """
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nnbounds.analysis.first_order import effects
 from nnbounds.analysis.fix.network import Network
+from nnbounds.analysis.fix.result import Reason
 from nnbounds.analysis.fix.substitutes import constants_of, rounded, safe_substitutes
-from nnbounds.analysis.fix.trials import Exceeded, Faulted, Trials
+from nnbounds.analysis.fix.trials import Cramped, Exceeded, Faulted, Sizes, Trials
 from nnbounds.frontend.mixed import Mixed
-
-Reason = Literal["range", "fault", "error", "unsupported"]
 
 _CLEARLY_OVER = 1.03
 """A float32 value this far past the format's largest overflows however it was rounded on the way."""
 _LEAST_SHARE, _MOST_SHARE = 0.1, 0.6
 """Of the error's variance, for one round to remove."""
+_FAR_OFF = 4
+"""An error of so many times the limit may be underflow, which first order does not see."""
 _MOST_ERROR_ROUNDS = 60
 _GIVING_BACK_WORK = 400_000
 """In the units of `Trials.work`: about half a minute."""
@@ -41,45 +42,92 @@ def choose(network: Network, trials: Trials, tried: Callable[[], None], same_mea
 
     With `same_meaning`, the variant differs from the original by Casts alone.
     """
-    if trials.failure(network.variant(network.free, {}).graph):
+    if not trials.is_feasible(network.variant(network.free, {}).graph):
         return None
     wide = {} if same_meaning else safe_substitutes(network, trials)
     substitutes = {name: rounded(value, network.format.dtype) for name, value in wide.items()}
-    kept: dict[str, Reason] = dict.fromkeys(_out_of_range(network, trials, wide), "range")
+    sizes, keeping = trials.sizes(network.variant(network.free, wide).graph), _Keeping(network)
+    may_overflow = bool(trials.claims.allow_absorbed)
+    keeping.add([network.around(name) for name in _out_of_range(network, sizes, wide)], "range", may_overflow)
+    keeping.add([network.around(name) for name in _faint_statistics(network, sizes, trials.headroom)], "underflow")
+    keeping.add([{node for node in network.groups if node in network.unsupported}], "together")
     if same_meaning:
-        kept |= dict.fromkeys(_inexact_fills(network), "error")
-    groups: list[set[str]] = []
-    rounds = 0
+        keeping.add([set(_inexact_fills(network))], "error")
+    faint = [network.around(name) for name, size in sizes.least_row.items() if size < network.format.smallest_normal]
+    rounds, kept = 0, keeping.kept
     while failure := trials.failure((variant := network.variant(kept, substitutes)).graph):
         tried()
+        if isinstance(failure, Cramped):
+            if not keeping.add(_cramped(network, variant, failure), "headroom", may_overflow):
+                trials.excused.update(margin.node for margin in failure.margins)
+            continue
+        reason: Reason = "fault" if isinstance(failure, Faulted) else "error"
         if isinstance(failure, Faulted):
             added = [_at_fault(network, variant, failure, kept)]
+        elif failure.ratio > _FAR_OFF and _mends(network, trials, Choice(kept, substitutes), faint, failure):
+            added, reason = faint, "underflow"
         else:
-            rounds += 1
+            rounds, faint = rounds + 1, []
             added = _weightiest(network, variant, failure, kept) if rounds <= _MOST_ERROR_ROUNDS else []
-        if not any(added):  # first order sees nothing, as when rounding changes a decision
-            added = [set(network.free - kept.keys())]
-        if not any(added):
+        # First order may see nothing, as when rounding changes a decision.
+        if not (keeping.add(added, reason, True) or keeping.add([set(network.free)], reason, True)):
             return Choice(kept, {})
-        for group in added:
-            groups.append(group - kept.keys())
-            kept |= dict.fromkeys(groups[-1], "fault" if isinstance(failure, Faulted) else "error")
-    return _given_back(network, trials, Choice(kept, substitutes), groups, tried)
+    return _given_back(network, trials, Choice(kept, substitutes), keeping.doubtful, tried)
 
 
-def _out_of_range(network: Network, trials: Trials, substitutes: Mapping[str, np.ndarray]) -> set[str]:
-    """The nodes that hold a tensor that overflows in the format, or that vanishes altogether."""
+@dataclass
+class _Keeping:
+    network: Network
+    kept: dict[str, Reason] = field(default_factory=dict)
+    doubtful: list[set[str]] = field(default_factory=list)
+    """The sets of nodes to try doing without, at the end."""
+
+    def add(self, sets: Iterable[set[str]], reason: Reason, doubtful: bool = False) -> bool:
+        """Whether any node is new."""
+        before, sets = len(self.kept), list(sets)
+        named = set().union(*sets)
+        for nodes in sets:
+            new = (self.network.whole(nodes) & self.network.free) - self.kept.keys()
+            self.kept |= {node: reason if node in named else "together" for node in new}
+            self.doubtful += [new] if doubtful and new else []
+        return len(self.kept) > before
+
+
+def _out_of_range(network: Network, sizes: Sizes, substitutes: Mapping[str, np.ndarray]) -> Iterator[str]:
+    """The tensors that overflow in the format, or that vanish altogether."""
     format = network.format
-    sizes = trials.sizes(network.variant(network.free, substitutes).graph)
-    found = set()
-    for name, size in sizes.items():
+    for name, size in sizes.largest.items():
         if name in network.flat.graph.weights and name not in substitutes:
             too_large = bool(np.isinf(rounded(np.array(size), format.dtype)))
         else:
             too_large = size > format.largest * _CLEARLY_OVER
         if name not in substitutes and (too_large or 0 < size <= format.smallest_subnormal / 2):
-            found |= network.around(name)
-    return found
+            yield name
+
+
+def _faint_statistics(network: Network, sizes: Sizes, headroom: float) -> Iterator[str]:
+    """The sums of squares that a norm divides by, and that values smaller by the headroom would make subnormal."""
+    for node, power in network.roles.sums_of_squares.items():
+        for name in network.nodes[node].outputs if node in network.groups else ():
+            if sizes.least.get(name, np.inf) / headroom / headroom ** (power - 1) < network.format.smallest_normal:
+                yield name
+
+
+def _cramped(network: Network, variant: Mixed, failure: Cramped) -> Iterator[set[str]]:
+    """A result's readers are kept with its node, or a Cast would have to hold it all the same."""
+    for margin in failure.margins:
+        if margin.node in variant.casts:
+            yield network.onward([variant.casts[margin.node]])
+        elif margin.node in network.free:
+            yield {margin.node} | network.onward(network.nodes[margin.node].outputs if margin.is_result else ())
+
+
+def _mends(network: Network, trials: Trials, choice: Choice, sets: list[set[str]], failure: Exceeded) -> bool:
+    """Whether keeping these nodes too would at least halve the error."""
+    if not (more := (network.whole(set().union(*sets)) & network.free) - choice.kept.keys()):
+        return False
+    after = trials.failure(network.variant({*choice.kept, *more}, choice.substitutes).graph)
+    return not isinstance(after, Exceeded) or after.ratio < failure.ratio / 2
 
 
 def _inexact_fills(network: Network) -> Iterator[str]:
@@ -112,7 +160,7 @@ def _weightiest(network: Network, variant: Mixed, failure: Exceeded, kept: Mappi
             group = network.onward([variant.casts[node]])
         else:
             group = ({node} & network.free) | network.onward(network.nodes[node].outputs)
-        if (new := frozenset(group - kept.keys())) and effect.energy:
+        if (new := frozenset(network.whole(group) - kept.keys())) and effect.energy:
             energies[new] += effect.energy
     goal = sum(energies.values()) * min(max(1 - failure.ratio**-2, _LEAST_SHARE), _MOST_SHARE)
     chosen = []
@@ -137,8 +185,9 @@ def _given_back(
         fewer = {node: kept[node] for node in kept.keys() - nodes}
         if trials.failure(network.variant(fewer, choice.substitutes).graph) is None:
             kept = fewer
-        elif len(nodes) > 1:
-            for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]):
+        elif len(units := list(dict.fromkeys(frozenset(network.whole([node])) for node in nodes))) > 1:
+            for some in (units[: len(units) // 2], units[len(units) // 2 :]):
+                half = sorted(frozenset().union(*some), key=order.__getitem__)
                 heapq.heappush(pending, (-network.cost(half), half))
         tried()
     return Choice(kept, choice.substitutes)

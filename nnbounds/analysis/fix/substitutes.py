@@ -66,9 +66,7 @@ def _harmless(
     if not proposed:
         return dict(accepted)
     changed, unchanged = (network.variant(network.free, given).graph for given in ({**accepted, **proposed}, {}))
-    if trials.no_worse(changed, unchanged, network.format.unit_roundoff) and (
-        trials.tolerance is None or trials.failure(changed) is None
-    ):
+    if trials.no_worse(changed, unchanged, network.format.unit_roundoff) and trials.failure(changed) is None:
         return {**accepted, **proposed}
     items = list(proposed.items())
     for half in (items[: len(items) // 2], items[len(items) // 2 :]) if len(items) > 1 else ():

@@ -58,15 +58,15 @@ def length(m, x):
 def test_only_the_nodes_that_hold_a_large_value_are_kept(out):
     m = ModelBuilder()
     x = m.node("MatMul", m.input("x", ["batch", 3]), np.eye(3, dtype=np.float32))
-    model = m.finish(m.node("Div", x, length(m, x)))
+    model = m.finish(m.node("Div", x, length(m, x), name="div"))
     assert nnbounds.certify(model, X, format="float16").status == "refuted"
     result = fixed(model, X, out)
-    assert kept(result) == {"square": "range", "mean": "range"}
+    assert kept(result) == {"square": "range", "mean": "range", "root": "together", "div": "together"}
     assert [(x.converted, x.total) for x in (result.conversion.weights, result.conversion.multiply_adds)] == [
         (9, 9),
         (18, 18),
     ]
-    same = nnbounds.load(model).run(X, "float16", keep_float32="square|mean")
+    same = nnbounds.load(model).run(X, "float16", keep_float32="square|mean|root|div")
     np.testing.assert_array_equal(*nnbounds.load(out).run(X).values(), *same.values())
 
 
@@ -160,7 +160,7 @@ def test_nodes_may_be_unnamed_share_names_and_be_out_of_order(out):
         node.name = name
     model.graph.node.reverse()
     result = fixed(model, X, out)
-    assert [entry.op_type for entry in result.conversion.kept] == ["Mul", "ReduceMean"]
+    assert [entry.op_type for entry in result.conversion.kept] == ["Mul", "ReduceMean", "Sqrt", "Div"]
     assert result.conversion.node_block_list == ("twin",)
 
 
@@ -214,7 +214,7 @@ def test_the_branch_that_is_taken_is_converted_and_the_other_still_works(out):
 def test_a_model_that_is_stored_in_float16_is_widened_where_it_must_be(out):
     m = ModelBuilder()
     x = m.input("x", ["batch", 3], np.float16)
-    result = fixed(m.finish(m.node("Div", x, length(m, x))), {"x": X["x"].astype(np.float16)}, out)
+    result = fixed(m.finish(length(m, x)), {"x": X["x"].astype(np.float16)}, out, headroom=1)
     assert kept(result).keys() == {"square", "mean"}
 
 
@@ -222,7 +222,7 @@ def test_a_float64_model_keeps_float64(out):
     m = ModelBuilder()
     x = m.input("x", ["batch", 3], np.float64)
     inputs = {"x": np.array([[1, 2, 3e30]])}
-    assert kept(fixed(m.finish(m.node("Div", x, length(m, x))), inputs, out, format="float32")).keys() == {
+    assert kept(fixed(m.finish(length(m, x)), inputs, out, format="float32")).keys() == {
         "square",
         "mean",
         "root",
@@ -232,7 +232,7 @@ def test_a_float64_model_keeps_float64(out):
 def test_bfloat16_goes_only_where_the_opset_allows(out):
     def model(opset):
         m = ModelBuilder(opset)
-        return m.finish(m.node("Sin", m.node("Add", m.input("x", ["batch", 3]), 1.0), name="sin"))
+        return m.finish(m.node("Sin", m.node("Mul", m.input("x", ["batch", 3]), 2.0**-8), name="sin"))
 
     assert kept(fixed(model(17), X, out, format="bfloat16")) == {"sin": "unsupported"}
     assert not kept(fixed(model(22), X, out, format="bfloat16"))
