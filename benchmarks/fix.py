@@ -5,9 +5,9 @@ python -m benchmarks.fix MODEL.onnx TOKENIZER.json [--atol A] [--unseen [--headr
 With --unseen there is no other search. The model is fixed on 8 English sentences, and the file is then certified on the
 100 lines of fix_unseen.txt, and run on them in onnxruntime. A language model wrote those lines, before any was run.
 
-Otherwise both get the same 16 sentences as one padded batch, and errors at padding count for neither. Without --atol, the other
-search asks only for finite outputs. It judges by onnxruntime's CPU provider, which runs most float16 nodes in float32,
-so its model is then certified as `fix`'s is.
+Otherwise both get the same 16 sentences as one padded batch, and errors at padding count for neither. Without --atol,
+the other search asks only for finite outputs. It judges by onnxruntime's CPU provider, which runs most float16 nodes in
+float32, so its model is then certified as `fix`'s is.
 
 onnxconverter-common's own converter mistypes the Cast nodes of these exports, so that its first trial does not load.
 The last row is therefore its search over onnxruntime's converter, which takes the same arguments.
