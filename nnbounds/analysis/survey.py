@@ -41,11 +41,8 @@ class NodeFigures:
     """The node that gives the same tensor on the real side. Without one, there is no error to bound."""
     typical: float | None = None
     """About the mean magnitude of the real values."""
-
-    @property
-    def relative_error(self) -> float | None:
-        """The bound over the typical size, if there are both."""
-        return self.error / self.typical if self.error is not None and self.typical else None
+    relative_error: float | None = None
+    """About the largest error of an element, over its real magnitude or the typical one, whichever is more."""
 
 
 @dataclass(frozen=True)
@@ -139,7 +136,12 @@ def _figures(binding: Binding, floats: np.ndarray, value: Any, counterpart: Sour
     counted = ~(masked | (real.kinds == MINUS_INFINITY) & (floats == -np.inf))
     error = Roundoff(floats, real, floats.dtype, counted)
     bound, typical = rounded_up(error.interval[1].max(initial=0)), float(error.typical[0])
-    return replace(_range(binding, floats[counted]), error=bound, counterpart=counterpart, typical=typical)
+    figures = replace(_range(binding, floats[counted]), error=bound, counterpart=counterpart, typical=typical)
+    if bound is None or not typical:
+        return figures
+    with np.errstate(all="ignore"):
+        shares = error.interval[1] / np.maximum(np.abs(error.estimates), typical)
+    return replace(figures, relative_error=float(shares.max(initial=0, where=error.both_finite)))
 
 
 def _range_alone(binding: Binding, floats: np.ndarray) -> NodeFigures:

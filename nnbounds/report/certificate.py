@@ -170,7 +170,9 @@ def _errors(certificate: Certificate) -> Iterator[Row]:
     if wrong := large_error(sizes):
         yield "" if bounded else "Error", wrong
     if unbounded:
-        yield "" if bounded or wrong else "Error", f"no bound for {_some(unbounded)}: {unbounded[0].reason}"
+        first = unbounded[0]
+        reason = "the outputs are not finite" if first.first_fault and not first.outputs_finite else first.reason
+        yield "" if bounded or wrong else "Error", f"no bound for {_some(unbounded)}: {reason}"
 
 
 def _split(

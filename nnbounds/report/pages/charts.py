@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 from nnbounds.analysis.explain import layer_of
 from nnbounds.analysis.survey import Survey
 
-WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 960, 260, 56, 24, 28
+WIDTH, HEIGHT, LEFT, TOP, BOTTOM = 960, 260, 56, 38, 28
 _LETTER = 6.4
 """About the width of one in a label."""
 _MOST_POINTS = 900
@@ -102,7 +102,8 @@ def _chart(survey: Survey, values: list[float], limits: Sequence[float | None], 
         node, value = nodes[at], values[at]
         figure = bad if value == math.inf else f"{verb} {value:.4g}"
         label = f"{node.source.node} ({node.source.op_type}, {node.format}): {figure}"
-        points.append(Point(across(at + 0.5), height(value), label, value == math.inf))
+        is_bad = value == math.inf
+        points.append(Point(across(at + 0.5), TOP - 14 if is_bad else height(value), label, is_bad))
         if own := limits[at]:
             limit += f"M{across(start)} {height(own)}H{across(min(start + step, len(nodes)))}"
     ticks = [
