@@ -21,6 +21,7 @@ namespace {
 #include "pinned_elementwise.hpp"
 #include "pinned_functions.hpp"
 #include "pinned_accumulate.hpp"
+#include "tensor_core.hpp"
 
 #include "magnitude.hpp"
 #include "ball.hpp"
@@ -34,7 +35,7 @@ namespace {
 
 extern const Kernels kernels = {
     NNBOUNDS_TEXT(NNBOUNDS_ISA),
-    unary, binary, fma, function, reduce, matmul, scheduled_matmul, largest_size,
+    unary, binary, fma, function, reduce, matmul, scheduled_matmul, tensor_core_matmul, largest_size,
     ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
     multiply_by_residues,
 };

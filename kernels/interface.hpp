@@ -54,6 +54,14 @@ struct Schedule {
     bool fused;
 };
 
+// See nnbounds/semantics/tensor_cores.py.
+constexpr int MAX_BLOCK = 64, MAX_FRACTION_BITS = 40;
+
+struct TensorCore {
+    bool ties_away;
+    int block, fraction_bits;
+};
+
 // Piecewise polynomials in fixed point: see ball_tables.hpp.
 struct Table {
     const float* coefficients;  // [rows, width]
@@ -112,6 +120,7 @@ struct Kernels {
     void (*reduce)(Op, Format, const void* x, bool wide, Index rows, Index length, void* out);
     void (*matmul)(Format, const Product&);
     void (*scheduled_matmul)(Format, const Product&, const Schedule&);
+    void (*tensor_core_matmul)(Format operands, const Product&, const TensorCore&);
     double (*largest_size)(const Strided& x);
 
     void (*ball_from_floats)(const Strided& x, const Strided& out);

@@ -211,6 +211,10 @@ void bind_pinned(nb::module_& m) {
         const Product p = product(a, b, out);
         kernels().scheduled_matmul(format_for(f, {&a, &b, &out}), p, schedule(steps, fused, p.depth));
     }, Unlocked());
+    m.def("tensor_core_matmul", [](bool ties_away, int block, int fraction_bits, Parameters f, const Array& a, const Array& b, const Array& out) {
+        require(std::get<0>(f) < 24 && block > 0 && block <= MAX_BLOCK && fraction_bits >= 0 && fraction_bits <= MAX_FRACTION_BITS, "not a tensor core");
+        kernels().tensor_core_matmul(format_for(f, {&a, &b, &out}), product(a, b, out), {ties_away, block, fraction_bits});
+    }, Unlocked());
     m.def("largest_size", [](const Array& x) { return kernels().largest_size(walk(x, shape_of(x))); }, Unlocked());
 }
 
