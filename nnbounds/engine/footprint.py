@@ -14,7 +14,7 @@ from typing import Protocol, TypeVar
 from nnbounds import memory
 from nnbounds.arith.balls.tensor import DIGITS
 from nnbounds.arith.floats import NATIVE_FUNCTIONS
-from nnbounds.arith.native import limit_unused
+from nnbounds.arith.native import limit_unused, thread_count
 from nnbounds.ir.cut import stored_variables
 from nnbounds.ir.program import BOOL, Binding, Program, Source, Var
 from nnbounds.semantics.formats import is_float
@@ -30,6 +30,7 @@ _CUTS = tuple(1 << bits for bits in range(24, 13, -2))
 _PYTHON_NUMBER = 450
 """Bytes for an element that is computed one at a time, in Python's own numbers."""
 _FREED_BY_MALLOC = 2**26
+_FOR_A_THREAD = 2**22
 _AROUND_PAGES = 2**22
 _INTERPRETER = 2**24
 
@@ -141,7 +142,7 @@ class RealCosts:
             return each * (4 * math.prod(batch) * operands + 2 * _size(binding.var))
         weights = 4 * each * right
         if binding.args[1] in stored:
-            weights = min(weights, 5 * memory.piece_bytes() + 64 * depth * each)
+            weights = min(weights, 5 * memory.piece_bytes() + 64 * depth * each + _FOR_A_THREAD * thread_count())
         return each * (4 * _size(binding.args[0]) + 3 * _size(binding.var)) + weights
 
     def judging(self, var: Var, each: int) -> int:
@@ -219,7 +220,7 @@ def footprint(program: Program, costs: Costs, streamed: Container[Var] = ()) -> 
     if judging and (last := live.size + (max if costs.in_pieces else sum)(judging.values())) > peak:
         peak, total, fullest = last, total + last, program.definition[max(judging, key=judging.__getitem__)]
     if fullest is None:
-        return Footprint(0, Source("", ""), Var(BOOL, ()))
+        return Footprint(_INTERPRETER, Source("", ""), Var(BOOL, ()))
     unreturned = min(total, _unused_limit() + min(_FREED_BY_MALLOC, peak))
     largest = max((fullest.var, *fullest.args), key=_size)
     return Footprint(peak + peak // 8 + unreturned + _INTERPRETER, fullest.source, largest)

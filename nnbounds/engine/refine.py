@@ -187,8 +187,13 @@ def _judged_parts(key: Key, x: Reals) -> Iterator[tuple[Key, Reals]]:
     for start in range(0, length, step):
         stop = min(start + step, length)
         within = (..., slice(start, stop), *(slice(None),) * (len(x.shape) - 1 - axis))
-        placed = (*key[:axis], slice(offset + start, offset + stop), *key[axis + 1 :])
-        yield from _judged_parts(placed, reals.moved(itemgetter(within), x))
+        own = (*key[:axis], slice(offset + start, offset + stop), *key[axis + 1 :])
+        yield from _judged_parts(own, reals.moved(itemgetter(within), x))
+
+
+def placed(element: tuple[int, ...], key: Key) -> tuple[int, ...]:
+    """An element or a row of one input's part of an output, as one of the whole output."""
+    return tuple(at + ((key[axis].start or 0) if axis < len(key) else 0) for axis, at in enumerate(element, 1))
 
 
 def _as_reals(value: Any, limbs: int) -> Reals:

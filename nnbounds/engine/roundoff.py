@@ -1,6 +1,6 @@
 """The round-off error of a tensor: the pinned run less the enclosure of the real value."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,17 +27,79 @@ def _sizes(x: Balls) -> tuple[np.ndarray, np.ndarray]:
 
 def largest_magnitude(real: Reals, format: Format, counted: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
     """For each input, bounds on the largest finite, unmasked entry, or the smallest normal if that is more."""
+    return _chosen_magnitude(_magnitudes(real, counted), format)
+
+
+def _magnitudes(real: Reals, counted: np.ndarray | bool) -> np.ndarray:
+    """[whether there is one, lower bound, upper bound] of the largest finite entry, without masks and with them."""
     finite = counted & (real.kinds == FINITE)
     sizes = _sizes(real.balls)
     masked = (sizes[0] > -MASKED_BELOW) & (real.balls.leading_digit() < 0)
-    others = per_input_maximum(finite & ~masked, False, keepdims=True)
-    low, high = (per_input_maximum(np.where(finite & ~(masked & others), x, 0), format.smallest_normal) for x in sizes)
+
+    def largest(taken: np.ndarray) -> list[np.ndarray]:
+        return [per_input_maximum(taken, False), *(per_input_maximum(np.where(taken, x, 0), 0) for x in sizes)]
+
+    plain = largest(finite & ~masked)
+    return np.array([plain, largest(finite) if masked.any() else plain], np.float64)
+
+
+def _chosen_magnitude(magnitudes: np.ndarray, format: Format) -> tuple[np.ndarray, np.ndarray]:
+    _, low, high = np.maximum(np.where(magnitudes[0, 0] > 0, *magnitudes), format.smallest_normal)
     return low, high
 
 
 def missing_relative_bits(real: Reals, format: Format, bits: int, counted: np.ndarray | bool = True) -> np.ndarray:
     """As `missing_bits`, for a width of 2^-bits of the largest magnitude."""
     return missing_bits(real, np.log2(largest_magnitude(real, format, counted)[0]) - bits, counted)
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """All that a tensor's bound depends on. Each figure is a maximum, for each input, so parts of a tensor combine."""
+
+    dtype: np.dtype
+    errors: np.ndarray
+    """Lower and upper bounds on the largest error."""
+    magnitudes: np.ndarray
+    width: np.ndarray
+    """No enclosure is wider than 2 to this power."""
+
+    @staticmethod
+    def joined(parts: Sequence["Extent"]) -> "Extent":
+        each = zip(*((part.errors, part.magnitudes, part.width) for part in parts), strict=True)
+        return Extent(parts[0].dtype, *(np.max(figures, axis=0) for figures in each))
+
+    @cached_property
+    def _magnitude(self) -> tuple[np.ndarray, np.ndarray]:
+        return _chosen_magnitude(self.magnitudes, self._format)
+
+    @property
+    def _format(self) -> Format:
+        return FORMATS.get(self.dtype, FLOAT64)
+
+    @cached_property
+    def missing_bits(self) -> np.ndarray:
+        """Enclosures no wider than 2^-14 × u × the largest magnitude make every bound here tight: with the
+        slack of `stored_bounds`, a bound is then under 1.01 × the error + 2^-12 × u × that magnitude."""
+        allowed = np.frexp(self._magnitude[0])[1] - 1 - self._format.precision - 14
+        return np.asarray(self.width - allowed)
+
+    def stored_bounds(self) -> tuple[list[float | None], np.ndarray]:
+        """Each input's largest error × 1.005 + 2^-13 × u × the largest magnitude, rounded up to four digits.
+
+        Also where the two ends of the enclosure give different digits. Elsewhere the bound is the same at
+        every precision, so that certificates do not depend on the machine or on how the work was divided.
+        """
+        ends = []
+        for largest, magnitude in zip(self.errors, self._magnitude, strict=True):
+            if self.dtype in FORMATS:
+                # The result is at least `largest` whatever the rounding. The next float up keeps its shortest
+                # decimal form above `largest` too, even among subnormals.
+                with np.errstate(over="ignore", under="ignore"):
+                    slack = np.minimum(magnitude, FLOAT64.largest) * (2.0**-13 * self._format.unit_roundoff)
+                    largest = up(largest * 1.005 + slack)
+            ends.append([rounded_up(x) for x in largest.tolist()])
+        return ends[1], np.array([low != high for low, high in zip(*ends, strict=True)], bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,22 +139,16 @@ class Roundoff:
         )
 
     @cached_property
-    def _magnitude(self) -> tuple[np.ndarray, np.ndarray]:
-        return largest_magnitude(self.real, self._format, self.counted)
+    def extent(self) -> Extent:
+        errors = np.array([per_input_maximum(end, 0) for end in self.interval])
+        width = missing_bits(self.real, np.zeros(()), self.counted)
+        return Extent(self.dtype, errors, _magnitudes(self.real, self.counted), width)
 
     @cached_property
     def estimates(self) -> np.ndarray:
         """Near the real values, and 0 where they may be 0. They mean nothing where those are not finite."""
         lower, upper = self.real.balls.bounds().outward()
         return np.where(lower > 0, lower, np.minimum(upper, 0))
-
-    @cached_property
-    def typical(self) -> np.ndarray:
-        """For each input, about the mean magnitude of the finite real values, masks aside."""
-        taken = self.counted & (self.real.kinds == FINITE) & (self.estimates > MASKED_BELOW)
-        axes = tuple(range(1, self.floats.ndim))
-        with np.errstate(all="ignore"):
-            return np.abs(self.estimates).sum(axes, where=taken) / np.maximum(taken.sum(axes), 1)
 
     @property
     def counted_rows(self) -> np.ndarray:
@@ -104,33 +160,11 @@ class Roundoff:
         return self.floats.ndim >= 2 and self.floats.shape[-1] > 0
 
     @property
-    def _format(self) -> Format:
-        return FORMATS.get(self.dtype, FLOAT64)
-
-    @cached_property
     def missing_bits(self) -> np.ndarray:
-        """Enclosures no wider than 2^-14 × u × the largest magnitude make every bound here tight: with the
-        slack of `stored_bounds`, a bound is then under 1.01 × the error + 2^-12 × u × that magnitude."""
-        allowed = np.frexp(self._magnitude[0])[1] - 1 - self._format.precision - 14
-        return missing_bits(self.real, allowed, self.counted)
+        return self.extent.missing_bits
 
     def stored_bounds(self) -> tuple[list[float | None], np.ndarray]:
-        """Each input's largest error × 1.005 + 2^-13 × u × the largest magnitude, rounded up to four digits.
-
-        Also where the two ends of the enclosure give different digits. Elsewhere the bound is the same at
-        every precision, so that certificates do not depend on the machine or on how the work was divided.
-        """
-        ends = []
-        for error, magnitude in zip(self.interval, self._magnitude, strict=True):
-            largest = per_input_maximum(error, 0)
-            if self.dtype in FORMATS:
-                # The result is at least `largest` whatever the rounding. The next float up keeps its shortest
-                # decimal form above `largest` too, even among subnormals.
-                with np.errstate(over="ignore", under="ignore"):
-                    slack = np.minimum(magnitude, FLOAT64.largest) * (2.0**-13 * self._format.unit_roundoff)
-                    largest = up(largest * 1.005 + slack)
-            ends.append([rounded_up(x) for x in largest.tolist()])
-        return ends[1], np.array([low != high for low, high in zip(*ends, strict=True)], bool)
+        return self.extent.stored_bounds()
 
     def within(self, tolerance: Tolerance) -> tuple[np.ndarray, np.ndarray]:
         """For each input, whether every element is proved within the tolerance, and whether one is proved not."""

@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import EllipsisType
 
 import numpy as np
 
-from nnbounds.arith.kinds import UNDEFINED
+from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
-from nnbounds.engine.decisions import agreement, argmax_flips, argmax_stability, float_argmax
-from nnbounds.engine.gates import all_of, errors_are_small, judge_gates
+from nnbounds.engine.gates import all_of, errors_are_small
 from nnbounds.engine.options import Effort
-from nnbounds.engine.output_sizes import output_sizes
+from nnbounds.engine.output_sizes import joined_sizes
+from nnbounds.engine.parts import Part, joined_fields, joined_flips, judged_part
 from nnbounds.engine.pinned_run import WatchedRun, run_watched
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.refine import Judged, RealRun, refine
-from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
+from nnbounds.engine.refine import Judged, Key, RealRun, refine
+from nnbounds.engine.roundoff import Extent, Roundoff, largest_bound
 from nnbounds.engine.runtimes.same_bits import differing, unknown_result
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
@@ -43,16 +44,6 @@ class Shard:
         padding = self.claims.padding
         return padding.counted(output, self.inputs.arrays[padding.mask][which], shape) if padding else True
 
-    def errors(
-        self, program: Program, floats: Mapping[str, np.ndarray], run: RealRun, which: np.ndarray
-    ) -> dict[str, Roundoff]:
-        """Of those outputs that `floats` has, for the inputs numbered `which`. They are the inputs of `run`."""
-        return {
-            name: Roundoff(floats[name][which], run.outputs[name], var.dtype, self.counted(name, var.sizes, which))
-            for name, var in program.outputs.items()
-            if name in floats
-        }
-
 
 @dataclass(frozen=True, eq=False)
 class ShardResult:
@@ -77,7 +68,8 @@ def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResu
         results, correct, sizes, flips = _faults_alone(shard, pinned), np.zeros(4, int), [], []
     else:
         judge = _Judge(prepared.program, shard, pinned)
-        answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge)
+        digest = None if judge.weighs_faults else lambda which: partial(judge.part, which)
+        answers = refine(prepared, shard.inputs, effort, bits_for_bounds(prepared.program), judge, digest)
         results, counts, sizes, flips = map(list, zip(*answers, strict=True))
         correct = np.sum(counts, axis=0)
     for at in differing(pinned.outputs, shard.runtime_outputs):
@@ -112,64 +104,73 @@ class _Judge:
     shard: Shard
     pinned: WatchedRun
 
+    @property
+    def weighs_faults(self) -> bool:
+        """Whether some fault may be found harmless. That is judged from whole outputs."""
+        return bool(self.shard.claims.allow_absorbed) and any(self.pinned.faults)
+
+    def _roundoff(self, which: np.ndarray, name: str, key: Key, real: Reals) -> Roundoff:
+        var = self.program.outputs[name]
+        counted = self.shard.counted(name, var.sizes, which)
+        if key and counted is not True:
+            counted = np.broadcast_to(counted, (len(which), *var.sizes))[key]
+        return Roundoff(self.pinned.outputs[name][key][which], real, var.dtype, counted)
+
+    def part(self, which: np.ndarray, name: str, key: Key, real: Reals) -> Part:
+        is_first, labels = name == next(iter(self.program.outputs)), None
+        if is_first and self.shard.labels is not None:
+            labels = self.shard.labels[which].reshape(len(which), *self.program.outputs[name].sizes[:-1], 1)[key]
+        error = self._roundoff(which, name, key, real)
+        return judged_part(error, key, self.shard.claims, is_first, self.shard.first + which, labels)
+
     def __call__(self, run: RealRun, which: np.ndarray) -> Judged[_Answer]:
-        errors = self.shard.errors(self.program, self.pinned.outputs, run, which)
-        first, tolerance = next(iter(errors.values())), self.shard.claims.tolerance
-        missing = np.max([error.missing_bits for error in errors.values()], axis=0)
-        stored = {name: error.stored_bounds() for name, error in errors.items()}
-        within, open_tolerance = _within(list(errors.values()), tolerance)
-        stable, counts, open_argmax = self._argmax(first, which)
-        flips = argmax_flips(first, stable, self.shard.first + which)
-        gated, finite = judge_gates(self.shard.claims, errors, first), all_finite(errors.values())
-        absorbed, open_absorbed = self._absorbed(list(errors.values()), which, finite, within)
+        outputs = run.digests or {name: [self.part(which, name, (), x)] for name, x in run.outputs.items()}
+        parts, first = [part for own in outputs.values() for part in own], outputs[next(iter(self.program.outputs))]
+        extents = {name: Extent.joined([part.extent for part in outputs[name]]) for name in self.program.outputs}
+        missing = np.max([extent.missing_bits for extent in extents.values()], axis=0)
+        stored = {name: extent.stored_bounds() for name, extent in extents.items()}
+        fields, tolerance = joined_fields(parts), self.shard.claims.tolerance
+        counts = np.sum([part.correct for part in first], axis=0)
+        undefined = np.any([part.undefined for part in parts], axis=0)
+        unsettled = [counts[:, 1] != counts[:, 2], *(part.open_gates for part in parts)]
+        unsettled += (straddles for _, straddles in stored.values())
+        for name in ("within_tolerance", "argmax_stable"):
+            unsettled += [_undecided(fields[name])] if name in fields else []
+            fields.setdefault(name, [None] * len(which))
+        if self.weighs_faults:
+            fields["absorbed"], open_absorbed = self._absorbed(run, which, fields)
+            unsettled.append(open_absorbed)
         results = []
         for at, index in enumerate(which.tolist()):
-            bounds = {name: capped(column[at], tolerance, within[at]) for name, (column, _) in stored.items()}
-            fault = self.pinned.faults[index]
+            within, fault = fields["within_tolerance"][at], self.pinned.faults[index]
+            bounds = {name: capped(column[at], tolerance, within) for name, (column, _) in stored.items()}
             result = InputResult(
                 index=self.shard.first + index,
                 verdict=fault.kind if fault else "finite",
                 first_fault=fault.binding.source.node if fault else None,
-                outputs_finite=bool(finite[at]),
                 max_error=largest_bound(bounds.values()),
                 output_errors=bounds,
                 tight=bool(missing[at] <= 0),
-                argmax_stable=stable[at],
-                within_tolerance=within[at],
                 reason=None,
-                absorbed=absorbed[at],
-                **gated.fields[at],
+                **{name: column[at] for name, column in fields.items()},
             )
-            if result.max_error is None or (tolerance and within[at] is None):
-                result = replace(result, reason=_reason(result, run, at))
+            if result.max_error is None or (tolerance and within is None):
+                result = replace(result, reason=_reason(result, run, at, undefined[at]))
             results.append(result)
-        answers = list(zip(results, counts, output_sizes(errors, results), flips, strict=True))
-        unsettled = [open_tolerance, open_argmax, gated.undecided, open_absorbed]
-        unsettled += (straddles for _, straddles in stored.values())
+        sizes = joined_sizes({name: [part.sizing for part in own] for name, own in outputs.items()}, results)
+        answers = list(zip(results, counts.tolist(), sizes, joined_flips(first), strict=True))
         return Judged(answers, missing, np.logical_or.reduce(unsettled))
 
-    def _absorbed(
-        self, errors: list[Roundoff], which: np.ndarray, finite: np.ndarray, within: list[bool | None]
-    ) -> _Answers:
+    def _absorbed(self, run: RealRun, which: np.ndarray, fields: Mapping[str, list]) -> _Answers:
         """A run that goes on with a wrong integer is never harmless, whatever its outputs are."""
-        claims = self.shard.claims
+        tolerance = self.shard.claims.tolerance
         faulty = np.array([self.pinned.faults[index] is not None for index in which])
-        if not (claims.allow_absorbed and faulty.any()):
-            return _not_asked(errors[0])
-        parts = [errors_are_small(errors, by_row=not claims.tolerance), (finite & ~self.pinned.wrapped[which]).tolist()]
-        each = zip(*parts, *([within] if claims.tolerance else []), strict=True)
+        errors = [self._roundoff(which, name, (), real) for name, real in run.outputs.items()]
+        sound = (fields["outputs_finite"] & ~self.pinned.wrapped[which]).tolist()
+        parts = [errors_are_small(errors, by_row=not tolerance), sound]
+        each = zip(*parts, *([fields["within_tolerance"]] if tolerance else []), strict=True)
         answers = [all_of(own) if has_fault else None for own, has_fault in zip(each, faulty, strict=True)]
         return answers, faulty & _undecided(answers)
-
-    def _argmax(self, first: Roundoff, which: np.ndarray) -> tuple[list[bool | None], list[list[int]], np.ndarray]:
-        stable, counts = argmax_stability(first), np.zeros((len(which), 4), int)
-        if self.shard.labels is not None:
-            chosen, rows = float_argmax(first.floats, first.counted), first.counted_rows
-            labels = self.shard.labels[which].reshape(chosen.shape)
-            real = agreement(first.real, labels, first.counted)
-            tallies = (chosen == labels, real.certain, real.possible, rows)
-            counts = np.stack([(x & rows).reshape(len(which), -1).sum(1) for x in tallies], 1)
-        return stable, counts.tolist(), (_undecided(stable) & first.has_rows) | (counts[:, 1] != counts[:, 2])
 
 
 def capped(bound: float | None, tolerance: Tolerance | None, within: bool | None) -> float | None:
@@ -179,27 +180,14 @@ def capped(bound: float | None, tolerance: Tolerance | None, within: bool | None
     return bound
 
 
-def _within(errors: list[Roundoff], tolerance: Tolerance | None) -> _Answers:
-    if tolerance is None:
-        return _not_asked(errors[0])
-    each_holds, each_fails = zip(*(error.within(tolerance) for error in errors), strict=True)
-    holds, fails = np.logical_and.reduce(each_holds), np.logical_or.reduce(each_fails)
-    within = [False if no else yes or None for yes, no in zip(holds.tolist(), fails.tolist(), strict=True)]
-    return within, ~holds & ~fails
-
-
-def _not_asked(output: Roundoff) -> _Answers:
-    return [None] * len(output.floats), np.zeros(len(output.floats), bool)
-
-
 def _undecided(answers: list[bool | None]) -> np.ndarray:
     return np.array([answer is None for answer in answers])
 
 
-def _reason(result: InputResult, run: RealRun, at: int) -> str:
+def _reason(result: InputResult, run: RealRun, at: int, undefined: bool) -> str:
     source = run.first_unknown(at)
     where = f", first at {source}" if source else ""
-    if at in run.without_integer or any((real.kinds[at] == UNDEFINED).any() for real in run.outputs.values()):
+    if at in run.without_integer or undefined:
         return f"the real value is undefined{where}"
     if not result.tight:
         return f"the real value cannot be told within the precision limit{where}"

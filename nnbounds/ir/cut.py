@@ -91,7 +91,8 @@ def _groups(
     reads: dict[Var, set[tuple[Var, int] | None]] = {var: {None} for var in program.outputs.values()}
     for binding in reversed(program.bindings):
         var, wanted = binding.var, reads.get(binding.var, set())
-        chosen = next(iter(wanted)) if len(wanted) == 1 and var in large else None
+        may_join = var in large or (var.sizes[-1] == 1 and var not in stored)  # a row's maximum or sum goes with it
+        chosen = next(iter(wanted)) if len(wanted) == 1 and may_join else None
         if chosen and _operand_axes(binding, chosen[1]) is None:
             chosen = None
         if not chosen and var not in stored and any(x in large for x in (var, *binding.args)):

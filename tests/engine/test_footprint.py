@@ -1,0 +1,131 @@
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import nnbounds
+from nnbounds import memory
+from nnbounds.arith import native
+from nnbounds.engine import footprint, prepared, refine
+from tests import random_programs
+from tests.frontend.test_exports import feeds_for, stored
+from tests.onnx_models import ModelBuilder
+
+
+@contextmanager
+def cut_into(most):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prepared, "coarsest", lambda cut_to: cut_to(most))
+        patch.setattr(refine, "JUDGED_ELEMENTS", max(most // 2, 1))
+        yield
+
+
+def assert_unchanged_by_cutting(model, feeds, most, **options):
+    whole = nnbounds.certify(model, feeds, jobs=1, **options)
+    with cut_into(most):
+        assert nnbounds.certify(model, feeds, jobs=1, **options).to_json() == whole.to_json()
+    return whole
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_cutting_changes_no_certificate(seed):
+    drawn = random_programs.program(seed)
+    assert_unchanged_by_cutting(drawn.proto, [drawn.feeds], 1 + seed % 3, atol=1e-3, **drawn.formats)
+
+
+@pytest.mark.parametrize(("name", "format"), [("gpt2.torchscript", "bfloat16"), ("llama.dynamo", "float32")])
+def test_cutting_a_decoder_changes_no_certificate_and_no_bit(name, format):
+    model, feeds = nnbounds.load(stored(name)), feeds_for(stored(name), length=4, right=2)
+    options = {"ignore_padding": True, "top_k": 3, "min_cosine": 0.9, "labels": feeds["input_ids"].ravel()}
+    assert_unchanged_by_cutting(model, [feeds], 128, format=format, **options)
+    bits = model.run(feeds, format, jobs=1)
+    with cut_into(128):
+        np.testing.assert_equal(model.run(feeds, format, jobs=1), bits)
+
+
+def test_every_part_of_an_output_counts():
+    """In float16 the last two rows alone are rounded: to a tie, which the first class wins."""
+    x = np.tile(np.float32([1, 2]), (1, 6, 1))
+    x[0, 4:] = 1, 1 + 2**-12
+    m = ModelBuilder()
+    model = m.finish(m.node("Abs", m.input("x", x.shape)))
+    certificate = assert_unchanged_by_cutting(model, [{"x": x}], 2, format="float16", atol=1e-4)
+    assert (certificate.inputs[0].within_tolerance, certificate.inputs[0].argmax_stable) == (False, False)
+    assert certificate.max_error >= 2**-12
+
+
+def test_the_first_fault_is_that_of_the_first_step_whichever_piece_has_it():
+    m = ModelBuilder()
+    model = m.finish(m.node("Sqrt", m.node("Neg", m.node("Sinh", m.input("x", [4, 2]), name="early")), name="late"))
+    x = np.float32([[1, 1], [-1, -1], [-1, -1], [-1, 99]])
+    assert assert_unchanged_by_cutting(model, [{"x": x}], 2).inputs[0].first_fault == "early"
+
+
+@contextmanager
+def estimates_held(monkeypatch):
+    """What each run allocates, less the allowances for the allocators, must be within its estimate."""
+    checked = []
+
+    @contextmanager
+    def traced(needed, subject):
+        tracemalloc.start()
+        try:
+            yield
+            checked.append((tracemalloc.get_traced_memory()[1], needed, subject))
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(native, "_POOLED_BYTES", 2**60)
+    monkeypatch.setattr(footprint, "_INTERPRETER", 2**16)
+    monkeypatch.setattr(footprint, "_unused_limit", lambda: 0)
+    monkeypatch.setattr(footprint, "_FREED_BY_MALLOC", 0)
+    monkeypatch.setattr(memory, "reserved", traced)
+    yield
+    native.limit_unused(2 * memory.piece_bytes())
+    assert checked
+    assert [entry for entry in checked if entry[0] > entry[1]] == []
+
+
+@pytest.mark.parametrize(
+    "op", ["Sqrt", "Exp", "Tanh", "Sigmoid", "Floor", "Softmax", "ReduceMax", "Add", "Div", "Max", "Less", "MatMul"]
+)
+@pytest.mark.parametrize("special", [False, True])
+def test_no_run_takes_more_than_its_estimate(monkeypatch, op, special):
+    x = np.random.default_rng(0).uniform(0.1, 3, (2, 50, 50)).astype(np.float32)
+    x[0, 0, :3] = (-np.inf, np.nan, 0) if special else 1
+    m = ModelBuilder()
+    inexact = m.node("Div", m.input("x", x.shape), np.float32(3))
+    model = nnbounds.load(m.finish(m.node(op, *[inexact] * (1 + (op in ("Add", "Div", "Max", "Less", "MatMul"))))))
+    model.enclose({"x": x}, width=2.0**-300, max_bits=400, jobs=1)  # tables are made once, and are no part of a run
+    model.roundoff({"x": x}, jobs=1)
+    with estimates_held(monkeypatch):
+        model.enclose({"x": x}, width=2.0**-300, max_bits=400, jobs=1)
+        nnbounds.certify(model, [{"x": x}], format="float16", atol=1, rtol=1, jobs=1, max_bits=128)
+
+
+@pytest.mark.parametrize("spread", [0, 100])
+def test_a_product_with_weights_takes_no_more_than_its_estimate(monkeypatch, spread):
+    monkeypatch.setattr(memory, "piece_bytes", lambda: 2**19)
+    rng = np.random.default_rng(0)
+    weights = (rng.normal(size=(256, 600)) * 2.0 ** -rng.integers(0, spread + 1, (256, 600))).astype(np.float32)
+    m = ModelBuilder()
+    model = m.finish(m.node("MatMul", m.input("x", [4, 256]), weights))
+    with estimates_held(monkeypatch):
+        nnbounds.certify(model, [{"x": weights.T[:4]}], top_k=2, min_cosine=0.5, jobs=1)
+
+
+def attention(length):
+    m = ModelBuilder()
+    x = m.input("x", [2, length, 8])
+    scores = m.node("MatMul", x, m.node("Transpose", x, perm=[0, 2, 1]), name="scores")
+    return m.finish(m.node("MatMul", m.node("Softmax", scores), x))
+
+
+def test_long_attention_is_cut_to_a_small_part_of_its_scores():
+    workspace = nnbounds.load(attention(8192))._workspace
+    runnable = workspace.prepare({"x": (2, 8192, 8)}, prepared.Arithmetic()).stacked(1)
+    effort = refine.Effort()
+    with memory.limited(memory._used()[0] + 300 * 10**6):
+        assert refine.real_fitted(runnable, effort, 56, "whole")[1].size > 10**10
+        assert refine.real_fitted(runnable, effort, 56, "streamed")[1].size < 300 * 10**6
