@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from nnbounds.api.checking import check, export, obligations
     from nnbounds.api.comparing import compare
     from nnbounds.api.fixing import fix
+    from nnbounds.api.generating import generate
     from nnbounds.api.model import Model, load
     from nnbounds.api.pytorch import compare_torch, from_torch
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
+    from nnbounds.certificate.generation import GenerationCertificate
     from nnbounds.certificate.region import RegionCertificate
     from nnbounds.frontend.custom import register_operator
     from nnbounds.proof.result import CheckResult
@@ -30,6 +32,7 @@ __all__ = [
     "Comparison",
     "Enclosure",
     "FixResult",
+    "GenerationCertificate",
     "InputError",
     "Model",
     "ModelError",
@@ -43,6 +46,7 @@ __all__ = [
     "export",
     "fix",
     "from_torch",
+    "generate",
     "load",
     "obligations",
     "register_operator",
@@ -63,6 +67,8 @@ _HOMES = {
     "Model": "api.model",
     "certify": "api.certifying",
     "load": "api.model",
+    "generate": "api.generating",
+    "GenerationCertificate": "certificate.generation",
     "from_torch": "api.pytorch",
     "compare_torch": "api.pytorch",
 }

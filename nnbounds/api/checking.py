@@ -15,6 +15,7 @@ from nnbounds.api.model import AnyModel, Model, workspace_of
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.encoding import Document
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
@@ -24,7 +25,7 @@ from nnbounds.files import StrPath
 from nnbounds.frontend.custom import CUSTOM
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_reading import Inputs
-from nnbounds.proof import checking, exporting, processes, region_checking
+from nnbounds.proof import checking, exporting, generation_checking, processes, region_checking
 from nnbounds.proof.checking import CheckOptions
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Obligation, Progress
@@ -32,7 +33,7 @@ from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.claimed import with_claims
 
-AnyCertificate = Certificate | RegionCertificate
+AnyCertificate = Certificate | GenerationCertificate | RegionCertificate
 
 _GRACE = 0.5
 """Seconds after the time limit, for the checkers to say what they have confirmed."""
@@ -76,6 +77,8 @@ def check(
 
 
 def _checked(certificate: AnyCertificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
+    if isinstance(certificate, GenerationCertificate):
+        return with_claims(generation_checking.check(certificate, sources, options, progress), certificate)
     if isinstance(certificate, RegionCertificate):
         return with_claims(region_checking.check(certificate, sources, options, progress), certificate)
     return with_claims(checking.check(certificate, sources, options, progress), certificate)
@@ -103,7 +106,7 @@ def _send_results(
     source: AnyCertificate | StrPath, sources: Sources, options: CheckOptions, send: processes.Send
 ) -> None:
     certificate = _read(source, options.nodes)
-    total = len(certificate.inputs) if isinstance(certificate, Certificate) else 0
+    total = len(certificate.inputs) if isinstance(certificate, Certificate | GenerationCertificate) else 0
     late = CheckResult("unknown", "the time limit was reached", certificate.status, (), 0, total)
     send(with_claims(late, certificate))
     send(_checked(certificate, sources, options, lambda *counts: send(counts)))

@@ -15,15 +15,15 @@ from nnbounds.ir.dims import Symbolic
 MASKS = ("attention_mask", "input_mask")
 TOKEN_TYPES = ("token_type_ids", "segment_ids")
 CACHE_FLAG = "use_cache_branch"
-_POSITIONS = ("position_ids", "cache_position")
+POSITIONS = ("position_ids", "cache_position")
 _TOKENS = ("input_ids", "inputs_embeds")
 _ENCODED, _ENCODER_MASK = "encoder_hidden_states", "encoder_attention_mask"
-_OF_THE_ENCODER = re.compile(r"[._]encoder")
+OF_THE_ENCODER = re.compile(r"[._]encoder")
 
 
 def essential(graph: Graph) -> list[str]:
     """The inputs that are never filled in."""
-    optional = {*MASKS, *TOKEN_TYPES, *_POSITIONS, *_lengths(graph)}
+    optional = {*MASKS, *TOKEN_TYPES, *POSITIONS, *lengths(graph)}
     if any(CACHE.fullmatch(name) for name in graph.inputs):
         optional.add(CACHE_FLAG)
     if _ENCODED in graph.inputs:
@@ -50,7 +50,7 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
     if caches.keys() - given.keys():
         if CACHE_FLAG in given and given[CACHE_FLAG].any():
             raise InputError(f"input {CACHE_FLAG!r} is true, so the key-value cache must be given")
-        if CACHE_FLAG not in graph.inputs and any(map(_OF_THE_ENCODER.search, caches)):
+        if CACHE_FLAG not in graph.inputs and any(map(OF_THE_ENCODER.search, caches)):
             return arrays, []  # such a decoder cannot compute the encoder's keys and values
         arrays |= {name: _empty(graph, name, cache, count, batch) for name, cache in caches.items()}
         notes.append("the key-value cache was not given, and was filled in as empty")
@@ -61,7 +61,7 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
             return arrays, []  # only the mask tells how many tokens there have been
         past = given[mask_name].shape[-1] - length
     mask = given[mask_name] if mask_name else np.ones((count, batch, past + length), np.int64)
-    lengths = _lengths(graph)
+    roles = lengths(graph)
     for name, declared in graph.inputs.items():
         if name in arrays:
             continue
@@ -80,10 +80,10 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
                 _spread(np.full(count, past > 0), graph, name),
                 "true" if past else "false, for an empty cache",
             )
-        elif lengths.get(name) == "rows":
+        elif roles.get(name) == "rows":
             unmasked = (mask != 0).reshape(count, batch, -1).sum(-1)
             values, how = _spread(unmasked - 1, graph, name), "each row's unmasked tokens less one, cache included"
-        elif lengths.get(name) == "total":
+        elif roles.get(name) == "total":
             values, how = _spread(np.full(count, mask.shape[-1]), graph, name), "the number of tokens, cache included"
         else:
             continue
@@ -96,7 +96,7 @@ def filled(graph: Graph, given: Mapping[str, np.ndarray]) -> tuple[dict[str, np.
     return arrays, notes
 
 
-def _lengths(graph: Graph) -> dict[str, str]:
+def lengths(graph: Graph) -> dict[str, str]:
     """The inputs that an attention reads as the lengths of its "rows", or as the "total" one."""
     found: dict[str, str] = {}
     for node in graph.nodes:
@@ -114,7 +114,7 @@ def _empty(graph: Graph, name: str, cache: Cache, count: int, batch: int) -> np.
 
 def _past(caches: Mapping[str, Cache], arrays: Mapping[str, np.ndarray]) -> int:
     """How many tokens the cache holds. A merged decoder that is told not to read it takes it as empty."""
-    own = [arrays[name].shape[1 + cache.axis] for name, cache in caches.items() if not _OF_THE_ENCODER.search(name)]
+    own = [arrays[name].shape[1 + cache.axis] for name, cache in caches.items() if not OF_THE_ENCODER.search(name)]
     past = own[-1] if own else 0
     if past == 0 or CACHE_FLAG not in arrays or arrays[CACHE_FLAG].all():
         return past

@@ -44,8 +44,7 @@ def tokenized(
     tokenizer, sha256 = load_tokenizer(path)
     shape = graph.inputs[names[0]].shape
     fixed = shape[-1] if shape and isinstance(shape[-1], int) else None
-    tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
-    limit = fixed or min(map(len, tables), default=None)
+    limit = most_tokens(graph, names[0])
     mask = next((name for name in MASKS if name in graph.inputs), None)
     feeds: list[dict[str, np.ndarray]] = []
     notes, doubtful = [], []
@@ -72,6 +71,15 @@ def tokenized(
         feeds.append({names[0]: np.pad(ids, (0, fixed - len(ids))), mask: np.arange(fixed) < len(ids)})
         notes.append(f"the model takes exactly {fixed} tokens, so shorter texts end in masked tokens of id 0")
     return feeds, notes + doubtful[:1], sha256
+
+
+def most_tokens(graph: Graph, tokens: str) -> int | None:
+    """The fixed length of the input `tokens`, or else that of a table of positions, if one is known by its name."""
+    shape = graph.inputs[tokens].shape
+    if shape and isinstance(shape[-1], int):
+        return shape[-1]
+    tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
+    return min(map(len, tables), default=None)
 
 
 def _as_it_looks(sentence: str) -> str:

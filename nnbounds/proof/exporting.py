@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
@@ -17,7 +18,7 @@ from nnbounds.proof import region_exporting
 from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject, open_subject
-from nnbounds.proof.table import exporter_for
+from nnbounds.proof.table import NotCovered, exporter_for
 from nnbounds.strict_json import dumps
 
 INDEX = "index.json"
@@ -26,13 +27,15 @@ _UNLISTED = ("text", "left_out")
 
 
 def obligations(
-    certificate: Certificate | RegionCertificate,
+    certificate: Certificate | GenerationCertificate | RegionCertificate,
     sources: Sources,
     to: str,
     sample: int | None,
     nodes: str | None = None,
 ) -> tuple[Iterator[Obligation], dict[str, Any]]:
     """The files, each made when it is reached, and what the index says of them all."""
+    if isinstance(certificate, GenerationCertificate):
+        raise NotCovered("generated text has no export: `nnbounds check` verifies it")
     header = {"to": to, "model_sha256": certificate.model.sha256}
     if isinstance(certificate, RegionCertificate):
         if sample is not None:

@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from nnbounds.errors import UsageError
 
-Part = Literal["inputs", "nodes", "ranges", "subdivision"]
-"""What is checked: the inputs of a set, one by one; the steps of some nodes on them; a region's ranges; or its
+Part = Literal["inputs", "tokens", "nodes", "ranges", "subdivision"]
+"""What is checked: the inputs of a set, one by one; generated texts;
+the steps of some nodes on them; a region's ranges; or its
 round-off bound."""
 
 
@@ -100,6 +101,9 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             {},
             "the certificate stores no settings for its profile",
         ),
+    ),
+    "tokens": (
+        Row(lambda c: True, {"arb": Checker("arb", "arb.generation:check")}, {}, "only arb checks generated text"),
     ),
     "nodes": (
         Row(

@@ -10,12 +10,14 @@ from typing import Any
 
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
+from nnbounds.report.generated import decoding_words, generation_claim, text_rows
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.sizes import large_error
@@ -156,6 +158,26 @@ def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
 
 
 @claim_summary.register
+def _of_generated_text(certificate: GenerationCertificate) -> Summary:
+    data, texts = certificate.input_set, certificate.inputs
+    place = f"in {data.path}" if data.path else "held in the certificate"
+    passes = "one pass over each text" if all(text.one_pass for text in texts) else "passes over each text's prefixes"
+    left_out = [f"any other prompt, sampling, and {_other_runtimes(certificate.claims)}"]
+    if certificate.kernels.runtime:
+        left_out.insert(0, "whether onnxruntime runs that graph and gives those bits, since no checker runs it")
+    rows = [
+        ("Model", _model(certificate.model)),
+        ("Real side", f"{_model(certificate.reference) if certificate.reference else 'the model'}, in {passes}"),
+        ("Prompts", f"{data.count:,} {place} (SHA-256 of the values {data.values_sha256[:12]})"),
+        ("Decoding", decoding_words(certificate)),
+        ("Arithmetic", _arithmetic(certificate)),
+        *text_rows(certificate),
+        ("Left out", "; ".join(left_out)),
+    ]
+    return _summary(certificate, generation_claim(certificate), rows)
+
+
+@claim_summary.register
 def _of_a_region(certificate: RegionCertificate) -> Summary:
     ranges = f"no NaN or overflow, and the ranges of {counted(len(certificate.tensors), 'tensor')}"
     left_out = f"inputs outside the region, and {_other_runtimes(certificate.claims)}"
@@ -190,7 +212,7 @@ def _tolerance(tolerance: Tolerance | None) -> str:
     return f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}" if tolerance else "none, so any error is allowed"
 
 
-def _arithmetic(certificate: Certificate | RegionCertificate) -> str:
+def _arithmetic(certificate: Certificate | GenerationCertificate | RegionCertificate) -> str:
     claims = certificate.claims
     if problem := next(float_side_problems(certificate), None):
         side = f"but {problem.reason}"

@@ -5,12 +5,14 @@ from functools import singledispatch
 from nnbounds.analysis.compare.results import Comparison
 from nnbounds.analysis.fix.result import FixResult
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import certificate_summary
 from nnbounds.report.checked import check_summary
 from nnbounds.report.compare import comparison_summary
 from nnbounds.report.fixed import conversion_summary
+from nnbounds.report.generated import generation_summary
 from nnbounds.report.region import region_summary
 from nnbounds.report.summary import Summary
 
@@ -22,6 +24,7 @@ def summarise(result: object) -> Summary:
 
 summarise.register(Certificate, certificate_summary)
 summarise.register(RegionCertificate, region_summary)
+summarise.register(GenerationCertificate, generation_summary)
 summarise.register(CheckResult, check_summary)
 summarise.register(Comparison, comparison_summary)
 summarise.register(FixResult, lambda result: conversion_summary(result, summarise(result.certificate)))

@@ -3,9 +3,13 @@
 import json
 from importlib import resources
 
-from nnbounds import Certificate, RegionCertificate
+from nnbounds import Certificate, GenerationCertificate, RegionCertificate
 
-FILES = {Certificate: "certificate.schema.json", RegionCertificate: "region.schema.json"}
+FILES = {
+    Certificate: "certificate.schema.json",
+    GenerationCertificate: "generation.schema.json",
+    RegionCertificate: "region.schema.json",
+}
 
 
 def schema(kind):

@@ -18,11 +18,14 @@ import onnx
 import nnbounds
 from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.profiles import PORTABLE
+from tests import decoders
 from tests.onnx_models import ModelBuilder
 
 W = np.float32([[0.1, 0.7, -0.3], [0.9, 0.2, 0.4]])
 X = np.float32([[[0.3, 1.7], [210.1, -60.7]]])
 MASK = np.array([[1, 0]])
+GROWING = decoders.COUNTING * np.float32([[1], [2], [3], [4]])
 NO_HASH = "0" * 64
 
 
@@ -68,6 +71,17 @@ def of_recorded_outputs(in_a_file):
     feeds = {"x": X, "attention_mask": MASK}
     nnbounds.compare(layer(), feeds, "y.npz" if in_a_file else outputs, atol=1e-3, output="c.json", jobs=1)
     return nnbounds.Certificate.load("c.json")
+
+
+def of_generated_text(table=decoders.NEAR_TIE, then="Identity", reference=None, **options):
+    """Of a prompt in a file, or with a reference of one in the certificate."""
+    onnx.save(decoders.bigram(table, then), "decoder.onnx")
+    if reference is not None:
+        onnx.save(reference, "reference.onnx")
+        return nnbounds.generate("decoder.onnx", np.array([[0]]), max_new_tokens=4, reference="reference.onnx")
+    Path("prompt.txt").write_text("zero")
+    options |= {"tokenizer": decoders.tokenizer(Path()), "max_new_tokens": 3, "jobs": 1}
+    return nnbounds.generate("decoder.onnx", "prompt.txt", **options)
 
 
 def of_a_region(gain=1.0, ends=(1, 2), tokens=False, **options):
@@ -148,6 +162,15 @@ KINDS = {
     "softmax": (of_a_softmax, RANGES),
     "bounded": (lambda: of_a_region(atol=1e-5), ("smtlib", "make", "gappa")),
     "enumerated": (lambda: of_a_region(ends=(0, 1), tokens=True, rtol=1e-3), RANGES),
+    "tokens": (lambda: of_generated_text(format="bfloat16", keep_float32="."), ("arb",)),
+    "diverging": (lambda: of_generated_text(format="bfloat16"), ("arb",)),
+    "faulty step": (lambda: of_generated_text(decoders.COUNTING * 12, "Exp", format="float16"), ("arb",)),
+    "summed": (lambda: of_generated_text(decoders.NEAR_TIE * 9, "Softmax"), ("arb",)),
+    "clamped table": (
+        lambda: of_generated_text(decoders.COUNTING * 1e5, format="float16", constants="clamp"),
+        ("arb",),
+    ),
+    "prefixes": (lambda: of_generated_text(decoders.COUNTING, reference=decoders.averaging(GROWING)), ("arb",)),
     "witness": (lambda: of_a_region(ends=(0, 65000), gain=2.0, format="float16"), ("arb", "z3")),
 }
 """How to make each in the current folder, and judges that accept it. `make` is the export to Coq.
@@ -316,6 +339,20 @@ def pad_by_x(data):
     data["padding"] = {"mask": "x", "axes": {"y": 1}}
 
 
+def hide_the_divergence(data):
+    data["status"] = "proved"
+    data["inputs"][0].update(proved_tokens=3, first_divergence=None, least_margin=None)
+
+
+def in_the_divergence(**values):
+    return lambda data: data["inputs"][0]["first_divergence"].update(values)
+
+
+def diverge_at_once(data):
+    data["inputs"][0].update(proved_tokens=0, least_margin=None)
+    in_the_divergence(position=0, float_token=1, float_text="one", real_token=None, real_text=None, margin=None)(data)
+
+
 def halved(bound):
     return bound / 2
 
@@ -405,6 +442,55 @@ EDITS = [
     Edit("padding.mask", pad_by_x, ("pinned", "profile", "padding")),
     put("padding.axes.*", 2, "padding"),
     Edit("padding.axes.*", lambda data: data.update(padding=None), ("padding",)),
+    # Generated text
+    put("kind", "other", "tokens"),
+    put("version", 2, "tokens"),
+    *(put(f"arithmetic.{rule}", "any", "tokens") for rule in ("rounding", "dot_products", "sums", "functions")),
+    put("status", "refuted", "tokens"),
+    put("status", "proved", "diverging", "faulty step"),
+    put("profile", "portable", "tokens"),
+    Edit("arithmetic.family", lambda data: data["arithmetic"].update(family=PORTABLE.to_json()), ("tokens",)),
+    Edit("arithmetic.kernels", with_other_kernels, ("tokens",)),
+    Edit("arithmetic.recorded", lambda data: data["arithmetic"].update(recorded=True), ("tokens",)),
+    put("arithmetic.format", "float32", "diverging", "faulty step"),
+    put("arithmetic.accumulate", "bfloat16", "summed"),
+    Edit("arithmetic.or_wider", lambda data: data["arithmetic"].update(or_wider=True), ("summed",)),
+    put("arithmetic.keep_float32", "nothing", "tokens"),
+    put("arithmetic.constants", "cast", "clamped table"),
+    *(put(f"{key}.path", lambda _: layer(7.0), "prefixes") for key in ("model", "reference")),
+    *(put(f"{key}.sha256", NO_HASH, "prefixes") for key in ("model", "reference")),
+    Edit("model.external_data.*", lambda data: data["model"]["external_data"].update(x=NO_HASH), ("prefixes",)),
+    Edit("reference.external_data.*", lambda data: data["reference"]["external_data"].update(x=NO_HASH), ("prefixes",)),
+    *data_edits("input_set", "tokens", "int32", "prefixes")[:-1],
+    put("input_set.values[].*.base64", base64.b64encode(np.ones(1, np.int64).tobytes()).decode(), "prefixes"),
+    put("tokenizer.path", "prompt.txt", "tokens"),
+    put("tokenizer.sha256", NO_HASH, "tokens"),
+    put("max_new_tokens", 4, "tokens"),
+    put("max_new_tokens", 2, "tokens"),
+    put("stop_tokens", [1], "tokens"),
+    put("cached", True, "tokens"),
+    put("inputs[].index", 1, "tokens"),
+    put("inputs[].prompt", "one", "tokens"),
+    put("inputs[].text", "one two three", "tokens"),
+    put("inputs[].tokens", [1, 2, 3, 1], "prefixes"),
+    put("inputs[].verdict", "nan", "faulty step"),
+    put("inputs[].verdict", "unknown", "tokens", also=status("unknown")),
+    put("inputs[].first_fault", "other", "tokens", "faulty step"),
+    put("inputs[].fault_position", 1, "tokens", "faulty step"),
+    put("inputs[].proved_tokens", 4, "tokens"),
+    Edit("inputs[].proved_tokens", hide_the_divergence, ("diverging",)),
+    put("inputs[].least_margin", lambda margin: 1.01 * margin, "tokens", "diverging", "prefixes"),
+    put("inputs[].max_error", halved, "diverging", "summed", "prefixes"),
+    put("inputs[].one_pass", True, "prefixes"),
+    Edit("inputs[].first_divergence.position", diverge_at_once, ("diverging",)),
+    put("inputs[].first_divergence.position", 2, "diverging"),
+    put("inputs[].first_divergence.float_token", 0, "diverging", also=in_the_divergence(float_text="zero")),
+    put("inputs[].first_divergence.real_token", 0, "diverging", also=in_the_divergence(real_text="zero")),
+    put("inputs[].first_divergence.margin", lambda margin: 1.01 * margin, "diverging"),
+    put("inputs[].first_divergence.margin", lambda margin: 0.99 * margin, "diverging"),
+    put("inputs[].first_divergence.max_error", halved, "diverging"),
+    put("inputs[].first_divergence.float_text", "three", "diverging"),
+    put("inputs[].first_divergence.real_text", "two", "diverging"),
     # A region
     put("output_errors.*", halved, "enumerated"),
     put("output_errors.*", 1e-12, "bounded"),

@@ -9,7 +9,7 @@ from flint import ctx
 
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.claims import Comparison, Decision
 from nnbounds.proof.arb.tensors import ENCLOSE, real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
@@ -86,11 +86,16 @@ def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:
     decisions = list(comparison.decisions())
     if case.result.absorbed is not None:
         decisions.append(comparison.absorption(run, case.result.absorbed))
+    finding = finding_of(case.index, decisions)
+    return replace(finding, tally=comparison.tally()) if finding.outcome == "confirmed" else finding
+
+
+def finding_of(index: int, decisions: Sequence[Decision]) -> Finding:
     for decision in decisions:
         if decision.holds is False:
-            return Finding(case.index, "rejected", decision.claim, f"it is false that {decision.statement}")
+            return Finding(index, "rejected", decision.claim, f"it is false that {decision.statement}")
     for decision in decisions:
         if decision.holds is None:
             reason = f"{ctx.prec} bits do not tell whether {decision.statement}"
-            return Finding(case.index, "unknown", decision.claim, reason)
-    return Finding(case.index, "confirmed", tally=comparison.tally())
+            return Finding(index, "unknown", decision.claim, reason)
+    return Finding(index, "confirmed")

@@ -43,6 +43,10 @@ def _at_most(a: Real, b: Real) -> Answer:
     return every((negation(scalars.is_undefined(a)), negation(less(b, a))))
 
 
+def error_is_at_most(computed: Real, real: Real, bound: float) -> Answer:
+    return _at_most(_error(computed, real), arb(bound))
+
+
 def _largest(values: list[Real], least: float) -> Real:
     largest: Real = arb(least)
     return reduce(scalars.maximum, values, largest)

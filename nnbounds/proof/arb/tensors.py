@@ -13,7 +13,7 @@ import numpy as np
 from flint import arb, arb_mat
 
 from nnbounds.ir.evaluate import BadOperand, Rule, evaluate
-from nnbounds.ir.program import BOOL, INT64, Binding
+from nnbounds.ir.program import BOOL, INT64, Binding, Program
 from nnbounds.proof.arb import scalars
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.exact import INTEGER, MOVES, all_fit, by_type, involves_floats, unwrapped
@@ -189,8 +189,14 @@ ENCLOSE = by_type(_FLOAT, dict.fromkeys(INTEGER, _integer_step))
 
 
 def real_outputs(case: Case, deadline: Deadline, rules: Mapping[str, Rule] = ENCLOSE) -> dict[str, np.ndarray]:
+    return enclosed_outputs(case.programs.real, case.real_feeds, deadline, rules)
+
+
+def enclosed_outputs(
+    program: Program, feeds: Mapping[str, np.ndarray], deadline: Deadline, rules: Mapping[str, Rule] = ENCLOSE
+) -> dict[str, np.ndarray]:
     """As `Real` objects, which are all None if a decision was left open. `rules` may be `ENCLOSE` with a cache."""
-    program, outputs = case.programs.real, case.programs.real.outputs
+    outputs = program.outputs
 
     def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
         """Structure wraps round. An index or a divisor that only the real meaning cannot use gives no value."""
@@ -202,7 +208,7 @@ def real_outputs(case: Case, deadline: Deadline, rules: Mapping[str, Rule] = ENC
             raise Undecided from None
 
     try:
-        found = evaluate(program, dict.fromkeys(rules, rule), case.real_feeds, lambda *step: deadline.require_time())
+        found = evaluate(program, dict.fromkeys(rules, rule), feeds, lambda *step: deadline.require_time())
     except Undecided:
         return {name: np.full(var.sizes, None) for name, var in outputs.items()}
     return {name: as_reals(found[name], var.dtype) for name, var in outputs.items()}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import ANSWERS, Certificate
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.padding import find_padding
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
@@ -66,7 +67,7 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         yield Finding(None, "rejected", "status", reason)
 
 
-def float_side_problems(certificate: Certificate | RegionCertificate) -> Iterator[Finding]:
+def float_side_problems(certificate: Certificate | GenerationCertificate | RegionCertificate) -> Iterator[Finding]:
     """The stored settings are what is checked, so they must not pass under another profile's name."""
     profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
     if profile is None:

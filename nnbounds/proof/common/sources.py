@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.subjects import DataSubject, ModelSubject
 from nnbounds.errors import CertificateError, UsageError
 from nnbounds.files import StrPath
@@ -58,16 +59,16 @@ def verified_model(named: ModelSubject, given: StrPath | onnx.ModelProto | Graph
     return replace(graph, reading=named.reading)
 
 
-def verified_inputs(certificate: Certificate, graph: Graph, sources: Sources) -> InputSet:
+def verified_inputs(certificate: Certificate | GenerationCertificate, graph: Graph, sources: Sources) -> InputSet:
     named, source = certificate.input_set, sources.inputs
     if source is None and named.values is not None:
-        _tokenizer(certificate, sources.tokenizer)
+        verified_tokenizer(certificate, sources.tokenizer)
         elements = sum(array.size for run in named.values or () for array in run.values())
-        most = len(certificate.inputs) + min(certificate.not_run or 0, elements)
+        most = len(certificate.inputs) + min(getattr(certificate, "not_run", 0) or 0, elements)
         inputs = read_inputs(graph, embedded_arrays(named, most))
     else:
         source = located(named.path, "inputs") if source is None else source
-        tokenizer = _tokenizer(certificate, sources.tokenizer)
+        tokenizer = verified_tokenizer(certificate, sources.tokenizer)
         inputs = read_inputs(graph, source, tokenizer)
     require_data(named, inputs, len(inputs), "input", given=sources.inputs is not None)
     return inputs
@@ -87,7 +88,7 @@ def embedded_arrays(named: DataSubject, results: int) -> list[dict[str, np.ndarr
     return feeds
 
 
-def _tokenizer(certificate: Certificate, given: StrPath | None) -> Path | None:
+def verified_tokenizer(certificate: Certificate | GenerationCertificate, given: StrPath | None) -> Path | None:
     named = certificate.tokenizer
     if named is None:
         return None if given is None else Path(given)

@@ -15,6 +15,7 @@ import numpy as np
 from nnbounds.certificate.claims import Claims, InputResult, Structure
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.certificate.subjects import DataSubject
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.flags import Signature, flags_of
 from nnbounds.frontend.fusions import fused_graph, reading_fusions
@@ -91,13 +92,8 @@ class Subject:
         return tuple(self._cases(range(self.count)))
 
     def sampled(self, count: int | None) -> tuple[Case, ...]:
-        """`count` cases in order, or all. The hash of the inputs seeds the choice, so that a run can be repeated."""
-        if count is not None and not (isinstance(count, Integral) and count > 0):
-            raise UsageError(f"sample must be a positive whole number, not {count!r}")
-        if count is None or count >= self.count:
-            return self.cases
-        chosen = random.Random(self.certificate.input_set.values_sha256).sample(range(self.count), count)
-        return tuple(self._cases(sorted(chosen)))
+        indices = sampled_indices(self.certificate.input_set, self.count, count)
+        return self.cases if len(indices) == self.count else tuple(self._cases(indices))
 
     def _cases(self, indices: Iterable[int]) -> Iterator[Case]:
         certificate, claims = self.certificate, self.certificate.claims
@@ -114,6 +110,15 @@ class Subject:
             if self.recorded:
                 programs, strongest = as_a_run(self.recorded[index], programs.real, strongest)
             yield Case(index, programs, fed, feeds, labels, claims, strongest, result.output_errors)
+
+
+def sampled_indices(inputs: DataSubject, total: int, count: int | None) -> Sequence[int]:
+    """`count` of them in order, or all. The hash of the inputs seeds the choice, so that a run can be repeated."""
+    if count is not None and not (isinstance(count, Integral) and count > 0):
+        raise UsageError(f"sample must be a positive whole number, not {count!r}")
+    if count is None or count >= total:
+        return range(total)
+    return sorted(random.Random(inputs.values_sha256).sample(range(total), count))
 
 
 def open_subject(certificate: Certificate, sources: Sources | None = None) -> Subject:
@@ -140,7 +145,7 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     for run in inputs.runs:
         key = run.shapes.read_by(graph, real or graph)
         if key not in by_shape:
-            own, entries = _own_pair(graph, run.shapes, claims)
+            own, entries = own_pair(graph, run.shapes, claims)
             by_shape[key] = ProgramPair(own.float, _reference_program(real, own.float, run.shapes)) if real else own
             listed |= dict.fromkeys(entries)
         pairs.append(by_shape[key])
@@ -160,7 +165,7 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
     return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed), recorded)
 
 
-def _own_pair(
+def own_pair(
     graph: Graph, shapes: Mapping[str, tuple[int, ...]], claims: Claims
 ) -> tuple[ProgramPair, list[Structure]]:
     """A runtime runs a graph of its own, which the certificate stores. The real side is still the model as written."""
