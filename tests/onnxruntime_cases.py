@@ -75,7 +75,7 @@ def functions():
 
 
 def sigmoid_tails():
-    x = Fed(np.concatenate([np.linspace(13, 19, 3001), np.linspace(-13, -19, 3001)], dtype=np.float32))
+    x = Fed(np.concatenate([np.linspace(13, 19, 3001), np.linspace(-13, -19, 3003)], dtype=np.float32))
     yield single_node("Sigmoid", x)
     yield single_node("QuickGelu", x, alpha=1.0, **MICROSOFT)
 

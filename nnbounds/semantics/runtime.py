@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from nnbounds.errors import UsageError
+from nnbounds.records import Key
 
 Instructions = Literal["avx2", "avx512", "neon"]
 Moments = Literal["one-pass", "welford", "two-pass"]
@@ -30,17 +31,20 @@ class Variant:
     sigmoid: Clamp
     silu: Clamp
     """For the sigmoid in x × sigmoid(x)."""
+    fused_polynomials: Annotated[bool, Key.OPTIONAL] = True
+    """Whether MLAS's functions multiply and add in one step."""
 
 
 def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
     """An installed version outside those tested is given the nearest one's rules, since its bits are compared."""
     scalar: Moments = "welford" if version >= (1, 27) else "one-pass"
-    sigmoid: Clamp = "from 0" if instructions != "neon" else "0 to 1" if version >= (1, 24) else "none"
+    sigmoid: Clamp = "from 0" if instructions != "neon" else "0 to 1" if version >= (1, 23) else "none"
     return Variant(
         version="{}.{}".format(*version),
         instructions=instructions,
         norm="two-pass" if version >= (1, 30) and instructions != "neon" else scalar,
         skip_norm="welford" if version >= (1, 30) else "one-pass",
+        fused_polynomials=instructions != "neon" or version >= (1, 24),
         sigmoid=sigmoid,
         silu="0 to 1" if version >= (1, 25) and instructions == "avx512" else sigmoid,
     )

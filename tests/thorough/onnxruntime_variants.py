@@ -2,9 +2,9 @@
 
     python -m tests.thorough.onnxruntime_variants 1.21 1.32 --on avx512 avx2 neon [--models MODEL.onnx ...]
 
-It runs on x86-64 Linux, and installs each version in build/onnxruntime. avx512 needs such a processor. avx2 and neon
-run under qemu-user, and neon needs Debian, as tests/thorough/aarch64.py does. Each of the models is a text model, and
-is run on 9 tokens in place of the small cases.
+It runs on x86-64 Linux, and installs each version in build/onnxruntime. avx512 needs such a processor, on which
+avx2 runs under qemu-user. So does neon, which needs Debian, as tests/thorough/aarch64.py does. Each of the models is a
+text model, and is run on 9 tokens in place of the small cases.
 """
 
 import argparse
@@ -20,10 +20,12 @@ import onnx
 from nnbounds.arith.native import computing
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import instructions_here
 from nnbounds.engine.tensors import Query
 from nnbounds.frontend.fusions import fusions_of
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.onnxruntime.steps import NotReproduced
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.runtime import Runtime, variant_of
@@ -58,10 +60,12 @@ def describe_processor(folder):
 
 def interpreter(version, instructions):
     """The command for a Python that has this version on this processor."""
+    if instructions == "avx512" != instructions_here():
+        sys.exit("avx512 needs a processor that has it")
     arm = instructions == "neon"
     wheels = FOLDER / f"{version}-{'aarch64' if arm else 'x86_64'}"
     python = [sys.executable]
-    if instructions == "avx2":
+    if instructions == "avx2" and instructions_here() != "avx2":
         require_programs({"qemu-x86_64": "qemu-user"})
         python = ["qemu-x86_64", "-cpu", "max,-avx512f", sys.executable]
     target = []
@@ -95,10 +99,14 @@ def write_cases(folder, families, models):
 
 @computing(1)
 def is_reproduced(case, version, instructions):
+    """None if there is no rule."""
     graph, feeds = read_model(case / "model.onnx"), Stacked.of([dict(np.load(case / "feeds.npz"))])
     variant = variant_of(tuple(map(int, version.split("."))), instructions)
     runtime = Runtime(variant, fusions_of(graph, case / "optimised.onnx", version), compared=True)
-    prepared = Workspace(graph).prepare(feeds.shapes, Arithmetic(), kernels=Kernels(runtime.name, runtime=runtime))
+    try:
+        prepared = Workspace(graph).prepare(feeds.shapes, Arithmetic(), kernels=Kernels(runtime.name, runtime=runtime))
+    except NotReproduced:
+        return None
     ours = Query(prepared, feeds, Effort()).values().values()
     return all(map(same_bits, ours, np.load(case / "outputs.npz").values()))
 
@@ -116,8 +124,10 @@ def main():
                 write_cases(Path(folder), options.families, options.models)
                 run(*interpreter(version, instructions), "-c", RUN_THEM, folder)
                 ran = sorted(path.parent for path in Path(folder).glob("*/outputs.npz"))
-                wrong = [case.name for case in ran if not is_reproduced(case, version, instructions)]
-            print(f"{version} on {instructions}: {len(ran) - len(wrong)} of {len(ran)} cases agree", *wrong, flush=True)
+                found = {case.name: is_reproduced(case, version, instructions) for case in ran}
+            answers, wrong = list(found.values()), [name for name, answer in found.items() if answer is False]
+            counts = f"{answers.count(True)} cases agree, {answers.count(None)} have no rule, {len(wrong)} differ"
+            print(f"{version} on {instructions}: {counts}", *wrong, flush=True)
             failed = failed or bool(wrong) or not ran
     sys.exit(failed)
 

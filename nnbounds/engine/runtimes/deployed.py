@@ -48,7 +48,7 @@ def fitted(workspace: Workspace, claims: Claims) -> Claims:
     if claims.arithmetic not in as_stored:
         raise UsageError("onnxruntime runs a model in its stored formats: to certify other formats, convert the model")
     major, minor, *_ = installed().__version__.split(".")
-    here = (int(major), int(minor)), _instructions()
+    here = (int(major), int(minor)), instructions_here()
     version, instructions = request[0] or here[0], request[1] or here[1]
     if (version, instructions) != here and not OLDEST <= version <= NEWEST:
         raise UsageError("there are rules for onnxruntime {}.{} to {}.{}, and no other".format(*OLDEST, *NEWEST))
@@ -58,7 +58,7 @@ def fitted(workspace: Workspace, claims: Claims) -> Claims:
     return replace(claims, float_side=Kernels(runtime.name, runtime=runtime), arithmetic=Arithmetic())
 
 
-def _instructions() -> Instructions | None:
+def instructions_here() -> Instructions | None:
     if platform.machine().lower() in ("aarch64", "arm64"):
         return "neon"
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]

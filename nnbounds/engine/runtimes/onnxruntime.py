@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from nnbounds.errors import ModelError, UsageError
+from nnbounds.files import GZIP_MAGIC
 from nnbounds.frontend.graph import unpacked
 
 _FATAL_ONLY = 4
@@ -54,14 +55,8 @@ class Session:
         if save_to:
             options.optimized_model_filepath = str(save_to)
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        content = unpacked(model, model.read_bytes()) if isinstance(model, Path) else model.SerializeToString()
-        folder = model.absolute().parent if isinstance(model, Path) else None
-        if extra or (isinstance(model, Path) and model.is_symlink()):
-            proto = onnx.ModelProto.FromString(content)
-            folder = _data_folder(proto, model) if isinstance(model, Path) else None
-            declared = {output.name for output in proto.graph.output}
-            proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name not in declared)
-            content = proto.SerializeToString()
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever the file is called
+        content, folder = _as_it_reads(model, extra)
         if folder:
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
         with _explained("load"):
@@ -72,6 +67,21 @@ class Session:
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         with _explained("run"):
             return dict(zip(names, self._session.run(list(names), dict(feeds)), strict=True))
+
+
+def _as_it_reads(model: Path | onnx.ModelProto, extra: Sequence[str]) -> tuple[str | bytes, Path | None]:
+    """The model, and the folder of its external data. A plain file goes by its name, which saves two copies."""
+    if isinstance(model, Path):
+        with model.open("rb") as stream:
+            if not (extra or model.is_symlink() or stream.peek().startswith(GZIP_MAGIC)):
+                return str(model), None
+            proto = onnx.ModelProto.FromString(unpacked(model, stream.read()))
+    else:
+        proto = onnx.ModelProto.FromString(model.SerializeToString()) if extra else model
+    folder = _data_folder(proto, model) if isinstance(model, Path) else None
+    declared = {output.name for output in proto.graph.output}
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra if name not in declared)
+    return proto.SerializeToString(), folder
 
 
 def _data_folder(proto: onnx.ModelProto, path: Path) -> Path:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnbounds.ir.onnxruntime.steps import Steps
+from nnbounds.ir.onnxruntime.steps import Steps, no_rule
 from nnbounds.ir.program import INT64, Var
 from nnbounds.semantics.formats import FLOAT32
 from nnbounds.semantics.order import Order
@@ -49,8 +49,8 @@ _GELU_LINEAR, _GELU_CUBIC = 0.7978845608028654, 0.035677408136300125
 
 def _reduced_exp(s: Steps, x: Var, coefficients: tuple[float, ...]) -> tuple[Var, Var]:
     """p and an integer m with exp x ≈ p × 2^m, for x from −104 to 89. A NaN goes on in p alone."""
-    m = s.step("sub", s.step("fma", x, _LOG2_E, ROUNDER), ROUNDER)
-    rest = s.step("fma", m, -_LN2_LOW, s.step("fma", m, -_LN2_HIGH, x))
+    m = s.step("sub", s.vector_fma(x, _LOG2_E, ROUNDER), ROUNDER)
+    rest = s.vector_fma(m, -_LN2_LOW, s.vector_fma(m, -_LN2_HIGH, x))
     return s.polynomial(rest, coefficients), s.cast(s.choose(s.bind("is_nan", m), 0, m), INT64)
 
 
@@ -98,12 +98,19 @@ def log_softmax(s: Steps, x: Var) -> Var:
     return s.bind("sub", s.bind("sub", x, largest), s.c_library("log", total))
 
 
+def _require_whole_vectors(s: Steps, x: Var) -> None:
+    """The last few elements go to scalar code, which the compiler fuses even where the vector code is not fused."""
+    if not s.variant.fused_polynomials and (x.rank == 0 or x.sizes[-1] % 4):
+        raise no_rule(s.source, f"{s.source.op_type} of this version on rows that are not whole vectors of four")
+
+
 def erf(s: Steps, x: Var) -> Var:
+    _require_whole_vectors(s, x)
     with s.inside("erf"):
         x = s.clamped(x, -_ERF_LIMIT, _ERF_LIMIT)
         size = s.bind("abs", x)
-        small = s.bind("fma", s.polynomial(s.bind("mul", x, x), _ERF_SMALL), x, x)
-        exponent = s.bind("neg", s.bind("fma", s.polynomial(size, _ERF_LARGE), size, size))
+        small = s.vector_fma(s.polynomial(s.bind("mul", x, x), _ERF_SMALL), x, x)
+        exponent = s.bind("neg", s.vector_fma(s.polynomial(size, _ERF_LARGE), size, size))
         p, m = _reduced_exp(s, exponent, _ERF_EXP)
         large = s.step("sub", 1, s.bind("mul", p, _power_of_two(s, m, _normal_or_zero)))
         signed = s.choose(s.step("less", x, 0), s.bind("neg", large), large)
@@ -111,6 +118,7 @@ def erf(s: Steps, x: Var) -> Var:
 
 
 def _odd_rational(s: Steps, x: Var, limit: float, above: tuple[float, ...], below: tuple[float, ...]) -> Var:
+    _require_whole_vectors(s, x)
     with s.inside("rational"):
         x = s.clamped(x, -limit, limit)
         square = s.bind("mul", x, x)

@@ -54,11 +54,17 @@ class Steps(Builder):
         """x × y + z in portable C++ or Eigen, which is compiled to one instruction only for Arm."""
         return self.step("fma", x, y, z) if self.on_arm else self.step("add", self.step("mul", x, y), z)
 
+    def vector_fma(self, x: Operand, y: Operand, z: Operand) -> Var:
+        """x × y + z in one of MLAS's functions."""
+        if self.variant.fused_polynomials:
+            return self.step("fma", x, y, z)
+        return self.step("add", self.step("mul", x, y), z)
+
     def polynomial(self, x: Var, coefficients: Sequence[float], compiled: bool = False) -> Var:
-        """By Horner's rule, from the highest power. The steps are fused, or else those of `compiled_fma`."""
+        """By Horner's rule, from the highest power. The steps are MLAS's, or else those of `compiled_fma`."""
         total: Operand = coefficients[0]
         for coefficient in coefficients[1:]:
-            total = self.compiled_fma(total, x, coefficient) if compiled else self.step("fma", total, x, coefficient)
+            total = (self.compiled_fma if compiled else self.vector_fma)(total, x, coefficient)
         assert isinstance(total, Var)
         return total
 

@@ -25,8 +25,8 @@ def outputs_of_onnxruntime(model, feeds):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_bit_is_that_of_the_installed_onnxruntime(family):
     for number, (model, feeds) in enumerate(FAMILIES[family]()):
-        (ours,) = nnbounds.load(model).run(feeds, kernels="onnxruntime").values()
-        assert same_bits(ours, *outputs_of_onnxruntime(model, feeds)), number
+        ours = nnbounds.load(model).run(feeds, kernels="onnxruntime").values()
+        assert all(same_bits(*pair) for pair in zip(ours, outputs_of_onnxruntime(model, feeds), strict=True)), number
 
 
 @pytest.mark.slow
