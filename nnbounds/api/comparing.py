@@ -29,6 +29,7 @@ from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, require_destination
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.report.kernels import kernels_note
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, kernels_named
 from nnbounds.semantics.profiles import Profile
@@ -114,6 +115,7 @@ def compare(
             own = fitted(workspace, replace(claims, float_side=modelled))
             runs = [_run(workspace, own, feeds, effort) for feeds in task.inputs]
             runtimes += saved_runtimes(f"{own.kernels.name} kernels", runs, workspace.graph, len(task.inputs))
+            runtimes[-1].notes.append(kernels_note(own.kernels))
         if runtime:
             stored = model if isinstance(model, onnx.ModelProto) else workspace.graph.path
             if stored is None:

@@ -14,6 +14,7 @@ from nnbounds.arith.native import common_shape, empty
 from nnbounds.constant_cache import cached
 from nnbounds.semantics.formats import FLOAT64, Format
 from nnbounds.semantics.order import CHAIN, Order, Step
+from nnbounds.semantics.tensor_cores import TensorCore
 
 NATIVE_FUNCTIONS = frozenset({"exp", "erf", "tanh", "sigmoid"})
 
@@ -89,6 +90,12 @@ def matmul(format: Format, a: np.ndarray, b: np.ndarray, order: Order = CHAIN) -
         block = matmul(format, a[..., first : first + size], b[..., first : first + size, :])
         result = binary("add", format, result, block)
     return result
+
+
+def tensor_core_matmul(core: TensorCore, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The operands and the result are float32."""
+    kernel = partial(_kernels.tensor_core_matmul, core.ties == "away", core.block, core.fraction_bits)
+    return _product(kernel, core.format, a, b)
 
 
 @lru_cache(maxsize=256)

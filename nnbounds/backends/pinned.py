@@ -58,6 +58,12 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
     return _converted(x, format, binding.params.get("clamp", False))
 
 
+def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if core := binding.tensor_core:
+        return floats.tensor_core_matmul(core, a, b)
+    return floats.matmul(FORMATS[binding.var.dtype], a, b, binding.order)
+
+
 _FLOAT: dict[str, Rule] = {
     "input": _in_format(_carried),
     "constant": lambda binding: _carried(FORMATS[binding.var.dtype], binding.params["value"]),
@@ -72,7 +78,7 @@ _FLOAT: dict[str, Rule] = {
     "less": DISCRETE["less"],
     "equal": DISCRETE["equal"],
     "is_nan": lambda binding, x: np.asarray(np.isnan(x)),
-    "matmul": lambda binding, a, b: floats.matmul(FORMATS[binding.var.dtype], a, b, binding.order),
+    "matmul": _matmul,
     "sum": lambda binding, x: floats.total(FORMATS[binding.var.dtype], x, binding.order),
     "cumsum": _in_format(partial(floats.reduce, "cumsum")),
     "reduce_max": _in_format(partial(floats.reduce, "max")),

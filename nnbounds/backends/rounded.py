@@ -11,7 +11,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnbounds.arith.rational import ieee, interval
+from nnbounds.arith.rational import ieee, interval, tensor_core
 from nnbounds.backends.discrete import DISCRETE, by_type
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.scalarwise import each_element, each_product, each_row, elementwise, running
@@ -40,6 +40,8 @@ def _cast(binding: Binding, x: np.ndarray) -> np.ndarray:
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if core := binding.tensor_core:
+        return each_product(partial(tensor_core.dot, core), a, b)
     format, order = _format(binding), binding.order
 
     def dot(row: list[float], column: list[float]) -> float:

@@ -12,6 +12,7 @@ from nnbounds.records import Key, Record, Stored
 from nnbounds.semantics.kernels import Kernels
 from nnbounds.semantics.order import Order
 from nnbounds.semantics.runtime import Fusions, Runtime, Variant
+from nnbounds.semantics.tensor_cores import TensorCore
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class StoredKernels(Record):
     matmul_order: Order
     sum_order: Order
     runtime: Annotated[Runtime | None, _RUNTIME, Key.OMITTED_IF_NONE] = None
+    tensor_cores: Annotated[tuple[TensorCore, ...] | None, Key.OMITTED_IF_NONE] = None
 
     @staticmethod
     def of(kernels: Kernels) -> StoredKernels:

@@ -28,33 +28,45 @@ def lower(program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED) -
         program = with_runtime_steps(program, kernels.runtime)
     elif requested(kernels.name):
         raise UsageError(f"the kernels {kernels.name!r} are not available here: they need the graph that it runs")
+    if kernels.tensor_cores and arithmetic.accumulate not in (None, FLOAT32):
+        raise UsageError(f"the tensor cores of {kernels.name!r} are modelled with a float32 accumulator, and no other")
     in_floats = unrounded(program)
     program = in_floats.program
-    lowering = _Lowering(program, arithmetic, kept_sources(program, arithmetic.keep_float32), in_floats.as_stored)
+    lowering = _Lowering(
+        program, arithmetic, kernels, kept_sources(program, arithmetic.keep_float32), in_floats.as_stored
+    )
     for binding in program.bindings:
         lowering.add(binding)
     outputs = {name: lowering.result(program.definition[var]) for name, var in program.outputs.items()}
     tensors = {name: lowering.new[var] for name, var in program.tensors.items()}
-    lowered = lowering.builder.finish(outputs, tensors | outputs).returning(outputs)
-    return replace(lowered, bindings=tuple(_with_order(binding, kernels) for binding in lowered.bindings))
+    return lowering.builder.finish(outputs, tensors | outputs).returning(outputs)
 
 
-def _with_order(binding: Binding, kernels: Kernels) -> Binding:
-    """A float `matmul` or `sum` gets the kernels' order, unless a body gave it one of its own."""
+def _on_kernels(binding: Binding, kernels: Kernels, node_dtype: np.dtype) -> Binding:
+    """A float `matmul` or `sum` gets the kernels' order or tensor core, unless a body gave it an order of its own."""
     if not binding.primitive.ordered or not is_float(binding.var.dtype) or "order" in binding.params:
         return binding
+    if binding.primitive.multiplying and binding.var.dtype == FLOAT32.dtype:
+        for core in kernels.tensor_cores or ():
+            if core.format.dtype == node_dtype:
+                return replace(binding, params={"tensor_core": core})
     order = kernels.matmul_order if binding.primitive.multiplying else kernels.sum_order
     return binding if order == binding.order else replace(binding, params={"order": order})
 
 
 class _Lowering:
     def __init__(
-        self, program: Program, arithmetic: Arithmetic, kept: frozenset[Source], as_stored: frozenset[Var]
+        self,
+        program: Program,
+        arithmetic: Arithmetic,
+        kernels: Kernels,
+        kept: frozenset[Source],
+        as_stored: frozenset[Var],
     ) -> None:
         self.definition = program.definition
         self.as_stored = as_stored
         """The steps of quantisation, which keep their formats and convert at their edges."""
-        self.arithmetic, self.kept = arithmetic, kept
+        self.arithmetic, self.kernels, self.kept = arithmetic, kernels, kept
         self.builder = Builder()
         self.new: dict[Var, Var] = {}
         self.inputs: dict[Var, Source] = {}
@@ -66,7 +78,10 @@ class _Lowering:
         if math.prod(size for size in binding.var.shape if isinstance(size, int) and size) > _MOST_ELEMENTS:
             raise ModelError(f"{binding.source} gives {binding.var}, which no memory can hold")
         self.builder.source = binding.source
+        steps, dtype = self.builder.bindings, self._dtype(binding.var, binding.source)
+        first = len(steps)
         self.new[binding.var] = self._lowered(binding)
+        steps[first:] = [_on_kernels(step, self.kernels, dtype) for step in steps[first:]]
 
     def result(self, binding: Binding) -> Var:
         self.builder.source = binding.source

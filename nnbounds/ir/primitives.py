@@ -14,6 +14,7 @@ import numpy as np
 from nnbounds.ir.dims import Dim, Shape, Symbolic, may_equal
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.order import CHAIN, Order
+from nnbounds.semantics.tensor_cores import TensorCore
 
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
@@ -238,8 +239,9 @@ def _cast(x: Var, *, dtype: np.dtype, clamp: bool = False) -> Var:
     return Var(dtype, x.shape)
 
 
-def _matmul(a: Var, b: Var, *, order: Order = CHAIN) -> Var:
+def _matmul(a: Var, b: Var, *, order: Order = CHAIN, tensor_core: TensorCore | None = None) -> Var:
     _expect("numbers", a)
+    require(not tensor_core or (a.dtype, order) == (np.float32, CHAIN), "a tensor core takes float32, and no order")
     require(isinstance(order, Order), f"{order!r} is not a summation order")
     if a.rank != b.rank or a.rank < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise IllTyped(f"cannot multiply {a} by {b}")

@@ -13,6 +13,7 @@ import numpy as np
 from nnbounds.ir.primitives import BOOL, COMPOSITE, INT64, PRIMITIVES, Primitive, Var
 from nnbounds.mappings import weights_behind
 from nnbounds.semantics.order import CHAIN, Order
+from nnbounds.semantics.tensor_cores import TensorCore
 
 __all__ = ["BOOL", "INT64", "Binding", "NodeWarning", "Program", "ProgramPair", "Source", "Var"]
 
@@ -58,8 +59,16 @@ class Binding:
 
     @property
     def order(self) -> Order:
-        """The order in which an accumulating primitive adds floats."""
+        """The order in which an accumulating primitive adds floats. A tensor core has none, so nothing can take its
+        steps for IEEE's by mistake."""
+        if self.tensor_core:
+            raise TypeError(f"{self.source} runs on a tensor core, which adds its terms in no order")
         return self.params.get("order", CHAIN)
+
+    @property
+    def tensor_core(self) -> TensorCore | None:
+        """The one that computes this product in a float run. The real meaning ignores it."""
+        return self.params.get("tensor_core")
 
 
 @dataclass(frozen=True, eq=False)

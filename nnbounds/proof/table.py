@@ -89,6 +89,7 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             {"smtlib": _OF_A_RUN["smtlib"]},
             "{} does not cover a certificate with a gate or with absorbed faults",
         ),
+        Row(lambda c: c.claims.kernels.tensor_cores, {"arb": _ARB}, {}, "{} has no tensor cores: check with arb"),
         Row(
             lambda c: c.claims.top_k,
             {"z3": _Z3, "arb": _ARB, "affine": _AFFINE},

@@ -18,6 +18,7 @@ from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
 from nnbounds.report.generated import decoding_words, generation_claim, text_rows
+from nnbounds.report.kernels import INSTRUCTION_ONLY
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.sizes import large_error
@@ -221,6 +222,8 @@ def _arithmetic(certificate: Certificate | GenerationCertificate | RegionCertifi
     elif runtime := claims.kernels.runtime:
         variant = f"onnxruntime {runtime.variant.version} with {runtime.variant.instructions.upper()}"
         side = f"on the kernels of {variant} as nnbounds models them, and the optimised graph in the certificate"
+    elif claims.kernels.tensor_cores:
+        side = f"with products on {claims.kernels.name}'s tensor cores: {INSTRUCTION_ONLY}"
     else:
         side = f"on the {claims.float_side.name} kernels"
     return f"{described(claims.arithmetic)}, {side}"

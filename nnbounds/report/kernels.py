@@ -2,8 +2,10 @@
 
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.runtime import Runtime
+from nnbounds.semantics.tensor_cores import TensorCore
 
 PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For others, see `--kernels onnxruntime` and `compare`."
+INSTRUCTION_ONLY = "this models the instruction, and not TensorRT or any other library"
 
 
 def kernels_note(kernels: Kernels) -> str:
@@ -11,7 +13,18 @@ def kernels_note(kernels: Kernels) -> str:
         return PINNED_NOTE
     if kernels.runtime:
         return _runtime_note(kernels.runtime)
+    if kernels.tensor_cores:
+        return _gpu_note(kernels.name, kernels.tensor_cores)
     return f"{kernels.name}: this is about the run of these kernels"
+
+
+def _gpu_note(name: str, cores: tuple[TensorCore, ...]) -> str:
+    has_tf32 = any(core.operands == "tf32" for core in cores)
+    operands = "float32 products take TF32 operands" if has_tf32 else "only float16 products use them"
+    return (
+        f"{name}'s tensor cores: {INSTRUCTION_ONLY}. "
+        f"Blocks run in order, {operands}, and every other step is the pinned one"
+    )
 
 
 def _runtime_note(runtime: Runtime) -> str:

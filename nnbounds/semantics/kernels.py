@@ -7,6 +7,7 @@ from nnbounds.errors import UsageError
 from nnbounds.semantics.order import CHAIN, Order
 from nnbounds.semantics.profiles import FunctionError, FunctionErrors, Profile
 from nnbounds.semantics.runtime import ONNXRUNTIME, Runtime, requested
+from nnbounds.semantics.tensor_cores import GPUS, TensorCore
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Kernels:
     sum_order: Order = CHAIN
     runtime: Runtime | None = None
     """For onnxruntime's. They depend on the model, so those that are only named have none yet."""
+    tensor_cores: tuple[TensorCore, ...] | None = None
+    """For a GPU's. A product that none of them takes has `matmul_order`."""
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name}
@@ -36,7 +39,10 @@ _CORRECTLY_ROUNDED = FunctionErrors(*(FunctionError() for _ in fields(FunctionEr
 PINNED = Kernels("pinned", _AsWritten("pinned", flush=False, reciprocal=False, functions=_CORRECTLY_ROUNDED))
 """The one run that docs/semantics.md fixes."""
 
-NAMED_KERNELS: dict[str, Kernels] = {kernels.name: kernels for kernels in (PINNED, Kernels(ONNXRUNTIME))}
+NAMED_KERNELS: dict[str, Kernels] = {
+    kernels.name: kernels
+    for kernels in (PINNED, Kernels(ONNXRUNTIME), *(Kernels(gpu, tensor_cores=cores) for gpu, cores in GPUS.items()))
+}
 
 
 def kernels_named(name: str | Kernels) -> Kernels:

@@ -14,6 +14,7 @@ from nnbounds.ir.program import BOOL, Binding, Program
 from nnbounds.proof.common.exact import INTEGER, MOVES, by_type, integer_limits
 from nnbounds.proof.common.functions import LITERALS, ON_BALLS, nearest, rounded_function, rounded_power
 from nnbounds.proof.common.rounding import clamped, fused, require_ieee, rounded, rounded_dyadic
+from nnbounds.proof.common.tensor_cores import tensor_core_product
 from nnbounds.semantics.formats import FORMATS, Format, is_float
 
 
@@ -83,6 +84,8 @@ def _added(format: Format, a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if core := binding.tensor_core:
+        return tensor_core_product(core, a, b, np.zeros(binding.var.sizes))
     format, order = _format(binding), binding.order
 
     def add_term(total: np.ndarray, k: int) -> np.ndarray:
