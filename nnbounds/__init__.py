@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from nnbounds.api.generating import generate
     from nnbounds.api.model import Model, load
     from nnbounds.api.pytorch import compare_torch, from_torch
+    from nnbounds.api.verifying import verify
     from nnbounds.arith.enclosure import Enclosure
     from nnbounds.certificate.document import Certificate
     from nnbounds.certificate.generation import GenerationCertificate
+    from nnbounds.certificate.properties import PropertyCertificate
     from nnbounds.certificate.region import RegionCertificate
     from nnbounds.frontend.custom import register_operator
     from nnbounds.proof.result import CheckResult
@@ -37,6 +39,7 @@ __all__ = [
     "Model",
     "ModelError",
     "NNBoundsError",
+    "PropertyCertificate",
     "RegionCertificate",
     "UsageError",
     "certify",
@@ -50,6 +53,7 @@ __all__ = [
     "load",
     "obligations",
     "register_operator",
+    "verify",
 ]
 _HOMES = {
     "register_operator": "frontend.custom",
@@ -58,6 +62,8 @@ _HOMES = {
     "FixResult": "analysis.fix.result",
     "fix": "api.fixing",
     "RegionCertificate": "certificate.region",
+    "PropertyCertificate": "certificate.properties",
+    "verify": "api.verifying",
     "CheckResult": "proof.result",
     "check": "api.checking",
     "export": "api.checking",

@@ -16,6 +16,7 @@ from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.generation import GenerationCertificate
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.cluster import map_on_cluster
@@ -33,7 +34,7 @@ from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.claimed import with_claims
 
-AnyCertificate = Certificate | GenerationCertificate | RegionCertificate
+AnyCertificate = Certificate | GenerationCertificate | PropertyCertificate | RegionCertificate
 
 _GRACE = 0.5
 """Seconds after the time limit, for the checkers to say what they have confirmed."""
@@ -79,6 +80,10 @@ def check(
 def _checked(certificate: AnyCertificate, sources: Sources, options: CheckOptions, progress: Progress) -> CheckResult:
     if isinstance(certificate, GenerationCertificate):
         return with_claims(generation_checking.check(certificate, sources, options, progress), certificate)
+    if isinstance(certificate, PropertyCertificate):
+        from nnbounds.proof.properties import checker  # slow to import, and seldom needed
+
+        return with_claims(checker.check(certificate, sources, options, progress), certificate)
     if isinstance(certificate, RegionCertificate):
         return with_claims(region_checking.check(certificate, sources, options, progress), certificate)
     return with_claims(checking.check(certificate, sources, options, progress), certificate)

@@ -2,6 +2,7 @@
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generation import GenerationCertificate
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 
-__all__ = ["Certificate", "GenerationCertificate", "RegionCertificate"]
+__all__ = ["Certificate", "GenerationCertificate", "PropertyCertificate", "RegionCertificate"]

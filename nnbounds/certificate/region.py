@@ -62,7 +62,7 @@ def _listed(x: np.ndarray) -> Any:
     return (x.astype(np.float64) if is_float(x.dtype) else x.astype(np.uint8) if x.dtype == bool else x).tolist()
 
 
-_FEEDS = Stored(_ListedArray, _ListedArray.of, _ListedArray.restored).by_name()
+FEEDS = Stored(_ListedArray, _ListedArray.of, _ListedArray.restored).by_name()
 _REGION = Stored(_Region, _Region.of, _Region.restored, key="region")
 
 
@@ -70,7 +70,7 @@ _REGION = Stored(_Region, _Region.of, _Region.restored, key="region")
 class Witness(Record):
     """An input of the region on which the pinned run meets a fault, or else exceeds the tolerance."""
 
-    feeds: Annotated[Mapping[str, np.ndarray], _FEEDS] = field(repr=False)
+    feeds: Annotated[Mapping[str, np.ndarray], FEEDS] = field(repr=False)
     verdict: Verdict
     first_fault: str | None
     outputs_finite: bool

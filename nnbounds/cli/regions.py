@@ -1,10 +1,11 @@
 """The flags that describe a region, and the witness of a region certificate."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ActionsContainer
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import require_destination
@@ -16,12 +17,14 @@ def add_region(
     budget: str = "for subdivision, and for finding a witness (default: 5)",
 ) -> None:
     group = parser.add_argument_group(title)
-    group.add_argument("--range", action="append", metavar="NAME=LO:HI", help="every value of this input from LO to HI")
-    group.add_argument(
-        "--dim", action="append", metavar="NAME=SIZE", help="the size of a dimension, or LO:HI for every size"
-    )
+    add_ranges(group, "the size of a dimension, or LO:HI for every size")
     group.add_argument("--vnnlib", metavar="FILE", help="bounds for each element of the inputs that have no --range")
     group.add_argument("--budget", type=float, metavar="SECONDS", help=budget)
+
+
+def add_ranges(group: _ActionsContainer, dim: str = "the size of a dimension") -> None:
+    group.add_argument("--range", action="append", metavar="NAME=LO:HI", help="every value of this input from LO to HI")
+    group.add_argument("--dim", action="append", metavar="NAME=SIZE", help=dim)
 
 
 def region_options(options: Namespace) -> dict[str, Any]:
@@ -53,7 +56,9 @@ def _number(text: str) -> int | float:
         return float(text)
 
 
-def save_witness(certificate: RegionCertificate, saved_at: str | None, *sources: str | None) -> Path | None:
+def save_witness(
+    certificate: RegionCertificate | PropertyCertificate, saved_at: str | None, *sources: object
+) -> Path | None:
     """Beside the certificate, if that is written to an ordinary file."""
     if certificate.witness is None or saved_at is None:
         return None

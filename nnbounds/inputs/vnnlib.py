@@ -1,7 +1,10 @@
-"""The box of inputs in a VNN-LIB file: bounds on X_0, X_1, and so on."""
+"""The text of a VNN-LIB file, of version 1.0 or 2.0 and gzipped or not, and the box of inputs in it."""
 
+import gzip
+import io
 import math
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.files import decoded, read_bytes
+from nnbounds.files import LARGEST_FILE, decoded, read_bytes
 from nnbounds.inputs.decimals import NUMBER
 
 Term = str | list["Term"]
@@ -18,7 +21,112 @@ UNCHECKED_PROPERTY = "what the VNN-LIB file says of the outputs is not checked"
 """Stored certificates hold this among their warnings, and are known by it."""
 
 _INPUT = re.compile(r"X_(\d{1,12})", re.ASCII)
+_TOKEN = re.compile(r';.*|[()]|"[^"\n]*"|\[[^][()]*\]|[^\s()[;]+|\[')
 _DEEPEST = 50
+_PASSED_OVER = ("declare-const", "declare-fun", "set-logic", "set-info", "check-sat", "get-model", "exit")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A tensor that a file of version 2.0 declares."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    onnx_name: str | None
+    hidden: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    claims: list[Term]
+    """All of them hold of a counterexample. Whatever the version, elements are named X_0, X_1, ... and Y_0, Y_1, ...
+    They count through the declared tensors in order."""
+    inputs: list[Declaration]
+    results: list[Declaration]
+    """Outputs and hidden tensors. Version 1.0 declares no tensors."""
+
+
+def read_query(path: Path) -> Query:
+    """Raises a ValueError if the text is not VNN-LIB."""
+    data = read_bytes(path)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_FILE // 8 + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
+        if len(data) > LARGEST_FILE // 8:
+            raise InputError(f"{path} unpacks to over {LARGEST_FILE >> 23} MiB")
+    query = Query([], [], [])
+    names: dict[str, tuple[str, int, tuple[int, ...]]] = {}
+    for command in _parsed(decoded(path, data)):
+        match command:
+            case ["assert", *claim]:
+                match _renamed(claim, names) if names else claim:
+                    case [one]:
+                        query.claims.extend(_conjuncts(one))
+                    case _:
+                        raise ValueError(f"{shown(command)} must assert one thing")
+            case ["declare-network", _, *parts]:
+                if names:
+                    raise ValueError("it declares several networks, and nnbounds takes one")
+                _declare(parts, query, names)
+            case ["vnnlib-version", str(version)]:
+                if version.strip("<>").partition(".")[0] not in ("1", "2"):
+                    raise ValueError(f"it has version {shown(version)}, and nnbounds reads 1.0 and 2.0")
+            case [word, *_] if word in _PASSED_OVER:
+                pass
+            case _:
+                raise ValueError(f"{shown(command)} is neither a declaration nor an assertion")
+    return query
+
+
+def _declare(parts: list[Term], query: Query, names: dict[str, tuple[str, int, tuple[int, ...]]]) -> None:
+    """`names` gets each tensor's letter, the number of its first element, and its shape."""
+    for part in parts:
+        match part:
+            case [
+                "declare-input" | "declare-hidden" | "declare-output" as kind,
+                str(name),
+                str(type),
+                str(shape),
+                *rest,
+            ]:
+                onnx_name = shown(rest[0], math.inf).strip('"') if rest else None
+                if name in names or len(rest) > 1 or (kind == "declare-hidden" and not rest):
+                    raise ValueError(f"{shown(part)} needs a new name, a type, a shape, and one ONNX name if hidden")
+                letter, listed = ("X", query.inputs) if kind == "declare-input" else ("Y", query.results)
+                names[name] = letter, sum(math.prod(x.shape) for x in listed), _indices(shape)
+                listed.append(Declaration(name, type, _indices(shape), onnx_name, kind == "declare-hidden"))
+            case _:
+                raise ValueError(f"{shown(part)} does not declare an input, a hidden tensor or an output")
+
+
+def _indices(token: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\[\s*(\d{1,12}\s*(,\s*\d{1,12}\s*)*)?\]", token, re.ASCII):
+        raise ValueError(f"{shown(token)} is not a list of whole numbers in brackets")
+    return tuple(map(int, re.findall(r"\d+", token)))
+
+
+def _renamed(terms: list[Term], names: dict[str, tuple[str, int, tuple[int, ...]]]) -> list[Term]:
+    """With each element of a declared tensor under its name in version 1.0."""
+    renamed: list[Term] = []
+    rest = terms[::-1]
+    while rest:
+        term = rest.pop()
+        if isinstance(term, list):
+            renamed.append(_renamed(term, names))
+        elif term in names:
+            letter, first, shape = names[term]
+            at = _indices(str(rest.pop())) if rest and rest[-1][:1] == "[" else ()
+            if len(at) != len(shape) or any(index >= size for index, size in zip(at, shape, strict=True)):
+                raise ValueError(f"{shown(term)} has shape {list(shape)}, and no element {list(at)}")
+            renamed.append(f"{letter}_{first + sum(i * math.prod(shape[k + 1 :]) for k, i in enumerate(at))}")
+        elif re.fullmatch(r"[XY]_\d+", term):
+            raise ValueError(f"{shown(term)} is not declared")
+        else:
+            renamed.append("=" if term == "==" else term)
+    return renamed
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +142,10 @@ def read_vnnlib(path: Path, count: int) -> FlatBox:
     lower, upper = np.full(count, -np.inf), np.full(count, np.inf)
     has_property = False
     try:
-        for claim in _claims(_parsed(decoded(path, read_bytes(path)))):
+        query = read_query(path)
+        if len(query.inputs) > 1 and any(x.onnx_name for x in query.inputs):
+            raise ValueError("it matches several inputs by name, which only `verify` does")
+        for claim in query.claims:
             if not _mentions_input(claim):
                 has_property = True
                 continue
@@ -52,7 +163,9 @@ def read_vnnlib(path: Path, count: int) -> FlatBox:
 
 def _parsed(text: str) -> list[Term]:
     stack: list[list[Term]] = [[]]
-    for token in re.findall(r"[()]|[^\s()]+", re.sub(r";.*", "", text)):
+    for token in _TOKEN.findall(text):
+        if token[0] == ";":
+            continue
         if token == "(":
             stack.append([])
         elif token != ")":
@@ -67,17 +180,6 @@ def _parsed(text: str) -> list[Term]:
     if len(stack) > 1:
         raise ValueError("a parenthesis is not closed")
     return stack[0]
-
-
-def _claims(commands: list[Term]) -> Iterator[Term]:
-    for command in commands:
-        match command:
-            case ["assert", claim]:
-                yield from _conjuncts(claim)
-            case ["declare-const" | "declare-fun" | "set-logic" | "set-info" | "check-sat" | "get-model" | "exit", *_]:
-                pass
-            case _:
-                raise ValueError(f"{_shown(command)} is neither a declaration nor an assertion")
 
 
 def _conjuncts(claim: Term) -> Iterator[Term]:
@@ -101,7 +203,7 @@ def _bound(claim: Term) -> tuple[int, float, float]:
                 least = -math.inf if relation == at_most else value
                 most = value if relation in (at_most, "=") else math.inf
                 return int(found[1]), least, most
-    raise ValueError(f"{_shown(claim)} does not compare one input with a number by <=, >= or =")
+    raise ValueError(f"{shown(claim)} does not compare one input with a number by <=, >= or =")
 
 
 def _number(term: Term) -> float:
@@ -110,6 +212,6 @@ def _number(term: Term) -> float:
     return float(term) if NUMBER.fullmatch(term) else math.nan
 
 
-def _shown(term: Term) -> str:
-    text = term if isinstance(term, str) else f"({' '.join(map(_shown, term))})"
-    return text if len(text) < 60 else text[:57] + "..."
+def shown(term: Term, longest: float = 60) -> str:
+    text = term if isinstance(term, str) else f"({' '.join(map(shown, term))})"
+    return text if len(text) < longest else text[: int(longest) - 3] + "..."

@@ -10,6 +10,7 @@ from typing import Any
 
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generation import GenerationCertificate
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
@@ -27,7 +28,7 @@ _UNLISTED = ("text", "left_out")
 
 
 def obligations(
-    certificate: Certificate | GenerationCertificate | RegionCertificate,
+    certificate: Certificate | GenerationCertificate | PropertyCertificate | RegionCertificate,
     sources: Sources,
     to: str,
     sample: int | None,
@@ -37,9 +38,11 @@ def obligations(
     if isinstance(certificate, GenerationCertificate):
         raise NotCovered("generated text has no export: `nnbounds check` verifies it")
     header = {"to": to, "model_sha256": certificate.model.sha256}
+    if sample is not None and not isinstance(certificate, Certificate):
+        raise UsageError("a certificate for a region has no inputs to sample")
+    if isinstance(certificate, PropertyCertificate):
+        return exporter_for(certificate, "property", to)(certificate, sources), header
     if isinstance(certificate, RegionCertificate):
-        if sample is not None:
-            raise UsageError("a certificate for a region has no inputs to sample")
         exporter, region = exporter_for(certificate, "ranges", to), RegionSubject.open(certificate, sources)
         return _from_unchanged(region_exporting.completed(exporter(region), region, to), region.graph), header
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)

@@ -20,7 +20,9 @@ _Record = Callable[[Iterator[Obligation], Sequence[str], Mapping[str, str]], Ite
 _TITLE = "recorded: what the checker found of the claims that no other file states"
 
 
-def _in_smtlib(files: Iterator[Obligation], failed: Sequence[str], left_out: Mapping[str, str]) -> Iterator[Obligation]:
+def recorded_in_smtlib(
+    files: Iterator[Obligation], failed: Sequence[str], left_out: Mapping[str, str]
+) -> Iterator[Obligation]:
     yield from files
     claim = failed[0] if failed else "status"
     script = Statement(_TITLE, claim, ("false" if failed else "true",)).script()
@@ -40,7 +42,7 @@ def _in_gappa(files: Iterator[Obligation], failed: Sequence[str], left_out: Mapp
 
 
 _LANGUAGES: dict[str, tuple[Part, _Record]] = {
-    "smtlib": ("ranges", _in_smtlib),
+    "smtlib": ("ranges", recorded_in_smtlib),
     "coq": ("ranges", _in_coq),
     "gappa": ("subdivision", _in_gappa),
 }

@@ -11,10 +11,9 @@ from typing import Any, Literal
 
 from nnbounds.errors import UsageError
 
-Part = Literal["inputs", "tokens", "nodes", "ranges", "subdivision"]
-"""What is checked: the inputs of a set, one by one; generated texts;
-the steps of some nodes on them; a region's ranges; or its
-round-off bound."""
+Part = Literal["inputs", "tokens", "nodes", "ranges", "subdivision", "property"]
+"""What is checked: the inputs of a set, one by one; generated texts; the steps of some nodes on them; a region's
+ranges; its round-off bound; or a property."""
 
 
 class NotCovered(UsageError):
@@ -119,6 +118,14 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         Row(lambda c: True, _BY_RANGES, _OF_RANGES | _OF_SCALARS, "only z3 and coq check ranges"),
         Row(lambda c: not c.proofs, _BY_RANGES, _OF_SCALARS, "the certificate has no range proof to export"),
         Row(lambda c: c.claims.profile, _BY_RANGES, _OF_RANGES, "{} describes one way to round, and not a profile"),
+    ),
+    "property": (
+        Row(
+            lambda c: True,
+            dict.fromkeys(DEFAULT, Checker("linear", "properties.checker:check")),
+            {"smtlib": "properties.exporter:obligations"},
+            "{} does not cover a certificate for a property",
+        ),
     ),
     "subdivision": (Row(lambda c: True, {}, {}, "no checker repeats a round-off bound by subdivision"),),
 }

@@ -11,6 +11,7 @@ from typing import Any
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generation import GenerationCertificate
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
@@ -19,6 +20,7 @@ from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
 from nnbounds.report.generated import decoding_words, generation_claim, text_rows
 from nnbounds.report.kernels import INSTRUCTION_ONLY
+from nnbounds.report.properties import property_headline, property_rows
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.sizes import large_error
@@ -205,6 +207,20 @@ def _region_headline(certificate: RegionCertificate) -> str:
     return "the error exceeds the tolerance, for an input of the region"
 
 
+@claim_summary.register
+def _of_a_property(certificate: PropertyCertificate) -> Summary:
+    in_floats = "every run in floats" if certificate.real else _other_runtimes(certificate.claims)
+    proved = certificate.status == "proved"
+    rows = [
+        ("Model", _model(certificate.model)),
+        *property_rows(certificate),
+        ("Arithmetic", "exact" if certificate.real else _arithmetic(certificate)),
+        ("Also", "no NaN or overflow" if proved and not certificate.real else ""),
+        ("Left out", f"inputs outside the region, and {in_floats}" if proved else ""),
+    ]
+    return _summary(certificate, property_headline(certificate), rows)
+
+
 def _model(model: ModelSubject) -> str:
     return f"{model.path or 'one that was given in memory'} (SHA-256 {model.sha256[:12]})"
 
@@ -213,7 +229,7 @@ def _tolerance(tolerance: Tolerance | None) -> str:
     return f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}" if tolerance else "none, so any error is allowed"
 
 
-def _arithmetic(certificate: Certificate | GenerationCertificate | RegionCertificate) -> str:
+def _arithmetic(certificate: Certificate | GenerationCertificate | PropertyCertificate | RegionCertificate) -> str:
     claims = certificate.claims
     if problem := next(float_side_problems(certificate), None):
         side = f"but {problem.reason}"

@@ -10,6 +10,7 @@ from nnbounds.certificate.claims import Accuracy, Status
 from nnbounds.certificate.document import ANSWERS, Certificate
 from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.padding import find_padding
+from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Finding
@@ -67,7 +68,9 @@ def contradictions(subject: Subject) -> Iterator[Finding]:
         yield Finding(None, "rejected", "status", reason)
 
 
-def float_side_problems(certificate: Certificate | GenerationCertificate | RegionCertificate) -> Iterator[Finding]:
+def float_side_problems(
+    certificate: Certificate | GenerationCertificate | PropertyCertificate | RegionCertificate,
+) -> Iterator[Finding]:
     """The stored settings are what is checked, so they must not pass under another profile's name."""
     profile, accumulate = certificate.claims.profile, certificate.claims.arithmetic.accumulate
     if profile is None:

@@ -261,8 +261,12 @@ class RegionSubject:
     def program(self, sizes: Sizes) -> tuple[Program, list[Structure]]:
         """Lowered, with its fixed integers as constants."""
         program, structure = lowered(self.graph, self.region.shapes(sizes), self.certificate.claims)
-        fixed = fixed_integers(program)
-        if not fixed:
-            return program, structure
-        values = replay(program.returning(fixed), {})
-        return with_constants(program, {var: values[name] for name, var in fixed.items()}), structure
+        return with_fixed_integers(program), structure
+
+
+def with_fixed_integers(program: Program) -> Program:
+    fixed = fixed_integers(program)
+    if not fixed:
+        return program
+    values = replay(program.returning(fixed), {})
+    return with_constants(program, {var: values[name] for name, var in fixed.items()})

@@ -1,0 +1,1 @@
+"""Proving or refuting a property of the outputs over boxes of inputs."""

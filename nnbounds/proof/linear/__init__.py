@@ -1,0 +1,1 @@
+"""Backward linear bounds over boxes, with every linear form in exact integers."""
