@@ -1,4 +1,4 @@
-"""How time and memory grow with the number of inputs, their length and the model's depth.
+"""How time and memory grow with the number of inputs, their length, the vocabulary and the depth.
 
 Each figure is a whole command in a process of its own, so it includes starting up and loading the model.
 """
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,37 @@ from huggingface_hub import hf_hub_download
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def measure(title: str, *arguments: object) -> None:
+@dataclass(frozen=True)
+class Usage:
+    status: int
+    output: str
+    seconds: float
+    cpu_seconds: float
+    peak: int
+    """Resident bytes of the largest process, mapped pages included."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s | {self.cpu_seconds:.2f} s | {self.peak / 1e6:,.0f} MB"
+
+
+def command(*arguments: object) -> Usage:
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "nnbounds", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{title}: the command failed")
-    print(f"| {title} | {time.perf_counter() - start:.2f} s | {usage.ru_maxrss / 1024:.0f} MB |", flush=True)
+    words = [sys.executable, "-m", "nnbounds", *map(str, arguments)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    return Usage(
+        os.waitstatus_to_exitcode(status), output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    )
+
+
+def measure(title: str, *arguments: object) -> Usage:
+    usage = command(*arguments)
+    if usage.status:
+        raise SystemExit(f"{title}: the command failed\n{usage.output}")
+    print(f"| {title} | {usage} |", flush=True)
+    return usage
 
 
 def more_inputs(folder: Path) -> None:
@@ -54,6 +79,35 @@ def larger_inputs(folder: Path) -> None:
         measure(f"A linear layer, {count // 4:,} MiB of inputs", "certify", folder / "wide.onnx", folder / "x.npy")
 
 
+def saved(folder: Path, text: str, **weights: np.ndarray) -> Path:
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.float32(x), name) for name, x in weights.items())
+    onnx.save(model, folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+def vocabulary(folder: Path, size: int, tokens: int = 64) -> tuple[Path, Path]:
+    """The last layer of a language model, and an input."""
+    rng = np.random.default_rng(0)
+    np.save(folder / "x.npy", rng.standard_normal((1, tokens, 32), np.float32))
+    text = "g (float[1, t, 32] x) => (float[1, t, v] y) { y = MatMul(x, w) }"
+    return saved(folder, text, w=rng.standard_normal((32, size), np.float32)), folder / "x.npy"
+
+
+def wider(folder: Path) -> None:
+    for size in (20_000, 200_000):
+        measure(f"Logits, 64 tokens × {size:,}", "certify", *vocabulary(folder, size))
+
+
+def more_nodes(folder: Path) -> None:
+    np.save(folder / "x.npy", np.ones((1, 8), np.float32))
+    for nodes in (3000, 30_000):
+        steps = (f"a{i} = Add(x{i}, b) m{i} = Mul(a{i}, k) x{i + 1} = Relu(m{i})" for i in range(nodes // 3))
+        text = f"g (float[n, 8] x0) => (float[n, 8] x{nodes // 3}) {{ {' '.join(steps)} }}"
+        model = saved(folder, text, b=np.random.default_rng(0).random(8), k=np.array(0.9))
+        measure(f"A chain of {nodes:,} small nodes", "certify", model, folder / "x.npy")
+
+
 def longer_and_deeper(folder: Path) -> None:
     whole = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     half = folder / "half.onnx"
@@ -78,16 +132,18 @@ def longer_and_deeper(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--decoder", metavar="MODEL", help="also certify 32 tokens of this language model")
+    parts = {part.__name__: part for part in (more_inputs, larger_inputs, wider, more_nodes, longer_and_deeper)}
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--decoder", metavar="MODEL", help="also certify 23 tokens of this language model")
     options = parser.parse_args()
-    print("| Command | Time | Peak memory |\n|---|---|---|")
+    print("| Command | Time | CPU time | Peak memory |\n|---|---|---|---|")
     measure("--help", "--help")
     with tempfile.TemporaryDirectory() as folder:
-        for part in (more_inputs, larger_inputs, longer_and_deeper):
-            part(Path(folder))
+        for name in options.only:
+            parts[name](Path(folder))
         if options.decoder:
-            np.savez(f"{folder}/x.npz", input_ids=np.random.default_rng(0).integers(1000, 20000, (1, 32)))
-            measure(f"{Path(options.decoder).stem}, 32 tokens", "certify", options.decoder, f"{folder}/x.npz")
+            np.savez(f"{folder}/x.npz", input_ids=np.random.default_rng(0).integers(1000, 20000, (1, 23)))
+            measure(f"{Path(options.decoder).stem}, 23 tokens", "certify", options.decoder, f"{folder}/x.npz")
 
 
 if __name__ == "__main__":

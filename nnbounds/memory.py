@@ -19,7 +19,12 @@ from nnbounds.errors import ModelError, UsageError
 
 
 class NoRoom(ModelError):
-    """Work that would not fit in memory has not been started."""
+    """Work that would not fit in memory has not been started, or has been stopped."""
+
+    @property
+    def subject(self) -> str:
+        """The message without its figures, which differ from run to run."""
+        return str(self).rpartition(": ")[0]
 
 
 _PAGE = resource.getpagesize()
@@ -69,15 +74,16 @@ def size_named(size: float | str) -> int:
 
 
 @contextmanager
-def limited(size: int | None) -> Iterator[None]:
+def limited(size: float | str | None) -> Iterator[None]:
     """Hold the whole process to this many resident bytes. Of several limits at once, the least counts."""
-    if size is not None:
-        _LIMITS.append(size)
+    if size is None:
+        yield
+        return
+    _LIMITS.append(own := size_named(size))
     try:
         yield
     finally:
-        if size is not None:
-            _LIMITS.remove(size)
+        _LIMITS.remove(own)
 
 
 def _bounds() -> tuple[float, float, float]:

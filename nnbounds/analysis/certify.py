@@ -1,5 +1,6 @@
 """Certifying an input set: a map over its shards, and a reduce."""
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -25,7 +26,7 @@ from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.runtimes.deployed import with_first_difference, with_own_outputs
 from nnbounds.engine.runtimes.same_bits import unknown_result
-from nnbounds.engine.shard import Shard, ShardResult, certify_shard
+from nnbounds.engine.shard import Shard, ShardResult, certify_shard, require_room_for
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.engine.work import Work
 from nnbounds.environment import untold
@@ -35,6 +36,7 @@ from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.labels import Labels
 from nnbounds.ir.kept import kept_sources
 from nnbounds.ir.onnxruntime.steps import NotReproduced
+from nnbounds.memory import NoRoom
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED
 
@@ -62,6 +64,9 @@ def certify(
             spans = [(shard.first, shard.inputs.count) for shard in shards(workspace, task)]
         except NotReproduced as error:
             return _without_claims(workspace, task, effort, str(error))
+        if not effort.scheduler:
+            largest = max(task.inputs.runs, key=lambda run: sum(map(math.prod, run.shapes.values())))
+            require_room_for(task.prepare(workspace, largest.shapes), task.claims, effort, len(task.inputs))
         done = {span: earlier[span] for span in spans if span in earlier}
         remaining = (shard for shard in shards(workspace, task) if (shard.first, shard.inputs.count) not in earlier)
         remaining = (with_own_outputs(workspace, task, shard) for shard in remaining)
@@ -127,8 +132,12 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
     programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
     warnings = [*inputs.notes, *(warning for shard in done for warning in shard.warnings)]
-    faults = _faults(workspace, task, effort, results)
-    headroom = [] if faults else least_headroom(entry for shard in done for entry in shard.headroom)
+    try:
+        faults = _faults(workspace, task, effort, results)
+    except NoRoom as error:  # a diagnosis needs whole tensors
+        faults, warnings = (), [*warnings, f"the faults are not diagnosed: {error.subject}"]
+    has_fault = any(result.first_fault is not None for result in results)
+    headroom = [] if has_fault else least_headroom(entry for shard in done for entry in shard.headroom)
     sizes = notable((size for shard in done for size in shard.sizes), results)
     return Certificate(
         status=status,
@@ -187,6 +196,7 @@ def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
 
 
 def model_subject(graph: Graph) -> ModelSubject:
+    graph.require_unchanged()
     return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256, graph.reading)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -20,6 +21,7 @@ from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.region_reading import Dims, Ranges
+from nnbounds.memory import limited, size_named
 from nnbounds.semantics.formats import Arithmetic
 
 
@@ -59,6 +61,7 @@ def certify(
     backend: str = "native",
     jobs: int | None = None,
     max_bits: int = MAX_BITS,
+    max_memory: int | str | None = None,
     scheduler: str | None = None,
     resume: StrPath | Journal | None = None,
     progress: Progress | None = None,
@@ -75,6 +78,7 @@ def certify(
     `report` names files to write, ending in .html, .md, .xml or .csv.
     `explain` adds to the diagnosis where the difference from the real side enters, and what quantisation clips.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
+    `max_memory` limits this whole process, in bytes or as "4GB". Work is cut to fit it, or refused.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
     switches = {"faults_only": bool(faults_only) or None, "allow_absorbed": bool(allow_absorbed) or None}
@@ -82,6 +86,7 @@ def certify(
         profile, arithmetic, atol, rtol, kernels, **gates_named(top_k, require, min_cosine), **switches
     )
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
+    effort = replace(effort, max_memory=None if max_memory is None else size_named(max_memory))
     if report:
         from nnbounds.api import reporting  # its templates and derivatives are slow to import
 
@@ -100,12 +105,12 @@ def certify(
             raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
         from nnbounds.analysis.regions.certify import certify_region  # slow to import, and seldom needed
 
-        workspace = workspace_of(model)
-        region = certify_region(
-            workspace, region_task(workspace, claims, ranges, dims, vnnlib, budget), effort, progress
-        )
-        if report:
-            reporting.report_on_region(reports, region, workspace, effort)
+        with limited(effort.max_memory):
+            workspace = workspace_of(model)
+            posed = region_task(workspace, claims, ranges, dims, vnnlib, budget)
+            region = certify_region(workspace, posed, effort, progress)
+            if report:
+                reporting.report_on_region(reports, region, workspace, effort)
         return region
     if any(part is not None for part in (ranges, dims, vnnlib, budget)):
         raise UsageError("give inputs or a region, not both")
@@ -120,9 +125,10 @@ def certify(
         }
         if given := claims.beyond("faults_only") + [name for name, value in of_the_reals.items() if value is not None]:
             raise UsageError(f"{given[0]} is about the real meaning, which faults_only skips")
-    workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
+    with limited(effort.max_memory):
+        workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     opening = nullcontext(resume) if isinstance(resume, Journal | None) else open_journal(Path(resume))
-    with computing(effort.jobs), opening as journal:
+    with computing(effort.jobs), limited(effort.max_memory), opening as journal:
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)
         certificate = certifying.certify(workspace, task, effort, progress, journal, fail_fast)
         if explain:

@@ -19,6 +19,7 @@ from nnbounds.cli.terminal import progress_bar, show, show_json
 from nnbounds.engine.parallel.journal import Journal, open_journal
 from nnbounds.errors import NNBoundsError, UsageError
 from nnbounds.files import require_destination
+from nnbounds.memory import limited
 from nnbounds.report.certificate import unseen_inputs
 from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
@@ -58,6 +59,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_effort(parser)
     add = parser.add_argument
     add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
+    add("--max-memory", metavar="SIZE", help="cut the work to fit, as in 4GB (default: what the system allows)")
     arguments.add_scheduler(parser)
     add("--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT")
 
@@ -96,7 +98,9 @@ def execute(options: Namespace) -> int:
         require_destination(
             path, options.model, options.reference, options.inputs, options.labels, options.tokenizer, options.vnnlib
         )
-    model, reference = _loaded(options.model, written), options.reference and _loaded(options.reference, written)
+    with limited(options.max_memory):
+        model = _loaded(options.model, written)
+        reference = options.reference and _loaded(options.reference, written)
     outcomes = {run.format or "": _certified(model, reference, run, options) for run in runs}
     status = _worst(outcome.status for outcome in outcomes.values())
     if options.json:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from nnbounds import memory
+from nnbounds.arith.balls.tables import MAX_TABLE_LIMBS
 from nnbounds.arith.balls.tensor import DIGITS
 from nnbounds.arith.floats import NATIVE_FUNCTIONS
 from nnbounds.arith.native import limit_unused, thread_count
@@ -30,6 +31,7 @@ _CUTS = tuple(1 << bits for bits in range(24, 13, -2))
 _PYTHON_NUMBER = 450
 """Bytes for an element that is computed one at a time, in Python's own numbers."""
 _FREED_BY_MALLOC = 2**26
+_TABLE = 15_000
 _FOR_A_THREAD = 2**22
 _AROUND_PAGES = 2**22
 _INTERPRETER = 2**24
@@ -50,6 +52,9 @@ class Costs(Protocol):
 
     def scratch(self, binding: Binding, each: int, stored: Container[Var]) -> int:
         """While the step runs. `each` is the most for an element of its result or of an operand."""
+
+    def tables(self, program: Program) -> int:
+        """For the tables of functions, which stay once they are made."""
 
     def judging(self, var: Var, each: int) -> int:
         """For what is then done with an output, or a piece of one."""
@@ -98,6 +103,9 @@ class FloatCosts:
             return 48 * _touched(binding)
         return (4 + 2 * each) * _size(binding.var) + 2 * sum(map(_size, binding.args))
 
+    def tables(self, program: Program) -> int:
+        return 0
+
     def judging(self, var: Var, each: int) -> int:
         return (each + 2) * _size(var)
 
@@ -145,8 +153,16 @@ class RealCosts:
             weights = min(weights, 5 * memory.piece_bytes() + 64 * depth * each + _FOR_A_THREAD * thread_count())
         return each * (4 * _size(binding.args[0]) + 3 * _size(binding.var)) + weights
 
+    def tables(self, program: Program) -> int:
+        """One of erf and one of exp for each precision, and room to make the largest."""
+        steps = (step for step in program.bindings if step.primitive.library and step.op != "sqrt")
+        made = {(step.op == "erf", min(self.limbs(step), MAX_TABLE_LIMBS)) for step in steps}
+        sizes = [_TABLE * (limbs + 3) ** 2 for _, limbs in made]
+        return sum(sizes) + 5 * max(sizes, default=0)
+
     def judging(self, var: Var, each: int) -> int:
-        at_once = min(_size(var), max(JUDGED_ELEMENTS, var.sizes[0] * var.sizes[-1])) if self.in_pieces else _size(var)
+        least = var.sizes[0] * var.sizes[-1]
+        at_once = min(_size(var), max(JUDGED_ELEMENTS, least)) if self.in_pieces else _size(var)
         return (8 * max(each, 32) + 200) * at_once + 32 * _size(var) * (each < 32)
 
 
@@ -223,26 +239,26 @@ def footprint(program: Program, costs: Costs, streamed: Container[Var] = ()) -> 
         return Footprint(_INTERPRETER, Source("", ""), Var(BOOL, ()))
     unreturned = min(total, _unused_limit() + min(_FREED_BY_MALLOC, peak))
     largest = max((fullest.var, *fullest.args), key=_size)
-    return Footprint(peak + peak // 8 + unreturned + _INTERPRETER, fullest.source, largest)
+    return Footprint(peak + peak // 8 + unreturned + costs.tables(program) + _INTERPRETER, fullest.source, largest)
 
 
 def _unused_limit() -> int:
     return 2 * memory.piece_bytes()
 
 
-def coarsest(cut_to: Callable[[int | None], tuple[T, Footprint]]) -> tuple[T, Footprint]:
-    """`cut_to(most)` cuts a program into pieces of so many elements. If none fits, the one that comes nearest."""
-    whole = cut_to(None)
-    if whole[1].size <= min(_COMFORTABLE_BYTES, memory.room()):
-        return whole
-    tried = [whole]
-    for most in _CUTS:
+def coarsest(cut_to: Callable[[int | None], tuple[T, Footprint]], besides: int = 0) -> tuple[T, Footprint]:
+    """`cut_to(most)` cuts a program into pieces of so many elements. If none fits, the one that comes nearest.
+
+    `besides` is memory that will be in use by then, and is not yet.
+    """
+    tried = []
+    for most in (None, *_CUTS):
         tried.append(cut_to(most))
-        if tried[-1][1].size <= _COMFORTABLE_BYTES and memory.fits(tried[-1][1].size):
+        if (size := tried[-1][1].size) <= _COMFORTABLE_BYTES and memory.fits(size + besides):
             return tried[-1]
     least = min(tried, key=lambda option: option[1].size)
-    near = (option for option in tried if option[1].size <= 1.25 * least[1].size and memory.fits(option[1].size))
-    return next(near, least)
+    near = (option for option in tried if option[1].size <= 1.25 * least[1].size)
+    return next((option for option in near if memory.fits(option[1].size + besides)), least)
 
 
 def require_room(needed: Footprint, besides: int = 0) -> None:

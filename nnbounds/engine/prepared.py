@@ -88,7 +88,9 @@ class Runnable:
         )
         return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
 
-    def fitted(self, key: Hashable, costs: Callable[[Runnable], Costs], cutting: Cutting) -> tuple[Runnable, Footprint]:
+    def fitted(
+        self, key: Hashable, costs: Callable[[Runnable], Costs], cutting: Cutting, besides: int = 0
+    ) -> tuple[Runnable, Footprint]:
         """The same run, cut as far as memory asks, and the most that it takes. `key` stands for `costs`."""
 
         def cut_to(most: int | None) -> tuple[Runnable, Footprint]:
@@ -97,7 +99,7 @@ class Runnable:
                 runnable._footprints[own] = footprint(runnable.program, costs(runnable), runnable.streamed)
             return runnable, runnable._footprints[own]
 
-        return cut_to(None) if cutting == "whole" else coarsest(cut_to)
+        return cut_to(None) if cutting == "whole" else coarsest(cut_to, besides)
 
     def _cut(self, most: int, stream: bool) -> Runnable:
         if (most, stream) not in self._cuts:

@@ -92,7 +92,9 @@ def refine(
         which = which[again]
 
 
-def real_fitted(runnable: Runnable, effort: Effort, bits: int, cutting: Cutting) -> tuple[Runnable, Footprint]:
+def real_fitted(
+    runnable: Runnable, effort: Effort, bits: int, cutting: Cutting, besides: int = 0
+) -> tuple[Runnable, Footprint]:
     most, rational = limbs_for(bits) * LIMB_BITS - LIMB_BITS, effort.backend == "rational"
 
     def costs(own: Runnable) -> RealCosts:
@@ -104,7 +106,7 @@ def real_fitted(runnable: Runnable, effort: Effort, bits: int, cutting: Cutting)
             rational,
         )
 
-    return runnable.fitted((most, effort.max_bits, rational, cutting == "streamed"), costs, cutting)
+    return runnable.fitted((most, effort.max_bits, rational, cutting == "streamed"), costs, cutting, besides)
 
 
 def run_real(

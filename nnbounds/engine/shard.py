@@ -1,5 +1,6 @@
 """Certifying some inputs of one shape. An input's result does not depend on the others in its shard."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,18 +11,23 @@ import numpy as np
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Claims, InputResult, Tolerance
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
+from nnbounds.engine.footprint import require_room
 from nnbounds.engine.gates import all_of, errors_are_small
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import joined_sizes
 from nnbounds.engine.parts import Part, joined_fields, joined_flips, judged_part
-from nnbounds.engine.pinned_run import WatchedRun, run_watched
-from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.refine import Judged, Key, RealRun, refine
+from nnbounds.engine.pinned_run import WatchedRun, pinned_fitted, run_watched
+from nnbounds.engine.prepared import Cutting, Prepared
+from nnbounds.engine.refine import Judged, Key, RealRun, real_fitted, refine
 from nnbounds.engine.roundoff import Extent, Roundoff, largest_bound
 from nnbounds.engine.runtimes.same_bits import differing, unknown_result
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program
+from nnbounds.memory import require_memory
+
+_RESULT_BYTES, _BOUND_BYTES = 3000, 300
+"""For an input, and for each of its outputs, up to when the certificate has been written."""
 
 _Answer = tuple[InputResult, list[int], OutputSize, ArgmaxFlip | None]
 _Answers = tuple[list[bool | None], np.ndarray]
@@ -59,6 +65,18 @@ class ShardResult:
     def span(self) -> tuple[int, int]:
         """The index of its first input, and how many it has."""
         return self.inputs[0].index, len(self.inputs)
+
+
+def require_room_for(prepared: Prepared, claims: Claims, effort: Effort, count: int) -> None:
+    """Before any work is done: for one input of this shape, and the results of `count`."""
+    results = count * (_RESULT_BYTES + _BOUND_BYTES * len(prepared.program.outputs))
+    require_memory(results, f"the results of {count:,} inputs do not fit")
+    require_room(pinned_fitted(prepared.stacked(1), effort, "joined")[1])
+    if not claims.faults_only:
+        bits = bits_for_bounds(prepared.program) + prepared.hint.extra_bits
+        floats = sum(max(var.dtype.itemsize, 4) * math.prod(var.sizes) for var in prepared.program.outputs.values())
+        cutting: Cutting = "whole" if claims.profile else "streamed"
+        require_room(real_fitted(prepared.stacked_shortened(1), effort, bits, cutting, floats)[1], floats)
 
 
 def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:

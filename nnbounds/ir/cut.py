@@ -91,7 +91,7 @@ def _groups(
     reads: dict[Var, set[tuple[Var, int] | None]] = {var: {None} for var in program.outputs.values()}
     for binding in reversed(program.bindings):
         var, wanted = binding.var, reads.get(binding.var, set())
-        may_join = var in large or (var.sizes[-1] == 1 and var not in stored)  # a row's maximum or sum goes with it
+        may_join = var in large or (var.shape[-1:] == (1,) and var not in stored)  # as a row's sum does
         chosen = next(iter(wanted)) if len(wanted) == 1 and may_join else None
         if chosen and _operand_axes(binding, chosen[1]) is None:
             chosen = None

@@ -93,6 +93,7 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
                 progress(done, len(cases))
                 if finding.outcome == "rejected":
                     break
+    subject.graph.require_unchanged()
     findings = [found[case.index] for case in cases if case.index in found]
     result = _judged_set(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
     return replace(result, caveat=reading_caveat(subject.graph, subject.inputs.runs[0].shapes, certificate.arithmetic))

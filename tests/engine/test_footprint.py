@@ -16,7 +16,7 @@ from tests.onnx_models import ModelBuilder
 @contextmanager
 def cut_into(most):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(prepared, "coarsest", lambda cut_to: cut_to(most))
+        patch.setattr(prepared, "coarsest", lambda cut_to, besides: cut_to(most))
         patch.setattr(refine, "JUDGED_ELEMENTS", max(most // 2, 1))
         yield
 
@@ -97,8 +97,6 @@ def test_no_run_takes_more_than_its_estimate(monkeypatch, op, special):
     m = ModelBuilder()
     inexact = m.node("Div", m.input("x", x.shape), np.float32(3))
     model = nnbounds.load(m.finish(m.node(op, *[inexact] * (1 + (op in ("Add", "Div", "Max", "Less", "MatMul"))))))
-    model.enclose({"x": x}, width=2.0**-300, max_bits=400, jobs=1)  # tables are made once, and are no part of a run
-    model.roundoff({"x": x}, jobs=1)
     with estimates_held(monkeypatch):
         model.enclose({"x": x}, width=2.0**-300, max_bits=400, jobs=1)
         nnbounds.certify(model, [{"x": x}], format="float16", atol=1, rtol=1, jobs=1, max_bits=128)
@@ -129,3 +127,25 @@ def test_long_attention_is_cut_to_a_small_part_of_its_scores():
     with memory.limited(memory._used()[0] + 300 * 10**6):
         assert refine.real_fitted(runnable, effort, 56, "whole")[1].size > 10**10
         assert refine.real_fitted(runnable, effort, 56, "streamed")[1].size < 300 * 10**6
+
+
+def beyond_what_is_in_use(megabytes):
+    memory.fits(memory.limit() - 1)  # empties the caches
+    return memory._used()[0] + megabytes * 10**6
+
+
+def test_what_cannot_be_cut_to_fit_is_refused_before_any_work():
+    m, told = ModelBuilder(), []
+    model = m.finish(m.node("Softmax", m.node("Expand", m.input("x", [1]), [10**7]), name="wide"))
+    with pytest.raises(nnbounds.ModelError, match=r"'wide' .* float32\[10000000\]: .* GB may be needed .* max_memory"):
+        nnbounds.certify(
+            model, [{"x": [1.0]}], max_memory=beyond_what_is_in_use(500), progress=lambda *x: told.append(x)
+        )
+    assert not told
+
+
+def test_a_fault_is_certified_even_if_there_is_no_room_to_diagnose_it():
+    inputs = [{"x": np.full((2, 800, 8), 1e20, np.float32)}]
+    certificate = nnbounds.certify(attention(800), inputs, faults_only=True, max_memory=beyond_what_is_in_use(60))
+    assert (certificate.status, certificate.inputs[0].first_fault) == ("refuted", "scores")
+    assert "the faults are not diagnosed" in str(certificate)

@@ -20,6 +20,7 @@ from nnbounds.proof.common.subject import Case
 
 _MOST_BITS = 8192
 """Twice the engine's limit."""
+_SHARED_ELEMENTS = 1 << 22
 
 _OF_FAULTS = Basis(
     recomputed=("the pinned run and its faults, bit for bit, in NumPy",), trusted=("NumPy's IEEE 754 arithmetic",)
@@ -58,16 +59,19 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
 
 
 def _sharing(program: Program, rules: Mapping[str, Rule], deadline: Deadline) -> dict[str, Rule]:
-    """Rules that compute once what no input affects, and that watch the clock."""
+    """Rules that watch the clock, and compute once what no input affects, as far as there is room to keep it."""
     common: dict[Var, np.ndarray] = {}
+    room = _SHARED_ELEMENTS
 
     def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+        nonlocal room
         deadline.require_time()
-        if binding.var in program.varying:
-            return rules[binding.op](binding, *operands)
-        if binding.var not in common:
-            common[binding.var] = rules[binding.op](binding, *operands)
-        return common[binding.var]
+        if binding.var in common:
+            return common[binding.var]
+        result = rules[binding.op](binding, *operands)
+        if binding.var not in program.varying and result.size <= room:
+            common[binding.var], room = result, room - result.size
+        return result
 
     return dict.fromkeys(rules, rule)
 
