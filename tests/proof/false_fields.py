@@ -151,6 +151,7 @@ KINDS = {
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
     "own profile": (lambda: of_a_set(profile=custom_profile()), FAMILY),
     "onnxruntime": (lambda: of_a_set(kernels="onnxruntime-1.24-avx2"), ONE_RUN),
+    "tensor cores": (lambda: of_a_set(kernels="h100"), ("arb",)),
     "recorded": (lambda: of_recorded_outputs(in_a_file=True), ONE_RUN),
     "recorded values": (lambda: of_recorded_outputs(in_a_file=False), ("arb",)),
     "ranges": (of_ranges, (*RANGES, "gappa")),
@@ -178,7 +179,7 @@ KINDS = {
 A kind that is there only for a field which all judges read through the same code has the quicker ones alone.
 """
 
-UNDECIDED_BY = {"refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("z3", "coq")}
+UNDECIDED_BY = {"tensor cores": ("z3",), "refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("z3", "coq")}
 """Judges that cannot confirm a true certificate of a kind. They must accept no false one either."""
 
 NO_CLAIM = {
@@ -192,7 +193,10 @@ NO_CLAIM = {
 }
 """Everything under these is no claim either."""
 
-SETTINGS = {"arithmetic.family": ("profile", "ranges by profile"), "arithmetic.kernels": ("onnxruntime",)}
+SETTINGS = {
+    "arithmetic.family": ("profile", "ranges by profile"),
+    "arithmetic.kernels": ("onnxruntime", "tensor cores"),
+}
 """Tables that each count as one field. In these kinds one has a built-in's name, and each entry is changed in turn."""
 
 
@@ -335,6 +339,10 @@ def without_the_argmax(data):
     data["inputs"][0]["argmax_stable"] = None
 
 
+def with_shorter_blocks(data):
+    data["arithmetic"]["kernels"]["tensor_cores"][0]["block"] = 4
+
+
 def pad_by_x(data):
     data["padding"] = {"mask": "x", "axes": {"y": 1}}
 
@@ -360,7 +368,7 @@ def halved(bound):
 BOTH = ("pinned", "ranges")
 PROFILES = ("profile", "ranges by profile")
 STRUCTURED = ("pinned", "profile", "ranges", "enumerated", "witness")
-BOUNDED = ("pinned", "reference", "padding", "top_k", "intolerable", "recorded", "onnxruntime")
+BOUNDED = ("pinned", "reference", "padding", "top_k", "intolerable", "recorded", "onnxruntime", "tensor cores")
 
 EDITS = [
     put("kind", "other", *BOTH),
@@ -375,7 +383,8 @@ EDITS = [
     Edit("arithmetic.family", under_the_name_portable, ("own profile", "ranges by profile")),
     Edit("arithmetic.kernels", with_other_kernels, BOTH),
     Edit("arithmetic.kernels", with_another_graph, ("onnxruntime",)),
-    put("arithmetic.format", "float16", "onnxruntime"),
+    Edit("arithmetic.kernels", with_shorter_blocks, ("tensor cores",)),
+    put("arithmetic.format", "float16", "onnxruntime", "tensor cores"),
     put("arithmetic.format", "float16", "pinned", "profile", "enumerated", "ranges"),
     put("arithmetic.format", "float32", "refuted", "witness"),
     put("arithmetic.accumulate", "float16", "pinned", "profile", "enumerated"),
