@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnbounds.analysis.diagnose import diagnose
+from nnbounds.analysis.remedies import Remedies
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Accuracy, InputResult
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Diagnosis, FaultReport
@@ -178,15 +179,16 @@ def _faults(
     for result in sorted(results, key=lambda result: bool(result.absorbed)):
         if result.first_fault is not None:
             first.setdefault((result.verdict, result.first_fault), result)
-    return tuple(_fault(workspace, task, effort, one) for one in list(first.values())[:_DIAGNOSED_FAULTS])
+    remedies = Remedies(workspace, task, effort, [one.index for one in results if one.first_fault is not None])
+    return tuple(_fault(workspace, task, effort, remedies, one) for one in list(first.values())[:_DIAGNOSED_FAULTS])
 
 
-def _fault(workspace: Workspace, task: Task, effort: Effort, result: InputResult) -> FaultReport:
+def _fault(workspace: Workspace, task: Task, effort: Effort, remedies: Remedies, result: InputResult) -> FaultReport:
     """The fault is the pinned run's, so its effect must be too, whatever the profile."""
     prepared, shard = task.alone(workspace, result.index)
     if task.claims.profile:
         (result,) = certify_shard(prepared, shard, effort).inputs
-    return diagnose(prepared, task.claims.arithmetic, shard.inputs, result, effort)
+    return diagnose(prepared, remedies, shard.inputs, result, effort)
 
 
 def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:

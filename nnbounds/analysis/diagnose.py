@@ -1,31 +1,33 @@
 """Explaining a fault: where it is, what the real value is there, and what to try."""
 
 import math
-import re
-import shlex
 from dataclasses import dataclass, replace
 from decimal import MAX_EMAX, MIN_EMIN, Context
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 
-from nnbounds.analysis.constants import constant_losses
-from nnbounds.certificate.claims import InputResult
+from nnbounds.analysis.constants import ConstantLoss, constant_losses
+from nnbounds.analysis.remedies import Option, Remedies, Tried
+from nnbounds.certificate.claims import Claims, InputResult
 from nnbounds.certificate.diagnosis import FaultReport
 from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.tensors import Query
+from nnbounds.frontend.operators.table import QUANTISED
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.presentable import Presentable
 from nnbounds.semantics.formats import (
+    BFLOAT16,
     FLOAT16,
     FLOAT32,
     FLOAT64,
     FORMATS,
-    Arithmetic,
     Format,
     integer_limits,
     is_float,
@@ -35,9 +37,26 @@ from nnbounds.semantics.formats import (
 _SIX_DIGITS = Context(prec=6, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _NEARBY_STEPS = 6
 """How far behind a fault a constant that the format cannot hold is still suspected."""
-_RUNTIME_ADVICE = (
-    "Rescale or rewrite this step. If --kernels pinned meets no fault, the runtime's kernels are the cause."
-)
+
+Cause = Literal[
+    "absorbed", "input", "unsaturated", "masked row", "real fails", "runtime",
+    "rounded integer", "float to integer", "narrowed integer", "wrapped integer",
+    "large constant", "small constant", "accumulator", "too large", "rounding",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Advice(Presentable):
+    """A certificate stores its words."""
+
+    cause: Cause
+    dtype: np.dtype
+    constant: ConstantLoss | None = None
+    tried: tuple[Tried, ...] = ()
+    can_fix: bool = False
+
+    def __str__(self) -> str:
+        return self._presentation().headline
 
 
 @dataclass(frozen=True)
@@ -52,7 +71,7 @@ class _RealValue:
 
 
 def diagnose(
-    prepared: Prepared, arithmetic: Arithmetic, feeds: Stacked, result: InputResult, effort: Effort
+    prepared: Prepared, remedies: Remedies, feeds: Stacked, result: InputResult, effort: Effort
 ) -> FaultReport:
     """For one input that meets a fault."""
     fault = run_watched(prepared, feeds, effort).faults[0]
@@ -71,9 +90,8 @@ def diagnose(
         type_name, limit = binding.var.dtype.name, float(integer_limits(binding.var.dtype)[1])
         real, advice = _in_full(real), _integer_advice(binding, real)
     else:
-        type_name, limit, advice = format.name, format.largest, _advice(program, fault, real, format, arithmetic)
-        if not (prepared.pair.is_one_program or real.fails or binding.op == "input"):
-            advice = _RUNTIME_ADVICE
+        type_name, limit = format.name, format.largest
+        advice = _advice(prepared, fault, real, format, remedies, result)
     return FaultReport(
         input=result.index,
         kind=fault.kind,
@@ -89,7 +107,7 @@ def diagnose(
         real_fails=real.fails,
         reaches_outputs=not result.outputs_finite,
         max_error=result.max_error,
-        advice=advice,
+        advice=str(advice),
     )
 
 
@@ -155,55 +173,72 @@ def _described(values: np.ndarray) -> str:
     return f"{values.size} values from {values.min():{style}} to {values.max():{style}}"
 
 
-def _integer_advice(binding: Binding, real: _RealValue) -> str:
-    least, most = integer_limits(binding.var.dtype)
-    holds = f"{binding.var.dtype.name} holds {least} to {most}"
+def _integer_advice(binding: Binding, real: _RealValue) -> Advice:
+    dtype = binding.var.dtype
+    least, most = integer_limits(dtype)
     if real.value is not None and least <= real.value <= most:
-        return f"{holds}. The true value fits, so earlier rounding is the cause: clip the value before the cast."
+        return Advice("rounded integer", dtype)
     if is_float(binding.args[0].dtype):
-        return f"{holds}, and runtimes differ on any other value: clip it before the cast, or cast to a wider type."
-    remedy = "clip it before the cast" if binding.op == "cast" else "cast the operands to a wider or signed type first"
-    return f"{holds}, so the result wraps round, and no float format helps: {remedy}."
+        return Advice("float to integer", dtype)
+    return Advice("narrowed integer" if binding.op == "cast" else "wrapped integer", dtype)
 
 
-def _advice(program: Program, fault: Fault, real: _RealValue, format: Format, arithmetic: Arithmetic) -> str:
-    source = fault.binding.source
+def _advice(
+    prepared: Prepared, fault: Fault, real: _RealValue, format: Format, remedies: Remedies, result: InputResult
+) -> Advice:
+    claims, source = remedies.task.claims, fault.binding.source
+    if result.absorbed:
+        return Advice("absorbed", format.dtype)
     if fault.binding.op == "input":
-        return "The input itself is not finite: mend what produces it."
-    if is_narrow(format.dtype) and not real.fails:
-        return f"The value does not fit {format.name}, and this step does not saturate: rescale it, or set saturate=1."
+        return Advice("input", format.dtype)
+    constant = None
+    if claims.arithmetic.constants != "clamp":
+        constant = _unrepresentable_constant(prepared.stacked(1).program, fault)
+    cause = _cause(prepared, fault, real, format, claims, constant)
+    options = _options(cause, format, claims)
+    is_half = format in (FLOAT16, BFLOAT16) and any(option == "keep_float32" for option, _ in options)
+    if result.outputs_finite and not (claims.allow_absorbed or claims.profile):
+        options.insert(0, ("allow_absorbed", ""))
+    can_fix = is_half and not any(node.operator in QUANTISED for node in remedies.workspace.graph.nodes)
+    return Advice(cause, format.dtype, constant, tuple(remedies.tried(result.index, options, source)), can_fix)
+
+
+def _cause(
+    prepared: Prepared, fault: Fault, real: _RealValue, format: Format, claims: Claims, constant: ConstantLoss | None
+) -> Cause:
+    operator = fault.binding.source.op_type
     if real.fails:
-        if "softmax" in source.op_type.lower() or source.op_type == "Attention":
-            return (
-                "No precision helps: a row is masked entirely by -inf, as left padding under a causal mask does. "
-                "Pad on the right, or let each position attend to itself."
-            )
-        return "No precision helps, since exact arithmetic fails here too: guard this step, or change the input."
-    if arithmetic.constants != "clamp" and (cause := _unrepresentable_constant(program, fault)):
-        return f"{cause}: try --constants clamp."
-    if arithmetic.accumulate and format == arithmetic.accumulate and not format.holds(FLOAT32):
-        return f"This step may run in the {format.name} accumulator: try --accumulate float32."
-    too_large = real.size is not None and real.size > format.largest
-    if format.holds(FLOAT32) or (real.size is not None and real.size > FLOAT32.largest):
-        wider = "" if format == FLOAT64 else ", or try --format float64"
-        problem = "The true value does not fit" if too_large else "The true value fits, but rounding on the way fails"
-        return f"{problem}: rescale or rewrite this step{wider}."
-    keep = f"--keep-float32 {shlex.quote(_pattern(fault, arithmetic))}"
-    if too_large:
-        other = ", or --format bfloat16, which has float32's range" if format == FLOAT16 else ""
-        return f"The true value does not fit {format.name}: try {keep}{other}."
-    return f"The true value fits, so earlier rounding is the cause: try {keep}, and the nodes that feed it."
+        return "masked row" if "softmax" in operator.lower() or operator == "Attention" else "real fails"
+    if not prepared.pair.is_one_program:
+        return "runtime"
+    if is_narrow(format.dtype):
+        return "unsaturated"
+    if constant:
+        return "large constant" if constant.overflow else "small constant"
+    if format == claims.arithmetic.accumulate and not format.holds(FLOAT32):
+        return "accumulator"
+    return "too large" if real.size is not None and real.size > format.largest else "rounding"
 
 
-def _pattern(fault: Fault, arithmetic: Arithmetic) -> str:
-    """The node's module in every layer, added to what is kept already."""
-    source = fault.binding.source
-    own = re.sub(r"(?<=\\\.)\d+(?=\\\.|/|$)", r"\\d+", re.escape(source.module)) + "$"
-    pattern = own if source.module else f"^{re.escape(source.node)}$"
-    return f"{arithmetic.keep_float32}|{pattern}" if arithmetic.keep_float32 else pattern
+def _options(cause: Cause, format: Format, claims: Claims) -> list[tuple[Option, str]]:
+    """Those that are worth trying, the least change first."""
+    if cause == "runtime":
+        return [("kernels", "pinned")]
+    if cause in ("masked row", "real fails", "unsaturated"):
+        return []
+    options: list[tuple[Option, str]] = []
+    if cause in ("large constant", "small constant"):
+        options.append(("constants", "clamp"))
+    if cause == "accumulator" and not (claims.profile and claims.profile.accumulate):
+        options.append(("accumulate", FLOAT32.name))
+    if not format.holds(FLOAT32):
+        options.append(("keep_float32", ""))
+    if format != FLOAT64:
+        options.append(("format", (BFLOAT16 if format == FLOAT16 else FLOAT64).name))
+    return options
 
 
-def _unrepresentable_constant(program: Program, fault: Fault) -> str | None:
+def _unrepresentable_constant(program: Program, fault: Fault) -> ConstantLoss | None:
     """A constant that rounds to infinity anywhere behind the fault, or a single one near it that rounds to 0."""
     behind = program.returning({"fault": fault.binding.var})
     near = {fault.binding.var}
@@ -212,7 +247,7 @@ def _unrepresentable_constant(program: Program, fault: Fault) -> str | None:
     readers = {program.definition[var].source.node for var in near}
     for loss in constant_losses(behind):
         if loss.overflow and (fault.misused_mask or fault.kind == "nan"):
-            return f"Constant {loss.constant!r}, of size {loss.largest:.6g}, rounds to infinity in {loss.format}"
+            return loss
         if loss.vanish == loss.elements and loss.reader in readers and fault.binding.primitive.singular:
-            return f"Constant {loss.constant!r}, of size {loss.smallest:.6g}, rounds to 0 in {loss.format}"
+            return loss
     return None

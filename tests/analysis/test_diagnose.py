@@ -118,3 +118,48 @@ def test_a_pattern_that_keeps_nothing_is_noted():
     x = {"x": np.float32([[1, 2, 3, 4]])}
     assert "no node matches" in nnbounds.certify(norm(), x, format="fp16", keep_float32="LayerNorm").warnings[0]
     assert not nnbounds.certify(norm(), x, format="fp16", keep_float32="norm").warnings
+
+
+def test_clamping_is_not_advised_where_it_gives_a_wrong_answer():
+    m = ModelBuilder()
+    model, x = m.finish(m.node("Mul", m.input("x", ["batch", 2]), m.weight(1e6, "gain"), name="scale")), [[1e-3, 0]]
+    fault = only_fault(model, x, format="float16")
+    assert "--constants clamp only hides the fault" in fault.advice
+    assert "nnbounds fix --format float16" in fault.advice
+    assert (
+        nnbounds.certify(model, np.float32(x), format="float16", **advised_options(fault), rtol=1e-3).status == "proved"
+    )
+
+
+def test_advice_is_tried_on_other_inputs_too():
+    """A clamped epsilon mends the row of zeros, and ruins the small row, which has no fault."""
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 2])
+    model = m.finish(m.node("Div", x, m.node("Add", m.node("Abs", x), 1e-12, name="/guard/Add"), name="/guard/Div"))
+    assert advised_options(only_fault(model, [[0, 0]], format="float16")) == {"constants": "clamp"}
+    assert "constants" not in advised_options(only_fault(model, [[0, 0], [2e-7, 2e-7]], format="float16"))
+
+
+def test_the_nodes_to_keep_are_followed_from_fault_to_fault():
+    m = ModelBuilder()
+    square = m.node("Pow", m.input("x", ["batch", 2]), 2.0, name="square")
+    model, x = (
+        m.finish(m.node("Sqrt", m.node("Neg", m.node("Neg", square, name="a"), name="b"), name="root")),
+        [[1, 300]],
+    )
+    advised = advised_options(only_fault(model, x, format="float16"))
+    assert advised == {"keep_float32": "^square$|^a$|^b$|^root$"}
+
+
+def test_nothing_is_advised_that_does_not_work():
+    m = ModelBuilder()
+    advice = only_fault(m.finish(m.node("Exp", m.input("x", ["batch", 1]))), [[1000]]).advice
+    assert " try " not in advice and "--format float64 still meets a fault" in advice
+
+
+def test_a_fault_that_changes_nothing_may_be_allowed():
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 2])
+    model = m.finish(m.node("Where", m.node("Less", x, 0.0), m.node("Exp", x), x))
+    assert "--allow-absorbed" in only_fault(model, [[-1, 100]]).advice
+    assert "--allow-absorbed" not in only_fault(norm(), [[1, 2, 300, 4]], format="float16").advice
