@@ -58,7 +58,7 @@ def execute(options: Namespace) -> int:
     else:
         show(summarise(result))
         show_lines(engine_lines(result))
-        show_lines(_listed(result, f"{options.output}.nodes.txt", (*read, options.certificate)))
+        show_lines(iter(_listed(result, f"{options.output}.nodes.txt", (*read, options.certificate))))
     return EXIT_STATUS[result.status]
 
 

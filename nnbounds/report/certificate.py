@@ -59,7 +59,7 @@ def _with_accuracy(summary: Summary, certificate: Certificate) -> Summary:
     else:
         return summary
     summary = replace(summary, headline=f"{summary.headline}; but {but}")
-    asked = certificate.claims.beyond("padding", "top_k")
+    asked = certificate.claims.beyond("padding", "top_k", "allow_absorbed")
     return summary if asked else replace(summary, status="unknown", verdict=verdict)
 
 

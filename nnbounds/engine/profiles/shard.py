@@ -77,12 +77,12 @@ class _Proved:
                 least = Interval.point(Interval.of_reals(bounds.real[name]).mig)
                 allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * least).lower
                 within &= ~per_input_maximum(~(error <= allowed), False)
-        first, k, least = next(iter(program.outputs)), shard.claims.top_k, shard.claims.min_cosine
+        first, k, wanted = next(iter(program.outputs)), shard.claims.top_k, shard.claims.min_cosine
         top_k = _stable(bounds, first, counted[first], k) if k else np.zeros(count, bool)
-        cosine = np.full(count, least is not None)
+        cosine = np.full(count, wanted is not None)
         for name, var in program.outputs.items():
-            if least and var.rank and is_float(var.dtype):
-                cosine &= _cosine_met(bounds, name, counted[name], least)
+            if wanted and var.rank and is_float(var.dtype):
+                cosine &= _cosine_met(bounds, name, counted[name], wanted)
         return _Proved(tolerance, largest, within, _stable(bounds, first, counted[first]), finite, top_k, cosine)
 
     def result(self, at: int, index: int, possible_fault: str | None, note: str | None) -> InputResult:
