@@ -82,7 +82,7 @@ class Generation:
         try:
             length = len(own.prompt_tokens(prompt))
             for limit in filter(None, (most_tokens(one.graph, one.tokens) for one in (own, real))):
-                if (room := limit + 1 - length) < self.decoding.most:
+                if (room := max(limit + 1 - length, 0)) < self.decoding.most:
                     raise InputError(f"the model takes {limit} tokens at most, which leaves room for {room} new ones")
             return prompt, prompt if real is own else real.adopted(own, prompt)
         except InputError as error:

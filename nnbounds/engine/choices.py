@@ -11,7 +11,7 @@ from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.generation import MARGIN_SLACK
-from nnbounds.engine.decisions import Agreement, agreement
+from nnbounds.engine.decisions import agreement, lead
 from nnbounds.engine.decoding import Decoded, require_logits
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
@@ -50,8 +50,8 @@ class Choice:
     @property
     def least_lead(self) -> float:
         """At most the lead of a token that agrees. The slack lets a coarser evaluation confirm it."""
-        lead = min(self.lead[0], 1e300) * (1 - MARGIN_SLACK / 2)
-        return -(rounded_up(-lead, _MARGIN_DIGITS) or 0) if lead > 2.0**-1000 else 0.0
+        least = min(self.lead[0], 1e300) * (1 - MARGIN_SLACK / 2)
+        return -(rounded_up(-least, _MARGIN_DIGITS) or 0) if least > 2.0**-1000 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +63,9 @@ class Rows:
     """[position, 1]"""
 
     @cached_property
-    def _agreement(self) -> Agreement:
-        return agreement(self.errors.real, self.tokens)
-
-    @cached_property
-    def _leads(self) -> tuple[np.ndarray, np.ndarray]:
-        real, lowest = self.errors.real, Reals.exactly(np.array(-np.inf))
-        limbs, chosen = real.balls.limbs + 1, np.arange(real.shape[-1]) == self.tokens
-        own, best = (reals.row_maximum(reals.where(marks, real, lowest), limbs) for marks in (chosen, ~chosen))
-        lead = reals.binary("sub", own, best, limbs)
-        lower, upper = lead.balls.bounds().outward()
-        unopposed = (own.kinds == FINITE) & (best.kinds == lowest.kinds)
-        finite = lead.kinds == FINITE
-        return np.where(finite, lower, np.where(unopposed, np.inf, -np.inf)), np.where(finite, upper, np.inf)
-
-    @cached_property
     def choices(self) -> list[Choice]:
-        real, found = self.errors.real, self._agreement
+        real = self.errors.real
+        found, (lower, upper) = agreement(real, self.tokens), lead(real, self.tokens)
         undefined, unknown = ((real.kinds == kind).any(-1) for kind in (UNDEFINED, UNKNOWN))
         choices = []
         for at, bound in enumerate(self.errors.stored_bounds()[0]):
@@ -88,8 +74,9 @@ class Rows:
             if agrees is False:
                 index, undecided = reals.argmax(_taken(real, slice(at, at + 1)))
                 token = None if undecided.any() else int(index[0, 0])
-            lead = float(self._leads[0][at, 0]), float(self._leads[1][at, 0])
-            choices.append(Choice(agrees, token, lead, bound, bool(undefined[at])))
+            choices.append(
+                Choice(agrees, token, (float(lower[at, 0]), float(upper[at, 0])), bound, bool(undefined[at]))
+            )
         return choices
 
     @property
@@ -99,7 +86,7 @@ class Rows:
         return bool(first and not first.undefined and None in (first.agrees, first.real_token, first.margin))
 
     def largest_change(self, at: int, other: "Rows") -> float:
-        """At most the largest difference of the real logits at a position from the last ones of `other`."""
+        """A lower bound on how far the real logits at a position are from the last ones of `other`."""
         own, theirs = _taken(self.errors.real, slice(at, at + 1)), _taken(other.errors.real, slice(-1, None))
         difference = reals.binary("sub", own, theirs, own.balls.limbs + 1)
         lower, upper = difference.balls.bounds().outward()

@@ -103,11 +103,20 @@ def _leader(row: Reals, counted: np.ndarray, rival: int | None) -> tuple[int | N
     leader = int(classes[reals.argmax(reals.moved(lambda a: a[..., classes], row))[0].item()])
     if rival is None:
         return leader, None
-    first, second = (reals.moved(lambda a, at=at: a[..., at : at + 1], row) for at in (leader, rival))  # type: ignore[misc]
-    gap = reals.binary("sub", first, second, row.balls.limbs + 1)
-    lower, upper = (float(end.item()) for end in gap.balls.bounds().outward())
-    middle = float(f"{max(lower / 2 + upper / 2, 0):.4g}")
-    return leader, middle if gap.kinds.item() == FINITE and middle < np.inf else None
+    lower, upper = (float(end.item()) for end in lead(row, np.array([rival]), counted))
+    middle = float(f"{max(-lower / 2 - upper / 2, 0):.4g}") if np.isfinite([lower, upper]).all() else np.inf
+    return leader, middle if middle < np.inf else None
+
+
+def lead(real: Reals, index: np.ndarray, counted: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, both ends of the entry at `index` less the largest of the others. Unknown ends are infinite."""
+    limbs, chosen = real.balls.limbs + 1, np.arange(real.shape[-1]) == index
+    lowest = Reals.exactly(np.array(-np.inf))
+    own, best = (reals.row_maximum(reals.where(marks, real, lowest), limbs) for marks in (chosen, counted & ~chosen))
+    gap = reals.binary("sub", own, best, limbs)
+    lower, upper = gap.balls.bounds().outward()
+    finite, unopposed = gap.kinds == FINITE, (own.kinds == FINITE) & (best.kinds == lowest.kinds)
+    return np.where(finite, lower, np.where(unopposed, np.inf, -np.inf)), np.where(finite, upper, np.inf)
 
 
 def stability(found: Agreement, counted: np.ndarray | bool) -> list[bool | None]:

@@ -112,6 +112,32 @@ def test_a_divergence_has_its_tokens_margin_and_error(tmp_path):
     assert nnbounds.check(certificate, model=bigram(NEAR_TIE))
 
 
+def test_a_false_token_is_rejected():
+    """The first is the float run's, and not exact. The second is exact, and not the float run's."""
+    certificate = generated(bigram(NEAR_TIE), [1], 1, format="bfloat16")
+    passed_off = replace(certificate.inputs[0], proved_tokens=1, first_divergence=None)
+    for text, claim in ((passed_off, "proved_tokens"), (replace(passed_off, tokens=(3,)), "tokens")):
+        result = nnbounds.check(replace(certificate, status="proved", inputs=(text,)), model=bigram(NEAR_TIE))
+        assert (result.status, result.problems[0].claim) == ("refuted", claim)
+
+
+def test_a_merged_decoder_takes_the_branch_with_the_cache_after_its_first_step():
+    """The cache holds each token's row, and the logits are their sums so far."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 18]>
+        g (int64[1,n] input_ids, float[1,p,4] past_0, bool[1] use_cache_branch)
+        => (float[1,n,4] logits, float[1,t,4] present_0)
+        <float[4,4] table = {0,1,0,0, 0,0,2,0, 0,0,0,3, 4,0,0,0}, int64 one = {1}, int64[1] axes = {1}> {
+            rows = Gather(table, input_ids)
+            logits, present_0 = If(use_cache_branch) <
+                then_branch = a () => (x, y) { y = Concat<axis=1>(past_0, rows)  x = ReduceSum(y, axes) },
+                else_branch = b () => (v, w) { w = Identity(rows)  v = CumSum(rows, one) }>
+        }""")
+    text = text_of(model, [0], 6)
+    assert (text.tokens, text.proved_tokens, text.one_pass) == ((1, 2, 3, 0, 0, 0), 6, True)
+    assert text.max_error < 1e-9
+
+
 def test_a_reference_gives_the_real_logits_and_may_have_other_inputs():
     text = text_of(averaging(COUNTING * 0), [0], reference=bigram(COUNTING))
     assert (text.tokens, text.first_divergence.real_token, text.first_divergence.margin) == ((0,) * 4, 1, 1.0)

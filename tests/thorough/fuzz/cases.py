@@ -11,6 +11,7 @@ from onnx import numpy_helper
 
 import nnbounds
 from nnbounds.frontend.tensors import DTYPES
+from tests import decoders
 from tests.frontend import node_cases
 from tests.frontend.operators.test_fused import FUSIONS
 from tests.frontend.test_bodies import BRANCHING, calling, parsed
@@ -55,6 +56,8 @@ def prepare():
     ids, mask = (m.input(name, ["n", "length"], np.int64) for name in TOKENS)
     kept = m.node("Cast", m.node("Unsqueeze", mask, [2]), to=onnx.TensorProto.FLOAT)
     onnx.save(m.finish(m.node("Mul", m.node("Gather", weights, ids), kept, name="y")), "tokens.onnx")
+    Path("decoder").mkdir(exist_ok=True)
+    onnx.save(decoders.bigram(decoders.NEAR_TIE), "decoder/model.onnx")
     np.save("x.npy", X)
     np.save("labels.npy", [1, 0])
     Path("tokenizer.json").write_text(json.dumps(TOKENIZER))
@@ -87,6 +90,18 @@ def text(rng):
     name = rng.choice(list(files))
     files[name] = _damaged({name: Path(name).read_bytes()}, rng)
     return [["certify", "tokens.onnx", files["text.txt"], "--tokenizer", files["tokenizer.json"], *ONE_CORE]]
+
+
+def prompts(rng):
+    """Or the file that names their stop tokens."""
+    config, path = b'{"model": {"eos_token_id": [0, 2]}}', "text.txt"
+    if rng.random() < 0.5:
+        config = damage.in_file("config.json", config, rng)
+    else:
+        path = _damaged({"texts.json": '["a b", "b"]', "texts.jsonl": '{"prompt": "a\\nb"}\n"b"\n'}, rng)
+    Path("decoder/config.json").write_bytes(config)
+    given = ["decoder", path, "--tokenizer", "tokenizer.json", "--max-new-tokens", "3"]
+    return [["generate", *given, *ONE_CORE, *_shown(rng)]]
 
 
 def labels(rng):
@@ -145,6 +160,10 @@ ISSUED = {
         ("dense.onnx", {"inputs": "x.npy", "labels": "labels.npy", "profile": "portable", "atol": 1.0}),
         ("scale.onnx", {"inputs": {"x": X * 9}, "profile": "gpu", "format": "float16"}),
     ],
+    "generated": [
+        ("decoder", {"inputs": "text.txt", "tokenizer": "tokenizer.json", "format": "bfloat16"}),
+        ("decoder", {"inputs": IDS, "reference": "decoder"}),
+    ],
     "region": [
         ("scale.onnx", {"ranges": {"x": ([-1, 0, 1], 2)}, "atol": 1.0}),
         ("scale.onnx", {"ranges": {"x": (0, 99)}, "format": "float16", "budget": 60}),
@@ -157,13 +176,17 @@ ISSUED = {
 @cache
 def _issued(kind, number):
     model, options = ISSUED[kind][number]
-    nnbounds.certify(model, **({"budget": 0} if kind == "region" else {}) | options, jobs=1).save("issued.json")
+    more = {"region": {"budget": 0}, "generated": {"max_new_tokens": 3, "stop_tokens": [0]}}.get(kind, {})
+    (nnbounds.generate if kind == "generated" else nnbounds.certify)(model, **more | options, jobs=1).save(
+        "issued.json"
+    )
     return Path("issued.json").read_bytes()
 
 
 def _is_refused(path, kind):
     try:
-        (nnbounds.RegionCertificate if kind == "region" else nnbounds.Certificate).load(path)
+        kinds = {"region": nnbounds.RegionCertificate, "generated": nnbounds.GenerationCertificate}
+        kinds.get(kind, nnbounds.Certificate).load(path)
     except Exception as error:  # the command will meet any other again
         return isinstance(error, nnbounds.CertificateError)
     return False
@@ -185,6 +208,10 @@ def set_certificates(rng):
 
 def profile_certificates(rng):
     return _certificate("profile", [[]], ["smtlib"], rng)
+
+
+def generated_certificates(rng):
+    return [*_certificate("generated", [[]], ["smtlib"], rng), ["show", "damaged-certificate.json"]]
 
 
 def region_certificates(rng):
@@ -263,7 +290,7 @@ def _model(model, rng):
 KINDS = {
     kind.__name__: kind
     for kind in (
-        *(inputs, text, labels, outputs, profiles, vnnlib, flags, journals),
-        *(set_certificates, profile_certificates, region_certificates, models, operators),
+        *(inputs, text, prompts, labels, outputs, profiles, vnnlib, flags, journals),
+        *(set_certificates, generated_certificates, profile_certificates, region_certificates, models, operators),
     )
 }
