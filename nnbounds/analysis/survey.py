@@ -13,6 +13,7 @@ from nnbounds.backends.real import enclosed
 from nnbounds.certificate.ranges import TensorRange
 from nnbounds.engine.faults import FaultWatch
 from nnbounds.engine.options import Effort
+from nnbounds.engine.output_sizes import Sizing, typical_size
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import run_real
@@ -135,7 +136,7 @@ def _figures(binding: Binding, floats: np.ndarray, value: Any, counterpart: Sour
     masked = (real.balls.bounds().outward()[1] < MASKED_BELOW) & (real.kinds == FINITE)
     counted = ~(masked | (real.kinds == MINUS_INFINITY) & (floats == -np.inf))
     error = Roundoff(floats, real, floats.dtype, counted)
-    bound, typical = rounded_up(error.interval[1].max(initial=0)), float(error.typical[0])
+    bound, typical = rounded_up(error.interval[1].max(initial=0)), float(typical_size([Sizing.of(error)])[0])
     figures = replace(_range(binding, floats[counted]), error=bound, counterpart=counterpart, typical=typical)
     if bound is None or not typical:
         return figures

@@ -35,17 +35,19 @@ class Sizing:
             return Sizing(sizes.sum(axes, where=taken), taken.sum(axes), wrong)
 
 
+def typical_size(parts: Sequence[Sizing]) -> np.ndarray:
+    """For each input, about the mean magnitude of the finite real values, masks aside."""
+    with np.errstate(all="ignore"):
+        return np.asarray(sum(part.total for part in parts) / np.maximum(sum(part.count for part in parts), 1))
+
+
 def output_sizes(errors: Mapping[str, Roundoff], results: Sequence[InputResult]) -> list[OutputSize]:
     return joined_sizes({name: [Sizing.of(error)] for name, error in errors.items()}, results)
 
 
 def joined_sizes(outputs: Mapping[str, Sequence[Sizing]], results: Sequence[InputResult]) -> list[OutputSize]:
     """For each input, the size of its first output with a large error, or else of that with the largest bound."""
-    with np.errstate(all="ignore"):
-        typical = {
-            name: sum(part.total for part in parts) / np.maximum(sum(part.count for part in parts), 1)
-            for name, parts in outputs.items()
-        }
+    typical = {name: typical_size(parts) for name, parts in outputs.items()}
     sizes = []
     for at, result in enumerate(results):
         bounds = result.output_errors
