@@ -11,7 +11,8 @@ import numpy as np
 
 Numbers = np.ndarray | float
 
-LEAST = 2.0**-1074
+LEAST = 2.0**-1022
+"""More than an underflow loses."""
 
 
 def _raised(x: Numbers) -> np.ndarray:

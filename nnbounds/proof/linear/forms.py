@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,7 @@ class Forms:
             centre = self._checked(at_centres.mid, var)
             slack = self._checked(at_centres.distance_from(centre), var)
             bits = self.integers.factor_bits(math.prod(var.sizes))
-            digits = self.integers.ceiling(slack.reshape(len(slack), -1, 1), bits, 1) if slack.any() else None
+            digits = self.integers.covering(slack.reshape(len(slack), -1), bits) if slack.any() else None
             self.nodes[var] = Node(centre, edges, digits)
 
     def _radius(self, var: Var) -> np.ndarray:
@@ -204,10 +204,11 @@ class Forms:
             if operand in self.nodes:
                 turn = 1 if first else -1
                 radius, terms = self._radius(operand), binding.terms * math.prod(var.sizes) // math.prod(operand.sizes)
-                short, rest = integers.nearest(matrix, integers.factor_bits(terms), _own_axes(matrix))
+                levels, rest = integers.levels(matrix, integers.factor_bits(terms), _own_axes(matrix))
                 at_centres += integers.matrix_ends(*(self.nodes[operand].centre, matrix)[::turn])
-                errors.append(integers.matrix_above(*(radius, np.abs(rest))[::turn]))
-                edges.append(self._edge(operand, by_matrix(var, operand, short, first), radius))
+                errors += [integers.matrix_above(*(radius, np.abs(rest))[::turn])] if rest.any() else []
+                edge = self._edge(operand, None, radius)
+                edges += [replace(edge, pull=by_matrix(var, operand, digits, first)) for digits in levels]
         self._add(var, ends, at_centres.widened(sum_above(*errors)), edges)
         self.record(var, error=errors[0], middles=(p, q))
 

@@ -8,21 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
-from nnbounds.proof.linear.ends import LEAST, Ends, product_above, sum_above
+from nnbounds.proof.linear.ends import Ends, product_above, sum_above
 
 Axes = int | tuple[int, ...]
 
-_FURTHEST = 900
-"""Scales stay within 2^±this, so that they are normal floats."""
+_FURTHEST = 500
+"""No exponent is under minus this, so that a product of two scales is a normal float."""
 _OF_ZERO = -(1 << 20)
 
 
 def bits_of(count: int) -> int:
     """What a sum of so many terms adds to their bits."""
     return max(count - 1, 0).bit_length()
+
+
+def power_of_two(exponent: np.ndarray) -> np.ndarray:
+    """For exponents from −1022. It is NaN over 800, so that no digits that are multiplied by it can overflow."""
+    assert exponent.min(initial=0) >= -1022
+    powers = ((exponent.astype(np.int64) + 1023) << 52).view(np.float64)
+    return np.where(exponent > 800, np.nan, powers) if exponent.max(initial=0) > 800 else powers
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +81,12 @@ class Integers:
         digits, exponent = self._on_grid(x, bits, axes, np.ceil)
         return Scaled(self._held(np.maximum(digits, x > 0) if exponent.max(initial=0) > 0 else digits), exponent)
 
+    def covering(self, x: np.ndarray, bits: int) -> Scaled:
+        """Two sets of digits along a new last axis, which add up to at least each row of x. That is not negative."""
+        digits, exponent = self._on_grid(x, bits, -1, np.floor)
+        rest = self.ceiling(x - digits * np.ldexp(1.0, exponent), bits, -1)
+        return Scaled(np.stack([self._held(digits), rest.digits], -1), np.stack([exponent, rest.exponent], -1))
+
     def _on_grid(self, x: np.ndarray, bits: int, axes: Axes, whole: Callable) -> tuple[np.ndarray, np.ndarray]:
         largest = np.abs(x).max(axes, keepdims=True, initial=0)
         if not np.isfinite(largest).all() or bits < 1:
@@ -82,27 +97,24 @@ class Integers:
     def _held(self, digits: np.ndarray) -> np.ndarray:
         return np.asarray(np.frompyfunc(int, 1, 1)(digits), object) if self.is_wide else np.asarray(digits)
 
-    def above(self, x: Scaled) -> np.ndarray:
-        """As float64. Only underflow rounds the scaling, and an overflow gives plus infinity."""
-        digits = x.digits.astype(np.float64, copy=False)
-        if self.is_wide:
-            digits = np.where(x.digits > digits, np.nextafter(digits, np.inf), digits)
-        scaled = np.ldexp(digits, x.exponent)
-        return np.where(scaled == -np.inf, np.inf, scaled + LEAST * (digits != 0))
-
     def ends(self, x: Scaled) -> Ends:
-        return Ends(-self.above(Scaled(-x.digits, x.exponent)), self.above(x))
+        """As float64. The scaling is exact, since no exponent is under twice the least. One that overflows is NaN."""
+        digits, scale = x.digits.astype(np.float64, copy=False), power_of_two(x.exponent)
+        if not self.is_wide:
+            return Ends.at(digits * scale)
+        sides = ((x.digits < digits, -np.inf), (x.digits > digits, np.inf))
+        return Ends(*(np.where(beyond, np.nextafter(digits, to), digits) * scale for beyond, to in sides))
 
     def total_above(self, x: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
         """Of numbers that are not negative. The axes stay, with size 1."""
         count = int(np.prod([x.shape[axis] for axis in axes]))
         each = self.ceiling(x, self.budget - bits_of(count), axes)
-        return self.above(Scaled(each.digits.sum(axes, keepdims=True), each.exponent))
+        return self.ends(Scaled(each.digits.sum(axes, keepdims=True), each.exponent)).upper
 
     def matrix_above(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """At least a @ b, for entries that are not negative."""
         bits = (self.budget - bits_of(a.shape[-1])) // 2
-        return self.above(_times(self.ceiling(a, bits, -1), self.ceiling(b, bits, -2)))
+        return self.ends(_times(self.ceiling(a, bits, -1), self.ceiling(b, bits, -2))).upper
 
     def matrix_ends(self, a: np.ndarray, b: np.ndarray) -> Ends:
         """With two levels of digits, a = A + A′ + a″ and b = B + B′ + b″.
@@ -119,20 +131,31 @@ class Integers:
         error = product_above(sum_above(*sizes), float(a.shape[-1]))
         return Ends(-sum_above(error, *(-x.lower for x in parts)), sum_above(error, *(x.upper for x in parts)))
 
-    def shortened(self, parts: Sequence[Scaled], axes: tuple[int, ...]) -> Scaled:
-        """Their sum, with digits of at most 2^row_bits. Each part loses under one unit wherever it is not 0."""
-        tops = [self._bit_length(np.abs(x.digits).max(axes, keepdims=True)) + x.exponent for x in parts]
-        exponent = np.maximum.reduce(tops) - self.row_bits + bits_of(len(parts))
-        shifted = [self._shifted(x.digits, np.clip(x.exponent - exponent, -_FURTHEST, _FURTHEST)) for x in parts]
-        return Scaled(sum(shifted[1:], shifted[0]), np.maximum(exponent, _OF_ZERO))
+    def levels(self, x: np.ndarray, bits: int, axes: Axes) -> tuple[list[Scaled], np.ndarray]:
+        """As `nearest`, with a second set of digits for what the first leaves, if that is anything."""
+        first, rest = self.nearest(x, bits, axes)
+        if not rest.any():
+            return [first], rest
+        second, rest = self.nearest(rest, bits, axes)
+        return [first, second], rest
 
-    def _bit_length(self, x: np.ndarray) -> np.ndarray:
-        return np.where(x == 0, _OF_ZERO, np.frexp(x.astype(np.float64))[1])
+    def shortened(self, parts: Sequence[Scaled]) -> Scaled:
+        """Their sum, with digits of at most 2^row_bits along the last axis. A part loses under one unit of each."""
+        tops = [self._bit_length(x.digits) + x.exponent for x in parts]
+        exponent = np.maximum(reduce(np.maximum, tops) - self.row_bits + bits_of(len(parts)), -_FURTHEST)
+        shifted = [self._shifted(x.digits, np.clip(x.exponent - exponent, -_FURTHEST, _FURTHEST)) for x in parts]
+        return Scaled(reduce(iadd, shifted), exponent)
+
+    def _bit_length(self, digits: np.ndarray) -> np.ndarray:
+        """At least that of each digit in a row. A rounded sum of squares is at least the largest rounded square."""
+        digits = digits.astype(np.float64, copy=False)
+        squares = np.vecdot(digits, digits)[..., None]
+        return np.where(squares == 0, _OF_ZERO, (np.frexp(squares)[1] + 1) // 2)
 
     def _shifted(self, digits: np.ndarray, places: np.ndarray) -> np.ndarray:
         if self.is_wide:
             return np.asarray(digits << np.maximum(places, 0).astype(object) >> np.maximum(-places, 0).astype(object))
-        scaled = digits * np.ldexp(1.0, places)
+        scaled = digits * power_of_two(places)
         return np.asarray(np.rint(scaled, out=scaled))
 
 
@@ -144,5 +167,5 @@ def _largest(x: np.ndarray, axis: int) -> np.ndarray:
     return np.asarray(np.abs(x).max(axis, keepdims=True, initial=0))
 
 
-QUICK = Integers(53, 24)
+QUICK = Integers(53, 31)
 WIDE = Integers(212, 96)

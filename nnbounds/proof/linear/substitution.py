@@ -18,7 +18,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnbounds.ir.program import Var
-from nnbounds.proof.linear.integers import Integers, Scaled, matrix_product
+from nnbounds.proof.linear.ends import product_above
+from nnbounds.proof.linear.integers import Integers, Scaled, matrix_product, power_of_two
 
 Pull = Callable[[Scaled, np.ndarray, np.ndarray], Scaled]
 """From coefficients of a result, the magnitudes of their digits, and their boxes, exactly to those of an operand.
@@ -39,7 +40,7 @@ class Node:
     centre: np.ndarray
     edges: Sequence[Edge]
     slack: Scaled | None
-    """Boxes × elements × 1, with digits of `factor_bits`. None for 0."""
+    """Boxes × elements × parts that add up to it, with digits of `factor_bits`. None for 0."""
 
 
 def greatest(
@@ -55,23 +56,19 @@ def greatest(
             continue
         rows = parts[0][1]
         if len(parts) > 1 or parts[0][0].pull:
-            rows = integers.shortened([own for _, own in parts], (2,))
+            rows = integers.shortened([own for _, own in parts])
             for edge, _ in parts:
                 spread = edge.spread[boxes] if len(edge.spread) > 1 else edge.spread
-                costs.append(_scaled_above(spread[:, None, None], rows.exponent))
+                costs.append(product_above(spread[:, None, None], power_of_two(rows.exponent)))
         node, sizes = nodes[var], np.abs(rows.digits)
         if node.slack:
             slack = node.slack.of_boxes(boxes)
-            costs.append(integers.above(Scaled(sizes @ slack.digits, rows.exponent + slack.exponent)))
+            costs.append(integers.ends(Scaled(sizes @ slack.digits, rows.exponent + slack.exponent)).upper)
         for edge in node.edges:
             waiting.setdefault(edge.operand, []).append((edge, edge.pull(rows, sizes, boxes) if edge.pull else rows))
-    every = np.stack([np.zeros(seeds[0][1].exponent.shape), *costs])[..., 0]
+    every = np.concatenate([np.moveaxis(x, 2, 0) for x in (np.zeros(seeds[0][1].exponent.shape), *costs)])
     finite = np.isfinite(every).all(0)
     return np.where(finite, integers.total_above(np.where(finite, every, 0), (0,))[0], np.inf)
-
-
-def _scaled_above(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
-    return np.asarray(np.ldexp(x, exponent) + 2.0**-1074)
 
 
 def _onto(digits: np.ndarray, operand: Var) -> np.ndarray:
