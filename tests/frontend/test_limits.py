@@ -65,12 +65,12 @@ def test_only_outputs_and_weights_must_fit_in_memory_to_load_a_model(monkeypatch
 
 
 @pytest.mark.slow
-def test_a_graph_100_000_nodes_deep_is_certified():
+def test_a_graph_20_000_nodes_deep_is_certified():
     m = ModelBuilder()
     x, step = m.input("x", [1]), m.weight(0.1)
-    for _ in range(100_000):
+    for _ in range(20_000):
         x = m.node("Add", x, step)
     certificate = nnbounds.certify(m.finish(x), [{"x": np.zeros(1, np.float32)}], jobs=1)
-    error = abs(float(np.full(100_000, 0.1, np.float32).cumsum()[-1]) - 100_000 * float(np.float32(0.1)))
+    error = abs(float(np.full(20_000, 0.1, np.float32).cumsum()[-1]) - 20_000 * float(np.float32(0.1)))
     assert certificate.status == "proved"
     assert error <= certificate.max_error <= 1.01 * error

@@ -41,7 +41,8 @@ def test_arb_gives_the_exact_value(program):
 
 
 def test_the_members_range_holds_one_rounding_and_no_more(program):
-    lower, upper = Members(program, PORTABLE, Deadline()).ends(FEEDS)["y"]
+    ends = Members(program, PORTABLE, Deadline()).ends(FEEDS)["y"]
+    lower, upper = (np.array([Fraction(*x.as_integer_ratio()) for x in end]) for end in ends)
     for value in (EXACT, replay(program, FEEDS)["y"]):
         assert ((lower <= value) & (value <= upper)).all()
     assert (upper - lower <= 2.01 * 2.0**-24 * abs(EXACT)).all()

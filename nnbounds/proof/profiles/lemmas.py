@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.statement import Statement, lemma
 from nnbounds.proof.smt.terms import float_literal, widths
@@ -68,24 +66,24 @@ def _spacing(format: Format) -> Statement:
     """The step from a float l ≥ 0 to the next is at most 2u × l, or else l is subnormal and it is the smallest.
 
     The step is rounded upward, and scaling it by a power of two cannot underflow. Z3 has no sort for a format of 8
-    bits or fewer. Times a power of two, its values are the first ones of a sort with 8 bits of exponent.
+    bits or fewer. Times a power of two, its values are the first ones of a sort with 8 bits of exponent. Z3 cannot
+    add in that sort, so float32 holds them, exactly.
     """
-    sizes, shift = widths(format), 1.0
+    wide, sizes, shift = format, widths(format), 1.0
     if is_narrow(format.dtype):
-        sizes, shift = f"8 {format.precision}", FLOAT32.smallest_normal / format.smallest_normal
-    bits, convert, sort = sum(map(int, sizes.split())), f"(_ to_fp {sizes})", f"(_ FloatingPoint {sizes})"
+        wide, sizes, shift = FLOAT32, f"8 {format.precision}", FLOAT32.smallest_normal / format.smallest_normal
+    bits, sort = sum(map(int, sizes.split())), f"(_ FloatingPoint {widths(wide)})"
     ends = (shift * x for x in (format.smallest_normal, format.smallest_subnormal, format.largest))
+    scale, normal, smallest, top = (float_literal(x, wide) for x in (1 / (2 * format.unit_roundoff), *ends))
 
-    def literal(x: float) -> str:
-        if not is_narrow(format.dtype):
-            return float_literal(x, format)
-        return f"({convert} (_ bv{int(np.float32(x).view(np.uint32)) >> (32 - bits)} {bits}))"  # float32's first bits
+    def value(pattern: str) -> str:
+        own = f"((_ to_fp {sizes}) {pattern})"
+        return own if wide == format else f"((_ to_fp {widths(wide)}) RNE {own})"
 
-    scale, normal, smallest, top = map(literal, (1 / (2 * format.unit_roundoff), *ends))
     declarations = (
         f"(declare-const pattern (_ BitVec {bits}))",
-        f"(define-fun l () {sort} ({convert} pattern))",
-        f"(define-fun gap () {sort} (fp.sub RTP ({convert} (bvadd pattern (_ bv1 {bits}))) l))",
+        f"(define-fun l () {sort} {value('pattern')})",
+        f"(define-fun gap () {sort} (fp.sub RTP {value(f'(bvadd pattern (_ bv1 {bits}))')} l))",
     )
     hypotheses = ("(fp.isPositive l)", f"(fp.lt l {top})")
     goal = f"(ite (fp.lt l {normal}) (fp.eq gap {smallest}) (fp.leq (fp.mul RTP gap {scale}) l))"
