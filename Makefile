@@ -18,7 +18,7 @@ demo: $(VENV)/kernels.stamp
 test: SELECTED := not slow
 test-slow: SELECTED := slow
 test test-slow test-all: $(VENV)/kernels.stamp $(VENV)/test.group $(VENV)/pyinterval.stamp
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 -m "$(SELECTED)"
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --quiet -rsfE --numprocesses auto --maxprocesses 8 --dist worksteal -m "$(SELECTED)"
 
 # Some slow tests hold PyTorch to the bounds. It is a large download, so they are skipped until this has run.
 pytorch: $(VENV)/pytorch.group
