@@ -27,6 +27,7 @@ class NoRoom(ModelError):
         return str(self).rpartition(": ")[0]
 
 
+_C = ctypes.CDLL(None)
 _PAGE = resource.getpagesize()
 _UNTOUCHED = 160 * 2**20
 """Address space that threads' stacks, their heaps and BLAS take without filling it."""
@@ -124,7 +125,13 @@ def piece_bytes() -> int:
 def trim() -> None:
     """Hand freed memory back to the system, where the C library holds on to it."""
     with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+        _C.malloc_trim(0)
+
+
+def tidy() -> None:
+    """Between large steps. Where room is short, the holes that they leave in the heap must not add up."""
+    if _RESERVED and spare() < 0:
+        trim()
 
 
 def fits(needed: float) -> bool:

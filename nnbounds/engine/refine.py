@@ -27,6 +27,7 @@ from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding, Source
+from nnbounds.memory import tidy
 
 T = TypeVar("T")
 Key = tuple[slice, ...]
@@ -147,7 +148,9 @@ def _run_real(
 
     def take(name: str, key: Key, value: Any) -> None:
         assert digest is not None
-        digests[name] += [digest(name, *part) for part in _judged_parts(key, as_output(value))]
+        for part in _judged_parts(key, as_output(value)):
+            digests[name].append(digest(name, *part))
+            tidy()
 
     def inputs_with(marks: np.ndarray) -> list[int]:
         return list(np.flatnonzero(np.broadcast_to(marks.any(axis=tuple(range(1, marks.ndim))), inputs.count)).tolist())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from nnbounds import memory
 from nnbounds.errors import InputError
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.mappings import done_with, files_behind, require_unchanged
@@ -43,6 +44,8 @@ def evaluate(
                     values.pop(var, None)
                 if var in mapped:
                     done_with(mapped[var], files)
+            if binding.var in program.large:
+                memory.tidy()
     finally:  # whatever came of weights that have changed, a result or an error, means nothing
         require_unchanged(files)
     return {name: values[var] for name, var in program.outputs.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from nnbounds.semantics.tensor_cores import TensorCore
 
 __all__ = ["BOOL", "INT64", "Binding", "NodeWarning", "Program", "ProgramPair", "Source", "Var"]
 
-_LARGE_CONSTANT = 1 << 16
+_LARGE = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,10 +128,16 @@ class Program:
         return found
 
     @cached_property
+    def large(self) -> frozenset[Var]:
+        """The variables whose memory is worth a thought. A symbolic axis counts as 1."""
+        return frozenset(
+            var for var in self.definition if math.prod(n for n in var.shape if isinstance(n, int)) >= _LARGE
+        )
+
+    @cached_property
     def schedule(self) -> tuple[Binding, ...]:
         """The bindings as they are run: a large constant waits for its first reader, since a backend may copy it."""
-        large = (b for b in self.bindings if b.op == "constant" and b.params["value"].size >= _LARGE_CONSTANT)
-        waiting = {b.var: b for b in large if self.uses[b.var]}
+        waiting = {b.var: b for b in self.bindings if b.op == "constant" and b.var in self.large and self.uses[b.var]}
         if not waiting:
             return self.bindings
         order: list[Binding] = []
