@@ -20,6 +20,7 @@ from nnbounds.files import StrPath, require_destination
 from nnbounds.inputs.decoders import Decoder
 from nnbounds.inputs.input_reading import Inputs, read_inputs
 from nnbounds.inputs.vocabulary import Vocabulary, configured_ends
+from nnbounds.memory import limited
 from nnbounds.semantics.formats import Arithmetic
 
 
@@ -41,6 +42,7 @@ def generate(
     backend: str = "native",
     jobs: int | None = None,
     max_bits: int = MAX_BITS,
+    max_memory: int | str | None = None,
     progress: Progress | None = None,
 ) -> GenerationCertificate:
     """Decode greedily from each prompt, and prove that each token is the one that exact arithmetic picks.
@@ -56,10 +58,11 @@ def generate(
         raise UsageError(f"stop_tokens must be the numbers of tokens, not {stop_tokens!r}")
     claims = claims_named("pinned", Arithmetic.named(format, accumulate, keep_float32, constants), kernels=kernels)
     effort = Effort.using(backend, jobs, max_bits)
-    workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
+    with limited(max_memory):
+        workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     if output is not None:
         require_destination(output, *workspace.graph.files, *(real.graph.files if real else ()), inputs, tokenizer)
-    with computing(effort.jobs):
+    with computing(effort.jobs), limited(max_memory):
         decoder = Decoder(workspace.graph)
         if decoder.fixed_length and decoder.caches:
             raise UsageError("the model has a cache but takes a fixed number of tokens: export it with a free length")

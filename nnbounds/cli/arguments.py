@@ -119,6 +119,12 @@ def add_effort(parser: ArgumentParser) -> None:
     add_jobs(parser)
 
 
+def add_limits(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
+    add("--max-memory", metavar="SIZE", help="cut the work to fit, as in 4GB (default: what the system allows)")
+
+
 def add_jobs(parser: ArgumentParser) -> None:
     parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
 

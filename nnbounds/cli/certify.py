@@ -58,8 +58,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_arithmetic(parser, kernels=True)
     arguments.add_effort(parser)
     add = parser.add_argument
-    add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
-    add("--max-memory", metavar="SIZE", help="cut the work to fit, as in 4GB (default: what the system allows)")
+    arguments.add_limits(parser)
     arguments.add_scheduler(parser)
     add("--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT")
 

@@ -25,6 +25,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="CERT", help="write the certificate")
     arguments.add_arithmetic(parser, kernels=True)
     arguments.add_effort(parser)
+    arguments.add_limits(parser)
 
 
 def _tokens(text: str) -> list[int]:

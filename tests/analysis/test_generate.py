@@ -258,4 +258,4 @@ def test_the_command_writes_a_certificate_that_is_shown_and_checked(tmp_path, mo
         assert main([*command.split(), "c.json"]) == status
         assert "first for input 1: at position 1 floats pick 'two'" in capsys.readouterr().out
     assert main(["export", "c.json", "--to", "coq", "-o", "out"]) == main([*start, "-o", "m.onnx"]) == 2
-    assert main([*start[:-1], "0"]) == 2
+    assert main([*start[:-1], "0"]) == main([*start, "--max-memory", "1MB"]) == 2
