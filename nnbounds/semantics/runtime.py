@@ -15,7 +15,7 @@ Clamp = Literal["none", "from 0", "0 to 1"]
 
 ONNXRUNTIME = "onnxruntime"
 OLDEST, NEWEST = (1, 21), (1, 32)
-"""The versions whose rules have been tested."""
+"""The versions that have rules. docs/onnxruntime.md says what was run on each."""
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def _since_ampere(half_block: int, fraction_bits: int) -> tuple[TensorCore, ...]
     )
 
 
-GPUS = {
+GPUS: dict[str, tuple[TensorCore, ...]] = {
     "v100": (TensorCore("float16", "even", 4, 23),),
     "a100": _since_ampere(8, 24),
     "ada": _since_ampere(8, 24),
