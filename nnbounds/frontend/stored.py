@@ -1,6 +1,7 @@
 """Arithmetic on weights that is done exactly while a model is imported, and once for all input shapes."""
 
 import hashlib
+import math
 from collections.abc import Callable, Hashable
 
 import numpy as np
@@ -9,6 +10,11 @@ from nnbounds.constant_cache import cached
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.static_values import ON_INTEGERS
 from nnbounds.ir.program import Binding, Var
+from nnbounds.memory import require_memory
+
+_MANY = 1 << 16
+_BYTES_EACH = 48
+"""For an element of the largest operand: the operands spread out, the result, and a few float64 steps."""
 
 
 def is_stored(b: FoldingBuilder, *variables: Var | None) -> bool:
@@ -41,8 +47,14 @@ def from_stored(
         assert move is not None
         return np.asarray(move(*map(array, binding.args), **binding.params))
 
+    def result() -> np.ndarray:
+        elements = max(math.prod(var.sizes) for var in operands if var)
+        if elements >= _MANY:
+            require_memory(_BYTES_EACH * elements, f"the weights of {b.source} do not fit once they are unpacked")
+        return compute(*(var and array(var) for var in operands), **params)
+
     purpose = compute, tuple(var and (key(var),) for var in operands), tuple(params.items())
-    return cached(largest, purpose, lambda: compute(*(var and array(var) for var in operands), **params), "essential")
+    return cached(largest, purpose, result, "essential")
 
 
 def _steps(b: FoldingBuilder, var: Var, depth: int = 16) -> list[Binding] | None:

@@ -270,6 +270,10 @@ def _model(model, rng):
     model = model if blindly else in_model(model, rng)
     data = model.SerializeToString()
     Path("damaged.onnx").write_bytes(damage.in_bytes(data, rng) if blindly else data)
+    if rng.random() < 0.05:  # an unknown field of 32 MiB, since large files have a reader of their own
+        with open("damaged.onnx", "ab") as stream:
+            stream.write(b"\xc2\x3e\x80\x80\x80\x10")
+            stream.truncate(stream.tell() + 2**25)
     feeds, ranges, dims = {}, [], set()
     for value in model.graph.input:
         declared = value.type.tensor_type
