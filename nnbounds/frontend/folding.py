@@ -13,7 +13,7 @@ import numpy as np
 
 from nnbounds.frontend.limits import size_problem
 from nnbounds.frontend.static_values import ON_INTEGERS, NotStatic, both_meanings, wraps
-from nnbounds.ir.builder import Body, Builder
+from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Program, Var
@@ -72,12 +72,9 @@ class FoldingBuilder(Builder):
                 op, args, params = "constant", (), {"value": value}
         return self._append(var, op, args, params)
 
-    def composite(self, body: Body, *args: Var, **params: Any) -> Var:
-        inside = Builder()
-        body(inside, *args, **params)
-        for binding in inside.bindings:
+    def _require_allowed(self, inside: list[Binding]) -> None:
+        for binding in inside:
             _require_within_limits(binding.var)
-        return super().composite(body, *args, **params)
 
     def _append(self, var: Var, op: str, args: tuple[Var, ...], params: Mapping[str, Any]) -> Var:
         _require_computable(op, args, params)

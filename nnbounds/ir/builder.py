@@ -27,8 +27,13 @@ class Builder:
 
     def composite(self, body: Body, *args: Var, **params: Any) -> Var:
         """One binding that stands for `body`: its inside runs in the accumulator format."""
-        result = body(Builder(), *args, **params)
+        inside = Builder()
+        result = body(inside, *args, **params)
+        self._require_allowed(inside.bindings)
         return self._append(Var(result.dtype, result.shape), body.__name__, args, {**params, "body": body})
+
+    def _require_allowed(self, inside: list[Binding]) -> None:
+        """A subclass may refuse the steps of a composite."""
 
     def copy(self, binding: Binding, *args: Var) -> Var:
         """The same primitive and parameters on other operands."""
