@@ -42,7 +42,7 @@ class Generation:
         decoding, prompts = self.decoding, self.prompts
         real = Decoder(self.reference.graph) if self.reference else decoding.decoder
         pairs = [self._checked(index, prompt, real) for index, prompt in enumerate(prompts)]
-        texts, warnings, each = [], dict.fromkeys([*prompts.notes, *notes]), decoding.most + 1
+        texts, warnings, each = [], dict[str, None](), decoding.most + 1
         for index, (prompt, real_prompt) in enumerate(pairs):
             done, total = index * each, len(pairs) * each
             progress(done, total)
@@ -69,7 +69,7 @@ class Generation:
             profile=decoding.claims.kernels.name,
             arithmetic=decoding.claims.arithmetic,
             kernels=decoding.claims.kernels,
-            warnings=tuple(warnings),
+            warnings=(*warnings, *notes, *prompts.notes),
             model=model_subject(decoding.workspace.graph),
             reference=model_subject(self.reference.graph) if self.reference else None,
             input_set=data_subject(prompts, len(prompts), tuple(run.arrays for run in prompts.runs)),

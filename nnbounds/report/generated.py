@@ -80,8 +80,10 @@ def _text_rows(text: GeneratedText) -> Iterator[Row]:
         yield "Divergence", f"{where}; {_error(divergence.max_error)} there"
     if text.tokens:
         margin = f", each leading by at least {text.least_margin!r}" if text.least_margin else ""
-        proved = f"{text.proved_tokens:,} of {counted(len(text.tokens), 'token')} are the exact ones{margin}"
-        yield "Tokens", f"the first {proved}" if text.proved_tokens < len(text.tokens) else proved
+        proved = (
+            f"{text.proved_tokens:,} of {counted(len(text.tokens), 'token')} are proved to be the exact ones{margin}"
+        )
+        yield "Tokens", f"the first {proved}" if 0 < text.proved_tokens < len(text.tokens) else proved
         yield "Error", f"{_error(text.max_error)}, over the whole text"
 
 

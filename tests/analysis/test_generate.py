@@ -180,7 +180,7 @@ def test_undefined_real_logits_are_no_divergence():
 def test_a_text_ends_with_a_stop_token(tmp_path):
     onnx.save(bigram(COUNTING), path := tmp_path / "m.onnx")
     assert text_of(path, [0], stop_tokens=[2]).tokens == (1, 2)
-    assert "no end-of-text token is known" in generated(path, [0]).warnings[-1]
+    assert "no end-of-text token is known" in generated(path, [0]).warnings[0]
     words = tokenizer(tmp_path, [*WORDS[:3], "</s>"])
     assert nnbounds.generate(path, ["zero"], max_new_tokens=9, tokenizer=words).inputs[0].text == "one two </s>"
     (tmp_path / "genai_config.json").write_text('{"model": {"eos_token_id": [1, 3]}}')
@@ -194,7 +194,7 @@ def test_a_model_that_reads_later_tokens_gets_a_pass_for_each_prefix():
     """Each row of its one pass is the mean over the whole text, which picks other tokens than the prefixes do."""
     certificate = generated(averaging(COUNTING * np.float32([[1], [2], [3], [4]])), [0])
     assert (certificate.status, certificate.inputs[0].tokens) == ("proved", (1, 2, 3, 0))
-    assert not certificate.inputs[0].one_pass and "depend on later tokens" in certificate.warnings[-1]
+    assert not certificate.inputs[0].one_pass and "depend on later tokens" in certificate.warnings[0]
 
 
 def test_a_model_may_give_only_its_last_row():
