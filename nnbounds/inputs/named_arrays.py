@@ -118,7 +118,9 @@ def _from_array_files(paths: Sequence[Path]) -> tuple[Saved, str]:
     records = [record for saved, _ in read.values() for record in saved.records]
     stems = [path.stem for path in paths] if all(path.suffix.lower() == ".npy" for path in paths) else []
     hashes = {path: sha256 for path, (_, sha256) in read.items()}
-    return Saved(records, joined=len(paths) == 1, stems=stems), _folder_sha256(hashes)
+    listed = f"from {paths[0].name} to {paths[-1].name}"
+    notes = [f"each of the folder's {len(paths):,} files, {listed}, was taken for one input"] * (len(paths) > 1)
+    return Saved(records, len(paths) == 1, tuple(notes), stems=stems), _folder_sha256(hashes)
 
 
 def _from_iterations(folder: Path, paths: Iterable[Path]) -> tuple[Saved, str]:

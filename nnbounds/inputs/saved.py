@@ -31,7 +31,7 @@ class Saved:
         """
         if any(stem in names for stem in self.stems):
             arrays = {stem: next(iter(record.values())) for stem, record in zip(self.stems, self.records, strict=True)}
-            return Saved([arrays], joined=True, notes=self.notes)
+            return Saved([arrays], joined=True)
         records, notes = list(self.records), self.notes
         for index, record in enumerate(records):
             made_up = [f"arr_{position}" for position in range(len(record))]

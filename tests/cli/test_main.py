@@ -81,7 +81,7 @@ BAD_FILES = [
     ("mistyped.onnx x.npz", "node 'it'"),
     ("huge.onnx x.npz", "node 'it'"),
     ("model.onnx absent.npz", "absent.npz"),
-    ("model.onnx .", "folder"),
+    ("model.onnx .", "cut.npz is truncated"),
     ("model.onnx empty", "empty"),
     ("model.onnx text", "need a tokenizer"),
     ("model.onnx cut.npz", "truncated"),

@@ -140,6 +140,7 @@ def test_a_folder_has_a_file_for_each_input_in_counting_order(tmp_path):
         write(tmp_path, name, content)
     found = read_inputs(FLAT, tmp_path)
     np.testing.assert_array_equal([one["x"][0] for one in found], X)
+    assert found.notes == ("each of the folder's 2 files, from row2.npy to row10.npy, was taken for one input",)
     listing = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in files.items())
     assert found.file_sha256 == hashlib.sha256(listing.encode()).hexdigest()
 
