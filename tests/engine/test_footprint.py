@@ -149,3 +149,14 @@ def test_a_fault_is_certified_even_if_there_is_no_room_to_diagnose_it():
     certificate = nnbounds.certify(attention(800), inputs, faults_only=True, max_memory=beyond_what_is_in_use(60))
     assert (certificate.status, certificate.inputs[0].first_fault) == ("refuted", "scores")
     assert "the faults are not diagnosed" in str(certificate)
+
+
+@pytest.mark.parametrize("about", [{"ranges": {"x": (0, 1)}}, {"inputs": [{"x": [1.0]}], "profile": "portable"}])
+def test_work_that_is_not_weighed_beforehand_stops_once_past_the_limit(monkeypatch, about):
+    m = ModelBuilder()
+    model = nnbounds.load(m.finish(m.node("Neg", m.input("x", [1]))))
+    monkeypatch.setattr(memory, "require_memory", lambda needed, subject: None)
+    for module in ("engine.shard", "frontend.limits"):
+        monkeypatch.setattr(f"nnbounds.{module}.require_memory", memory.require_memory)
+    with pytest.raises(nnbounds.ModelError, match="outgrown max_memory"):
+        nnbounds.certify(model, max_memory="1MB", **about)

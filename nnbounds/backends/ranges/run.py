@@ -34,6 +34,7 @@ from nnbounds.ir.patterns import (
 from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.ir.structure import with_constants
+from nnbounds.memory import require_within_limit
 from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -92,6 +93,7 @@ class _Run:
             coarse = not self.detail or binding.var in self.rules.stored
             operands = [self.ranges[arg] if coarse else self._read(arg) for arg in binding.args]
             self.ranges[binding.var] = self._step(binding, operands, coarse)
+            require_within_limit()
         for var in self.program.outputs.values():
             if np.any(self.ranges[var].kinds & NAN):
                 raise PossibleFault(self.program.definition[var], "a stored NaN may be an output")
