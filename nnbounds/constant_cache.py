@@ -65,7 +65,7 @@ def cached(array: np.ndarray, purpose: Hashable, compute: Callable[[], T], worth
         with entry.computing:  # so that threads that share a model do not each slice its weights
             if (value := entry.value) is _MISSING:
                 value = _offered(entry, compute())
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def _entry(array: np.ndarray, purpose: Hashable, worth: Worth) -> _Entry:

@@ -6,8 +6,9 @@ import mmap
 import os
 import weakref
 from collections.abc import Iterable
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -34,12 +35,12 @@ class MappedFile(mmap.mmap):
     """From before the file was hashed."""
 
     @classmethod
-    def of(cls, stream: BinaryIO, path: Path, known: tuple[str, Stamp] | None = None) -> Self:
+    def of(cls, stream: BufferedReader, path: Path, known: tuple[str, Stamp] | None = None) -> Self:
         """`known` has the hash and the stamp, if another process has taken them."""
         stamp = stamp_of(stream.fileno())
         mapped = cls(stream.fileno(), 0, access=mmap.ACCESS_READ)
         mapped.path = path
-        mapped.sha256, mapped.stamp = known or (hashlib.file_digest(stream, "sha256").hexdigest(), stamp)  # type: ignore[arg-type]
+        mapped.sha256, mapped.stamp = known or (hashlib.file_digest(stream, "sha256").hexdigest(), stamp)
         return mapped
 
     @property
@@ -55,11 +56,12 @@ class MappedWeights(MappedFile):
     """
 
     descriptor: int
+    _kernels: Any
     _guard = -1
     _changed = False
 
     @classmethod
-    def of(cls, stream: BinaryIO, path: Path, known: tuple[str, Stamp] | None = None) -> Self:
+    def of(cls, stream: BufferedReader, path: Path, known: tuple[str, Stamp] | None = None) -> Self:
         mapped = super().of(stream, path, known)
         mapped._kernels = importlib.import_module("nnbounds._kernels")
         mapped.descriptor = os.dup(stream.fileno())
@@ -70,8 +72,6 @@ class MappedWeights(MappedFile):
         _WEIGHTS[id(mapped)] = mapped
         mapped.require_unchanged()
         return mapped
-
-    _kernels: Any
 
     def __del__(self) -> None:
         if self._guard >= 0:  # before the pages are unmapped, and their addresses go to something else

@@ -126,7 +126,7 @@ class FaultWatch:
         hit = where.any(axis=tuple(range(1, where.ndim)))
         may_be_first = self._open | (self._misused & (kind == "nan")) | bool(self._piece)
         for index in np.flatnonzero(hit & may_be_first).tolist():
-            element = tuple(map(int, (index, *np.unravel_index(np.argmax(where[index]), where.shape[1:]))))
+            element = (index, *map(int, np.unravel_index(np.argmax(where[index]), where.shape[1:])))
             fault = Fault(kind, binding, (self._piece.placed(element) if self._piece else element)[1:], misused_mask)
             earlier = self._found.setdefault((self._position, self._test, index), fault)
             self._found[self._position, self._test, index] = min(earlier, fault, key=lambda own: own.element)

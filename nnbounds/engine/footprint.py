@@ -61,7 +61,7 @@ class Costs(Protocol):
 
 
 def _size(var: Var) -> int:
-    return math.prod(var.shape)  # type: ignore[return-value]  # quicker than `sizes`
+    return math.prod(var.shape)  # type: ignore[arg-type]  # quicker than `sizes`
 
 
 def _touched(binding: Binding) -> int:

@@ -6,8 +6,8 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -133,7 +133,7 @@ class TensorReader:
         except OSError as error:
             raise ModelError(f"cannot read {location!r}, the data of {owner}: {error.strerror}") from None
 
-    def _hash(self, location: str, stream: BinaryIO, size: int) -> None:
+    def _hash(self, location: str, stream: BufferedReader, size: int) -> None:
         """And map the file, if it is large and its file system can."""
         if size >= MAPPED_BYTES and self.model_path:
             try:
@@ -146,7 +146,7 @@ class TensorReader:
                     raise ModelError(f"the weights do not fit: {cause}") from None
                 if error.errno != errno.ENODEV:
                     raise
-        self.external_sha256[location] = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        self.external_sha256[location] = hashlib.file_digest(stream, "sha256").hexdigest()
 
     def _locate(self, location: str, owner: str) -> Path:
         """The data file. After links are followed it is in the model's folder, or beside the model.

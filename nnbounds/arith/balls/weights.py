@@ -65,7 +65,7 @@ def times_weights(a: Balls, weights: np.ndarray, limbs: int) -> Balls:
     plan = cached(weights, "plan", lambda: _planned(in_rows()))
     if plan is None:
         result = Balls.uninitialised((a.shape[0], weights.shape[1]), limbs)
-        for tile in column_tiles(*weights.shape, 4 * (DIGITS + limbs)):
+        for tile in column_tiles(len(weights), weights.shape[1], 4 * (DIGITS + limbs)):
             result.planes[..., tile] = matmul(a, Balls.exactly(weights[:, tile]), limbs).planes
         return result.reshape(shape)
     result = times_matrix(a, cached(weights, "slices", lambda: _sliced(in_rows(), plan), "cheap"), limbs)
