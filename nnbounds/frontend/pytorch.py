@@ -78,7 +78,7 @@ def tensors_in(value: Any) -> list[Any]:
 
 def recorded(call: Call) -> tuple[Any, list[Passed]]:
     """The module's result, and all that passed, in order. It runs on copies, as a step in place changes its operand."""
-    torch, passed = _imported("torch"), []
+    torch, passed = _imported("torch"), list[Passed]()
 
     def keep(name: str, leaving: bool, _: Any, *values: Any) -> None:
         tensors = tensors_in(values[-1] if leaving else values)

@@ -55,7 +55,7 @@ def nearest_to(doubles: np.ndarray, format: Format, texts: Sequence[str] = ()) -
         scaled = np.ldexp(doubles, -last_place)
         whole = np.rint(scaled)
         for index in np.flatnonzero(np.abs(scaled - whole) == 0.5) if texts else ():
-            number, midpoint = Decimal(texts[index]), Decimal(float(doubles[index]))
+            number, midpoint = Decimal(texts[int(index)]), Decimal(float(doubles[index]))
             if number != midpoint:
                 whole[index] = np.ceil(scaled[index]) if number > midpoint else np.floor(scaled[index])
         return np.asarray(np.ldexp(whole, last_place))
