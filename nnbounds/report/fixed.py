@@ -49,6 +49,8 @@ def _large_error(result: FixResult) -> str | None:
         return f"{size}, which the tolerance allows: give a tighter one, or none"
     if share is not None and share <= 2 / HARMLESS_RATIO:
         return f"{size}. That is small beside the other inputs' outputs: give --rtol if it matters"
+    if not isinstance(result.certificate, Certificate):
+        return f"on a sample of the region {size}, whatever is kept. An input that is masked entirely does that"
     return f"{size}, and keeping more nodes does not help. If that is at padded positions, add --ignore-padding"
 
 
@@ -75,7 +77,7 @@ def _rows(result: FixResult) -> Iterator[Row]:
         yield "", f"and {len(conversion.constants) - _SHOWN} more, in the JSON"
     if room and room.asked <= room.least:
         least = f"{room.least:.3g} times, at {room.node}" if room.least < _AMPLE else "ample"
-        yield "Margin", f"values may be {room.asked:g} times larger on other inputs; the least room is {least}"
+        yield "Margin", f"a headroom of {room.asked:g} was asked for other inputs, and the least is {least}"
     if conversion.relative_error is not None:
         tried = "the inputs" if isinstance(result.certificate, Certificate) else "samples"
         yield (

@@ -153,3 +153,9 @@ def test_an_overflow_that_does_harm_is_mended_all_the_same(out):
 def test_a_headroom_is_a_factor(out, headroom):
     with pytest.raises(UsageError, match="finite number from 1"):
         nnbounds.fix(model_of(rms_norm), rows([1, 2, 3]), out, headroom=headroom)
+
+
+def test_a_region_is_called_inaccurate_by_its_samples(out):
+    model = model_of(lambda m, x: m.node("Sub", m.node("Add", x, 1e9), 1e9), (1, 3))
+    result = nnbounds.fix(model, None, out, ranges={"x": (1, 2)}, budget=0, jobs=1)
+    assert str(result).startswith("INACCURATE") and "on a sample of the region" in result.warnings[0]
