@@ -7,23 +7,12 @@
 
 #if defined(__AVX2__)
 
-typedef std::int32_t Words __attribute__((vector_size(REGISTER_BYTES)));
 typedef std::int32_t HalfOfWords __attribute__((vector_size(REGISTER_BYTES / 2)));
 
-// Each word of a and b holds two 16-bit integers. Adds both products to the word of `sum`.
 #if defined(__AVX512F__)
-INLINE Words add_pairs(Words sum, Words a, Words b) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));  // GCC's own intrinsic copies the sum at every step
-    return sum;
-}
 INLINE Words nearest_words(Floats x) { return Words(_mm512_maskz_cvtps_epi32(0xffff, x)); }
 INLINE Doubles widened(const std::int32_t* from) { return _mm512_maskz_cvtepi32_pd(0xff, read<__m256i>(from)); }
 #else
-INLINE Words add_pairs(Words sum, Words a, Words b) {
-    Words products;
-    asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
-    return sum;
-}
 INLINE Words nearest_words(Floats x) { return Words(_mm256_cvtps_epi32(x)); }
 INLINE Doubles widened(const std::int32_t* from) { return _mm256_cvtepi32_pd(read<__m128i>(from)); }
 #endif
@@ -40,22 +29,6 @@ INLINE Vec residue(const double* digits, Index apart, const double* factors, int
     for (int i = 1; i < count; ++i) sum = mul_add(load(digits + i * apart), factors[i], sum);
     return mul_add(mul_add(sum, inverse, 0x1.8p52) - 0x1.8p52, -modulus, sum);
 }
-
-// Memory for one piece of work.
-struct Scratch {
-    void* const block;
-    char* next;
-
-    explicit Scratch(Index bytes) : block(__builtin_malloc(std::size_t(bytes) + 512)), next(static_cast<char*>(block)) {}
-    Scratch(const Scratch&) = delete;
-    ~Scratch() { __builtin_free(block); }
-
-    template <class T> T* take(Index count) {
-        char* start = next + (-reinterpret_cast<std::uintptr_t>(next) & 63);
-        next = start + count * Index(sizeof(T));
-        return reinterpret_cast<T*>(start);
-    }
-};
 
 // [modulus, row, padded depth] from the left slices [slice, row, depth].
 void left_residues(const ResidueProduct& p) {

@@ -17,6 +17,7 @@ namespace {
 // In order of dependence.
 #include "lanes.hpp"
 #include "walk.hpp"
+#include "words.hpp"
 
 #include "pinned_elementwise.hpp"
 #include "pinned_functions.hpp"
@@ -31,6 +32,11 @@ namespace {
 #include "ball_residues.hpp"
 #include "ball_tables.hpp"
 
+#include "fixed.hpp"
+#include "fixed_arithmetic.hpp"
+#include "fixed_functions.hpp"
+#include "fixed_products.hpp"
+
 }  // namespace
 
 extern const Kernels kernels = {
@@ -38,6 +44,7 @@ extern const Kernels kernels = {
     unary, binary, fma, function, reduce, matmul, scheduled_matmul, tensor_core_matmul, largest_size,
     ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
     multiply_by_residues,
+    fixed_from_balls, fixed_to_balls, fixed_binary, fixed_fold, fixed_tabulated, fixed_norms, weight_norms, fixed_product, fixed_exp,
 };
 
 }  // namespace nnbounds::NNBOUNDS_ISA

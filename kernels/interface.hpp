@@ -111,6 +111,67 @@ struct ResidueProduct {
     Index padded_depth;        // a multiple of 32
 };
 
+// Balls in fixed point: see fixed.hpp.
+struct Fixed {
+    Strided planes;
+    int last;
+};
+
+// The largest |top digit × BASE + next digit| in a result, and its largest radius.
+struct Extent {
+    double leading, radius;
+};
+
+// Numbers in fixed point, each with its planes in a row.
+struct FixedRows {
+    const float* rows;
+    int length, width, last, count;
+};
+
+// See fixed_functions.hpp.
+struct ExpTables {
+    FixedRows whole, high, low, series;
+    double most_whole;
+};
+
+constexpr int NORMS = 3, MAX_MODULUS = 7901, STRAY_GROUP = 32;
+
+// The rows of left operands, or the columns of right ones.
+struct Lines {
+    Strided batch;
+    Index lines, depth, line_stride, depth_stride;
+};
+
+// An operand as integers: `count` digits from `first`, the lowest times `factor` and rounded. Weights have a count of 0.
+struct Rounded {
+    Lines lines;
+    int first, count;
+    double factor;
+    const double* factors;  // [moduli, count]: place values mod m, on the left times (M / m)^-1
+};
+
+struct Modulus {
+    double value, inverse, carry;  // m, about 1 / m, and 2^16 mod m between ±m / 2
+};
+
+// One digit of a weight that its matrix's integers cannot hold.
+struct Stray {
+    std::int32_t column, row, place, digit;
+};
+
+// See fixed_products.hpp.
+struct FixedProduct {
+    Rounded a, b;
+    int a_last, moduli, terms;
+    const Modulus* modulus;
+    const double* cofactors;                 // [1 + digits of the result, moduli + 1]: of each M / m, and of M
+    const double *row_norms, *column_norms;  // [terms × NORMS, batch, line]
+    const float* spread;                     // another bound on each radius, or null
+    const Stray* strays;                     // in order of column, or null
+    const std::int32_t* first_stray;         // [columns + 1]
+    Fixed out;
+};
+
 struct Kernels {
     const char* name;
     void (*unary)(Op, Format, const Strided& x, const Strided& out);
@@ -131,6 +192,16 @@ struct Kernels {
     void (*ball_slice)(const Strided& x, Index length, const Slices&, double* summary);
     void (*ball_combine)(const Partials&, const ProductResult&);
     bool (*multiply_by_residues)(const ResidueProduct&, const ProductResult&);  // or null
+
+    void (*fixed_from_balls)(const Strided& x, const Fixed& out, Extent&);
+    void (*fixed_to_balls)(const Fixed& x, const Strided& out);
+    void (*fixed_binary)(Op, const Fixed& a, const Fixed& b, const Fixed& out, Extent&);
+    void (*fixed_fold)(Op, const Fixed& x, Index length, const Fixed& out, Extent&);
+    void (*fixed_tabulated)(const Table&, const Fixed& x, const Fixed& scale, const Fixed& out, Extent&);
+    void (*fixed_norms)(const Lines& x, double* norms);
+    void (*weight_norms)(const Lines& weights, double scale, double* norms, std::uint8_t* strays);
+    void (*fixed_product)(const FixedProduct&, Extent&);
+    void (*fixed_exp)(const ExpTables&, const Fixed& x, const Fixed& out, Extent&);
 };
 
 // Calls `work(context, begin, end)` on pieces of [0, count), none but the last shorter than `grain`,

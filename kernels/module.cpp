@@ -144,6 +144,57 @@ ProductResult product_result(const Array& rows, const Array& columns, const Arra
     return {doubles(rows, shape, SUMMARY_PLANES), doubles(columns, shape, SUMMARY_PLANES), walk(spread, shape, 1), balls(out, shape), depth};
 }
 
+using TableParts = std::tuple<FloatArray<2>, FloatArray<1>, Integers, int, bool, int, int>;
+
+Table table(const TableParts& parts) {
+    const auto& [coefficients, slope, lead, limbs, exponential, first, tail_exponent] = parts;
+    const std::size_t rows = coefficients.shape(0);
+    const std::int32_t *begin = lead.data(), *end = begin + lead.size();
+    Index width = 0;
+    for (const std::int32_t* place = begin; place < end; ++place) width += limbs - *place;
+    require(limbs < MAX_LIMBS && begin < end && *begin == 0 && std::is_sorted(begin, end) && end[-1] < limbs &&
+                width + 3 == Index(coefficients.shape(1)) && rows > 2 && slope.size() == rows &&
+                (exponential || first == 0), "not a table");
+    return {coefficients.data(), slope.data(), begin, int(rows), int(width + 3), int(lead.size()),
+            limbs, exponential, double(first), double(tail_exponent)};
+}
+
+// A tensor in fixed point is its planes and its last place.
+using FixedParts = std::tuple<Array, int>;
+
+int top(const FixedParts& x) { return std::get<1>(x) + int(std::get<0>(x).shape(0)) - 2; }
+Shape shape_of(const FixedParts& x) { return shape_of(std::get<0>(x), 1); }
+
+Fixed fixed(const FixedParts& x, const Shape& shape, std::size_t dropped = 0) {
+    const Fixed found{walk(std::get<0>(x), shape, 1, dropped), std::get<1>(x)};
+    require(!found.planes.wide && found.planes.planes > 1 && found.planes.planes <= 1 + MAX_LIMBS && std::abs(found.last) < 1 << 16, "not in fixed point");
+    return found;
+}
+
+// The last two axes are the lines and their depth.
+Lines lines(const Array& x, const Strided& batch) {
+    const std::size_t i = x.ndim() - 2, j = i + 1;
+    require(x.size() > 0 && x.shape(j) <= 1 << 24, "wrong lines");
+    return {batch, Index(x.shape(i)), Index(x.shape(j)), x.stride(i), x.stride(j)};
+}
+
+// Weights, or else a tensor in fixed point; the first digit, the factor, and the place values.
+using RoundedParts = std::tuple<FixedParts, int, double, DoubleArray<2>>;
+
+Rounded rounded(const RoundedParts& parts, const Shape& batch, std::size_t moduli) {
+    const auto& [x, first, factor, factors] = parts;
+    const Array& values = std::get<0>(x);
+    const int count = int(factors.shape(1));
+    require(factors.shape(0) == moduli && (count ? first >= 0 && first + count + 1 == int(values.shape(0)) : batch.empty()), "wrong place values");
+    return {lines(values, count ? fixed(x, batch, 2).planes : walk(values, {}, 0, 2)), first, count, factor, factors.data()};
+}
+
+template <class Kernel> std::tuple<double, double> extent_of(const Kernel& kernel) {
+    Extent extent{0, 0};
+    kernel(extent);
+    return {extent.leading, extent.radius};
+}
+
 void bind_runtime(nb::module_& m) {
     m.attr("LIMB_BITS") = LIMB_BITS;
     m.attr("MAX_LIMBS") = MAX_LIMBS;
@@ -238,19 +289,9 @@ void bind_balls(nb::module_& m) {
         require(length > 0, "nothing to fold");
         kernels().ball_fold(op_named(name, {Op::add, Op::max}), balls(x, shape, 1), length, x.stride(x.ndim() - 1), balls(out, shape));
     }, Unlocked());
-    m.def("ball_tabulated", [](FloatArray<2> coefficients, FloatArray<1> slope, Integers lead, int limbs,
-                               bool exponential, int first, int tail_exponent, const Array& x, const Array& scale, const Array& out) {
+    m.def("ball_tabulated", [](const TableParts& parts, const Array& x, const Array& scale, const Array& out) {
         const Shape shape = shape_of(out, 1);
-        const std::size_t rows = coefficients.shape(0);
-        const std::int32_t *begin = lead.data(), *end = begin + lead.size();
-        Index width = 0;
-        for (const std::int32_t* place = begin; place < end; ++place) width += limbs - *place;
-        require(limbs < MAX_LIMBS && begin < end && *begin == 0 && std::is_sorted(begin, end) && end[-1] < limbs &&
-                    width + 3 == Index(coefficients.shape(1)) && rows > 2 && slope.size() == rows &&
-                    (exponential || first == 0), "not a table");
-        const Table table{coefficients.data(), slope.data(), begin, int(rows), int(width + 3), int(lead.size()),
-                          limbs, exponential, double(first), double(tail_exponent)};
-        kernels().ball_tabulated(table, balls(x, shape), balls(scale, shape), balls(out, shape));
+        kernels().ball_tabulated(table(parts), balls(x, shape), balls(scale, shape), balls(out, shape));
     }, Unlocked());
     // x is [planes, ..., length], digits [count, rows, length], bounds [2, rows, length] and summary [planes, rows].
     m.def("ball_slice", [](const Array& x, const Array& digits, const Array& bounds, const Array& summary) {
@@ -288,6 +329,87 @@ void bind_balls(nb::module_& m) {
     }, Unlocked());
 }
 
+void bind_fixed(nb::module_& m) {
+    m.attr("MAX_MODULUS") = MAX_MODULUS;
+    m.attr("STRAY_GROUP") = STRAY_GROUP;
+    m.def("fixed_from_balls", [](const Array& x, const FixedParts& out) {
+        const Shape shape = shape_of(out);
+        return extent_of([&](Extent& e) { kernels().fixed_from_balls(balls(x, shape), fixed(out, shape), e); });
+    }, Unlocked());
+    m.def("fixed_to_balls", [](const FixedParts& x, const Array& out) {
+        const Shape shape = shape_of(out, 1);
+        kernels().fixed_to_balls(fixed(x, shape), balls(out, shape));
+    }, Unlocked());
+    m.def("fixed_binary", [](const std::string& name, const FixedParts& a, const FixedParts& b, const FixedParts& out) {
+        const Op op = op_named(name, {Op::add, Op::sub, Op::mul, Op::max, Op::min});
+        const Shape shape = shape_of(out);
+        require(top(out) >= (op == Op::mul ? top(a) + top(b) : std::max(top(a), top(b))), "the result has too few places");
+        return extent_of([&](Extent& e) { kernels().fixed_binary(op, fixed(a, shape), fixed(b, shape), fixed(out, shape), e); });
+    }, Unlocked());
+    m.def("fixed_fold", [](const std::string& name, const FixedParts& x, const FixedParts& out) {
+        const Op op = op_named(name, {Op::add, Op::max});
+        const Fixed from = fixed(x, shape_of(x)), to = fixed(out, shape_of(std::get<0>(x), 1, 1));
+        const Index length = shape_of(x).back();
+        require(length > 0 && length <= 1 << 24 && to.last == from.last && top(out) >= top(x), "not a fold");
+        return extent_of([&](Extent& e) { kernels().fixed_fold(op, from, length, to, e); });
+    }, Unlocked());
+    m.def("fixed_tabulated", [](const TableParts& parts, const FixedParts& x, const FixedParts& scale, const FixedParts& out) {
+        const Table t = table(parts);
+        const Shape shape = shape_of(out);
+        require(!t.exponential && top(out) == 0 && std::get<1>(out) == 1 - t.limbs && t.tail_exponent <= LIMB_BITS * (1 - t.limbs) &&
+                    t.limbs + top(x) + top(scale) < MAX_LIMBS && std::get<0>(scale).size() == std::get<0>(scale).shape(0), "wrong places");
+        return extent_of([&](Extent& e) { kernels().fixed_tabulated(t, fixed(x, shape), fixed(scale, {}), fixed(out, shape), e); });
+    }, Unlocked());
+    m.def("fixed_exp", [](FloatArray<2> whole, FloatArray<2> high, FloatArray<2> low, FloatArray<2> series, int most_whole,
+                          const FixedParts& x, const FixedParts& out) {
+        const Shape shape = shape_of(out);
+        const int last = std::get<1>(out);
+        const auto rows = [&](const FloatArray<2>& table, std::size_t least) {
+            require(table.shape(0) >= least && int(table.shape(1)) >= 5 - last, "not a table");
+            return FixedRows{table.data(), int(table.shape(0)), int(table.shape(1)), last, 1 - last};
+        };
+        const ExpTables e{rows(whole, 1), rows(high, 2049), rows(low, 2049), rows(series, 2), double(most_whole)};
+        require(top(out) == 0 && last < -1 && top(x) - last < MAX_LIMBS, "wrong places");
+        return extent_of([&](Extent& extent) { kernels().fixed_exp(e, fixed(x, shape), fixed(out, shape), extent); });
+    }, Unlocked());
+    m.def("fixed_norms", [](const FixedParts& x, const Array& norms) {
+        const Lines from = lines(std::get<0>(x), fixed(x, shape_of(std::get<0>(x), 1, 2), 2).planes);
+        require(is_wide(norms) && Index(norms.size()) == 2 * NORMS * from.batch.count * from.lines, "wrong norms");
+        kernels().fixed_norms(from, static_cast<double*>(contiguous(norms).data));
+    }, Unlocked());
+    m.def("weight_norms", [](const Array& columns, double scale, const Array& norms, nb::ndarray<std::uint8_t, nb::ndim<2>, nb::c_contig> strays) {
+        const Lines from = lines(columns, walk(columns, {}, 0, 2));
+        require(is_wide(norms) && Index(norms.size()) == NORMS * from.lines && Index(strays.shape(0)) == from.depth &&
+                    Index(strays.shape(1)) == (from.lines + STRAY_GROUP - 1) / STRAY_GROUP, "wrong norms");
+        kernels().weight_norms(from, scale, static_cast<double*>(contiguous(norms).data), strays.data());
+    }, Unlocked());
+    m.def("fixed_product", [](const RoundedParts& a, const RoundedParts& b, DoubleArray<2> moduli, DoubleArray<2> cofactors, const Array& row_norms,
+                              const Array& column_norms, FloatArray<1> spread, nb::ndarray<const std::int32_t, nb::shape<-1, 4>, nb::c_contig> strays,
+                              Integers first_stray, const FixedParts& out) {
+        const Shape batch = shape_of(std::get<0>(out), 1, 2), shape = shape_of(out);
+        const FixedParts& left = std::get<0>(a);
+        const FixedProduct p{rounded(a, batch, moduli.shape(0)), rounded(b, batch, moduli.shape(0)), std::get<1>(left), int(moduli.shape(0)),
+                             int(row_norms.shape(0)) / NORMS, reinterpret_cast<const Modulus*>(moduli.data()), cofactors.data(),
+                             static_cast<const double*>(contiguous(row_norms).data), static_cast<const double*>(contiguous(column_norms).data),
+                             spread.size() ? spread.data() : nullptr, strays.size() ? reinterpret_cast<const Stray*>(strays.data()) : nullptr, first_stray.data(), fixed(out, shape)};
+        const Index matrices = p.a.lines.batch.count, rows = p.a.lines.lines, columns = p.b.lines.lines, count = Index(strays.shape(0));
+        require(p.a.count && p.a.lines.depth == p.b.lines.depth && shape[batch.size()] == rows && shape.back() == columns &&
+                    p.out.planes.rank == 1 && p.out.planes.stride[0] == 1 && p.moduli > 0 && p.moduli <= MAX_MODULI && moduli.shape(1) == 3 &&
+                    int(cofactors.shape(0)) == p.out.planes.planes && int(cofactors.shape(1)) == p.moduli + 1 && p.terms <= 2 &&
+                    (!p.spread || Index(spread.size()) == p.out.planes.count) &&
+                    is_wide(row_norms) && Index(row_norms.size()) == p.terms * NORMS * matrices * rows &&
+                    is_wide(column_norms) && Index(column_norms.size()) == p.terms * NORMS * matrices * columns, "not a product in fixed point");
+        const std::int32_t* first = p.first_stray;
+        require(!count || (Index(first_stray.size()) == columns + 1 && first[0] == 0 && first[columns] == count && std::is_sorted(first, first + columns + 1)), "wrong strays");
+        for (Index n = 0; n < count; ++n) {
+            const Stray& s = p.strays[n];
+            require(s.column >= 0 && s.column < columns && first[s.column] <= n && n < first[s.column + 1] && first[s.column + 1] - first[s.column] <= 256 &&
+                        s.row >= 0 && s.row < p.a.lines.depth && top(left) + s.place <= top(out), "wrong strays");
+        }
+        return extent_of([&](Extent& e) { kernels().fixed_product(p, e); });
+    }, Unlocked());
+}
+
 }  // namespace
 }  // namespace nnbounds
 
@@ -295,4 +417,5 @@ NB_MODULE(_kernels, m) {
     nnbounds::bind_runtime(m);
     nnbounds::bind_pinned(m);
     nnbounds::bind_balls(m);
+    nnbounds::bind_fixed(m);
 }

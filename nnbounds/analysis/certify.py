@@ -11,11 +11,12 @@ import numpy as np
 from nnbounds.analysis.diagnose import diagnose
 from nnbounds.analysis.remedies import Remedies
 from nnbounds.arith.native import computing
-from nnbounds.certificate.claims import Accuracy, InputResult
+from nnbounds.certificate.claims import Accuracy, InputResult, Structure
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.status import outcome, status_of
 from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
+from nnbounds.engine.gathering import Gathering
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.cluster import map_on_cluster
@@ -28,7 +29,7 @@ from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.runtimes.deployed import with_first_difference, with_own_outputs
 from nnbounds.engine.runtimes.same_bits import unknown_result
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard, require_room_for
-from nnbounds.engine.task import Progress, Task, shards
+from nnbounds.engine.task import Progress, Task
 from nnbounds.engine.work import Work
 from nnbounds.environment import untold
 from nnbounds.files import anchored
@@ -60,55 +61,68 @@ def certify(
     """
     with computing(effort.jobs):
         journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
-        earlier = journal.results() if journal else {}
         try:
-            spans = [(shard.first, shard.inputs.count) for shard in shards(workspace, task)]
+            gathering = Gathering(workspace, task)
         except NotReproduced as error:
             return _without_claims(workspace, task, effort, str(error))
         if not effort.scheduler:
-            largest = max(task.inputs.runs, key=lambda run: sum(map(math.prod, run.shapes.values())))
-            require_room_for(task.prepare(workspace, largest.shapes), task.claims, effort, len(task.inputs))
-        done = {span: earlier[span] for span in spans if span in earlier}
-        remaining = (shard for shard in shards(workspace, task) if (shard.first, shard.inputs.count) not in earlier)
-        remaining = (with_own_outputs(workspace, task, shard) for shard in remaining)
-        count = sum(size for _, size in done)
-        progress(count, len(task.inputs))
-        in_order: list[ShardResult] = []
-        with closing(_mapped(workspace, task, effort, remaining, len(spans) - len(done))) as results:
-            for span in spans:
-                while span not in done:
-                    result = next(results)
-                    if journal:
-                        journal.append(result)
-                    done[result.span] = result
-                    count += len(result.inputs)
-                    progress(count, len(task.inputs))
-                in_order.append(done[span])
-                if fail_fast and (stopped := _stopped(workspace, task, effort, in_order)):
-                    return stopped
-        return _certificate(workspace, task, effort, in_order)
+            largest = max(gathering.shapes, key=lambda shapes: sum(map(math.prod, shapes.values())))
+            require_room_for(task.prepare(workspace, largest), task.claims, effort, len(task.inputs))
+        done, wanted = [], np.ones(len(task.inputs), bool)
+        end = len(task.inputs)
+
+        def note(result: ShardResult) -> None:
+            nonlocal end
+            done.append(result)
+            wanted[result.indices] = False
+            if fail_fast:
+                end = min([end, *(x.index + 1 for x in result.inputs if outcome(task.claims, x)[0] == "refuted")])
+
+        for result in journal.results(gathering) if journal else ():
+            note(result)
+        planned = list(gathering.divided(wanted))
+        if fail_fast:
+            planned.sort(key=lambda indices: indices[0])
+        remaining = (with_own_outputs(workspace, task, gathering.shard(own)) for own in planned if own[0] < end)
+        progress(count := len(wanted) - int(wanted.sum()), len(wanted))
+        with closing(_mapped(workspace, task, effort, remaining, len(planned))) as results:
+            while wanted[:end].any():
+                note(result := next(results))
+                if journal:
+                    journal.append(result)
+                progress(count := count + len(result.inputs), len(wanted))
+        done.sort(key=lambda result: result.inputs[0].index)
+        if end < len(task.inputs):
+            return _stopped(workspace, task, effort, done, gathering.structure(end), end)
+        return _certificate(workspace, task, effort, done, gathering.structure(end))
 
 
-def _stopped(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate | None:
-    """If the last of these shards has a refuted input, the certificate that ends there."""
-    *before, last = done
-    end = next((at for at, one in enumerate(last.inputs, 1) if outcome(task.claims, one)[0] == "refuted"), None)
-    if end is None:
-        return None
-    count = last.inputs[end - 1].index + 1
-    if count == len(task.inputs):
-        return None
+def _stopped(
+    workspace: Workspace,
+    task: Task,
+    effort: Effort,
+    done: Sequence[ShardResult],
+    structure: tuple[Structure, ...],
+    count: int,
+) -> Certificate:
+    """The certificate for the first `count` inputs, of which the last is refuted."""
+    before = [
+        replace(shard, inputs=own, sizes=[size for size in shard.sizes if size.input < count])
+        for shard in done
+        if (own := [result for result in shard.inputs if result.index < count])
+    ]
     part = replace(task, inputs=task.inputs.first(count), labels=None)
-    certificate = _certificate(workspace, part, effort, [*before, replace(last, inputs=last.inputs[:end])])
-    whole = subjects(workspace, replace(task, labels=None))
-    return replace(certificate, max_error=None, tight=False, not_run=len(task.inputs) - count, **whole)
+    certificate, whole = _certificate(workspace, part, effort, before, structure), replace(task, labels=None)
+    not_run = len(task.inputs) - count
+    return replace(certificate, max_error=None, tight=False, not_run=not_run, **subjects(workspace, whole))
 
 
 def _without_claims(workspace: Workspace, task: Task, effort: Effort, reason: str) -> Certificate:
     """The kernels have no rule for some node, so there is no float program."""
     results = [unknown_result(index, workspace.graph.outputs, reason) for index in range(len(task.inputs))]
     plain = replace(task, claims=replace(task.claims, float_side=PINNED))
-    certificate = _certificate(workspace, plain, effort, [ShardResult(results, np.zeros(4, int), [], [])])
+    structure = Gathering(workspace, plain).structure(len(results))
+    certificate = _certificate(workspace, plain, effort, [ShardResult(results, np.zeros(4, int), [], [])], structure)
     return replace(certificate, accuracy=None, **task.claims.stored())
 
 
@@ -125,13 +139,16 @@ def _mapped(
         yield from map_in_threads(work, remaining, effort.jobs if side_by_side else 1)
 
 
-def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult]) -> Certificate:
+def _certificate(
+    workspace: Workspace, task: Task, effort: Effort, done: Sequence[ShardResult], structure: tuple[Structure, ...]
+) -> Certificate:
     inputs, labels = task.inputs, task.labels
-    results = with_first_difference(workspace, task, effort, [result for shard in done for result in shard.inputs])
+    in_order = sorted((result for shard in done for result in shard.inputs), key=lambda result: result.index)
+    results = with_first_difference(workspace, task, effort, in_order)
     counted = labels and not (task.claims.kernels.runtime and any(result.verdict == "unknown" for result in results))
     status, reason = status_of(task.claims, results)
     in_floats, certain, possible, total = np.sum([shard.correct for shard in done], axis=0).tolist()
-    programs = [task.prepare(workspace, run.shapes) for run in inputs.runs]
+    first = task.prepare(workspace, inputs.runs[0].shapes)
     warnings = [*inputs.notes, *(warning for shard in done for warning in shard.warnings)]
     try:
         faults = _faults(workspace, task, effort, results)
@@ -139,7 +156,7 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         faults, warnings = (), [*warnings, f"the faults are not diagnosed: {error.subject}"]
     has_fault = any(result.first_fault is not None for result in results)
     headroom = [] if has_fault else least_headroom(entry for shard in done for entry in shard.headroom)
-    sizes = notable((size for shard in done for size in shard.sizes), results)
+    sizes = notable(sorted((size for shard in done for size in shard.sizes), key=lambda size: size.input), results)
     return Certificate(
         status=status,
         reason=reason,
@@ -147,8 +164,8 @@ def _certificate(workspace: Workspace, task: Task, effort: Effort, done: Sequenc
         tight=all(result.tight for result in results),
         inputs=tuple(results),
         accuracy=Accuracy(in_floats, (certain, possible), total) if counted else None,
-        structure=tuple(dict.fromkeys(entry for prepared in programs for entry in prepared.structure)),
-        warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(programs[0], task.claims.arithmetic)])),
+        structure=structure,
+        warnings=tuple(dict.fromkeys([*warnings, *_idle_pattern(first, task.claims.arithmetic)])),
         diagnosis=Diagnosis(faults, tuple(headroom), sizes or None, flips=_flips(done, results)),
         **subjects(workspace, task),
         **task.claims.stored(),
@@ -169,7 +186,8 @@ def subjects(workspace: Workspace, task: Task) -> dict[str, Any]:
 
 def _flips(done: Sequence[ShardResult], results: Sequence[InputResult]) -> tuple[ArgmaxFlip, ...] | None:
     unstable = {result.index for result in results if result.argmax_stable is False}
-    return tuple(flip for shard in done for flip in shard.flips if flip.input in unstable) or None
+    flips = (flip for shard in done for flip in shard.flips if flip.input in unstable)
+    return tuple(sorted(flips, key=lambda flip: flip.input)) or None
 
 
 def _faults(

@@ -14,6 +14,7 @@ from nnbounds.arith import reals
 from nnbounds.arith.balls.constants import literal
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, ZERO, all_reals, choosing, number, replaced
 from nnbounds.arith.correct_rounding import small_integer
+from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import DECIDED, Decided, gather_undecided, usable_indices
@@ -27,12 +28,14 @@ from nnbounds.semantics.formats import is_float
 Floats = Reals | np.ndarray
 
 
-def enclosed(x: Floats | Decided) -> Reals:
+def enclosed(x: Floats | Fixed | Decided) -> Reals:
     """An undecided integer may have no value at all, as when an infinity is cast to it."""
     if isinstance(x, Decided):
         exact = Reals.of_integers(x.values)
         is_flag = x.values.dtype == BOOL
         return Reals(replaced(exact.balls, x.mask, all_reals())) if is_flag else exact.marked(x.mask, UNKNOWN)
+    if isinstance(x, Fixed):
+        return Reals(x.as_balls())
     return x if isinstance(x, Reals) else Reals.exactly(x)
 
 
@@ -104,7 +107,7 @@ def _matmul(binding: Binding, limbs: int, a: Floats, b: Floats) -> Reals:
     return reals.matmul(enclosed(a), b, limbs)
 
 
-_FLOAT: dict[str, Rule] = {
+ON_FLOATS: dict[str, Rule] = {
     "input": lambda binding, limbs, fed: fed,
     "constant": lambda binding, limbs: binding.params["value"],
     "literal": lambda binding, limbs: Reals(literal(binding.params["name"], limbs)),
@@ -126,12 +129,13 @@ _FLOAT: dict[str, Rule] = {
     "reduce_max": _arithmetic(reals.row_maximum),
     "argmax": lambda binding, limbs, x: Decided(*reals.argmax(enclosed(x))),
 }
+"""`rule(binding, limbs, *operands)`"""
 
 
 def real_rules(limbs: Callable[[Binding], int]) -> dict[str, Rule]:
     """`limbs` gives each binding's precision, which decides how narrow its enclosure is and nothing else."""
 
     def at_its_precision(binding: Binding, *operands: Any) -> Any:
-        return _FLOAT[binding.op](binding, limbs(binding), *operands)
+        return ON_FLOATS[binding.op](binding, limbs(binding), *operands)
 
-    return by_type(dict.fromkeys(_FLOAT, at_its_precision), DECIDED)
+    return by_type(dict.fromkeys(ON_FLOATS, at_its_precision), DECIDED)

@@ -45,6 +45,7 @@ Cutting = Literal["whole", "joined", "streamed"]
 
 _STACKED_ELEMENTS = 1 << 18
 _KNOWN_ELEMENTS = 1 << 16
+_FIXED_POINT_WORK = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +114,12 @@ class Runnable:
         return {binding.var: at for at, binding in enumerate(self.program.bindings)}
 
     @cached_property
+    def suits_fixed_point(self) -> bool:
+        """Whether it has products large enough to repay a try."""
+        steps = self.program.bindings
+        return sum(math.prod(step.var.sizes) * step.multiply_adds for step in steps) >= _FIXED_POINT_WORK
+
+    @cached_property
     def expected_loss(self) -> Mapping[Var, float]:
         """A guess at how many bits a ball's radius grows by from each variable to the outputs.
 
@@ -146,6 +153,10 @@ class PrecisionHint:
 
     extra_bits: int = 0
     """Beyond the expected loss, as earlier inputs have needed."""
+    fixed_point_bits: int | None = None
+    """The same for a run in fixed point, where it may be negative. None until one has succeeded."""
+    fixed_point_failures: int = 0
+    """How many times in a row fixed point has been of no use."""
 
 
 class Prepared:

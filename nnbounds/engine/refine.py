@@ -2,6 +2,8 @@
 
 Each binding gets the bits that the answer needs, plus those that the rest of the program is expected to lose.
 That is only a guess: inputs whose enclosures come out too wide are run again with more.
+
+A large program is first tried in fixed point, which is quicker. Whatever that leaves open goes on to the real backend.
 """
 
 import math
@@ -17,12 +19,13 @@ from nnbounds.arith.balls.tensor import LIMB_BITS, RADIUS_EXPONENT, RANGE, limbs
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
+from nnbounds.backends.fixed_point import fixed_point_rules, most_limbs
 from nnbounds.backends.rational import rational_rules
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.engine.footprint import JUDGED_ELEMENTS, Footprint, RealCosts, room_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.local import stop_if_abandoned
-from nnbounds.engine.prepared import Cutting, Prepared, Runnable
+from nnbounds.engine.prepared import Cutting, PrecisionHint, Prepared, Runnable
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.patterns import must_fit
@@ -36,6 +39,9 @@ Digest = Callable[[str, Key, Reals], Any]
 
 _TRIES_FOR_DECISIONS = 2
 """No precision tells a tie from a near tie, so a narrow enclosure that leaves a question open is given up soon."""
+_FIXED_POINT_TRIES = 2
+_SPARE_BITS = 6
+"""Beyond what earlier inputs have needed in fixed point. Each costs about 0.6% of a run, and a retry all of it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,39 +81,74 @@ def refine(
     """`judge(run, which)` answers for the inputs numbered `which`. It wants about `bits` good bits."""
     answers: dict[int, T] = {}
     which, extra, tries = np.arange(inputs.count), prepared.hint.extra_bits, 0
-    while True:
-        runnable = prepared.stacked_shortened(len(which))
-        summing = digest(which) if digest else None
-        judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra, digest=summing), which)
+
+    def attempt(which: np.ndarray, extra: int, fixed_point: bool = False) -> Judged[T]:
+        runnable, summing = prepared.stacked_shortened(len(which)), digest(which) if digest else None
+        judged = judge(run_real(runnable, inputs.take(which), effort, bits + extra, None, summing, fixed_point), which)
         answers.update(zip(which.tolist(), judged.answers, strict=True))
+        return judged
+
+    runnable = prepared.stacked_shortened(inputs.count)
+    total = bits + int(max(runnable.expected_loss.values(), default=0))
+    if effort.backend == "native" and runnable.suits_fixed_point:
+        which = _left_by_fixed_point(attempt, which, prepared.hint, total, effort.max_bits)
+    while len(which):
+        judged = attempt(which, extra)
         wide = judged.missing_bits > 0
         if not wide.any() and len(which) == inputs.count and not tries:
             prepared.hint.extra_bits = int(max(0, min(extra, extra + judged.missing_bits.max() + 24)))
         again = wide | (judged.undecided & (tries < _TRIES_FOR_DECISIONS))
         if not again.any() or bits + extra >= effort.max_bits:
-            return [answers[index] for index in range(inputs.count)]
-        total = bits + extra + max(runnable.expected_loss.values(), default=0)
+            break
         missing = judged.missing_bits.max()
         tries += not wide.any()
-        extra += math.ceil(max(total, 128) if missing == np.inf else max(missing + 12, extra / 2) if wide.any() else 64)
-        which = which[again]
+        more = max(total + extra, 128) if missing == np.inf else max(missing + 12, extra / 2) if wide.any() else 64
+        which, extra = which[again], extra + math.ceil(more)
+    return [answers[index] for index in range(inputs.count)]
+
+
+def _left_by_fixed_point(
+    attempt: Callable[[np.ndarray, int, bool], Judged[T]],
+    which: np.ndarray,
+    hint: PrecisionHint,
+    total: int,
+    limit: int,
+) -> np.ndarray:
+    """The inputs that it does not settle. `total` is the expected precision at the start, and `limit` the greatest."""
+    count, extra = len(which), hint.fixed_point_bits or 0
+    for _ in range(_FIXED_POINT_TRIES):
+        if not len(which) or total + extra > limit or hint.fixed_point_failures >= _FIXED_POINT_TRIES:
+            break
+        judged = attempt(which, extra, True)
+        missing = judged.missing_bits
+        if (missing <= 0).any() and np.isfinite(missing).any():
+            needed = max(extra + math.ceil(missing[np.isfinite(missing)].max()) + _SPARE_BITS, 32 - total)
+            known = needed if hint.fixed_point_bits is None else hint.fixed_point_bits
+            hint.fixed_point_bits = max(needed, (needed + 3 * known) // 4)
+        which = which[(missing > 0) | judged.undecided]
+        extra += total + extra if missing.max() == np.inf else math.ceil(max(missing.max(), 0)) + 2 * _SPARE_BITS
+    hint.fixed_point_failures = hint.fixed_point_failures + 1 if len(which) == count else 0
+    return which
 
 
 def real_fitted(
-    runnable: Runnable, effort: Effort, bits: int, cutting: Cutting, besides: int = 0
+    runnable: Runnable, effort: Effort, bits: int, cutting: Cutting, besides: int = 0, fixed_point: bool = False
 ) -> tuple[Runnable, Footprint]:
     most, rational = limbs_for(bits) * LIMB_BITS - LIMB_BITS, effort.backend == "rational"
 
     def costs(own: Runnable) -> RealCosts:
         loss = own.expected_loss
         top = max(loss.values(), default=0)
+        if fixed_point:
+            return RealCosts(lambda step: most_limbs(most + int(top)), cutting == "streamed")
         return RealCosts(
             lambda step: limbs_for(min(most + int(top if rational else loss[step.var]), effort.max_bits)),
             cutting == "streamed",
             rational,
         )
 
-    return runnable.fitted((most, effort.max_bits, rational, cutting == "streamed"), costs, cutting, besides)
+    key = most, effort.max_bits, rational, fixed_point, cutting == "streamed"
+    return runnable.fitted(key, costs, cutting, besides)
 
 
 def run_real(
@@ -117,11 +158,13 @@ def run_real(
     bits: int,
     observe: Observer | None = None,
     digest: Digest | None = None,
+    fixed_point: bool = False,
 ) -> RealRun:
     """One evaluation, with `bits` at the outputs."""
-    running, needed = real_fitted(runnable, effort, bits, "whole" if observe else "streamed" if digest else "joined")
+    cutting: Cutting = "whole" if observe else "streamed" if digest else "joined"
+    running, needed = real_fitted(runnable, effort, bits, cutting, fixed_point=fixed_point)
     with room_for(needed):
-        return _run_real(runnable, running, inputs, effort, bits, observe, digest)
+        return _run_real(runnable, running, inputs, effort, bits, observe, digest, fixed_point)
 
 
 def _run_real(
@@ -132,11 +175,14 @@ def _run_real(
     bits: int,
     observe: Observer | None,
     digest: Digest | None,
+    fixed_point: bool,
 ) -> RealRun:
     loss = runnable.expected_loss
     most = min(bits + int(max(loss.values(), default=0)), effort.max_bits)
     if effort.backend == "rational":
         rules = rational_rules(most)
+    elif fixed_point:
+        rules = fixed_point_rules(most)
     else:
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
     first: dict[int, Binding] = {}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,13 +11,14 @@ from msgspec import Meta
 from nnbounds.certificate.claims import Claims, InputResult
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
 from nnbounds.certificate.kernels import StoredKernels
+from nnbounds.engine.gathering import Gathering
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.shard import Shard, ShardResult
-from nnbounds.engine.task import Task, shards
+from nnbounds.engine.task import Task
 from nnbounds.errors import UsageError
 from nnbounds.frontend.graph import FIRST_READING
 from nnbounds.ir.allowances import settings_met
@@ -39,11 +41,12 @@ class _Line(Record):
     flips: Annotated[tuple[ArgmaxFlip, ...] | None, Key.OMITTED_IF_NONE] = None
 
     def _require_consistent(self) -> None:
-        for index, one in enumerate(self.inputs, self.inputs[0].index):
-            if one.index != index:
-                raise ValueError(f"input {one.index} stands in the place of input {index}")
+        for before, one in pairwise(self.inputs):
+            if one.index <= before.index:
+                raise ValueError(f"input {one.index} stands after input {before.index}")
+        for one in self.inputs:
             if (one.first_fault is not None) != (one.verdict in ("overflow", "nan")):
-                raise ValueError(f"the first fault of input {index} does not fit its verdict")
+                raise ValueError(f"the first fault of input {one.index} does not fit its verdict")
         if max(self.correct) > self.correct[-1]:
             raise ValueError("more labels are met than there are")
         if any(entry.limit <= 0 for entry in self.headroom):
@@ -71,10 +74,9 @@ class ShardJournal:
         self._journal, self._workspace, self._task, self._effort = journal, workspace, task, effort
         self._entries = journal.begin(subject, partial(_is_earlier_profile, workspace, task))
 
-    def results(self) -> dict[tuple[int, int], ShardResult]:
-        """By their first input and their count."""
-        trusted: dict[tuple[int, int], ShardResult] = {}
-        of_version_1: dict[tuple[int, int], ShardResult] = {}
+    def results(self, gathering: Gathering) -> list[ShardResult]:
+        """No two of them have an input in common. They need not be the shards that would be made today."""
+        found: dict[bool, list[ShardResult]] = {False: [], True: []}
         for entry in self._entries:
             try:
                 line: _Line = from_json(entry.record, _Line)
@@ -83,14 +85,18 @@ class ShardJournal:
             correct = np.array(line.correct, np.int64)
             notes = line.sizes, line.flips or ()
             result = ShardResult([*line.inputs], correct, [*line.warnings], [*line.headroom], *notes)
-            (of_version_1 if entry.is_of_version_1 else trusted)[result.span] = result
-        if of_version_1:
+            if result.inputs[-1].index >= len(self._task.inputs) or not gathering.is_shard(result.indices):
+                raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: a shard has no such inputs")
+            found[entry.is_of_version_1].append(result)
+        if found[True]:
             first = Workspace(replace(self._workspace.graph, reading=FIRST_READING))
             reference = self._task.reference and Workspace(replace(self._task.reference.graph, reading=FIRST_READING))
-            for shard in shards(self._workspace, self._task):
-                span = shard.first, shard.inputs.count
-                if span in of_version_1 and self._still_holds(of_version_1[span], shard, first, reference):
-                    trusted.setdefault(span, of_version_1[span])
+            found[True] = [x for x in found[True] if self._still_holds(x, gathering.shard(x.indices), first, reference)]
+        trusted, taken = [], np.zeros(len(self._task.inputs), bool)
+        for result in found[False] + found[True]:
+            if not taken[result.indices].any():
+                taken[result.indices] = True
+                trusted.append(result)
         return trusted
 
     def _still_holds(self, result: ShardResult, shard: Shard, first: Workspace, reference: Workspace | None) -> bool:

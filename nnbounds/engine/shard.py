@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from types import EllipsisType
 
 import numpy as np
@@ -44,6 +44,12 @@ class Shard:
     """[input, row of the first output]"""
     runtime_outputs: Sequence[Mapping[str, np.ndarray]] = ()
     """What the runtime that the kernels describe gave for each input, if it is at hand."""
+    gathered: np.ndarray | None = None
+    """The rising indices of its inputs, unless they simply follow the first."""
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        return self.first + np.arange(self.inputs.count) if self.gathered is None else self.gathered
 
     def counted(self, output: str, shape: tuple[int, ...], which: np.ndarray | EllipsisType = ...) -> np.ndarray | bool:
         """The elements of an output that the claims cover, for the inputs numbered `which`, or for all."""
@@ -62,9 +68,8 @@ class ShardResult:
     flips: Sequence[ArgmaxFlip] = ()
 
     @property
-    def span(self) -> tuple[int, int]:
-        """The index of its first input, and how many it has."""
-        return self.inputs[0].index, len(self.inputs)
+    def indices(self) -> np.ndarray:
+        return np.array([result.index for result in self.inputs])
 
 
 def require_room_for(prepared: Prepared, claims: Claims, effort: Effort, count: int) -> None:
@@ -91,7 +96,7 @@ def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResu
         results, counts, sizes, flips = map(list, zip(*answers, strict=True))
         correct = np.sum(counts, axis=0)
     for at in differing(pinned.outputs, shard.runtime_outputs):
-        results[at] = unknown_result(shard.first + at, pinned.outputs)
+        results[at] = unknown_result(int(shard.indices[at]), pinned.outputs)
     return ShardResult(results, correct, pinned.warnings, pinned.headroom, sizes, [*filter(None, flips)])
 
 
@@ -101,7 +106,7 @@ def _faults_alone(shard: Shard, pinned: WatchedRun) -> list[InputResult]:
         finite &= np.isfinite(values).all(axis=tuple(range(1, values.ndim)))
     return [
         InputResult(
-            index=shard.first + at,
+            index=int(shard.indices[at]),
             verdict=fault.kind if fault else "finite",
             first_fault=fault.binding.source.node if fault else None,
             outputs_finite=bool(finite[at]),
@@ -139,7 +144,7 @@ class _Judge:
         if is_first and self.shard.labels is not None:
             labels = self.shard.labels[which].reshape(len(which), *self.program.outputs[name].sizes[:-1], 1)[key]
         error = self._roundoff(which, name, key, real)
-        return judged_part(error, key, self.shard.claims, is_first, self.shard.first + which, labels)
+        return judged_part(error, key, self.shard.claims, is_first, self.shard.indices[which], labels)
 
     def __call__(self, run: RealRun, which: np.ndarray) -> Judged[_Answer]:
         outputs = run.digests or {name: [self.part(which, name, (), x)] for name, x in run.outputs.items()}
@@ -163,7 +168,7 @@ class _Judge:
             within, fault = fields["within_tolerance"][at], self.pinned.faults[index]
             bounds = {name: capped(column[at], tolerance, within) for name, (column, _) in stored.items()}
             result = InputResult(
-                index=self.shard.first + index,
+                index=int(self.shard.indices[index]),
                 verdict=fault.kind if fault else "finite",
                 first_fault=fault.binding.source.node if fault else None,
                 max_error=largest_bound(bounds.values()),

@@ -96,7 +96,7 @@ def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:
     for prepared in programs:
         require_judgeable(task.claims, prepared.program)
     shapes = [next(iter(prepared.program.outputs.values())).sizes for prepared in programs]
-    labels = _labels_by_run(task, shapes)
+    labels = labels_by_run(task, shapes)
     first = 0
     for run, prepared, own in zip(task.inputs.runs, programs, labels, strict=True):
         for start in range(0, run.count, prepared.inputs_at_once):
@@ -105,7 +105,7 @@ def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:
         first += run.count
 
 
-def _labels_by_run(task: Task, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray | None]:
+def labels_by_run(task: Task, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray | None]:
     """`shapes` are those of the first output. It has a label for each row along its last axis."""
     if task.labels is None:
         return [None] * len(shapes)

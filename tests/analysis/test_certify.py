@@ -56,3 +56,17 @@ def test_progress_rises_to_the_total(monkeypatch):
     calls = []
     certified(progress=lambda done, total: calls.append((done, total)))
     assert calls == [(0, 24), (10, 24), (20, 24), (24, 24)]
+
+
+def test_inputs_of_one_shape_share_a_shard_wherever_they_stand(tmp_path):
+    m = ModelBuilder()
+    model = m.finish(m.node("Exp", m.input("x", [1, "n"])))
+    inputs = [{"x": np.float32([np.roll(np.arange(2 + at % 3), at) / 7])} for at in range(9)]
+    labels, told = [at % 2 for at in range(9)], []
+    together = nnbounds.certify(model, inputs, labels=labels, jobs=1, progress=lambda done, total: told.append(done))
+    assert told == [0, 3, 6, 9]
+    alone = [nnbounds.certify(model, [one], labels=[label]) for one, label in zip(inputs, labels, strict=True)]
+    assert list(together.inputs) == [replace(one.inputs[0], index=at) for at, one in enumerate(alone)]
+    assert together.accuracy.correct == sum(one.accuracy.correct for one in alone)
+    for _ in range(2):  # the second is all from the journal
+        assert nnbounds.certify(model, inputs, labels=labels, resume=tmp_path / "journal") == together

@@ -8,6 +8,7 @@ import pytest
 import nnbounds
 from nnbounds.cli import terminal
 from nnbounds.engine import shard
+from nnbounds.engine.prepared import Prepared
 from nnbounds.report.claimed import shown_summary
 from tests.onnx_models import ModelBuilder
 
@@ -54,7 +55,8 @@ def test_faults_only_refuses_what_needs_the_real_meaning(option):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize(("bad", "options"), [(300, {}), (300, {"faults_only": True}), (100.1, {"atol": 0.01})])
-def test_fail_fast_ends_at_the_first_refuted_input(jobs, bad, options, tmp_path):
+def test_fail_fast_ends_at_the_first_refuted_input(jobs, bad, options, tmp_path, monkeypatch):
+    monkeypatch.setattr(Prepared, "inputs_at_once", 1 if options.get("faults_only") else 2)
     inputs, told = feeds(1, 2, 3, 1, bad, 1, bad, *[1] * 20), []
     options |= {"format": "float16", "fail_fast": True, "jobs": jobs, "report": tmp_path / "r.xml"}
     certificate = nnbounds.certify(square(), inputs, progress=lambda done, total: told.append(done), **options)

@@ -25,7 +25,8 @@ TABLES = [
     ("nnbounds.backends.rounded:ROUNDED", EVERY),
     ("nnbounds.backends.rounded:_FLOAT", ON_FLOATS - MOVEMENT),
     ("nnbounds.backends.real:real_rules", EVERY, (None,)),
-    ("nnbounds.backends.real:_FLOAT", ON_FLOATS),
+    ("nnbounds.backends.real:ON_FLOATS", ON_FLOATS),
+    ("nnbounds.backends.fixed_point:fixed_point_rules", EVERY, (64,)),
     ("nnbounds.backends.rational:rational_rules", EVERY, (64,)),
     ("nnbounds.backends.rational:_float_rules", ON_FLOATS, (64,)),
     ("nnbounds.backends.discrete:DISCRETE", ON_INTEGERS - MOVEMENT),
@@ -95,6 +96,8 @@ TABLES = [
 
 # Pieces and faster routes, each with the table above that has to be whole.
 PARTS = {
+    "nnbounds.backends.fixed_point:_IN_FIXED_POINT": "nnbounds.backends.real:ON_FLOATS",
+    "nnbounds.arith.fixed.functions:FUNCTIONS": "nnbounds.arith.balls.functions:FUNCTIONS",
     "nnbounds.arith.floats:NATIVE_FUNCTIONS": "nnbounds.arith.balls.functions:FUNCTIONS",
     "nnbounds.frontend.static_values:_ALIKE": "nnbounds.frontend.static_values:_EXACT",
     "nnbounds.backends.linearised.elementwise:_EXACT_REMAINDERS": "nnbounds.backends.linearised.elementwise:TAYLOR",

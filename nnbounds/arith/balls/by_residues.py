@@ -32,17 +32,17 @@ def _moduli() -> list[int]:
     return [n for n in range(4095, 2048, -2) if all(n % d for d in range(3, 64, 2))][: _kernels.MAX_MODULI]
 
 
-def _centred(value: int, modulus: int) -> int:
+def centred(value: int, modulus: int) -> int:
     return (value + modulus // 2) % modulus - modulus // 2
 
 
-def _digits(value: int, places: int) -> list[int]:
+def digits(value: int, places: int) -> list[int]:
     """Leading digit first. That one takes whatever is left."""
-    digits = []
+    found = []
     for _ in range(places - 1):
-        digits.append(_centred(value, _BASE))
-        value = (value - digits[-1]) // _BASE
-    return [value, *reversed(digits)]
+        found.append(centred(value, _BASE))
+        value = (value - found[-1]) // _BASE
+    return [value, *reversed(found)]
 
 
 @cache
@@ -59,9 +59,9 @@ def _basis(a_count: int, b_count: int, depth: int) -> _Basis | None:
         return None
 
     def factors(count: int, modulus: int, scale: int) -> list[int]:
-        return [_centred(scale * pow(_BASE, place, modulus), modulus) for place in reversed(range(count))]
+        return [centred(scale * pow(_BASE, place, modulus), modulus) for place in reversed(range(count))]
 
-    cofactors = [_digits(product // m, a_count + b_count + 1) for m in (*moduli, 1)]
+    cofactors = [digits(product // m, a_count + b_count + 1) for m in (*moduli, 1)]
     return _Basis(
         np.array([moduli, [1 / m for m in moduli]], np.float64),
         np.array([factors(a_count, m, pow(product // m, -1, m)) for m in moduli], np.float64),

@@ -36,20 +36,14 @@ class Table:
     tail_exponent: int
     scale: Balls
 
+    @property
+    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, bool, int, int]:
+        """As the kernels take it."""
+        return self.coefficients, self.slope, self.lead, self.limbs, self.exponential, self.first, self.tail_exponent
+
     def __call__(self, x: Balls) -> Balls:
         result = Balls.uninitialised(x.shape, self.limbs)
-        _kernels.ball_tabulated(
-            self.coefficients,
-            self.slope,
-            self.lead,
-            self.limbs,
-            self.exponential,
-            self.first,
-            self.tail_exponent,
-            x.planes,
-            self.scale.with_rank(len(x.shape)).planes,
-            result.planes,
-        )
+        _kernels.ball_tabulated(self.parts, x.planes, self.scale.with_rank(len(x.shape)).planes, result.planes)
         return result
 
 

@@ -1,0 +1,203 @@
+"""Matrix products in fixed point: see kernels/fixed_products.hpp.
+
+Each operand x is rounded to x̃, a multiple of a power of two a little below its radii, and x̃ ỹ is computed exactly.
+Let e ≥ |real x − x̃| and f ≥ |real x|, |x̃| for each element. An entry of the product is then off by at most
+Σ e(x) f(y) + Σ f(x) e(y), and Hölder's inequality bounds each sum by norms of a row and a column. Weights are exact.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from nnbounds import _kernels
+from nnbounds.arith import floats
+from nnbounds.arith.balls.tensor import LIMB_BITS
+from nnbounds.arith.fixed import moduli
+from nnbounds.arith.fixed.algebra import LONGEST_ROW
+from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place, top_place
+from nnbounds.arith.fixed.weights import Grid
+from nnbounds.semantics.formats import FLOAT32
+
+_BITS_BELOW_RADII = 2
+_NO_STRAYS = np.zeros((0, 4), np.int32), np.zeros(0, np.int32)
+_NO_SPREAD = np.zeros(0, np.float32)
+_SLACK = 1 + 2.0**-20
+"""Covers the roundings in a norm of up to 2^24 terms."""
+
+
+def _times_two_to(x: Any, exponent: int) -> Any:
+    """Raising a tiny factor raises a bound. Under a huge one, a radius that is not 0 is out of reach anyway."""
+    return x * 2.0 ** min(max(exponent, -400), 400)
+
+
+def _float_factor(exponent: int) -> np.float32:
+    """At least 2^exponent, for an exponent under 100, and large enough that no radius underflows under it."""
+    return np.float32(2.0 ** max(exponent, -60))
+
+
+def _integer_above(x: float, exponent: int) -> int:
+    """At least x × 2^exponent, for a norm as the kernels round it."""
+    numerator, denominator = (x * _SLACK).as_integer_ratio()
+    return (numerator << max(exponent, 0)) // (denominator << max(-exponent, 0)) + 1
+
+
+class _Lines:
+    """The rows of [..., line, depth], and the power of two, `unit`, to whose multiples they are to be rounded."""
+
+    def __init__(self, x: Fixed, bits: int) -> None:
+        depth = x.shape[-1]
+        if depth > LONGEST_ROW:
+            raise OutOfReach
+        norms = np.empty((6, math.prod(x.shape[:-1])))
+        _kernels.fixed_norms(x.parts, norms)
+        self.x, self.depth, self._sizes, self._radii = x, depth, norms[:3], norms[3:]
+        self._longest, widest = norms[1::3].max(axis=1).tolist()
+        self.size = math.log2(self._longest) + LIMB_BITS * x.top
+        doubt = math.log2(widest) + LIMB_BITS * x.last if widest else -math.inf
+        self.unit = LIMB_BITS * x.last
+        unit = math.floor(max(doubt, self.size - bits) - math.log2(depth) / 2) - _BITS_BELOW_RADII
+        self.unit = min(max(unit, self.unit), LIMB_BITS * (x.top + 1) - 1)
+
+    def keep(self, bits: float) -> int:
+        """Keeps up to so many more bits, and says how many."""
+        more = max(0, min(math.floor(bits), self.unit - LIMB_BITS * self.x.last))
+        self.unit -= more
+        return more
+
+    def longest(self) -> int:
+        """At least the 2-norm of each line's integers. Rounding moves each by less than 1."""
+        return _integer_above(self._longest, LIMB_BITS * self.x.top - self.unit) + math.isqrt(self.depth) + 1
+
+    @property
+    def _rounding(self) -> float:
+        """In units of 2^unit: half of one and the digits below, which are then at most a quarter, or those alone."""
+        return 0.76 if self.unit > LIMB_BITS * self.x.last else 0.0
+
+    def each(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each e and f, in the units of their norms, and but for two and four roundings to float32."""
+        planes, top = self.x.planes, LIMB_BITS * self.x.top
+        errors = planes[0] * _float_factor(LIMB_BITS * self.x.last - self.unit) + np.float32(self._rounding)
+        leading = planes[-1] + planes[-2] * _float_factor(-LIMB_BITS) if len(planes) > 2 else planes[-1]
+        return errors, np.abs(leading) + (errors * _float_factor(self.unit - top) + _float_factor(-LIMB_BITS))
+
+    def errors(self) -> np.ndarray:
+        """The norms of e, in units of 2^unit."""
+        rounding = self._rounding
+        of_ones = np.array([[self.depth * rounding], [math.sqrt(self.depth) * rounding], [rounding]])
+        return np.asarray(_times_two_to(self._radii, LIMB_BITS * self.x.last - self.unit) + of_ones)
+
+    def sizes(self, errors: np.ndarray) -> np.ndarray:
+        """The norms of f, in units of the top place."""
+        return np.asarray(self._sizes + _times_two_to(errors, self.unit - LIMB_BITS * self.x.top))
+
+    def rounded(self, count: int, is_left: bool) -> tuple[Any, ...]:
+        place, dropped = divmod(self.unit, LIMB_BITS)
+        values = moduli.place_values(count, self.x.top - place + 1, dropped, is_left)
+        return self.x.parts, place - self.x.last, 2.0**-dropped, values
+
+
+@dataclass(frozen=True, eq=False)
+class _Term:
+    """One of the sums that make the radius: at most 2^exponent × a row's norm × a column's."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    exponent: int
+
+    @property
+    def doubt(self) -> float:
+        rows, columns = self.rows.max(axis=1).tolist(), self.columns.max(axis=1).tolist()
+        largest = min(row * column for row, column in zip(rows, reversed(columns), strict=True))
+        return math.log2(largest) + self.exponent if largest else -math.inf
+
+
+def times_weights(a: Fixed, weights: np.ndarray, grid: Grid, bits: int) -> Fixed:
+    """[..., depth] by [depth, columns]."""
+    left = _Lines(a.moved(lambda planes: planes.reshape(len(planes), -1, len(weights))), bits)
+    longest = _integer_above(float(grid.norms[1].max()), 0)
+    count = moduli.count_for(left.longest() * longest)
+    left.keep(moduli.capacity_bits(count) - math.log2(left.longest() * longest) - 0.01)
+    count = moduli.count_for(largest := left.longest() * longest)
+    right = (weights.T, 0), 0, 2.0**-grid.exponent, np.empty((count, 0))
+    unit = left.unit + grid.exponent
+    least_top = a.top + int(grid.strays[:, 2].max()) if len(grid.strays) else a.top + grid.exponent // LIMB_BITS
+    terms, strays = [_Term(left.errors(), grid.norms, unit)], (grid.strays, grid.first_stray)
+    result = _product(left, right, weights.shape[1], largest, unit, terms, strays, least_top)
+    return result.moved(lambda planes: planes.reshape(len(planes), *a.shape[:-1], -1))
+
+
+def matmul(a: Fixed, b: Fixed, bits: int) -> Fixed:
+    """As NumPy's, for operands of equal rank."""
+    if len(b.shape) > 2 and math.prod(b.shape[:-2]) == 1:
+        rows, one = (x.moved(lambda planes: planes.reshape(len(planes), -1, planes.shape[-1])) for x in (a, b))
+        return matmul(rows, one, bits).moved(lambda planes: planes.reshape(len(planes), *a.shape[:-1], -1))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+
+    def lines(planes: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(planes, (len(planes), *batch, *planes.shape[-2:]))
+
+    left, right = _Lines(a.moved(lines), bits), _Lines(b.moved(lambda planes: lines(planes.swapaxes(-1, -2))), bits)
+    largest = left.longest() * right.longest()
+    spare = moduli.capacity_bits(moduli.count_for(largest)) - math.log2(largest) - 0.01
+    right.keep(spare - left.keep(spare / 2))
+    largest, of_left, of_right = left.longest() * right.longest(), left.errors(), right.errors()
+    terms = [
+        _Term(of_left, right.sizes(of_right), left.unit + LIMB_BITS * b.top),
+        _Term(left.sizes(of_left), of_right, LIMB_BITS * a.top + right.unit),
+    ]
+    rounded = right.rounded(moduli.count_for(largest), False)
+    spread = partial(_spread, left, right, terms)
+    return _product(left, rounded, b.shape[-1], largest, left.unit + right.unit, terms, _NO_STRAYS, None, spread)
+
+
+def _spread(left: _Lines, right: _Lines, terms: list[_Term], last: int) -> np.ndarray:
+    """Both sums themselves, in units of the last place. Norms lose some bits where a few terms outweigh the rest, as
+    attention's weights do, but this is worth its cost only where the result is not much larger than the operands.
+
+    A float dot product of n terms that are not negative is short by a factor of at most (1 − 2^-24)^n. What underflows
+    in it is under n × 2^-149 × 2^100, far below the third of a unit that the kernel has to spare.
+    """
+    exponents = [term.exponent - LIMB_BITS * last for term in terms]
+    is_worthwhile = right.x.shape[-2] < 3 * left.depth and right.x.doubt > -math.inf
+    if not (is_worthwhile and max(exponents) < 100 and left.depth < 2**18):
+        return _NO_SPREAD
+    with np.errstate(over="ignore", invalid="ignore"):
+        (errors, sizes), of_columns = left.each(), [x.swapaxes(-1, -2) for x in right.each()]
+        first = floats.matmul(FLOAT32, errors, of_columns[1]) * _float_factor(exponents[0])
+        second = floats.matmul(FLOAT32, sizes, of_columns[0]) * _float_factor(exponents[1])
+        return ((first + second) * np.float32(1 + (left.depth + 16) * 2.0**-23)).ravel()
+
+
+def _product(
+    left: _Lines,
+    right: tuple[Any, ...],
+    columns: int,
+    largest: int,
+    unit: int,
+    terms: list[_Term],
+    strays: tuple[np.ndarray, np.ndarray],
+    least_top: int | None,
+    spread: Callable[[int], np.ndarray] = lambda last: _NO_SPREAD,
+) -> Fixed:
+    """The integers' product is at most `largest`, in units of 2^unit. As the top place can hold that, the top digit of
+    the moduli's product is under 2^36."""
+    count, size = moduli.count_for(largest), math.log2(largest) + unit
+    doubt = max(term.doubt for term in terms)
+    last = last_place(doubt - len(terms) if doubt > -math.inf else unit)
+    top = max(top_place(size), last, last if least_top is None else least_top)
+    kernel = partial(
+        _kernels.fixed_product,
+        left.rounded(count, True),
+        right,
+        moduli.constants(count),
+        moduli.cofactors(count, unit - LIMB_BITS * (last - 1), top - last + 2),
+        np.concatenate([_times_two_to(term.rows, term.exponent - LIMB_BITS * last) for term in terms]),
+        np.concatenate([term.columns for term in terms]),
+        spread(last),
+        *strays,
+    )
+    return computed((*left.x.shape[:-1], columns), last, top, kernel)

@@ -1,0 +1,123 @@
+"""The tensor in fixed point, and conversions to and from balls. kernels/fixed.hpp describes the planes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nnbounds import _kernels
+from nnbounds.arith.balls.tensor import DIGITS, LIMB_BITS, MAX_LIMBS, NONE, RADIUS_EXPONENT, SCALE, Balls
+from nnbounds.arith.native import empty
+
+GUARD_BITS = 7
+"""How far below its largest radius a result's digits go. Most radii are a few bits under the largest."""
+_FARTHEST_PLACE = 2**14
+_LARGEST_RADIUS = 2.0**120
+_HALF = 2.0 ** (LIMB_BITS - 1)
+"""The largest digit. A top digit of n makes the two leading digits at least (2n − 1) times this."""
+
+Parts = tuple[np.ndarray, int]
+"""The planes and the last place, as the kernels take them."""
+
+
+class OutOfReach(Exception):
+    """Fixed point cannot hold this result. Balls can."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fixed:
+    planes: np.ndarray
+    last: int
+    size: float
+    """About log₂ of the largest midpoint. Like `doubt`, it only guides the choice of places."""
+    doubt: float
+    """About log₂ of the largest radius."""
+
+    @property
+    def parts(self) -> Parts:
+        return self.planes, self.last
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.planes.shape[1:]
+
+    @property
+    def top(self) -> int:
+        return self.last + len(self.planes) - 2
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> Fixed:
+        """By a function that only moves elements, and carries the leading axis along."""
+        return Fixed(move(self.planes), self.last, self.size, self.doubt)
+
+    def with_rank(self, rank: int) -> Fixed:
+        missing = 1 + rank - self.planes.ndim
+        return self.moved(lambda planes: planes[(slice(None), *(None,) * missing)]) if missing else self
+
+    def as_balls(self) -> Balls:
+        result = Balls.uninitialised(self.shape, len(self.planes) - 1)
+        _kernels.fixed_to_balls(self.parts, result.planes)
+        return result
+
+    @staticmethod
+    def of(x: Balls) -> Fixed:
+        """Exact balls stay exact."""
+        scales = x.planes[SCALE]
+        top, widest = float(scales.max(initial=NONE)), float(x.planes[RADIUS_EXPONENT].max(initial=NONE))
+        if widest > NONE / 2:
+            last = last_place(widest - LIMB_BITS // 2)
+        else:
+            last = int(scales.min(initial=max(top, 0), where=scales > NONE)) - x.limbs + 1
+        result = computed(x.shape, last, int(max(top, last)), partial(_kernels.fixed_from_balls, x.planes))
+        planes = result.planes
+        while result.doubt == -math.inf and len(planes) > 2 and not planes[1].any():
+            planes = planes[1:]  # the digits, all 0, become the radii
+        return Fixed(planes, result.top + 2 - len(planes), result.size, result.doubt)
+
+
+def last_place(doubt: float) -> int:
+    return math.floor((doubt - GUARD_BITS) / LIMB_BITS)
+
+
+def top_place(size: float) -> int:
+    """Its digit can hold 2^size."""
+    return math.floor((size + 1.01) / LIMB_BITS)
+
+
+def computed(shape: Sequence[int], last: int, top: int, kernel: Callable[[Parts], tuple[float, float]]) -> Fixed:
+    """What a kernel writes in these places, less leading zeros. It reports whether the places and the radii fit."""
+    count, elements = top - last + 1, math.prod(shape)
+    if not (count < MAX_LIMBS - DIGITS and abs(last) < _FARTHEST_PLACE and elements):
+        raise OutOfReach
+    # Planes a multiple of 4 kB apart would fall in the same few cache sets.
+    planes = empty((1 + count, elements + (0 if elements % 256 else 80)), np.float32)
+    planes = planes[:, :elements].reshape(1 + count, *shape)
+    leading, radius = kernel((planes, last))
+    if not (leading < _HALF * (2 * _HALF + 1) and radius <= _LARGEST_RADIUS):
+        raise OutOfReach
+    size = math.log2(leading + 1) + LIMB_BITS * (top - 1)
+    if leading < _HALF and count > 1:
+        planes = planes[:-1]
+    while not leading and len(planes) > 2 and not planes[-1].any():
+        planes, size = planes[:-1], LIMB_BITS * (last + len(planes) - 2) - 1
+    return Fixed(planes, last, size, math.log2(radius) + LIMB_BITS * last if radius else -math.inf)
+
+
+def in_common_places(operands: Sequence[Fixed]) -> list[Fixed]:
+    """The same balls. If some are not exact, digits far below the largest radius are dropped."""
+    doubt, top = max(x.doubt for x in operands), max(x.top for x in operands)
+    last = min(x.last for x in operands)
+    last = min(max(last, last_place(doubt)), top) if doubt > -math.inf else last
+    size = max(x.size for x in operands)
+
+    def placed(x: Fixed) -> Fixed:
+        if x.last != last:
+            zero = np.zeros((2, *(1,) * len(x.shape)), np.float32), last
+            x = computed(x.shape, last, top + 1, partial(_kernels.fixed_binary, "add", x.parts, zero))
+        zeros = np.zeros((top - x.top, *x.shape), np.float32)
+        return Fixed(np.concatenate([x.planes, zeros]) if len(zeros) else x.planes, last, size, doubt)
+
+    return [placed(x) for x in operands]

@@ -1,0 +1,91 @@
+"""The backend in fixed point against the real one, which has far more bits, with every size taken to be large."""
+
+import numpy as np
+import pytest
+
+import nnbounds
+from nnbounds.api.model import workspace_of
+from nnbounds.arith.balls import algebra
+from nnbounds.arith.fixed.tensor import Fixed
+from nnbounds.arith.kinds import FINITE, UNKNOWN
+from nnbounds.arith.native import computing
+from nnbounds.backends import fixed_point
+from nnbounds.backends.real import enclosed, real_rules
+from nnbounds.engine import prepared, refine
+from nnbounds.ir.evaluate import evaluate
+from nnbounds.semantics.formats import Arithmetic
+from tests import random_programs
+from tests.onnx_models import ModelBuilder
+
+
+@pytest.fixture(autouse=True)
+def for_any_size(monkeypatch):
+    monkeypatch.setattr(fixed_point, "LEAST_ELEMENTS", 1)
+    monkeypatch.setattr(prepared, "_FIXED_POINT_WORK", 0)
+
+
+def each_step(program, rules, feeds):
+    values = {}
+    with computing(1):
+        evaluate(program, rules, feeds, lambda binding, operands, value: values.update({binding.var: value}))
+    return values
+
+
+def test_every_step_of_random_programs_meets_the_real_backends_ball():
+    met = 0
+    for seed in range(40):
+        drawn = random_programs.program(seed)
+        shapes = {name: x.shape for name, x in drawn.feeds.items()}
+        program = workspace_of(nnbounds.load(drawn.proto)).prepare(shapes, Arithmetic()).program
+        narrow = each_step(program, real_rules(lambda binding: 12), drawn.feeds)
+        for var, value in each_step(program, fixed_point.fixed_point_rules(70), drawn.feeds).items():
+            if isinstance(value, Fixed):
+                truth = enclosed(narrow[var])
+                assert np.isin(truth.kinds, (FINITE, UNKNOWN)).all(), seed
+                gap = algebra.sub(value.as_balls(), truth.balls, 40).bounds()
+                assert ((gap.lower <= 0) & (gap.upper >= 0) | (truth.kinds == UNKNOWN)).all(), seed
+                met += 1
+    assert met > 200
+
+
+def block(mask, depth=2):
+    """Attention, a norm and a GELU, with weights large enough to count as constants."""
+    m, rng = ModelBuilder(20), np.random.default_rng(0)
+    x = m.input("x", [1, "length", 16])
+
+    def linear(x):
+        return m.node("MatMul", x, np.float32(rng.normal(0, 0.5, (16, 16))))
+
+    for _ in range(depth):
+        scores = m.node("MatMul", linear(x), m.node("Transpose", linear(x), perm=[0, 2, 1]))
+        weights = m.node("Softmax", m.node("Add", scores, np.float32([0, 0, 0, 0, mask])))
+        x = m.node("LayerNormalization", m.node("Add", x, m.node("MatMul", weights, x)), np.ones(16, np.float32))
+        x = m.node("Gelu", linear(x))
+    return m.finish(x)
+
+
+def runs_of(monkeypatch):
+    """For each real run, its number of inputs and whether it was in fixed point."""
+    runs, run_real = [], refine.run_real
+    monkeypatch.setattr(refine, "run_real", lambda *args: runs.append((args[1].count, args[-1])) or run_real(*args))
+    return runs
+
+
+@pytest.mark.parametrize("mask", [0, np.finfo(np.float32).min, -np.inf])
+def test_fixed_point_alone_gives_the_real_backends_certificate(mask, monkeypatch):
+    inputs, runs = np.float32(np.random.default_rng(1).normal(0, 1, (3, 5, 16))), runs_of(monkeypatch)
+    quick = nnbounds.certify(block(mask), inputs, atol=1e-3, jobs=1)
+    assert quick.tight
+    assert runs == [(3, True)]
+    monkeypatch.setattr(prepared, "_FIXED_POINT_WORK", 2**60)
+    assert quick.to_json() == nnbounds.certify(block(mask), inputs, atol=1e-3, jobs=1).to_json()
+
+
+def test_what_fixed_point_leaves_open_goes_to_the_real_backend(monkeypatch):
+    """The second input is tiny beside the first, and the third has an exact tie."""
+    m = ModelBuilder()
+    model = m.finish(m.node("MatMul", m.node("Div", m.input("x", [1, 16]), 4.0), np.eye(16, dtype=np.float32)))
+    inputs, runs = np.float32([np.arange(16) * 1e30, np.arange(16) * 1e-30, np.ones(16)]), runs_of(monkeypatch)
+    certificate = nnbounds.certify(model, inputs, jobs=1)
+    assert [(one.tight, one.argmax_stable) for one in certificate.inputs] == [(True, True)] * 3
+    assert (runs[0], runs[-1][1]) == ((3, True), False)
