@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from nnbounds.inputs.sentences import load_tokenizer
@@ -52,8 +53,6 @@ def decoded_by_onnxruntime(path: Path, prompt: Sequence[int], count: int) -> tup
 
 def _head_size(path: Path) -> int:
     """onnxruntime's builder leaves it unstated. Its rotary table has a column for each pair of a head's entries."""
-    import onnx
-
     weights = onnx.load(path, load_external_data=False).graph.initializer
     return 2 * next(weight.dims[1] for weight in weights if weight.name == "cos_cache")
 
@@ -88,13 +87,15 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", default=["float32", "bfloat16"])
     parser.add_argument("--prompt", default=PROMPT)
     parser.add_argument("--tokens", type=int, default=40)
+    parser.add_argument("--jobs", help="how many cores (default: all)")
     options, failed = parser.parse_args(), False
+    jobs = ["--jobs", options.jobs] if options.jobs else []
     print("| Model | Format | Proved | First divergence | Margin | Error | onnxruntime confirms | Time | CPU |")
     print("|---|---|---|---|---|---|---|---|---|")
     for name in options.models:
         model, tokenizer = (options.folder / part for part in MODELS[name])
         runs = {
-            format: _generated(model, tokenizer, options.prompt, options.tokens, "--format", format)
+            format: _generated(model, tokenizer, options.prompt, options.tokens, "--format", format, *jobs)
             for format in options.formats
         }
         theirs = decoded_by_onnxruntime(model, load_tokenizer(tokenizer)[0].encode(options.prompt).ids, options.tokens)
