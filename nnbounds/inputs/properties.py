@@ -35,7 +35,13 @@ def written(x: Fraction) -> str:
     return "-" * (x < 0) + whole + (f".{part}" if part else "")
 
 
-_EXACT = Stored(_Written, written, Fraction)
+def _read(text: str) -> Fraction:
+    if abs(x := Fraction(text)) >= 2**1024 - 2**970:
+        raise ValueError("a number is beyond float64")
+    return x
+
+
+_EXACT = Stored(_Written, written, _read)
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Lead:
 
     label: Count | None
     """None if it may be any class, and another for each input."""
-    margin: Annotated[Fraction | None, Stored(_Written | None, written, Fraction)]
+    margin: Annotated[Fraction | None, Stored(_Written | None, written, _read)]
 
     def caught_by(self, rival: int, label: int) -> Inequality:
         """That the class `label` lacks the lead over this rival."""

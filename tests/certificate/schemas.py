@@ -3,11 +3,12 @@
 import json
 from importlib import resources
 
-from nnbounds import Certificate, GenerationCertificate, RegionCertificate
+from nnbounds import Certificate, GenerationCertificate, PropertyCertificate, RegionCertificate
 
 FILES = {
     Certificate: "certificate.schema.json",
     GenerationCertificate: "generation.schema.json",
+    PropertyCertificate: "property.schema.json",
     RegionCertificate: "region.schema.json",
 }
 

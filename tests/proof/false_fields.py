@@ -93,6 +93,23 @@ def of_ranges(**options):
     return replace(of_a_region(**options), max_error=None, output_errors={"y": None})
 
 
+def of_a_property(unsafe="(> (* 2 Y_0) 1)", gain=1.0, lower=-1, **options):
+    """With the gain 1, y is 0 up to rounding, which takes a split at 0 to show. The model has structure."""
+    m = ModelBuilder()
+    one = m.node("Cast", m.node("Less", m.node("Mul", [0.5], [0.5]), [1.0]), to=onnx.TensorProto.FLOAT)
+    x = m.node("Mul", m.input("x", [1, 1]), one)
+    hinges = m.node("Relu", m.node("MatMul", x, np.float32([[gain, 1]])), name="h")
+    y = m.node("Relu", m.node("MatMul", hinges, np.float32([[2, 0], [-2, 0]])), name="y")
+    onnx.save(m.finish(y), "m.onnx")
+    Path("p.vnnlib").write_text(f"(assert (<= {lower} X_0 1)) (assert {unsafe})")
+    return nnbounds.verify("m.onnx", "p.vnnlib", jobs=1, **options)
+
+
+def of_a_lead(tokens=False, gain=1.0, **options):
+    ranges = {"x": (0, 1) if tokens else ([1, 2], [1.1, 3])}
+    return nnbounds.verify(layer(gain, tokens, masked=False), ranges=ranges, dims={"length": 1}, jobs=1, **options)
+
+
 def of_masks():
     m = ModelBuilder()
     onnx.save(m.finish(m.node("Softmax", m.node("Add", m.input("x", [2]), [-np.inf, 0.0]), name="y")), "m.onnx")
@@ -172,6 +189,15 @@ KINDS = {
         ("arb",),
     ),
     "prefixes": (lambda: of_generated_text(decoders.COUNTING, reference=decoders.averaging(GROWING)), ("arb",)),
+    "property": (of_a_property, ("z3", "smtlib")),
+    "real property": (lambda: of_a_property("(> Y_0 1e-9)", profile="real"), ("arb",)),
+    "hinge": (lambda: of_a_property("(> Y_0 0.5)", lower=-0.2), ("arb",)),
+    "tie": (lambda: of_a_property("(< Y_1 0)", profile="real"), ("arb",)),
+    "violation": (lambda: of_a_property("(>= Y_0 2)", gain=2.0), ("arb", "smtlib")),
+    "lead": (lambda: of_a_lead(margin=0.05, profile="portable"), ("arb",)),
+    "lead kept": (lambda: of_a_lead(gain=1e5, label=0, format="float16", keep_float32="."), ("arb",)),
+    "lead or wider": (lambda: of_a_lead(gain=1e5, label=0, accumulate="float16+"), ("arb",)),
+    "lead of tokens": (lambda: of_a_lead(tokens=True, margin=0.5), ("arb",)),
     "witness": (lambda: of_a_region(ends=(0, 65000), gain=2.0, format="float16"), ("arb", "z3")),
 }
 """How to make each in the current folder, and judges that accept it. `make` is the export to Coq.
@@ -187,6 +213,7 @@ NO_CLAIM = {
     "inputs[].reason": "an explanation",
     "warnings": "notes",
     "diagnosis": "explanations, and the estimates of --explain: departures, modules, layers and quantised",
+    "witness.values": "an explanation",
     "tensors[].headroom": "an explanation",
     "model.reading": "which reading of ONNX the claims are about",
     "reference.reading": "which reading of ONNX the claims are about",
@@ -251,7 +278,7 @@ def other_model(key, gain):
     """With its true hashes."""
 
     def change(data):
-        name = layer(gain, masked="region" not in data)
+        name = layer(gain, masked="input_set" in data)
         hashes = [hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in (name, f"{name}.data")]
         data[key].update(path=name, sha256=hashes[0], external_data={f"{name}.data": hashes[1]})
 
@@ -359,6 +386,24 @@ def in_the_divergence(**values):
 def diverge_at_once(data):
     data["inputs"][0].update(proved_tokens=0, least_margin=None)
     in_the_divergence(position=0, float_token=1, float_text="one", real_token=None, real_text=None, margin=None)(data)
+
+
+def repacked(key, dtype, *values, kind="property"):
+    """Both fields of an array in a proof. A solver needs no weights, and finds a leaf's bounds in its own way."""
+
+    def filled(text):
+        count = len(zlib.decompress(base64.b64decode(text))) // np.dtype(dtype).itemsize
+        return base64.b64encode(zlib.compress(np.resize(np.array(values, dtype), count).tobytes())).decode()
+
+    yield put(f"proofs[].{key}.shape", lambda shape: [*shape, 1], kind)
+    yield put(f"proofs[].{key}.packed", filled, kind, passed_by=("smtlib",) if key in ("weights", "slopes") else ())
+
+
+def in_the_inequality(key, value, kind="property"):
+    def change(data):
+        data["property"]["boxes"][0]["unsafe"][0][0][key] = value
+
+    return Edit("property.boxes[].unsafe", change, (kind,))
 
 
 def halved(bound):
@@ -500,6 +545,60 @@ EDITS = [
     put("inputs[].first_divergence.max_error", halved, "diverging"),
     put("inputs[].first_divergence.float_text", "three", "diverging"),
     put("inputs[].first_divergence.real_text", "two", "diverging"),
+    # A property
+    put("kind", "other", "property"),
+    put("version", 2, "property"),
+    *(put(f"arithmetic.{rule}", "any", "property") for rule in ("rounding", "dot_products", "sums", "functions")),
+    put("model.path", lambda _: layer(7.0), "lead"),
+    put("model.sha256", NO_HASH, "lead"),
+    Edit("model.sha256", other_model("model", -1.0), ("lead",)),
+    put("model.external_data.*", NO_HASH, "lead"),
+    put("status", "refuted", "property", "lead of tokens"),
+    put("status", "unknown", "property", "violation"),
+    put("status", "proved", "violation"),
+    put("profile", "portable", "property", "real property"),
+    put("real", False, "real property", also=lambda data: data.update(profile="pinned")),
+    Edit("arithmetic.family", lambda data: data["arithmetic"]["family"].update(flush=False), ("lead",)),
+    Edit("arithmetic.kernels", with_other_kernels, ("property",)),
+    Edit("arithmetic.recorded", lambda data: data["arithmetic"].update(recorded=True), ("property",)),
+    put("arithmetic.format", "float16", "real property"),
+    put(
+        "arithmetic.accumulate", "float16", "lead kept", also=lambda data: data["arithmetic"].update(keep_float32=None)
+    ),
+    Edit("arithmetic.or_wider", lambda data: data["arithmetic"].pop("or_wider"), ("lead or wider",)),
+    put("arithmetic.keep_float32", "nothing", "lead kept"),
+    put("arithmetic.constants", "clamp", "real property"),
+    put("structure[].node", "y", "property"),
+    put("structure[].shape", [2], "property"),
+    put("structure[].sha256", NO_HASH, "property"),
+    put("enumerated", 3, "property", "lead of tokens", "violation"),
+    put("property.shapes.*", [1, 2], "property"),
+    put("property.watched", ["h"], "property"),
+    put("property.boxes[].lower", ["-100", "-100"], "lead"),
+    put("property.boxes[].upper", ["0.5"], "violation"),
+    put("property.boxes[].upper", ["2"], "lead of tokens"),
+    put("property.boxes[].open_lower", [0], "lead of tokens"),
+    put("property.boxes[].open_upper", [0], "violation"),
+    put("property.boxes[].lead.label", 2, "lead kept", "lead of tokens"),
+    put("property.boxes[].lead.margin", "0.75", "lead"),
+    put("property.boxes[].lead.margin", "100", "lead of tokens"),
+    in_the_inequality("elements", [1], "violation"),
+    in_the_inequality("factors", ["2000000000"]),
+    in_the_inequality("bound", "0.00000001"),
+    in_the_inequality("strict", False, "tie"),
+    in_the_inequality("strict", True, "violation"),
+    put("proofs[].tree.roots", 2, "property"),
+    *repacked("tree.parents", "<u4", 1),
+    *repacked("tree.axes", "<u4", 1),
+    *repacked("tree.cuts", "<f8", 1.0),
+    *repacked("slopes", "u1", 0, kind="hinge"),
+    *repacked("weights", "<u2", 0),
+    *repacked("leaders", "<u4", 2, kind="lead"),
+    put("witness.box", 1, "violation"),
+    put("witness.feeds.*.dtype", "float64", "violation"),
+    put("witness.feeds.*.shape", [1], "violation"),
+    put("witness.feeds.*.values", [0.75], "violation"),
+    put("witness.feeds.*.values", [2.0], "violation"),
     # A region
     put("output_errors.*", halved, "enumerated"),
     put("output_errors.*", 1e-12, "bounded"),

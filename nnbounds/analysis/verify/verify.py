@@ -22,8 +22,8 @@ from nnbounds.inputs.input_set import Stacked
 _SEARCH_SHARE = 0.15
 _TURN = 1.0
 """Seconds for one box, before the next has its turn."""
-_AFTER_STUCK = 0.25
-"""The share of the budget for which a witness is still looked for, once no proof can be found."""
+_PERSISTENCE = 8
+"""Once no proof can be found, the search goes on until it has taken this many times as long, and a turn at least."""
 
 
 def verify(workspace: Workspace, task: PropertyTask, effort: Effort, progress: Progress) -> PropertyCertificate:
@@ -90,7 +90,7 @@ def _split(problem: Problem, deadline: float, progress: Progress) -> tuple[BoxPr
         while True:
             own.advance(deadline)
             if own.stuck is not None and stuck is None:
-                stuck, deadline = own, min(deadline, time.monotonic() + budget * _AFTER_STUCK)
+                stuck, deadline = own, min(deadline, start + max((time.monotonic() - start) * _PERSISTENCE, _TURN))
                 problem.judge(own.search.box, *_with_values(problem, own.search.box, own.stuck))
             if (now := time.monotonic()) > turn_ends or not own.has_work:
                 break
