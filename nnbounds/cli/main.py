@@ -1,6 +1,7 @@
 """Parsing the command line, and turning errors into messages. Commands import what they need when they run."""
 
 import argparse
+import gc
 import os
 import sys
 import traceback
@@ -64,7 +65,9 @@ def _parsed(argv: Sequence[str]) -> argparse.Namespace:
 
 @standard_environment()
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # the process is ours. Programs are many small objects with no cycles, so collect less often
+        argv = sys.argv[1:]
+        gc.set_threshold(100_000)
     try:
         options = _parsed(argv)
         status: int = import_module(f"nnbounds.cli.{options.command}").execute(options)

@@ -16,6 +16,7 @@ import numpy as np
 
 from nnbounds.arith import reals
 from nnbounds.arith.balls.tensor import LIMB_BITS, RADIUS_EXPONENT, RANGE, limbs_for
+from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
@@ -39,9 +40,16 @@ Digest = Callable[[str, Key, Reals], Any]
 
 _TRIES_FOR_DECISIONS = 2
 """No precision tells a tie from a near tie, so a narrow enclosure that leaves a question open is given up soon."""
-_FIXED_POINT_TRIES = 2
+_FIXED_POINT_TRIES = 3
 _SPARE_BITS = 6
 """Beyond what earlier inputs have needed in fixed point. Each costs about 0.6% of a run, and a retry all of it."""
+
+
+class _Diverged(Exception):
+    """A run in fixed point has lost all its bits, after this share of the loss that was expected."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,18 +122,28 @@ def _left_by_fixed_point(
     total: int,
     limit: int,
 ) -> np.ndarray:
-    """The inputs that it does not settle. `total` is the expected precision at the start, and `limit` the greatest."""
-    count, extra = len(which), hint.fixed_point_bits or 0
-    for _ in range(_FIXED_POINT_TRIES):
-        if not len(which) or total + extra > limit or hint.fixed_point_failures >= _FIXED_POINT_TRIES:
+    """The inputs that it does not settle. `total` is the expected precision at the start, and `limit` the greatest.
+
+    Trained decoders lose up to a fifth more than that, and a first run with too many bits is cheaper than two runs.
+    """
+    count, extra = len(which), total // 5 if hint.fixed_point_bits is None else hint.fixed_point_bits
+    is_promising = hint.fixed_point_failures < 2 or hint.fixed_point_failures % 8 == 0
+    for turn in range(_FIXED_POINT_TRIES * is_promising):
+        if not len(which) or total + extra > limit:
             break
-        judged = attempt(which, extra, True)
+        try:
+            judged = attempt(which, extra, True)
+        except _Diverged as stop:
+            extra = math.ceil((total + extra) / max(stop.share, 1 / 3)) + 96 - total
+            continue
         missing = judged.missing_bits
         if (missing <= 0).any() and np.isfinite(missing).any():
             needed = max(extra + math.ceil(missing[np.isfinite(missing)].max()) + _SPARE_BITS, 32 - total)
             known = needed if hint.fixed_point_bits is None else hint.fixed_point_bits
             hint.fixed_point_bits = max(needed, (needed + 3 * known) // 4)
         which = which[(missing > 0) | judged.undecided]
+        if turn and missing.max() <= 0:
+            break
         extra += total + extra if missing.max() == np.inf else math.ceil(max(missing.max(), 0)) + 2 * _SPARE_BITS
     hint.fixed_point_failures = hint.fixed_point_failures + 1 if len(which) == count else 0
     return which
@@ -203,6 +221,8 @@ def _run_real(
 
     def watch(binding: Binding, operands: Sequence[Any], result: Any) -> None:
         stop_if_abandoned()
+        if isinstance(result, Fixed) and binding.primitive.multiplying and result.doubt > max(result.size, 0) - 16:
+            raise _Diverged(1 - loss[binding.var] / max(*loss.values(), 1))
         if (marks := _unknown(result)) is not None and (piece := runnable.piece(binding)):
             for index in inputs_with(marks):
                 if index not in first or uncut.positions[piece.binding.var] < uncut.positions[first[index].var]:

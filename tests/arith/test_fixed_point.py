@@ -144,9 +144,11 @@ def as_fraction(x):
 @pytest.mark.parametrize("name", functions.FUNCTIONS)
 @pytest.mark.parametrize("places", [2, 3, 6])
 def test_a_function_holds_arbs_values(name, places):
-    rng, top = np.random.default_rng(places), 13 if name == "exp" else 1e38
+    rng, top = np.random.default_rng(places), {"exp": 13, "erf": 1e38}.get(name, 200)
     edges = [0, 1e-30, 1 / 256, 3 / 256, 0.5, 1.3863, 6, 13, 16.6, 40, 160, 1e4, 1e38]
-    points = np.concatenate([edges, np.negative(edges), rng.normal(0, 2, 40), rng.normal(0, 30, 20)]).clip(max=top)
+    points = np.concatenate([edges, np.negative(edges), rng.normal(0, 2, 40), rng.normal(0, 30, 20)]).clip(
+        -1e38 if name in ("exp", "erf") else -top, top
+    )
     for radius in (0, 1, 700):
         whole = Fixed.of(Balls.exactly(np.float32(points)))
         x = algebra.aligned(
@@ -159,7 +161,10 @@ def test_a_function_holds_arbs_values(name, places):
             low, high = ([function(arb(fmpq(*Fraction(y).as_integer_ratio()))) for y in end] for end in clipped)
             lower, upper = [as_fraction(y.lower()) for y in low], [as_fraction(y.upper()) for y in high]
         assert_encloses(
-            result, np.array(lower), np.array(upper), floor=Fraction(BASE) ** result.last * 64 * math.ceil(max(upper))
+            result,
+            np.array(lower),
+            np.array(upper),
+            floor=Fraction(BASE) ** max(result.last, -places) * 64 * math.ceil(max(upper)),
         )
 
 

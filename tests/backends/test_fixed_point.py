@@ -89,3 +89,16 @@ def test_what_fixed_point_leaves_open_goes_to_the_real_backend(monkeypatch):
     certificate = nnbounds.certify(model, inputs, jobs=1)
     assert [(one.tight, one.argmax_stable) for one in certificate.inputs] == [(True, True)] * 3
     assert (runs[0], runs[-1][1]) == ((3, True), False)
+
+
+def test_a_run_that_has_lost_its_bits_stops_and_starts_again_with_more(monkeypatch):
+    """Each product undoes the one before, so they lose far more than their length suggests."""
+    m = ModelBuilder()
+    x = m.node("Div", m.input("x", [1, 2]), 3.0)
+    for _ in range(8):
+        x = m.node("MatMul", m.node("MatMul", x, np.float32([[1, 4096], [0, 1]])), np.float32([[1, -4096], [0, 1]]))
+        x = m.node("MatMul", x, np.float32([[0, 1], [1, 0]]))
+    runs = runs_of(monkeypatch)
+    assert nnbounds.certify(m.finish(x), np.float32([[1, 2]]), format="float64", jobs=1).tight
+    assert len(runs) > 1
+    assert all(in_fixed_point for _, in_fixed_point in runs)

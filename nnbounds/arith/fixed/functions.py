@@ -9,14 +9,15 @@ import numpy as np
 
 from nnbounds import _kernels
 from nnbounds.arith.balls import series
-from nnbounds.arith.balls.algebra import widen
+from nnbounds.arith.balls.algebra import reciprocal, widen
 from nnbounds.arith.balls.tables import MAX_TABLE_LIMBS, Table, erf_table
 from nnbounds.arith.balls.tensor import LIMB_BITS, Balls, where
+from nnbounds.arith.fixed.algebra import aligned, mul
 from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place
 
 _MOST_WHOLE = 13
 """The exponential of half a unit more is under 2^21."""
-_PLACES_AT_A_TIME = 4
+_PLACES_AT_A_TIME = 6
 """Tables are computed with a multiple of so many places, and then cut."""
 
 
@@ -69,4 +70,25 @@ def erf(x: Fixed, bits: int) -> Fixed:
     return computed(x.shape, 1 - table.limbs, 0, kernel)
 
 
-FUNCTIONS: dict[str, Callable[[Fixed, int], Fixed]] = {"exp": exp, "erf": erf}
+@cache
+def _exactly(value: float) -> Fixed:
+    return Fixed.of(Balls.exactly(np.float32(value)))
+
+
+def _odd_part(x: Fixed, slope: int, bits: int) -> Fixed:
+    """sigmoid(slope × x) − 1/2, which is s (1 / (1 + e^(−s slope x)) − 1/2) for either sign s."""
+    leading = x.planes[-1]
+    for plane in x.planes[-2:0:-1][: max(x.top, 0)]:
+        leading = np.where(leading == 0, plane, leading)
+    sign = np.where(leading < 0, np.float32(-1), np.float32(1))
+    small = exp(mul(x.times_sign(sign), _exactly(-slope), bits), bits)
+    inverse = reciprocal(aligned("add", small, _exactly(1)).as_balls(), 2 - small.last)
+    return aligned("sub", Fixed.of(inverse), _exactly(0.5)).times_sign(sign)
+
+
+FUNCTIONS: dict[str, Callable[[Fixed, int], Fixed]] = {
+    "exp": exp,
+    "erf": erf,
+    "sigmoid": lambda x, bits: aligned("add", _odd_part(x, 1, bits), _exactly(0.5)),
+    "tanh": lambda x, bits: mul(_odd_part(x, 2, bits), _exactly(2), bits),
+}

@@ -57,6 +57,12 @@ class Fixed:
         missing = 1 + rank - self.planes.ndim
         return self.moved(lambda planes: planes[(slice(None), *(None,) * missing)]) if missing else self
 
+    def times_sign(self, sign: np.ndarray) -> Fixed:
+        """For signs that are 1 or −1, in this shape."""
+        planes = self.planes * sign
+        planes[0] = self.planes[0]
+        return Fixed(planes, self.last, self.size, self.doubt)
+
     def as_balls(self) -> Balls:
         result = Balls.uninitialised(self.shape, len(self.planes) - 1)
         _kernels.fixed_to_balls(self.parts, result.planes)
