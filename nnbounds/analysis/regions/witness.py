@@ -11,6 +11,7 @@ from nnbounds.engine.pinned_run import run_pinned, run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.errors import NNBoundsError
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.allowances import without_leeway
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.program import Binding, Program
 from nnbounds.semantics.formats import is_float
@@ -75,7 +76,7 @@ class Climb:
         self.effort = effort
         self.goal = _GOALS[step.op] if step.primitive.singular else "large"
         self.var = step.var if self.goal == "large" else step.args[-1]
-        self.watched = Prepared(program.returning({"watched": self.var}))
+        self.watched = Prepared(without_leeway(program.returning({"watched": self.var})))
         self.backward = None
         wanted = {name: var for name, var in self.watched.program.inputs.items() if is_float(var.dtype)}
         self.seed = "seed" + "'" * max(map(len, box), default=0)

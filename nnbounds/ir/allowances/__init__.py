@@ -40,6 +40,7 @@ _RULES: tuple[tuple[str, Rule, Collection[str] | None], ...] = (
     ("half_steps", steps.in_half, None),
 )
 """Each with the setting that turns it on, and its operators. None means those that the setting lists, or else all."""
+_ADDED_PARAMETERS = ("spread", "reason", "split")
 
 
 def with_allowances(program: Program, profile: Profile) -> Program:
@@ -49,6 +50,15 @@ def with_allowances(program: Program, profile: Profile) -> Program:
     if not any(settings for _, settings in widened):
         return program
     return replace(program, bindings=tuple(step for bindings, _ in widened for step in bindings))
+
+
+def without_leeway(program: Program) -> Program:
+    """For a result of `with_allowances`: the same variables, with every ε at 0. It can be copied and run."""
+
+    def plain(step: Binding) -> Binding:
+        return replace(step, params={key: x for key, x in step.params.items() if key not in _ADDED_PARAMETERS})
+
+    return replace(program, bindings=tuple(map(plain, program.bindings)))
 
 
 def settings_met(program: Program, profile: Profile) -> list[str]:
