@@ -13,6 +13,7 @@ from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.graph import FIRST_READING, Graph
 from nnbounds.frontend.limits import require_room
 from nnbounds.frontend.nodes import Node
+from nnbounds.frontend.operators.quantised_blocks import warn_of_fusable_weights
 from nnbounds.frontend.operators.saturating_pairs import warn_of_fusable_products
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import IllTyped, require
@@ -31,6 +32,7 @@ def import_program(graph: Graph, shapes: Mapping[str, Shape] | None = None) -> P
         tensors = _given(b, graph, shapes or {})
         _import_nodes(b, graph.nodes, tensors)
         warn_of_fusable_products(b, graph.nodes, tensors)
+        warn_of_fusable_weights(b, graph.nodes, tensors)
     except IllTyped as error:
         raise ModelError(f"{b.source}: {error}") from None
     except NeedsSizes as error:

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 from onnx import TensorProto
 
@@ -207,6 +209,79 @@ def test_a_product_that_onnxruntime_would_fuse_is_warned_of_once():
         x = m.node("MatMul", x, m.node("DequantizeLinear", np.full((2, 2), 100, I8), SCALE))
     (warning,) = nnbounds.certify(m.finish(x), [{"x": F([[1, 2]])}]).warnings
     assert "MatMul" in warning and "reduce_range" in warning
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "too_large"),
+    [
+        ("QLinearAdd", [F(0.013), U8(99)], {}, 1e4),
+        ("QLinearMul", [F(0.013), U8(99)], {}, 1e7),
+        ("QLinearAveragePool", [], {"kernel_shape": [1]}, 1e7),
+    ],
+)
+def test_a_profile_holds_onnxruntime_or_is_unknown_however_far_apart_the_scales(op, operands, attributes, too_large):
+    every = np.arange(0, 256, 4, dtype=U8).reshape(1, 1, -1)
+    for scale in (17.3, too_large):
+        second = [Fed(every[..., ::-1].copy() // 4 + U8(90)), *operands] if operands else []
+        model, feeds = single_node(op, Fed(every), F(scale), U8(200), *second, F(0.0173), U8(131), **MS, **attributes)
+        ours, (theirs,) = nnbounds.load(model), by_onnxruntime(model, feeds)
+        error, bound = np.abs(theirs - ours.enclose(feeds)["it"].lower), ours.roundoff(feeds, profile="portable")["it"]
+        assert (error <= bound + 1e-9).all()
+        assert np.isinf(bound).any() == bool(nnbounds.certify(ours, [feeds]).warnings) == (scale == too_large)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "attributes"), [(ml_dtypes.int4, (2, 8), {"axis": 0, "block_size": 32}), (I8, (8,), {})]
+)
+def test_weights_that_onnxruntime_would_multiply_in_int8_are_warned_of_with_advice_that_works(dtype, shape, attributes):
+    m, feeds = ModelBuilder(21), {"x": floats(2, 64).value}
+    stored = m.node("DequantizeLinear", whole(dtype, 64, 8), scales(*shape), **attributes)
+    model = m.finish(m.node("MatMul", m.input("x", [2, 64]), stored))
+    certificate = nnbounds.certify(model, [feeds], profile="portable")
+    (warning,) = certificate.warnings
+    options, setting = onnxruntime.SessionOptions(), "session.qdq_matmulnbits_accuracy_level"
+    options.add_session_config_entry(setting, "0")
+    (advised,) = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    (real,) = nnbounds.load(model).enclose(feeds).values()
+    assert setting in warning and np.abs(advised - real.lower).max() <= certificate.max_error
+
+
+def test_a_division_in_float16_that_onnxruntime_does_in_float32_is_warned_of():
+    x, scale = np.linspace(-2, 2, 101).astype(np.float16), np.float16(0.000123)
+    model, feeds = single_node("QuantizeLinear", Fed(x), scale, np.int16(0), opset=21)
+    np.testing.assert_array_equal(nnbounds.load(model).run(feeds)["it"], np.rint(x / scale))
+    assert (by_onnxruntime(model, feeds)[0] != np.rint(x / scale)).any()
+    assert "onnxruntime in float32" in nnbounds.certify(model, [feeds]).warnings[0]
+
+
+@pytest.mark.parametrize(("x", "status"), [(2**24 + 1, "proved"), (-(2**31), "refuted")])
+def test_an_int32_zero_point_is_subtracted_in_integers(x, status):
+    model, feeds = single_node("DequantizeLinear", Fed(np.int32([x])), F(1), np.int32(2**24))
+    assert nnbounds.load(model).run(feeds)["it"] == by_onnxruntime(model, feeds)[0]
+    assert nnbounds.certify(model, [feeds]).status == status
+
+
+def test_headroom_leaves_out_a_mask_that_is_quantised_on_its_way_to_a_softmax():
+    m, lowest = ModelBuilder(), np.finfo(F).min
+    grid = F(-lowest / 255), I8(127)
+
+    def on_grid(x):
+        return m.node("DequantizeLinear", m.node("QuantizeLinear", x, *grid), *grid)
+
+    mask = on_grid(m.node("Mul", m.node("Cast", m.input("hidden", [3], np.int64), to=TensorProto.FLOAT), lowest))
+    model = m.finish(m.node("Softmax", on_grid(m.node("Add", m.input("scores", [3]), mask))))
+    certificate = nnbounds.certify(model, [{"scores": F([1, 2, 300]), "hidden": [0, 1, 0]}])
+    assert certificate.diagnosis.headroom[0].largest == 300
+
+
+@pytest.mark.parametrize(("profile", "format"), [("portable", None), ("gpu", "float16")])
+def test_the_search_for_a_witness_runs_through_a_profiles_allowances(profile, format):
+    m = ModelBuilder(20)
+    hidden = m.node("Gelu", m.node("MatMul", m.input("x", [1, 512]), np.full((512, 1), 2**-9, F)))
+    harmless = m.finish(m.node("Sqrt", m.node("Sub", hidden, m.node("Identity", hidden))))
+    assert (
+        nnbounds.certify(harmless, ranges={"x": (0, 1)}, profile=profile, format=format, budget=0.1).status == "unknown"
+    )
 
 
 def test_recorded_outputs_may_be_quantised_integers():

@@ -32,6 +32,8 @@ from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 from nnbounds.ir.quantised import beyond_profiles
 
+_LARGEST_GAIN = 2**10
+
 
 def matmul_integer_to_float(
     b: FoldingBuilder,
@@ -153,6 +155,28 @@ def _like(b: FoldingBuilder, like: Var, result: Var, scale: Var | None, zero: Va
     return quantize_linear(b, result, b.reshape(scale, ()), b.reshape(zero or b.constant(0, like.dtype), ()))
 
 
+def _has_small_gain(scale: np.ndarray, *operands: np.ndarray, multiplied: bool) -> np.ndarray:
+    sizes = [np.abs(x.astype(np.float64)).max() for x in operands]
+    with np.errstate(all="ignore"):
+        return np.array(
+            (np.prod(sizes) if multiplied else sum(sizes)) <= _LARGEST_GAIN * np.abs(scale.astype(float)).min()
+        )
+
+
+def _if_gain_is_small(b: FoldingBuilder, result: Var, *scales: Var | None, multiplied: bool = False) -> Var:
+    """The result's scale comes first. The gain g is how many of its steps one step of each operand makes.
+
+    onnxruntime adds in those steps, with the zero points folded into one term: 8 roundings of sizes up to 255(g + 1).
+    It then converts to int32 before it saturates. Up to g = 2^10 that loses at most 1/8 of a step, of the 1/4 that a
+    profile has to spare, and 255² g fits int32.
+    """
+    if None in scales or (is_stored(b, *scales) and from_stored(b, _has_small_gain, *scales, multiplied=multiplied)):
+        return result
+    reason = f"a step of its operands may be over {_LARGEST_GAIN:,} of its result, where onnxruntime loses whole steps"
+    b.warn_once(reason)
+    return beyond_profiles(b, result, reason)
+
+
 def qlinear_binary(op: str) -> Callable[..., Var]:
     def operator(
         b: FoldingBuilder,
@@ -165,7 +189,8 @@ def qlinear_binary(op: str) -> Callable[..., Var]:
         scale: Var | None = None,
         zero: Var | None = None,
     ) -> Var:
-        return _like(b, x, b.apply(op, _floats(b, x, x_scale, x_zero), _floats(b, y, y_scale, y_zero)), scale, zero)
+        result = b.apply(op, _floats(b, x, x_scale, x_zero), _floats(b, y, y_scale, y_zero))
+        return _like(b, x, _if_gain_is_small(b, result, scale, x_scale, y_scale, multiplied=op == "mul"), scale, zero)
 
     return operator
 
@@ -277,7 +302,8 @@ def qlinear_average_pool(
     def pooled(y: Var) -> Var:
         return windows.average_pool(b, y, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
 
-    return _like(b, x, _by_channels(b, _floats(b, x, x_scale, x_zero), channels_last, pooled), scale, zero)
+    result = _by_channels(b, _floats(b, x, x_scale, x_zero), channels_last, pooled)
+    return _like(b, x, _if_gain_is_small(b, result, scale, x_scale), scale, zero)
 
 
 def qlinear_conv_by_channels(

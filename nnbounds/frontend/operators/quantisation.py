@@ -132,6 +132,8 @@ def quantize_linear(
     require(x.dtype in (*_PRECISIONS, INT32), f"cannot quantise {x}")
     require(divided_in in _PRECISIONS, f"a precision of {divided_in} is not supported")
     require(scale.dtype in (*_PRECISIONS, INT32, FLOAT8_E8M0.dtype), f"a scale cannot be {scale}")
+    if divided_in != SINGLE:
+        b.warn_once(f"ONNX divides in {divided_in.name} and onnxruntime in float32, so results may be steps apart")
     scale = spread(b, scale, x, axis, block_size)
     zero = zero and spread(b, zero, x, axis, block_size)
     if not (is_float(scale.dtype) and FORMATS[divided_in].holds(FORMATS[scale.dtype])):
@@ -171,6 +173,8 @@ def dequantize_linear(
     require(_is_grid(x.dtype) or x.dtype == INT32, f"cannot dequantise {x}")
     require(zero is None or zero.dtype == x.dtype, f"the zero point of {x} cannot be {zero}")
     zero = zero and spread(b, zero, x, axis, block_size)
+    if zero and x.dtype == INT32 and _zero_point(b, zero):  # float32 holds neither, and the difference may wrap round
+        x, zero = b.apply("sub", x, zero), None
     return dequantised(b, x, spread(b, scale, x, axis, block_size), zero, _named_type(output_dtype, scale.dtype))
 
 

@@ -1,6 +1,8 @@
 """onnxruntime's operators on weights that are quantised in blocks, and packed into bytes."""
 
 import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import merge_from, part, resolve_axis
 from nnbounds.frontend.operators.products import gemm
 from nnbounds.frontend.operators.quantisation import dequantised, spread
+from nnbounds.frontend.stored import is_stored
 from nnbounds.ir.dims import Dim, may_equal, steps_within
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
@@ -15,6 +18,10 @@ from nnbounds.ir.quantised import UINT8, beyond_profiles
 from nnbounds.semantics.formats import is_float, is_integer, is_narrow
 
 _ACCURACY_LEVELS = {2: "float16", 3: "bfloat16", 4: "int8"}
+_FUSED_WEIGHTS = (
+    "by default onnxruntime may fuse this with its DequantizeLinear and round the activations to int8, which no "
+    "bound here covers: set session.qdq_matmulnbits_accuracy_level to 0, or measure its outputs with `compare`"
+)
 
 
 def _unpacked(b: FoldingBuilder, packed: Var, bits: int, length: Dim | None = None) -> Var:
@@ -76,6 +83,25 @@ def matmul_nbits(
     reason = f"accuracy_level {accuracy_level} lets a runtime compute in {_ACCURACY_LEVELS[accuracy_level]}"
     b.warn_once(f"{reason}, which the pinned run does not: measure the runtime's own outputs with `compare`")
     return beyond_profiles(b, result, reason)
+
+
+def warn_of_fusable_weights(b: FoldingBuilder, nodes: Iterable[Any], tensors: Mapping[str, Var]) -> None:
+    """onnxruntime's optimiser makes a MatMulNBits of a product with dequantised weights, at accuracy level 4.
+
+    Two operands of whole bytes, without blocks, become an integer product instead."""
+    weights: set[str] = set()
+    in_bytes: set[str] = set()
+    for node in nodes:
+        if node.source.op_type == "DequantizeLinear" and node.operator and node.inputs:
+            x = tensors[node.inputs[0]]
+            if x.rank == 2 and is_integer(x.dtype) and x.dtype.itemsize == 1 and is_stored(b, x):
+                weights.add(node.outputs[0])
+            if x.dtype in (np.int8, np.uint8) and not node.attributes.get("block_size"):
+                in_bytes.add(node.outputs[0])
+        is_product = node.source.op_type in ("MatMul", "Gemm") and not node.attributes.get("transB")
+        if is_product and weights.intersection(node.inputs[1:2]) and not in_bytes.issuperset(node.inputs[:2]):
+            b.source = node.source
+            b.warn_once(_FUSED_WEIGHTS)
 
 
 def gather_block_quantized(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnbounds.ir.patterns.masks import masking
+from nnbounds.ir.patterns.masks import masking, through_quantisers
 from nnbounds.ir.patterns.tracing import behind, only_carries
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.semantics.formats import integer_limits, is_float
@@ -21,7 +21,7 @@ class FaultRules:
     masking: frozenset[Var]
     """May read an infinity: they move, select or compare it, or add it on its way to a softmax."""
     to_softmax: frozenset[Var]
-    """Reach a softmax by such steps alone."""
+    """Reach a softmax by such steps, quantised on the way or not. Headroom leaves out the masks in them."""
     guarded: frozenset[Var]
     """May give a NaN: it goes only to the graph's own test for NaN and to the select that replaces it."""
     fitting: frozenset[Var]
@@ -34,7 +34,8 @@ def fault_rules(program: Program) -> FaultRules:
         if binding.op == "constant" or (only_carries(binding) and stored.issuperset(binding.args)):
             stored.add(binding.var)
     fitting = frozenset(b.var for b in program.bindings if b.var in program.varying and must_fit(b))
-    return FaultRules(frozenset(stored), *masking(program), _guarded(program), fitting)
+    steps, to_softmax = masking(program)
+    return FaultRules(frozenset(stored), steps, through_quantisers(program, to_softmax), _guarded(program), fitting)
 
 
 def must_fit(binding: Binding) -> bool:

@@ -8,6 +8,8 @@ from nnbounds.ir.patterns.tracing import only_carries
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.semantics.formats import FLOAT16, is_float
 
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear", "QLinearAdd", "QLinearWhere", "QLinearSoftmax")
+
 
 def masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
     """The steps that may read an infinity, and the tensors that reach a softmax by such steps alone.
@@ -32,6 +34,20 @@ def masking(program: Program) -> tuple[frozenset[Var], frozenset[Var]]:
         if passive or on_the_way:
             steps.add(var)
     return frozenset(steps), frozenset(to_softmax)
+
+
+def through_quantisers(program: Program, to_softmax: frozenset[Var]) -> frozenset[Var]:
+    """With the tensors that reach those in the same way, but are quantised on the way. A finite mask survives that."""
+    found = set(to_softmax)
+    for binding in reversed(program.bindings) if found else ():
+        if binding.var in found and (
+            binding.source.op_type in _QUANTISERS
+            or only_carries(binding)
+            or binding.primitive.selecting
+            or binding.op in ("add", "sub")
+        ):
+            found.update(binding.args)
+    return frozenset(found)
 
 
 def possible_masks(program: Program) -> set[Var]:
