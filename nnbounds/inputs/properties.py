@@ -20,6 +20,7 @@ from nnbounds.inputs.regions import MOST_POINTS, Region
 from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.records import Count, Record, Stored
 from nnbounds.semantics.formats import FLOAT64, FORMATS, Format, integer_limits, is_float
+from nnbounds.semantics.profiles import Profile
 
 _Written = Annotated[str, Meta(pattern=r"^-?[0-9]{1,4000}(\.[0-9]{1,4000}|/[1-9][0-9]{0,4000})?\Z")]
 Ends = tuple[np.ndarray, np.ndarray]
@@ -148,6 +149,8 @@ class Domain:
         self.places = {name: slice(start, end) for name, start, end in zip(inputs, starts, starts[1:], strict=False)}
         self.whole = np.repeat([not is_float(dtype) for dtype in self.types.values()], counts).astype(bool)
         self.outer, self.inner = self._ends("outer"), self._ends("inner")
+        if not real:  # the nearest float may be an end that is left out
+            self.inner = np.clip(self.inner[0], *self.outer), np.clip(self.inner[1], *self.outer)
         if (empty := self.outer[0] > self.outer[1]).any():
             raise InputError(f"no value of its type lies between the bounds of X_{np.argwhere(empty)[0, 1]}")
 
@@ -208,10 +211,12 @@ class Domain:
         return runs
 
     def exact_point(self, box: int, point: np.ndarray) -> list[Fraction]:
-        """What a point of the inner box is in the reals: itself, or the middle of a side too short for two floats."""
+        """What a point of the inner box is in the reals: itself, or the middle of a side that has no float."""
         own, exact = self.property.boxes[box], list(map(Fraction, point.tolist()))
         for at in np.flatnonzero((self.inner[0][box] == self.inner[1][box]) & ~self.whole):
-            exact[at] = (own.lower[at] + own.upper[at]) / 2
+            ends = ((own.lower[at], own.open_lower), (own.upper[at], own.open_upper))
+            if not (own.lower[at] < exact[at] < own.upper[at] or any(exact[at] == x and at not in o for x, o in ends)):
+                exact[at] = (own.lower[at] + own.upper[at]) / 2
         return exact
 
     def watching(self, program: Program) -> tuple[Program, int]:
@@ -231,6 +236,21 @@ class Domain:
             _require_fit(box, size, [known[name] for name in self.property.watched])
         steps = (*inputs.values(), *(step for step in program.bindings if step.op != "input"))
         return replace(program, bindings=steps, outputs=outputs), size
+
+    def unflushed(self, program: Program, family: Profile | None) -> Program:
+        """A `watching` program, for bounds. A condition is on an input as it is given, and a member may flush it.
+
+        So a watched input is what the member reads, plus anything up to the smallest normal.
+        """
+        steps, outputs = list(program.bindings), dict(program.outputs)
+        for name in self.property.watched if family and family.flush else ():
+            if name in self.places and is_float((read := outputs[name]).dtype):
+                source, lost = program.definition[read].source, Var(read.dtype, (1,) * read.rank)
+                params = {"value": np.zeros(lost.sizes, lost.dtype), "spread": FORMATS[read.dtype].smallest_normal}
+                outputs[name] = Var(read.dtype, read.shape)
+                steps.append(Binding(lost, "constant", (), params, source))
+                steps.append(Binding(outputs[name], "add", (read, lost), {}, source))
+        return replace(program, bindings=tuple(steps), outputs=outputs)
 
     def _unread(self, name: str) -> Binding:
         dtype, shape = self.types[name], tuple(self.property.shapes[name])

@@ -63,9 +63,21 @@ def read_vnnlib_property(graph: Graph, path: Path, ranges: Ranges | None, dims: 
         places = [starts[name] + at for name in free for at in range(math.prod(shapes[name]))]
         reader = _Reader(places, shapes, {name: known[name] for name in watched})
         boxes = reader.boxes(query, _given_ends(region, ranges))
+        floats = [is_float(region.ends[name][0].dtype) for name in free for _ in range(math.prod(shapes[name]))]
+        _require_declared(query, floats, reader.outputs)
     except ValueError as error:
         raise InputError(f"{path} is not a property of this model in VNN-LIB: {error}") from None
     return PropertyFile(Property(shapes, tuple(reader.watched), boxes), region.notes, query, free, reader.outputs)
+
+
+def _require_declared(query: Query, floats: Sequence[bool], outputs: int) -> None:
+    """A file that declares more than the model has is for another model. `floats` says which inputs are floats."""
+    for (letter, at), sort in query.sorts.items():
+        noun, count = ("inputs", len(floats)) if letter == "X" else ("outputs", outputs)
+        if at >= count:
+            raise ValueError(f"it declares {letter}_{at}, but the {noun} have {count:,} elements")
+        if letter == "X" and sort == "Int" and floats[at]:
+            raise ValueError(f"it declares X_{at} as an Int, but that input is a float")
 
 
 def lead_over_ranges(

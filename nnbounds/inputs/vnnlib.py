@@ -21,6 +21,7 @@ UNCHECKED_PROPERTY = "what the VNN-LIB file says of the outputs is not checked"
 """Stored certificates hold this among their warnings, and are known by it."""
 
 _INPUT = re.compile(r"X_(\d{1,12})", re.ASCII)
+_ELEMENT = re.compile(r"[XY]_\d{1,12}", re.ASCII)
 _TOKEN = re.compile(r';.*|[()]|"[^"\n]*"|\[[^][()]*\]|[^\s()[;]+|\[')
 _DEEPEST = 50
 _PASSED_OVER = ("declare-const", "declare-fun", "set-logic", "set-info", "check-sat", "get-model", "exit")
@@ -45,6 +46,8 @@ class Query:
     inputs: list[Declaration]
     results: list[Declaration]
     """Outputs and hidden tensors. Version 1.0 declares no tensors."""
+    sorts: dict[tuple[str, int], Term]
+    """What version 1.0 declares of each element, by its letter and its number."""
 
 
 def read_query(path: Path) -> Query:
@@ -57,7 +60,7 @@ def read_query(path: Path) -> Query:
             raise InputError(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
         if len(data) > LARGEST_FILE // 8:
             raise InputError(f"{path} unpacks to over {LARGEST_FILE >> 23} MiB")
-    query = Query([], [], [])
+    query = Query([], [], [], {})
     names: dict[str, tuple[str, int, tuple[int, ...]]] = {}
     for command in _parsed(decoded(path, data)):
         match command:
@@ -74,6 +77,8 @@ def read_query(path: Path) -> Query:
             case ["vnnlib-version", str(version)]:
                 if version.strip("<>").partition(".")[0] not in ("1", "2"):
                     raise ValueError(f"it has version {shown(version)}, and nnbounds reads 1.0 and 2.0")
+            case ["declare-const", str(name), sort] | ["declare-fun", str(name), [], sort] if _ELEMENT.fullmatch(name):
+                query.sorts[name[0], int(name[2:])] = sort
             case [word, *_] if word in _PASSED_OVER:
                 pass
             case _:

@@ -115,6 +115,7 @@ class Conditions:
         each = _short_of(sum_above(plane.bound, doubt), rows.least)
         for row, element, side, limit in rows.single:
             end = values.upper[:, element] if side > 0 else -values.lower[:, element]
+            end = np.where(np.isfinite(plane.bound[:, row]), end, np.inf)  # another output may have a fault
             each[:, row] = np.where(end <= limit, np.minimum(each[:, row], -(2.0**-1074)), each[:, row])
         count, groups = len(each), len(rows.groups)
         weights, excess = np.zeros((count, groups, len(rows.least))), np.full((count, groups), np.inf)

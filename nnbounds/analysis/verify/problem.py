@@ -21,7 +21,7 @@ from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.task import prepare_pair
-from nnbounds.errors import NNBoundsError
+from nnbounds.errors import InputError, NNBoundsError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.inputs.properties import Domain, Property
 from nnbounds.ir.differentiate import differentiate
@@ -61,7 +61,8 @@ class Problem:
 
     @cached_property
     def bounds(self) -> LinearBounds:
-        return LinearBounds(self.prepared.program, None if self.task.real else self.task.claims.family)
+        family = None if self.task.real else self.task.claims.family
+        return LinearBounds(self.domain.unflushed(self.prepared.program, family), family)
 
     @cached_property
     def _backward(self) -> tuple[Prepared, dict[str, str]] | None:
@@ -84,6 +85,10 @@ class Problem:
             yield np.minimum(np.arange(start, start + min(4 ** math.ceil(math.log(count, 4)), step)), len(points) - 1)
 
     def watched(self, outputs: dict[str, np.ndarray]) -> np.ndarray:
+        for name in self.task.property.watched:
+            x = outputs[name]
+            if x.dtype.kind in "iu" and max(int(x.max(initial=0)), -int(x.min(initial=0))) > 2**53:
+                raise InputError(f"{name!r} has an integer that is too large: properties go up to 2^53")
         each = (outputs[name].astype(np.float64) for name in self.task.property.watched)
         return np.hstack([x.reshape(len(x), -1) for x in each])
 

@@ -36,9 +36,7 @@ def _floats_unsafe(box: Box, values: np.ndarray) -> bool:
     """Exactly. Only the greatest can lead, and only the greatest of the others need be compared with it."""
 
     def holds(one: Inequality) -> bool:
-        total = sum(
-            _exact(factor) * _exact(values[at].item()) for at, factor in zip(one.elements, one.factors, strict=True)
-        )
+        total = sum(_exact(factor) * _exact(values[at]) for at, factor in zip(one.elements, one.factors, strict=True))
         return bool(total > _exact(one.bound) if one.strict else total >= _exact(one.bound))
 
     if box.lead is None:
@@ -58,7 +56,10 @@ def pinned_runs(
         batch = inputs.take(np.arange(start, min(start + step, inputs.count)))
         run = judged_run(stack(subject.program, batch.count), batch.arrays)
         for values in subject.watched(dict(run.outputs), batch.count):
-            yield _floats_unsafe(box, values) if np.isfinite(values).all() else None, run.verdict != "finite"
+            yield (
+                _floats_unsafe(box, values) if np.isfinite(values.astype(float)).all() else None,
+                run.verdict != "finite",
+            )
 
 
 def violates(subject: PropertySubject, at: int, point: np.ndarray, deadline: Deadline) -> Answer:

@@ -48,19 +48,15 @@ class PropertySubject:
             raise CertificateError(f"the certificate does not fit the model: {error}") from None
 
     def watched(self, outputs: dict[str, np.ndarray], count: int) -> np.ndarray:
-        """Flat and joined, with a row for each of so many runs."""
-        each = (outputs[name] for name in self.certificate.property.watched)
+        """Flat and joined, with a row for each of so many runs. As objects, integers of any size stay exact."""
+        each = (outputs[name].astype(object) for name in self.certificate.property.watched)
         return np.hstack([np.broadcast_to(x.reshape(len(x), -1), (count, x[0].size)) for x in each])
 
     def subdivisions(self, deadline: Deadline, recording: bool = False) -> list[Subdivision]:
         """One for each box. Raises `CertificateError` if the proofs do not have the shapes that the property needs."""
         certificate, found = self.certificate, []
-        bounds = Bounds(
-            with_fixed_integers(self.program),
-            None if certificate.real else certificate.claims.family,
-            deadline,
-            recording,
-        )
+        family = None if certificate.real else certificate.claims.family
+        bounds = Bounds(with_fixed_integers(self.domain.unflushed(self.program, family)), family, deadline, recording)
         for at, (box, proof) in enumerate(zip(certificate.property.boxes, certificate.proofs, strict=True)):
             tree, leaves = proof.tree, len(proof.tree.leaves)
             shapes = proof.slopes.shape, proof.weights.shape, proof.leaders.shape
