@@ -10,6 +10,7 @@ from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
+from nnbounds.certificate.splits import SplitTree
 from nnbounds.certificate.subjects import ElementType, ModelSubject
 from nnbounds.files import StrPath
 from nnbounds.inputs.numpy_files import write_npz
@@ -113,6 +114,8 @@ class RegionCertificate(Document):
     """That no input meets a fault. There are none if that was not proved by ranges."""
     witness: Annotated[Witness | None, Key.OMITTED_IF_NONE] = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
+    subdivisions: Annotated[tuple[SplitTree, ...] | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    """For each choice of sizes, from the greatest down, the parts in which the round-off bound was found."""
 
     @property
     def profile(self) -> str:

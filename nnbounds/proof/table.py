@@ -127,7 +127,15 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             "{} does not cover a certificate for a property",
         ),
     ),
-    "subdivision": (Row(lambda c: True, {}, {}, "no checker repeats a round-off bound by subdivision"),),
+    "subdivision": (
+        Row(
+            lambda c: True,
+            dict.fromkeys(DEFAULT, Checker("linear", "linear.roundoff:check")),
+            {},
+            "{} does not cover a round-off bound by subdivision",
+        ),
+        Row(lambda c: not c.subdivisions, {}, {}, "no checker repeats a bound by subdivision that comes with no tree"),
+    ),
 }
 
 CHECKERS = tuple(dict.fromkeys(name for rows in TABLE.values() for row in rows for name in row.checkers))

@@ -29,7 +29,7 @@ from nnbounds.semantics.profiles import NAMED_PROFILES, RELEASED_PROFILES, Profi
 from nnbounds.wording import counted
 
 _SHOWN = 4
-_LONG_KEYS = ("inputs", "tensors", "proofs", "structure", "diagnosis")
+_LONG_KEYS = ("inputs", "tensors", "proofs", "subdivisions", "structure", "diagnosis")
 
 
 @singledispatch
@@ -184,12 +184,14 @@ def _of_generated_text(certificate: GenerationCertificate) -> Summary:
 def _of_a_region(certificate: RegionCertificate) -> Summary:
     ranges = f"no NaN or overflow, and the ranges of {counted(len(certificate.tensors), 'tensor')}"
     left_out = f"inputs outside the region, and {_other_runtimes(certificate.claims)}"
+    trees = certificate.subdivisions
     rows = [
         ("Model", _model(certificate.model)),
         ("Region", "; ".join(region_parts(certificate))),
         ("Arithmetic", _arithmetic(certificate)),
         ("Tolerance", _tolerance(certificate.tolerance)),
         ("Bound", "none" if certificate.max_error is None else f"|float - real| <= {certificate.max_error!r}"),
+        ("Found in", counted(sum(len(tree.leaves) for tree in trees), "part") + " of the region" if trees else ""),
         ("Also", ranges if certificate.tensors else ""),
         ("Left out", f"the VNN-LIB property; {left_out}" if leaves_property(certificate) else left_out),
     ]

@@ -136,8 +136,8 @@ def test_a_range_under_its_evidence_is_rejected_only_if_an_input_breaks_it():
 @pytest.mark.parametrize(
     ("make", "to", "keys"),
     [
-        (of_a_region, "smtlib", ["max_error"]),
-        (of_a_region, "coq", ["max_error"]),
+        (lambda: replace(of_a_region(), subdivisions=None), "smtlib", ["max_error"]),
+        (lambda: replace(of_a_region(), subdivisions=None), "coq", ["max_error"]),
         (of_a_region, "fpcore", ["status"]),
         (of_ranges, "coq", []),
         (lambda: of_a_set(profile="gpu"), "coq", ["inputs", "profile"]),

@@ -178,7 +178,7 @@ KINDS = {
     "ranges by profile": (lambda: of_ranges(profile="portable", dims={"length": (1, 2)}), RANGES),
     "masks": (of_masks, RANGES),
     "softmax": (of_a_softmax, RANGES),
-    "bounded": (lambda: of_a_region(atol=1e-5), ("smtlib", "make", "gappa")),
+    "bounded": (lambda: of_a_region(atol=1e-5), ("z3", "make", "gappa")),
     "enumerated": (lambda: of_a_region(ends=(0, 1), tokens=True, rtol=1e-3), RANGES),
     "tokens": (lambda: of_generated_text(format="bfloat16", keep_float32="."), ("arb",)),
     "diverging": (lambda: of_generated_text(format="bfloat16"), ("arb",)),
@@ -205,7 +205,7 @@ KINDS = {
 A kind that is there only for a field which all judges read through the same code has the quicker ones alone.
 """
 
-UNDECIDED_BY = {"tensor cores": ("z3",), "refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("z3", "coq")}
+UNDECIDED_BY = {"tensor cores": ("z3",), "refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("coq",)}
 """Judges that cannot confirm a true certificate of a kind. They must accept no false one either."""
 
 NO_CLAIM = {
@@ -214,6 +214,7 @@ NO_CLAIM = {
     "warnings": "notes",
     "diagnosis": "explanations, and the estimates of --explain: departures, modules, layers and quantised",
     "witness.values": "an explanation",
+    "subdivisions": "where to cut the region: any tree covers it, and the bound is checked on each leaf",
     "tensors[].headroom": "an explanation",
     "model.reading": "which reading of ONNX the claims are about",
     "reference.reading": "which reading of ONNX the claims are about",

@@ -122,9 +122,11 @@ def test_claiming_more_than_was_proved_is_rejected(every_length):
         assert nnbounds.check(replace(every_length, **forgery), model=attention()).status == "refuted"
 
 
-def test_a_bound_by_subdivision_is_left_unknown():
-    problem = PROBLEMS["verhulst"]
-    result = nnbounds.check(nnbounds.certify(model_of(problem), ranges=problem.ranges), model=model_of(problem))
+def test_a_bound_by_subdivision_is_accepted_with_its_tree_and_left_unknown_without():
+    model = model_of(PROBLEMS["verhulst"])
+    certificate = nnbounds.certify(model, ranges=PROBLEMS["verhulst"].ranges)
+    assert nnbounds.check(certificate, model=model).status == "proved"
+    result = nnbounds.check(replace(certificate, subdivisions=None), model=model)
     assert (result.status, result.confirmed, result.total) == ("unknown", 1, 2)
 
 

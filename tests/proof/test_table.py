@@ -10,7 +10,8 @@ from nnbounds.semantics.profiles import PORTABLE
 
 def certificate(reference=None, proofs=(), **claims):
     claims = Claims(**claims)
-    return SimpleNamespace(claims=claims, profile=claims.float_side.name, reference=reference, proofs=proofs)
+    stored = {"reference": reference, "proofs": proofs, "subdivisions": None}
+    return SimpleNamespace(claims=claims, profile=claims.float_side.name, **stored)
 
 
 def test_every_function_that_the_table_names_exists():

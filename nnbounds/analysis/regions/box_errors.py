@@ -1,26 +1,28 @@
-"""Round-off bounds over boxes, by the mean value theorem.
+"""Round-off bounds over boxes, by linear bounds on the difference Δ between a float run and the real one.
 
-A float run is the real run with an error δ_i added after each step, where |δ_i| ≤ e_i. Scale them all by t, from 0
-to 1. The forward pass encloses every value for every t, and the backward pass encloses the slope s_i of each output
-by each δ_i over those enclosures. So |float − real| ≤ Σ |s_i| e_i, with no remainder left to bound.
+Each tensor has a range that holds both runs. By the mean value theorem, a step's Δ is Σ s × Δ of its operands, for some
+slopes s over those ranges, plus its own error. So it is within Σ |s − mid s| |Δ| and that error of a linear function.
+Substituting those backwards bounds the Δ of the outputs, and on the way those that meet a slope which is not known.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.analysis.regions.slopes import SLOPES, Sloped, squared
-from nnbounds.arith.directed import sum_above, summing_error, up
+from nnbounds.analysis.regions.slopes import SLOPES, squared
+from nnbounds.arith.directed import dot, plus, sum_above, times
 from nnbounds.arith.intervals import ONE, ZERO, Interval
+from nnbounds.backends.linear_bounds import LinearBounds, Relaxed
+from nnbounds.backends.linear_bounds.curves import exact_range
+from nnbounds.backends.linear_bounds.elementwise import parallel
+from nnbounds.backends.linear_bounds.rows import ROW_LINES, product_range
+from nnbounds.backends.linear_bounds.substitution import Substitution
+from nnbounds.backends.linear_bounds.terms import UNIT, Lines, Multiplied, Slopes, Step, in_full
 from nnbounds.backends.local_error import ELEMENT_ERRORS, SharpError
-from nnbounds.backends.ranges import Range, analyse, with_fixed_integers
-from nnbounds.backends.ranges.elementwise import ELEMENTWISE, literal
-from nnbounds.backends.ranges.rounding import sum_error
-from nnbounds.ir.allowances import with_allowances
-from nnbounds.ir.flatten import Layer, NotFlat, flatten
-from nnbounds.ir.patterns import biases_of, is_self_product, rearranged
-from nnbounds.ir.primitives import primitives_with
+from nnbounds.backends.ranges.elementwise import literal
+from nnbounds.ir.patterns import is_self_product
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
@@ -29,188 +31,163 @@ _MOST_READS = 1 << 19
 _MOST_SLOPES = 1 << 22
 
 
-@dataclass(frozen=True, eq=False)
-class _Forward:
-    """Axis 0 counts scalars, and the last axis counts boxes."""
-
-    values: Interval
-    errors: np.ndarray
-    slopes: dict[Layer, list[Interval]]
-    unbounded: np.ndarray
-    """The boxes where a value is unbounded, or a rounding may change a decision."""
+class NoBound(Exception):
+    """The program is too large, or has a step with no rule. The message says which."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Step:
-    binding: Binding
-    exact: Interval
-    operands: list[Interval]
-    """Those of a row-wise step have their terms on axis 1."""
-    bias: float | None
-    """The largest constant that may join the sums of a matrix product."""
-
-
-def _of_sum(model: SharpError, step: _Step, terms: Interval) -> np.ndarray:
-    error = sum_error(step.binding, step.binding.terms + (step.bias is not None), model.profile)
-    return error.at(sum_above(abs(terms).sum(1).upper, step.bias or 0.0))
-
-
-INJECTED: dict[str, Callable[[SharpError, _Step], np.ndarray]] = {
-    "input": lambda model, step: model.flushing(step.exact),
-    "constant": lambda model, step: sum_above(model.flushing(step.exact), step.binding.params.get("spread", 0.0)),
-    "literal": lambda model, step: model.nearest(step.exact),
-    **dict.fromkeys(ELEMENT_ERRORS, lambda model, step: model.step(step.binding.op, step.exact, *step.operands)),
-    "cast": lambda model, step: model.conversion(step.binding, step.exact),
-    "matmul": lambda model, step: _of_sum(model, step, step.operands[0] * step.operands[1]),
-    **dict.fromkeys(("sum", "cumsum"), lambda model, step: _of_sum(model, step, step.operands[0])),
-    **dict.fromkeys(primitives_with("row_wise", "exact"), lambda model, step: model.flushing(step.exact)),
+INJECTED: dict[str, Callable[[SharpError, Step, Interval], np.ndarray]] = {
+    "input": lambda model, step, exact: model.flushing(exact),
+    "constant": lambda model, step, exact: sum_above(model.flushing(exact), step.binding.params.get("spread", 0.0)),
+    "literal": lambda model, step, exact: model.nearest(literal(step.binding)),
+    **dict.fromkeys(ELEMENT_ERRORS, lambda model, step, exact: model.step(step.binding.op, exact, *step.operands)),
+    "cast": lambda model, step, exact: model.conversion(step.binding, exact),
 }
-"""The e_i of each step that gives floats."""
+"""The error of each step that gives floats and reads no row. The others have theirs from the linear bounds."""
 
 
 class BoxErrors:
-    """For a program that is proved free of faults. Raises NotFlat if it is too large, or has a step with no rule."""
+    """For a program that is proved free of faults."""
 
     def __init__(self, program: Program, profile: Profile) -> None:
-        program = with_allowances(with_fixed_integers(program), profile)
-        self.profile = profile
-        self.flat = flatten(program, _MOST_READS)
-        self.outputs = np.concatenate(list(self.flat.outputs.values()))
-        self.inputs = [layer for layer in self.flat.layers if layer.binding.op == "input"]
-        self.cost = max(self.flat.reads * len(self.outputs), 1)
-        """The slopes that one box needs."""
-        if self.cost > _MOST_SLOPES:
-            raise NotFlat(
-                f"the model has {self.cost:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}"
-            )
-        self._layers = {layer.binding: layer for layer in self.flat.layers}
-        self.biases = {}
-        self.summed_again: dict[Binding, list[tuple[Binding, ...]]] = {}
-        """For an addition of a bias that is not a product's only reader, the steps from the product to it."""
-        products = [b for b in program.bindings if b.op == "matmul" and is_float(b.var.dtype)]
-        if uncovered := [
-            *rearranged(program, profile),
-            *(b.var for b in products if profile.operands or "split" in b.params),
-        ]:
-            raise NotFlat(f"the profile may compute {program.definition[uncovered[0]].source} in another way")
-        for product in products if not profile.rounds_as_written else ():
-            if biases := biases_of(program, product):
-                self.biases[product.var] = _largest(program, tuple(bias.constant for bias in biases), profile)
-            for bias in biases:
-                if not bias.exclusive:
-                    self.summed_again.setdefault(bias.addition, []).append(bias.path)
-        for binding in (layer.binding for layer in self.flat.layers):
-            if not is_float(binding.var.dtype) and binding.primitive.row_wise:
-                raise NotFlat(f"{binding.source} has no slope")
-            if binding.op == "constant" and not np.isfinite(binding.params["value"]).all():
-                raise NotFlat(f"{binding.source} is not finite")
+        self.outputs = {name: math.prod(var.sizes) for name, var in program.outputs.items()}
+        """How many elements each has."""
+        reads = sum(math.prod(binding.var.sizes) * binding.terms for binding in program.bindings)
+        if reads > _MOST_READS:
+            raise NoBound(f"the model has {reads:,} scalar steps, and the limit is {_MOST_READS:,}")
+        if (pairs := reads * sum(self.outputs.values())) > _MOST_SLOPES:
+            raise NoBound(f"the model has {pairs:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}")
+        self.bounds = LinearBounds(program, profile, with_reals=True)
+        self.program = program = self.bounds.program
+        self.elements = sum(math.prod(var.sizes) for var in program.varying)
+        for binding in program.bindings:
+            if binding.var in self.bounds.without_rule:
+                raise NoBound(f"the profile may compute {binding.source} in another way")
+            if binding.var in self.bounds.fixed.masks or binding.var in self.bounds.fixed.lost:
+                raise NoBound(f"{binding.source} is not finite")
+            if binding.op == "gather" and binding.args[1] in program.varying:
+                raise NoBound(f"{binding.source} looks up entries that are not fixed")
 
     def __call__(self, boxes: Interval) -> tuple[np.ndarray, np.ndarray]:
-        """For each output element and box: the bound, and a lower bound on the real value's magnitude.
+        """For each box and output element: the bound, and a lower bound on the real value's magnitude.
 
-        The boxes have a row for each element of `inputs`, and a column for each box.
+        The boxes have a row each, with the elements of the program's inputs.
         """
+        relaxed, outputs = self.bounds.over(boxes), self.program.outputs.values()
         with np.errstate(all="ignore"):
-            forward = self._forward(boxes)
-            bounds = self._backward(forward)
-        least = forward.values[self.outputs].mig
-        return np.where(forward.unbounded | np.isnan(bounds), np.inf, bounds), np.nan_to_num(least)
-
-    def _forward(self, boxes: Interval) -> _Forward:
-        shape = (self.flat.count, boxes.lower.shape[1])
-        values, errors, drifts = Interval(np.zeros(shape), np.zeros(shape)), np.zeros(shape), np.zeros(shape, bool)
-        slopes, unbounded, fed = {}, np.zeros(shape[1], bool), 0
-        for layer in self.flat.layers:
-            binding, own = layer.binding, layer.own
-            operands = [values[numbers] for numbers in layer.operands]
-            if binding.op == "input":
-                exact = boxes[fed : fed + own.stop - own.start]
-                fed += own.stop - own.start
-            else:
-                exact, found = self._exact(layer, operands)
-                slopes[layer] = list(found)
-            if is_float(binding.var.dtype):
-                errors[own] = INJECTED[binding.op](
-                    SharpError.of(binding, self.profile), _Step(binding, exact, operands, self.biases.get(binding.var))
-                )
-            for path in self.summed_again.get(binding, ()):
-                errors[own] = sum_above(errors[own], self._apart(layer, path, errors))
-            widened = exact.widened(errors[own])
-            values.lower[own], values.upper[own] = widened.lower, widened.upper
-            for numbers in layer.operands:
-                drifts[own] |= drifts[numbers] if numbers.ndim == 1 else drifts[numbers].any(1)
-            if binding.primitive.stepwise or not is_float(binding.var.dtype):
-                unbounded |= (drifts[own] & (~exact.is_point)).any(0)
-                drifts[own] = False
-            drifts[own] |= errors[own] != 0
-        return _Forward(values, errors, slopes, unbounded | ~np.isfinite(values.mag).all(0))
-
-    def _apart(self, addition: Layer, path: tuple[Binding, ...], errors: np.ndarray) -> np.ndarray:
-        """How far a sum that is taken afresh with its bias may be from the bias plus what other readers see.
-
-        Each is within the product's error of the exact product, and the second has been through the casts too.
-        """
-        numbers = addition.operands[addition.binding.args.index(path[-1].var)]
-        apart = np.zeros(())
-        for cast in (self._layers[step] for step in reversed(path) if step.primitive.elementwise):
-            apart = sum_above(apart, errors[numbers])
-            numbers = cast.operands[0][numbers - cast.own.start]
-        return sum_above(apart, 2 * errors[numbers])
-
-    def _exact(self, layer: Layer, operands: list[Interval]) -> Sloped:
-        binding = layer.binding
-        if binding.op == "constant":
-            value = binding.params["value"].reshape(-1, 1)
-            return Range.holding(value, value), ()
-        if binding.op == "literal":
-            return literal(binding), ()
-        if not is_float(binding.var.dtype) and binding.op != "select":
-            return ELEMENTWISE[binding.op](binding, self.profile, *map(Range.of, operands)), [ZERO] * len(operands)
-        return (squared if is_self_product(binding) else SLOPES[binding.op])(*operands)
-
-    def _backward(self, forward: _Forward) -> np.ndarray:
-        """Axis 1 of an adjoint counts the output elements."""
-        shape = (self.flat.count, len(self.outputs), len(forward.unbounded))
-        adjoints = Interval(np.zeros(shape), np.zeros(shape))
-        for end in (adjoints.lower, adjoints.upper):
-            end[self.outputs, np.arange(len(self.outputs))] = 1
-        matters = self._with_errors(forward)
-        for layer in reversed(self.flat.layers):
-            for numbers, slope in zip(layer.operands, forward.slopes.get(layer, ()), strict=True):
-                if slope is ZERO or not matters[numbers].any():
-                    continue
-                passed = adjoints[layer.own, None] if numbers.ndim == 2 else adjoints[layer.own]
-                if slope is not ONE:
-                    passed = passed * (slope[..., None, :] if slope.lower.ndim else slope)
-                _add_at(adjoints, numbers, passed)
-        errors = forward.errors[:, None]
-        terms = np.where((errors == 0) | (adjoints.mag == 0), 0, up(adjoints.mag * errors))
-        return np.where(terms.any(0), Interval.point(terms).sum(0).upper, 0)
-
-    def _with_errors(self, forward: _Forward) -> np.ndarray:
-        """The scalars that have an error, or are computed from one that has."""
-        found = np.asarray(forward.errors.any(1))
-        for layer in self.flat.layers:
-            found[layer.own] |= any(found[numbers].any() for numbers in layer.operands)
-        return found
+            differences = _Differences(relaxed)
+            bounds = [differences.tightened(var, np.array(True)).mag for var in outputs]
+        lost = np.logical_or.reduce([differences.decided_apart, *map(relaxed.lost, outputs)])
+        sizes, least = (_joined(parts, relaxed.count) for parts in (bounds, [relaxed.range(x).mig for x in outputs]))
+        return np.where(lost[:, None] | np.isnan(sizes), np.inf, sizes), least
 
 
-def _largest(program: Program, constants: tuple[Var, ...], profile: Profile) -> float:
-    """At least every member's magnitudes of tensors that no input affects."""
-    run = analyse(program.returning({str(at): var for at, var in enumerate(constants)}), {}, profile)
-    if run.possible_fault:
-        raise run.possible_fault
-    return max(float(run.ranges[var].extended.mag.max()) for var in constants)
+def _joined(parts: Sequence[np.ndarray], count: int) -> np.ndarray:
+    return np.hstack([np.broadcast_to(x, (count, *x.shape[1:])).reshape(count, -1) for x in parts])
 
 
-def _add_at(totals: Interval, numbers: np.ndarray, terms: Interval) -> None:
-    """totals[numbers] += terms, rounded outward as `Interval.sum` is, where numbers may repeat."""
-    order = np.argsort(numbers, axis=None, kind="stable")
-    targets, starts, counts = np.unique(numbers.ravel()[order], return_index=True, return_counts=True)
-    shape = totals.lower.shape[1:]
-    terms = terms.moved(lambda x: np.broadcast_to(x, numbers.shape + shape).reshape(numbers.size, *shape)[order])
-    if (most := counts.max(initial=1)) > 1:
-        error = summing_error(np.add.reduceat(terms.mag, starts), most)
-        terms = terms.moved(lambda x: np.add.reduceat(x, starts)).widened(error)
-    total = totals[targets] + terms
-    totals.lower[targets], totals.upper[targets] = total.lower, total.upper
+class _Differences:
+    def __init__(self, relaxed: Relaxed) -> None:
+        self.relaxed, self.program = relaxed, relaxed.program
+        self.substitution = Substitution(self.program, relaxed.count)
+        self.ranges: dict[Var, Interval] = {}
+        self.decided_apart = np.zeros(relaxed.count, bool)
+        """The boxes where a rounding may change a decision. In the others, the Δ of every decision is 0."""
+        for binding in self.program.bindings:
+            var = binding.var
+            lines, error = self._lines(binding) if all(var.sizes) and binding.terms else (Lines.level(ZERO), None)
+            self.ranges[var] = in_full(lines.ends if error is None else lines.ends.widened(error), var)
+            if var in relaxed.substitution.relaxations:
+                self.substitution.add(var, replace(lines, ends=self.ranges[var]), error)
+
+    def tightened(self, var: Var, wanted: np.ndarray) -> Interval:
+        x = self.ranges[var]
+        if var in self.substitution.relaxations and wanted.any():
+            wanted = np.broadcast_to(
+                wanted.any() if _is_wider(wanted, var) else wanted, (self.relaxed.count, *var.sizes)
+            )
+            self.ranges[var] = self.substitution.tightened(var, x, wanted & (x.mag > 0))
+        return self.ranges[var]
+
+    def _step(self, values: Step) -> Step:
+        return replace(values, operands=[self.ranges[arg] for arg in values.binding.args])
+
+    def _lines(self, binding: Binding) -> tuple[Lines, np.ndarray | None]:
+        relaxed, var, primitive = self.relaxed, binding.var, binding.primitive
+        values, own = relaxed.step(binding), relaxed.values.ranges[var]
+        if primitive.stepwise or not is_float(var.dtype):
+            self._decide(values, own)
+            return Lines.level(ZERO), None
+        if binding.op == "gather":
+            step = replace(values, operands=[self.ranges[binding.args[0]], values.operands[1]])
+            return relaxed.moved(step), None
+        if primitive.movement:
+            return relaxed.moved(self._step(values)), None
+        if primitive.row_wise:
+            by_rule = self._product if primitive.multiplying else self._row_maximum if primitive.exact else self._total
+            return by_rule(values), relaxed.values.errors.get(var)
+        assert relaxed.profile
+        exact = own if primitive.source else exact_range(values, values.operands)
+        if var.dtype == np.float64:  # a checker's ends may just pass a power of two, where the error doubles
+            exact = exact.widened(times(exact.mag, 2.0**-44))
+        error = INJECTED[binding.op](SharpError.of(binding, relaxed.profile), values, exact)
+        if (apart := relaxed.bounds.biases.apart(var, relaxed.values.errors)) is not None:
+            error = plus(error, apart)
+        return Lines.level(ZERO) if primitive.source else self._elementwise(values), error
+
+    def _decide(self, values: Step, own: Interval) -> None:
+        binding, drifts = values.binding, np.zeros((), bool)
+        for arg in (arg for arg in binding.args if is_float(arg.dtype)):
+            differs = ~(self.ranges[arg].mag == 0)
+            drifts = drifts | (differs.any(-1, keepdims=True) if binding.primitive.row_wise else differs)
+        apart = drifts & ~own.is_point
+        self.decided_apart |= apart.reshape(len(apart), -1).any(1)
+
+    def _elementwise(self, values: Step) -> Lines:
+        binding = values.binding
+        slopes = (squared if is_self_product(binding) else SLOPES[binding.op])(*values.operands)[1]
+        ends, remainder, kept = ZERO, np.zeros(()), list[Slopes | None]()
+        for arg, slope in zip(binding.args, slopes, strict=True):
+            if slope is ZERO or not self.ranges[arg].mag.any():
+                kept.append(None)
+                continue
+            radius = slope.distance_from(slope.mid)
+            difference = self.tightened(arg, radius > 0)
+            ends, remainder = ends + slope * difference, plus(remainder, times(radius, difference.mag))
+            kept.append((UNIT, UNIT) if slope is ONE else parallel(np.nan_to_num(slope.mid, nan=0, posinf=0, neginf=0)))
+        return self._step(values).sloped(ends, kept, Interval(-remainder, remainder))
+
+    def _product(self, values: Step) -> Lines:
+        """Δ(a @ b) = Δa @ b + a @ Δb, with b from one run and a from the other."""
+        binding, terms = values.binding, []
+        ends, remainder, size = ZERO, np.zeros(()), np.zeros(())
+        for own, turn in ((0, 1), (1, -1)):
+            arg, other = binding.args[own], values.operands[1 - own]
+            if not self.ranges[arg].mag.any():
+                continue
+            radius = other.distance_from(other.mid)
+            difference = self.tightened(arg, np.asarray(radius.any()))
+            a, b = (difference, other)[::turn]
+            reach = dot(a.mag, b.mag)
+            ends, size = ends + product_range(a, b, binding.terms, reach), plus(size, reach)
+            remainder = plus(remainder, dot(*(difference.mag, radius if values.varying[own] else other.mag)[::turn]))
+            terms += [Multiplied(arg, binding.var.sizes, other.mid, not own)] if values.varying[own] else []
+        return Lines(ends, terms, Interval(-remainder, remainder), size)
+
+    def _total(self, values: Step) -> Lines:
+        return ROW_LINES[values.binding.op](self._step(values))
+
+    def _row_maximum(self, values: Step) -> Lines:
+        """It moves as one of the entries that may lead does, or by something between two of those."""
+        (row,), (arg,) = values.operands, values.binding.args
+        may_lead = ~(row.upper < row.lower.max(-1, keepdims=True))
+        alone = may_lead.sum(-1, keepdims=True) == 1
+        each = self.tightened(arg, may_lead & ~alone).where(may_lead, Interval.between(np.inf, -np.inf))
+        ends = Interval(each.lower.min(-1, keepdims=True), each.upper.max(-1, keepdims=True))
+        if not values.varying[0]:
+            return Lines.level(ends)
+        return self._step(values).sloped(ends, [parallel(may_lead & alone)], ZERO.where(alone, ends), summed=True)
+
+
+def _is_wider(wanted: np.ndarray, var: Var) -> bool:
+    """Whether the tensor is broadcast to the marks."""
+    return any(size not in (1, own) for size, own in zip(wanted.shape[::-1], var.sizes[::-1], strict=False))

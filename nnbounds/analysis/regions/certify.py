@@ -7,12 +7,11 @@ import numpy as np
 
 from nnbounds.analysis.certify import certify, model_subject
 from nnbounds.analysis.regions import proof, witness
-from nnbounds.analysis.regions.box_errors import BoxErrors
+from nnbounds.analysis.regions.box_errors import BoxErrors, NoBound
 from nnbounds.analysis.regions.enumeration import MOST_WORK, affordable_points, work
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
 from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
-from nnbounds.backends.ranges import PossibleFault
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
@@ -25,7 +24,6 @@ from nnbounds.engine.task import Progress, RegionTask, Task, prepare_pair
 from nnbounds.environment import untold
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Sizes
-from nnbounds.ir.flatten import NotFlat
 
 _MOST_SAMPLES = 256
 
@@ -94,10 +92,12 @@ class _Certifier:
     def _bounded(self, result: RegionCertificate) -> RegionCertificate:
         try:
             bounds = self._bounds()
-        except (NotFlat, PossibleFault) as error:
+        except NoBound as error:
             return _unbounded(result, str(error))
         errors = {name: rounded_up(max(bound.errors[name] for bound in bounds)) for name in result.output_errors}
         result = replace(result, output_errors=errors, max_error=largest_bound(errors.values()))
+        if any(error is not None for error in errors.values()):
+            result = replace(result, subdivisions=tuple(bound.tree for bound in bounds))
         if result.max_error is None:
             return _unbounded(result, "a slope is unbounded, or a rounding may change a decision")
         if all(bound.within for bound in bounds):
@@ -110,7 +110,7 @@ class _Certifier:
         deadline = time.monotonic() + self.task.budget
         for done, sizes in enumerate(choices):
             if done and time.monotonic() > deadline + self.task.budget:
-                raise NotFlat("there are too many sizes for the time budget")
+                raise NoBound("there are too many sizes for the time budget")
             errors = BoxErrors(self._prepared(sizes).program, self.claims.family)
             share = time.monotonic() + (deadline - time.monotonic()) / (len(choices) - done)
             bounds.append(bound_over(errors, self.region.box(sizes), self.claims.tolerance, share))

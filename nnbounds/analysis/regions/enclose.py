@@ -107,7 +107,7 @@ def _over_boxes(
     each = ({name: (x, x) for name, x in some.arrays.items()} for some in _batches(points, prepared)) if points else ()
     parts = []
     for boxes in each or [whole]:
-        relaxed = bounds.over(_flat(bounds.program, boxes), every=True, limits=limits, deadline=deadline)
+        relaxed = bounds.over(_flat(bounds.program, boxes), limits=limits, deadline=deadline)
         relaxed.substitution.deadline = deadline + task.budget
         parts.append({name: _hull(relaxed.range(var, tightened=True)) for name, var in program.outputs.items()})
     found = _joined(parts)

@@ -1,13 +1,13 @@
-"""For each float primitive, its exact values over intervals, and intervals that hold its slope by each operand.
+"""For each elementwise primitive on floats, its exact values over intervals, and its slopes by each operand there.
 
 At a kink the slopes hold every generalised derivative, which is what the mean value theorem for Lipschitz
-functions needs. Operands of products and reductions have their terms on axis 1.
+functions needs.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from nnbounds.arith.intervals import ONE, ZERO, Interval
+from nnbounds.arith.intervals import ZERO, Interval
 from nnbounds.backends.slopes import OVER_INTERVALS, enclosures
 from nnbounds.ir.derivatives import derivatives
 
@@ -33,12 +33,6 @@ def _sigmoid(x: Interval) -> Sloped:
     return value, (slope.within(0, 0.25),)
 
 
-def _reduce_max(x: Interval) -> Sloped:
-    value = x.moved(lambda end: end.max(1))
-    may_lead = ~(x.upper < value.lower[:, None])
-    return value, (Interval.between(may_lead & (may_lead.sum(1, keepdims=True) == 1), may_lead),)
-
-
 def squared(x: Interval, same: Interval) -> Sloped:
     """A product of a tensor with itself is never negative."""
     return x.squared(), (x, same)
@@ -48,7 +42,4 @@ SLOPES: dict[str, Callable[..., Sloped]] = {
     **{op: partial(_elementwise, op) for op in OVER_INTERVALS},
     "pow": _power,
     "sigmoid": _sigmoid,
-    "matmul": lambda a, b: ((a * b).sum(1), (b, a)),
-    **dict.fromkeys(("sum", "cumsum"), lambda x: (x.sum(1), (ONE,))),
-    "reduce_max": _reduce_max,
 }

@@ -10,16 +10,19 @@ from nnbounds.backends.linear_bounds.terms import UNIT, Lines, Multiplied, Runni
 from nnbounds.backends.ranges.sums import boxed_terms
 
 
+def product_range(a: Interval, b: Interval, count: int, size: np.ndarray) -> Interval:
+    """Of a @ b, with so many terms in each sum. `size` is at least |a| @ |b|."""
+    if a.lower is not a.upper and b.lower is not b.upper:
+        return boxed_terms(a, b, count).exact
+    radii = (a.mag, b.distance_from(b.mid)) if a.lower is a.upper else (a.distance_from(a.mid), b.mag)
+    return Interval.around(product(a.mid, b.mid), plus(dot(*radii), roundings_cost(size, count + 2)))
+
+
 def _matmul(step: Step) -> Lines:
     """a @ b = a @ q + p @ b − p @ q + (a − p) @ (b − q), as for a product of two numbers."""
     (a, b), binding, (left, right) = step.operands, step.binding, step.varying
     size = dot(a.mag, b.mag)
-    if a.lower is a.upper or b.lower is b.upper:
-        radii = (a.mag, b.distance_from(b.mid)) if a.lower is a.upper else (a.distance_from(a.mid), b.mag)
-        radius = plus(dot(*radii), roundings_cost(size, binding.terms + 2))
-        ends = Interval.around(product(a.mid, b.mid), radius)
-    else:
-        ends = boxed_terms(a, b, binding.terms).exact
+    ends = product_range(a, b, binding.terms, size)
     terms: list[Term] = [Multiplied(binding.args[0], binding.var.sizes, b.mid, True)] if left else []
     terms += [Multiplied(binding.args[1], binding.var.sizes, a.mid, False)] if right else []
     if left and right:

@@ -17,11 +17,11 @@ from nnbounds.backends.linear_bounds.errors import Biases, element_error, float_
 from nnbounds.backends.linear_bounds.rows import ROW_LINES
 from nnbounds.backends.linear_bounds.softmax import Softmax
 from nnbounds.backends.linear_bounds.substitution import Plane, Substitution
-from nnbounds.backends.linear_bounds.terms import Lines, Moved, Same, Step, Term
+from nnbounds.backends.linear_bounds.terms import Lines, Moved, Same, Step, Term, in_full
 from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges import PossibleFault, with_fixed_integers
 from nnbounds.ir.allowances import with_allowances
-from nnbounds.ir.patterns import biases_first, fault_rules, patterns, softmax_at, without_rule
+from nnbounds.ir.patterns import biases_first, fault_rules, patterns, rearranged, softmax_at, without_rule
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
@@ -31,21 +31,26 @@ class LinearBounds:
     """For every member of a profile, or with None for the real meaning.
 
     A box has its ends for the elements of all the inputs, flat and joined in the order of `program.inputs`.
+    If `with_reals`, each step's range holds its real value too: only constants need widening for that, since an error
+    may be 0. A softmax is then taken step by step.
     """
 
-    def __init__(self, program: Program, profile: Profile | None) -> None:
+    def __init__(self, program: Program, profile: Profile | None, with_reals: bool = False) -> None:
         program = with_fixed_integers(program)
         self.program = program = with_allowances(program, profile) if profile else program
-        self.profile = profile
+        self.profile, self.with_reals = profile, with_reals
         self.biases = Biases(program, profile)
         self.without_rule = without_rule(program, profile) if profile else frozenset()
+        if profile and with_reals:
+            self.without_rule = frozenset(x for x in rearranged(program, profile) if program.definition[x].op == "exp")
         self.stored = fault_rules(program).stored
         self.softmax_of: dict[Var, Var] = {}
         """The steps of each whole softmax, with the first of them."""
-        for binding in program.bindings:
+        for binding in () if with_reals else program.bindings:
             if found := softmax_at(program, binding):
                 first = next(var for var in found[1] if program.definition[var].primitive.selecting)
                 self.softmax_of |= dict.fromkeys((*found[1], binding.var), first)
+        self.entangled = _entangled(program)
         self.moves: dict[Var, list[Term]] = {}
         self.fixed = _Values({}, {}, {}, {})
         ordered = biases_first(program, patterns(program, self.stored), self.stored)
@@ -82,6 +87,17 @@ class LinearBounds:
         kinks = (binding for binding in self.steps if _is_kink(binding))
         found = (arg for binding in kinks for arg in binding.args if arg in self.program.varying)
         return [var for var in dict.fromkeys(found) if self.program.definition[var].op != "input"]
+
+
+def _entangled(program: Program) -> set[Var]:
+    """The floats that are worth tightening. Intervals are as good until rows are mixed twice, or tensors meet."""
+    mixings: dict[Var, int] = {}
+    for binding in program.bindings:
+        if binding.var in program.varying and is_float(binding.var.dtype):
+            before = [mixings[arg] for arg in binding.args if arg in mixings]
+            own = 0 if binding.primitive.movement else 2 if len(before) > 1 else binding.primitive.row_wise
+            mixings[binding.var] = max(before, default=0) + own
+    return {var for var, count in mixings.items() if count > 1}
 
 
 def _is_kink(binding: Binding) -> bool:
@@ -201,14 +217,14 @@ class Relaxed:
         except PossibleFault:
             self._lose(var, np.ones(1, bool))
             lines, error = nothing, None
-        ends = _spread(lines.ends, var)
+        ends = in_full(lines.ends, var)
         for known in (self.given.get(var), self.limits.get(var)):
             if known and binding.op != "input" and var not in values.masks:
                 ends = Interval(np.maximum(ends.lower, known.lower), np.minimum(ends.upper, known.upper))
         for size in (lines.ends.mag, error):
             if size is not None and not np.isfinite(size).all():
                 self._lose(
-                    var, ~np.isfinite(_spread(Interval.point(size), var).lower).reshape(-1, math.prod(var.sizes)).all(1)
+                    var, ~np.isfinite(in_full(Interval.point(size), var).lower).reshape(-1, math.prod(var.sizes)).all(1)
                 )
         values.ranges[var] = ends
         if error is not None:
@@ -227,11 +243,13 @@ class Relaxed:
         if (var in self.bounds.stored and not primitive.movement) or primitive.source:
             ends, mask = unrelaxed.held(self.step(binding), profile, self.given.get(var), self._masks(binding))
             self._mask(var, mask)
+            if self.bounds.with_reals and binding.args:
+                ends = ends.join(values.ranges[binding.args[0]])
             return Lines.level(ends), None
         if any(arg in values.masks for arg in binding.args):
             self._mask(var, unrelaxed.carried_mask(self.step(binding), self._masks(binding)))
         if primitive.movement:
-            return self._moved(self.step(binding)), None
+            return self.moved(self.step(binding)), None
         self._tighten_operands(binding)
         step = self.step(binding)
         if not is_float(var.dtype):
@@ -260,7 +278,7 @@ class Relaxed:
         if mask.any():
             self.values.masks[var] = np.broadcast_to(mask, (len(mask), *var.sizes))
 
-    def _moved(self, step: Step) -> Lines:
+    def moved(self, step: Step) -> Lines:
         binding, moves = step.binding, self.bounds.moves
         if binding.op == "gather" and binding.args[1] in self.program.varying:
             return Lines.level(unrelaxed.looked_up(step))
@@ -319,7 +337,7 @@ class Relaxed:
     def _tighten(self, var: Var, wanted: np.ndarray | None = None) -> None:
         """A tensor that is only moved from another is tightened there, where it has no more elements."""
         binding, ranges = self.program.definition[var], self.values.ranges
-        if var in self._tightened or var not in self.substitution.relaxations or binding.op == "input":
+        if var in self._tightened or var not in self.substitution.relaxations or var not in self.bounds.entangled:
             return
         if wanted is None:
             self._tightened.add(var)
@@ -339,14 +357,6 @@ def _repeats(binding: Binding, program: Program) -> bool:
     """Whether the step only moves elements, and in the same way for every input."""
     indices = (arg for arg in binding.args if not is_float(arg.dtype))
     return binding.primitive.movement and program.varying.isdisjoint(indices)
-
-
-def _spread(x: Interval, var: Var) -> Interval:
-    """In the tensor's full shape, after an axis for the boxes."""
-    if x.lower.shape == x.upper.shape and x.shape[1:] == var.sizes and x.lower.ndim > var.rank:
-        return x
-    shape = np.broadcast_shapes(x.lower.shape, x.upper.shape, (1, *var.sizes))
-    return x.moved(lambda end: np.broadcast_to(end, shape))
 
 
 def _greatest(weights: np.ndarray, x: Interval) -> np.ndarray:

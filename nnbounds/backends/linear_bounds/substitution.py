@@ -49,7 +49,7 @@ class Substitution:
         self.program, self.deadline = program, deadline
         self.relaxations: dict[Var, _Relaxation] = {}
         widest = max((math.prod(var.sizes) for var in program.varying), default=1) or 1
-        self.rows_at_once = max(_ELEMENTS_AT_ONCE // widest, min(32, (1 << 22) // widest), 1)
+        self.rows_at_once = max(_ELEMENTS_AT_ONCE // widest, min(32, 4 * _ELEMENTS_AT_ONCE // widest), 1)
         # One sum within a rule, one over a tensor, and one over the readers of a tensor or over the steps.
         self.roundings = 2 * widest + 4 * sum(len(b.args) + 1 for b in program.bindings) + 64
         self.largest = np.ones(count)

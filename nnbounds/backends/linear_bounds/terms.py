@@ -207,3 +207,11 @@ def _spanned(x: Interval, lower: np.ndarray, upper: np.ndarray) -> Interval:
     if lower is upper is UNIT:
         return x
     return Interval((x * Interval.point(lower)).lower, (x * Interval.point(upper)).upper)
+
+
+def in_full(x: Interval, var: Var) -> Interval:
+    """In the tensor's full shape, after an axis for the boxes."""
+    if x.lower.shape == x.upper.shape and x.shape[1:] == var.sizes and x.lower.ndim > var.rank:
+        return x
+    shape = np.broadcast_shapes(x.lower.shape, x.upper.shape, (1, *var.sizes))
+    return x.moved(lambda end: np.broadcast_to(end, shape))

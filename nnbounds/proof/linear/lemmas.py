@@ -34,6 +34,16 @@ LEMMAS = (
         "(= z (+ (* r a) (- (* q r b)) q (* (- z q) (- 1.0 (* r b)))))",
     ),
     stated(
+        "a line over a piece of a curve, at the share t of its width h",
+        "(<= 0.0 t 1.0) (<= b m) (>= m 0.0) (<= p c) (<= q c)",
+        "(<= (+ (* (- 1.0 t) p) (* t q) (* 0.5 b t (- 1.0 t) h h)) (+ c (* 0.125 m h h)))",
+    ),
+    stated(
+        "the difference of two products",
+        "(<= (size (- d m)) r)",
+        "(<= (size (- (- (* c d) (* a b)) (+ (* (- c a) m) (* a (- d b))))) (* (size (- c a)) r))",
+    ),
+    stated(
         "a slope that is cut short",
         "(<= (size d) r) (<= (size (- s t)) e)",
         "(<= (size (- (* s (+ c d)) (+ (* s c) (* t d)))) (* e r))",

@@ -12,16 +12,16 @@ from nnbounds.proof.linear.ends import Ends, float_above
 from nnbounds.proof.linear.relaxations import NoRule
 from nnbounds.proof.ranges import known
 from nnbounds.proof.ranges.elementwise import literal_ends
-from nnbounds.semantics.formats import FORMATS
+from nnbounds.semantics.formats import FORMATS, is_float
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import Profile
 
 
-def stored(binding: Binding, operands: Sequence[Ends], profile: Profile | None) -> Ends:
-    """A constant, a literal, an allowance, or a constant in another format."""
+def stored(binding: Binding, operands: Sequence[Ends], profile: Profile | None) -> tuple[Ends, np.ndarray]:
+    """A constant, a literal, an allowance, or a constant in another format. With it comes where it is a mask."""
     if "spread" in binding.params:
         spread = np.full((1,), binding.params["spread"])
-        return Ends(-spread, spread)
+        return Ends(-spread, spread), np.zeros(1, bool)
     if binding.op == "literal":
         least, most = literal_ends(binding.params["name"])
         x = known.Known.finite(np.array([-float_above(-least)]), np.array([float_above(most)]))
@@ -33,9 +33,27 @@ def stored(binding: Binding, operands: Sequence[Ends], profile: Profile | None) 
     else:
         x = known.Known.finite(operands[0].lower, operands[0].upper)
         x = known.converted(binding, x, profile) if profile else x
-    if x.special:
+    if x.plus.any() or x.nan.any() or (x.minus & (x.lower != x.upper)).any():
         raise NoRule("a constant is not finite")
-    return Ends.at(x.lower) if np.array_equal(x.lower, x.upper) else Ends(x.lower, x.upper)
+    return Ends.at(x.lower) if np.array_equal(x.lower, x.upper) else Ends(x.lower, x.upper), x.minus
+
+
+def carried_mask(
+    binding: Binding, masks: Sequence[np.ndarray], condition: Ends, at: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the result is minus infinity, and where that is open. A mask may be moved, selected, converted or added."""
+    var, never = binding.var, np.zeros(1, bool)
+    if binding.op == "reshape":
+        return masks[0].reshape(-1, *var.sizes), never
+    if at is not None:
+        return copied(masks[:1] if binding.op == "gather" else masks, at, var.sizes), never
+    if binding.op == "select":
+        is_open = (condition.lower < condition.upper) & (masks[1] != masks[2])
+        return np.where(condition.lower > 0, masks[1], masks[2]), is_open
+    converts = binding.op == "cast" and not binding.params.get("clamp") and var.dtype.itemsize > 1
+    if is_float(var.dtype) and (converts or binding.op == "add"):
+        return masks[0] | masks[-1], never
+    raise NoRule("an infinite constant may be used as a number")
 
 
 def places(binding: Binding, indices: Ends | None) -> np.ndarray:

@@ -147,6 +147,22 @@ def row_totals(integers: Integers, x: Ends) -> Ends:
     return Ends(np.where((x.lower >= 0).all(-1, keepdims=True), np.maximum(lower, 0), lower), upper)
 
 
+def products_by_signs(integers: Integers, a: Ends, b: Ends) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of a @ b. With v = v⁺ − v⁻, a b = a⁺b⁺ + a⁻b⁻ − a⁺b⁻ − a⁻b⁺, and each part is monotone in v."""
+
+    def above(x: Ends) -> np.ndarray:
+        left = np.maximum(np.concatenate([x.upper, -x.lower, x.lower, -x.upper], -1), 0)
+        right = [np.maximum(b.upper, 0), np.maximum(-b.lower, 0), np.minimum(b.upper, 0), np.minimum(-b.lower, 0)]
+        return integers.matrix_ends(left, np.concatenate(right, -2)).upper
+
+    return -above(-a), above(a)
+
+
+def triangle(running: Binding) -> np.ndarray:
+    """The matrix that takes a row to its partial sums."""
+    return np.tri(running.terms).T
+
+
 def _row_maximum(step: Step, row: Ends) -> Relaxation:
     """It is at least any one entry. Let x be the entry that can be greatest, and t be at least all that the others can.
 
@@ -190,4 +206,4 @@ RELAXATIONS: dict[str, Rule] = {
     "reduce_max": _row_maximum,
     "argmax": _argmax,
 }
-"""Sources, movement and matrix products are in bounds.py. A step that is in neither place leaves the claim unknown."""
+"""Sources, movement, matrix products and partial sums are in bounds.py, and library functions in curves.py."""

@@ -43,7 +43,8 @@ _BY_LEAVES = Basis(
     trusted=(
         "single IEEE 754 operations on each element's ends, which are moved outward",
         "that BLAS adds small integers exactly",
-        "the matching of biases, and the profile's allowances for fused operators",
+        "the matching of biases and softmax, and the profile's allowances for fused operators",
+        "where there are smooth functions: Arb, their derivatives, and Jensen's and Hoeffding's inequalities",
         "the inductions that join the lemmas",
     ),
 )

@@ -11,6 +11,8 @@ from onnx import TensorProto
 from nnbounds.analysis.regions import box_errors, subdivide
 from nnbounds.analysis.regions.slopes import SLOPES
 from nnbounds.arith.intervals import Interval
+from nnbounds.backends.linear_bounds.errors import row_error
+from nnbounds.backends.linear_bounds.terms import Step
 from nnbounds.backends.local_error import SharpError
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.semantics.formats import FLOAT16, FLOAT64, Arithmetic
@@ -42,14 +44,13 @@ def quiet():
         yield
 
 
-def injected(binding, profile, operands, exact, bias):
-    step = box_errors._Step(binding, exact, operands, bias)
-    return box_errors.INJECTED[binding.op](SharpError.of(binding, profile), step)
+def injected(binding, profile, operands, exact):
+    return box_errors.INJECTED[binding.op](SharpError.of(binding, profile), Step(binding, operands, []), exact)
 
 
-def error_of(binding, profile, operands, bias=None):
+def error_of(binding, profile, operands):
     intervals = [point(x) for x in operands]
-    return injected(binding, profile, intervals, SLOPES[binding.op](*intervals)[0], bias).item()
+    return injected(binding, profile, intervals, SLOPES[binding.op](*intervals)[0]).item()
 
 
 def cast(**params):
@@ -63,12 +64,12 @@ def test_a_rounding_or_a_conversion(profile):
         assert covers(error_of(half("mul", 2), profile, [value, 1]), error)
         assert covers(error_of(half("fma", 3), profile, [value, 0.5, value / 2]), error)
         assert covers(error_of(cast(), profile, [value]), error)
-        assert covers(injected(cast(), profile, [], Interval.between(round(value - 0.5), value), None), error)
+        assert covers(injected(cast(), profile, [], Interval.between(round(value - 0.5), value)), error)
 
 
 def test_what_is_given_may_be_flushed_or_clamped():
     fed = binding_of("input", [], name="x", dtype=FLOAT16.dtype, shape=(1,))
-    assert covers(injected(fed, PORTABLE, [], point(NORMAL - LEAST), None), NORMAL - LEAST)
+    assert covers(injected(fed, PORTABLE, [], point(NORMAL - LEAST)), NORMAL - LEAST)
     assert covers(error_of(cast(clamp=True), PINNED.family, [2.0**17]), 2**17 - 65504)
     assert covers(error_of(cast(clamp=True), PINNED.family, [LEAST / 4]), 0.75 * LEAST)
 
@@ -83,7 +84,7 @@ def test_the_pinned_run_scales_exactly_only_by_a_power_of_two_and_without_underf
 
 def test_a_members_function_is_not_correctly_rounded():
     assert covers(
-        injected(half("tanh"), PORTABLE, [], point(0.5), None), worst(0.5, function_results(0.5, "tanh", PORTABLE))
+        injected(half("tanh"), PORTABLE, [point(0.55)], point(0.5)), worst(0.5, function_results(0.5, "tanh", PORTABLE))
     )
 
 
@@ -101,16 +102,13 @@ def test_a_quotient_by_way_of_a_reciprocal():
 def test_a_bias_is_one_more_term():
     matmul = binding_of("matmul", [(np.float16, (1, 1))] * 2)
     error = worst(1 + 2 * U, [chain([U, 1 + U], PORTABLE, True)])
-    assert covers(error_of(matmul, KEEPING, [[[1 + U]], [[1]]], bias=U), error)
+    step = Step(matmul, [point([[[1 + U]]]), point([[[1]]])], [])
+    assert covers(row_error(step, point(1 + U), KEEPING, point(U)), error)
 
 
 def test_the_terms_that_float64_absorbs_are_enclosed():
     terms = np.tile([[1.0]] + [[2.0**-53]] * 40, 2)  # NumPy adds these in a chain
     assert_within(point(terms).sum(0), sum(exact(terms)))
-    totals = Interval(np.zeros((1, 2)), np.zeros((1, 2)))
-    cancelling = np.concatenate([0 * terms[:1], terms, -terms[:1]])
-    box_errors._add_at(totals, np.zeros(len(cancelling), int), point(cancelling))
-    assert_within(totals, sum(exact(cancelling)))
 
 
 def test_the_slopes_at_a_kink_hold_those_on_both_sides():
@@ -118,7 +116,6 @@ def test_the_slopes_at_a_kink_hold_those_on_both_sides():
     for slope, sides in [
         (SLOPES["abs"](across)[1][0], (-1, 1)),
         (SLOPES["max"](across, point([0]))[1][0], (0, 1)),
-        (SLOPES["reduce_max"](Interval.between([[-1, 0]], [[1, 0]]))[1][0], (0, 1)),
     ]:
         assert (slope.lower <= sides[0]).all() and (sides[1] <= slope.upper).all()
 
@@ -126,7 +123,7 @@ def test_the_slopes_at_a_kink_hold_those_on_both_sides():
 def bound_at_ones(model, shape, profile, format=None):
     x = np.ones(shape, np.float32)
     program = Case(model, {"x": x}, Arithmetic(format)).program
-    return box_errors.BoxErrors(program, profile)(point(x.reshape(-1, 1)))[0].item()
+    return box_errors.BoxErrors(program, profile)(point(x.reshape(1, -1)))[0].item()
 
 
 def lost(m, x):
@@ -140,8 +137,14 @@ def lost(m, x):
         (lambda m, x: m.node("Mul", *[lost(m, x)] * 2), 1),
         (lambda m, x: m.node("Pow", 0.5, lost(m, x)), 1),
         (lambda m, x: m.node("Div", 1.0, m.node("Add", lost(m, x), 4.0)), 1 / 12),
+        (lambda m, x: m.node("MatMul", *[lost(m, x)] * 2), 1),
+        (
+            lambda m, x: m.node("Add", m.node("Relu", m.node("Add", lost(m, x), 0.5)), m.node("Mul", lost(m, x), -1.0)),
+            0.5,
+        ),
+        (lambda m, x: m.node("ReduceMax", m.node("Concat", m.node("Neg", lost(m, x)), [0.25], axis=0)), 0.75),
     ],
-    ids=["a slope of zero in the reals", "an exponent", "a divisor"],
+    ids=["a slope of zero in the reals", "an exponent", "a divisor", "a product", "a kink", "a row's maximum"],
 )
 def test_a_large_error_passes_through(build, error):
     m = ModelBuilder()
@@ -191,14 +194,16 @@ def test_two_sums_of_the_same_products_may_part_by_both_their_errors(narrowed):
 @pytest.mark.parametrize("whole", [False, True])
 def test_two_halves_hold_every_input(whole):
     parts = SimpleNamespace(lower=np.array([[1.0]]), upper=np.array([[8.0]]))
-    ((first, start),), ((end, last),) = subdivide._halves(parts, np.ones((1, 1)), np.array([whole]))
-    assert (first, last) == (1, 8) and start <= (end + 1 if whole else np.nextafter(end, 9))
+    _, (cut,), halves = subdivide._halves(parts, np.ones((1, 1)), np.array([whole]))
+    (first, start), (end, last) = halves.lower.ravel(), halves.upper.ravel()
+    assert (first, cut, last) == (1, end, 8) and start <= (end + 1 if whole else np.nextafter(end, 9))
 
 
-def test_a_bound_just_over_the_tolerance_is_not_within_it():
+def test_a_bound_just_over_the_tolerance_is_not_within_it(monkeypatch):
     def errors(boxes):
         return np.array([[0.1 + 0.2]]), np.ones((1, 1))
 
-    errors.flat = SimpleNamespace(outputs={"y": [0]})
+    errors.outputs = {"y": 1}
+    monkeypatch.setattr(subdivide, "times", lambda bounds, room: bounds)
     assert Fraction(0.1 + 0.2) > Fraction(0.1) + Fraction(0.2)
-    assert not subdivide._judged(errors, np.zeros((1, 1)), np.zeros((1, 1)), Tolerance(0.1, 0.2)).within
+    assert not subdivide._judged(errors, np.zeros(1), np.zeros((1, 1)), np.zeros((1, 1)), Tolerance(0.1, 0.2)).within
