@@ -110,6 +110,7 @@ CALLS = {
     "certify with rationals": lambda folder: certified(backend="rational").to_json(),
     "certify under a profile": lambda folder: certified(profile="gpu").to_json(),
     "certify a region": lambda folder: certified_region(atol=TENTH).to_json(),
+    "verify": lambda folder: nnbounds.verify(model(), around=FEEDS, epsilon=SUBNORMAL, budget=0).to_json(),
     "report": reported,
     "compare": lambda folder: compared(),
     "check with arb": lambda folder: checked(certified(), "arb"),

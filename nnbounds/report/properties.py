@@ -33,7 +33,8 @@ def property_headline(certificate: PropertyCertificate) -> str:
         side = f"on every runtime in the profile {certificate.profile}" if certificate.family else side
         return f"{claim}, for every input of the region, {side}"
     if certificate.status == "refuted":
-        return f"an input of the region violates the property, {side}"
+        member = f", a runtime in the profile {certificate.profile}" if certificate.family else ""
+        return f"an input of the region violates the property, {side}{member}"
     return "the property is not decided"
 
 

@@ -180,13 +180,22 @@ class Forms:
         return sum_above(*terms) if terms else np.zeros(())
 
     def product_ends(self, a: Ends, b: Ends) -> Ends:
-        """a @ b = p @ q + (a − p) @ q + a @ (b − q), for the middles p and q."""
+        """a @ b = p @ q + (a − p) @ q + a @ (b − q), for the middles p and q. Two intervals go by their signs."""
+        if a.lower is not a.upper and b.lower is not b.upper:
+            return Ends(-self._greatest_product(-a, b), self._greatest_product(a, b))
         errors = [np.zeros(())]
         if a.lower is not a.upper:
             errors.append(self.integers.matrix_above(a.distance_from(a.mid), np.abs(b.mid)))
         if b.lower is not b.upper:
             errors.append(self.integers.matrix_above(a.mag, b.distance_from(b.mid)))
         return self.integers.matrix_ends(a.mid, b.mid).widened(sum_above(*errors))
+
+    def _greatest_product(self, a: Ends, b: Ends) -> np.ndarray:
+        """With v = v⁺ − v⁻, a b = a⁺b⁺ + a⁻b⁻ − a⁺b⁻ − a⁻b⁺, and each part lies between the parts of the ends."""
+        left = np.concatenate([np.maximum(x, 0) for x in (a.upper, -a.lower, a.lower, -a.upper)], -1)
+        right = [np.maximum(b.upper, 0), np.maximum(-b.lower, 0), np.minimum(b.upper, 0), np.minimum(-b.lower, 0)]
+        greatest = self.integers.matrix_ends(left, np.concatenate(right, -2)).upper
+        return np.asarray(np.minimum(greatest, self.integers.matrix_above(a.mag, b.mag)))
 
     def product(self, binding: Binding, ends: Ends, error: np.ndarray) -> None:
         """a @ b = a @ q + p @ b − p @ q + (a − p) @ (b − q). Each of p, q is a middle, or 0 if the other is fixed."""

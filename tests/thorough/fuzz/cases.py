@@ -1,7 +1,9 @@
 """What the fuzzer damages. Each kind writes its files to the current folder, and gives the commands that read them."""
 
+import gzip
 import hashlib
 import json
+import re
 from functools import cache
 from pathlib import Path
 
@@ -41,6 +43,7 @@ PROFILE = """base = "gpu"\nname = "mine"\nsum_depth = 32\naccumulate = "float32"
 variance = "one-pass"\n[functions]\nexp = { ulps = 2, normals = 1.5 }\ntanh = { ulps = 5.5, units = 4 }\n"""
 BOX = """; a box\n(declare-const X_0 Real)\n(assert (and (<= X_0 2) (>= X_0 (- 1.5))))\n(assert (= X_1 0.25))
 (assert (or (and (<= 1e-3 X_2) (<= X_2 4) (<= Y_0 Y_1))))\n"""
+NETWORK = "(vnnlib-version <2.0>) (declare-network f (declare-input X Real [1,3]) (declare-output Y Real [1,2]))"
 ONE_CORE = ["--jobs", "1"]
 AT_ONCE = [*ONE_CORE, "--budget", "0"]
 
@@ -131,6 +134,18 @@ def profiles(rng):
 
 def vnnlib(rng):
     return [["certify", "dense.onnx", "--vnnlib", _damaged({"box.vnnlib": BOX}, rng), *AT_ONCE, *_shown(rng)]]
+
+
+def properties(rng):
+    """A damaged VNN-LIB file of either version, or the damaged certificate of a sound one."""
+    newer = re.sub(r"([XY])_(\d)", r"\1[0,\2]", BOX.replace("(declare-const X_0 Real)", NETWORK))
+    forms = {"old.vnnlib": BOX, "new.vnnlib": newer, "old.vnnlib.gz": gzip.compress(BOX.encode(), mtime=0)}
+    if rng.random() < 0.6:
+        return [["verify", "dense.onnx", _damaged(forms, rng), *AT_ONCE, "--result", "result.txt", *_shown(rng)]]
+    Path("sound.vnnlib").write_text(BOX.replace("Y_1", rng.choice(["1e3", "(- 1e3)"])))
+    nnbounds.verify("dense.onnx", "sound.vnnlib", budget=0, jobs=1).save("property.json")
+    damaged = _damaged({"property.json": Path("property.json").read_text()}, rng)
+    return [["check", damaged, *ONE_CORE, *_shown(rng)], ["show", damaged]]
 
 
 def flags(rng):
@@ -294,7 +309,7 @@ def _model(model, rng):
 KINDS = {
     kind.__name__: kind
     for kind in (
-        *(inputs, text, prompts, labels, outputs, profiles, vnnlib, flags, journals),
+        *(inputs, text, prompts, labels, outputs, profiles, vnnlib, properties, flags, journals),
         *(set_certificates, generated_certificates, profile_certificates, region_certificates, models, operators),
     )
 }
