@@ -16,6 +16,7 @@ FEEDS = {"x": np.float32([[2**24, 1, -(2**24), 1]])}
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     monkeypatch.setitem(NAMED_KERNELS, LANES.name, LANES)
+    monkeypatch.setitem(NAMED_KERNELS, "chain", Kernels("chain"))
     text = '<ir_version: 8, opset_import: ["" : 17]> g (float[1,4] x) => (float[1,1] y) { y = ReduceSum(x) }'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     return tmp_path / "m.onnx"
@@ -37,6 +38,13 @@ def test_stored_kernels_reach_the_checkers_and_cannot_pass_under_another_name(mo
     assert nnbounds.check(certificate, checker=checker).status == "proved"
     assert nnbounds.check(replace(certificate, kernels=Kernels("chain"), profile="chain")).status == "refuted"
     assert "not those of" in nnbounds.check(replace(certificate, kernels=replace(LANES, matmul_order=Order(8)))).reason
+
+
+@pytest.mark.parametrize("name", ["H100", "ONNXRuntime", "tensorrt"])
+def test_kernels_cannot_take_a_name_that_nnbounds_gives_to_none(model, name):
+    certificate = nnbounds.certify(model, [FEEDS], kernels="lanes", atol=0.5)
+    result = nnbounds.check(replace(certificate, kernels=replace(LANES, name=name), profile=name), "arb")
+    assert result.status == "refuted" and "not those of" in result.reason
 
 
 @pytest.mark.parametrize(

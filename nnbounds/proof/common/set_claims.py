@@ -103,10 +103,10 @@ def _padding_problems(subject: Subject) -> Iterator[Finding]:
 
 
 def _misnamed(kernels: Kernels, arithmetic: Arithmetic) -> bool:
-    """Whether the stored kernels are other than their name says."""
+    """Whether the stored kernels are other than their name says. Users define none, so any other name is false."""
     runtime = kernels.runtime
     if runtime is None:
-        return kernels.name.startswith(ONNXRUNTIME) or NAMED_KERNELS.get(kernels.name, kernels) != kernels
+        return kernels.name.startswith(ONNXRUNTIME) or NAMED_KERNELS.get(kernels.name) != kernels
     return (kernels, arithmetic) != (Kernels(runtime.name, runtime=runtime), Arithmetic()) or not runtime.is_consistent
 
 
