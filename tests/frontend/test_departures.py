@@ -168,3 +168,18 @@ def test_a_functions_opset_must_not_conflict_with_the_models():
     assert "opset 12 and the model opset 18" in certified(*with_function("my", "f", "Neg(x)", opset=12)).warnings[0]
     with pytest.raises(nnbounds.ModelError, match="define Softmax differently"):
         nnbounds.load(with_function("my", "f", "Softmax(x)", opset=12)[0])
+
+
+@pytest.mark.parametrize(
+    ("op", "small", "large", "exact"),
+    [
+        ("Pow", [[3], [33]], [[3], [39]], 3**39),
+        ("ReduceProd", [[3**20, -(3**13)]], [[3**20, -(3**19)]], -(3**39)),
+        ("ReduceSumSquare", [[3**16]], [[3**19]], 3**38),
+    ],
+)
+def test_an_integer_that_onnxruntime_rounds_to_float64_gets_a_warning(op, small, large, exact):
+    assert not certified(*single_node(op, *(Fed(np.int64(x)) for x in small))).warnings
+    model, feeds = single_node(op, *(Fed(np.int64(x)) for x in large))
+    assert result(model, feeds).item() == exact != int(float(exact))
+    assert "beyond 2^53" in certified(model, feeds).warnings[0]

@@ -54,6 +54,15 @@ def _warn_out_of_range(b: FoldingBuilder, x: Var, dtype: np.dtype) -> None:
     )
 
 
+def through_float64(b: FoldingBuilder, result: Var) -> Var:
+    """For a product or power of integers, which onnxruntime takes in float64. It is a warning if that may round it."""
+    if is_integer(result.dtype) and result.dtype.itemsize == 8 and result in b.varying:
+        size = b.bind("abs", b.cast(result, FLOAT64.dtype))
+        fits = b.apply("less", size, b.constant(2.0**53, size.dtype))
+        b.warn("onnxruntime computes it in float64, which rounds a result beyond 2^53", where=b.bind("not", fits))
+    return result
+
+
 def _before_narrowing(b: FoldingBuilder, x: Var, dtype: np.dtype, saturate: bool) -> Var:
     """Saturation is a clip, which the real meaning keeps. An integer that float32 would round is beyond every range."""
     format, x = FORMATS[dtype], x if is_float(x.dtype) else b.cast(x, SINGLE)

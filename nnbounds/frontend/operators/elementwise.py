@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from nnbounds.frontend.folding import FoldingBuilder
+from nnbounds.frontend.operators.casts import through_float64
 from nnbounds.ir import composites
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.patterns.masks import may_be_masked
@@ -40,12 +41,12 @@ def pow(b: FoldingBuilder, x: Var, y: Var) -> Var:
     """The exponent may have another type. If the base's type cannot hold it, a wider one is used."""
     require(BOOL not in (x.dtype, y.dtype), f"expected numbers, got {x} and {y}")
     if _converts_exactly(b, y, x.dtype):
-        return b.apply("pow", x, b.cast(y, x.dtype))
+        return through_float64(b, b.apply("pow", x, b.cast(y, x.dtype)))
     if is_float(x.dtype) and y.dtype == FLOAT64.dtype and not b.first_reading:  # a composite would narrow `y`
         return composites.wide_power(b, x, y)
     if is_float(x.dtype) or is_float(y.dtype):
         return b.composite(composites.wide_power, x, y)
-    return b.cast(b.apply("pow", b.cast(x, INT64), b.cast(y, INT64)), x.dtype)
+    return through_float64(b, b.cast(b.apply("pow", b.cast(x, INT64), b.cast(y, INT64)), x.dtype))
 
 
 def _converts_exactly(b: FoldingBuilder, x: Var, dtype: np.dtype) -> bool:

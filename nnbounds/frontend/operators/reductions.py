@@ -7,6 +7,7 @@ import numpy as np
 from nnbounds.frontend.folding import FoldingBuilder, Integers
 from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.axes import merge_from, part, resolve_axes, resolve_axis, reverse_last, swap_with_last
+from nnbounds.frontend.operators.casts import through_float64
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.ir import composites, statistics
 from nnbounds.ir.builder import Builder
@@ -15,7 +16,7 @@ from nnbounds.ir.program import BOOL, INT64, Var
 from nnbounds.semantics.formats import is_float
 
 
-def _reduction(along_last: Callable[[Builder, Var], Var], changes_one_term: bool = False) -> Callable[..., Var]:
+def _reduction(along_last: Callable[[FoldingBuilder, Var], Var], changes_one_term: bool = False) -> Callable[..., Var]:
     """A Reduce operator. Its axes are merged in row-major order, so each result is one chain of terms."""
 
     def operator(
@@ -66,10 +67,12 @@ reduce_sum = _reduction(lambda b, x: b.bind("sum", x))
 reduce_mean = _reduction(lambda b, x: b.composite(composites.mean, x))
 reduce_max = _reduction(row_maximum)
 reduce_min = _reduction(lambda b, x: _mirrored(b, row_maximum(b, _mirrored(b, x))))
-reduce_prod = _reduction(_row_product)
+reduce_prod = _reduction(lambda b, x: through_float64(b, _row_product(b, x)))
 reduce_l1 = _reduction(lambda b, x: b.bind("sum", b.bind("abs", x)), changes_one_term=True)
 reduce_l2 = _reduction(lambda b, x: b.composite(composites.length, x), changes_one_term=True)
-reduce_sum_square = _reduction(lambda b, x: b.composite(composites.sum_of_squares, x), changes_one_term=True)
+reduce_sum_square = _reduction(
+    lambda b, x: through_float64(b, b.composite(composites.sum_of_squares, x)), changes_one_term=True
+)
 reduce_log_sum = _reduction(lambda b, x: b.composite(statistics.log_sum, x), changes_one_term=True)
 reduce_log_sum_exp = _reduction(lambda b, x: b.composite(statistics.log_sum_exp, x))
 
