@@ -18,6 +18,8 @@ from nnbounds.inputs.properties import Box, Conjunction, Inequality
 
 _FULL_WEIGHT = 4096
 _WEIGHING_STEPS = 24
+_DIRECT = 0.15
+"""A side's effect on the bound itself counts this much beside its effect on the ranges that the relaxations rest on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Ruling:
     slopes: np.ndarray
     """By the inputs, of the bound for that conjunction."""
     influence: np.ndarray
-    """The slopes' magnitudes, added up over the conjunctions that are still open."""
+    """For each side of the box, how much a cut there seems to promise. The greatest is about 1."""
 
 
 class _Rows:
@@ -138,7 +140,8 @@ class Conditions:
             excess[:, joined] = np.where(
                 better, np.where(together < 0, together, together / mixed.sum(2)), excess[:, joined]
             )
-        influence = (np.abs(slopes) * (excess >= 0)[..., None]).sum(1)
+        on_bounds = (np.abs(slopes) * (excess >= 0)[..., None]).sum(1) * (boxes.upper / 2 - boxes.lower / 2)
+        influence = scaled_to_one(relaxed.substitution.blame) + _DIRECT * scaled_to_one(on_bounds)
         return Ruling(
             excess.max(1), weights.sum(1).astype(np.uint16), slopes[np.arange(count), excess.argmax(1)], influence
         )
@@ -159,6 +162,11 @@ class Conditions:
         sizes = plus(dot(values.mag, np.abs(factors).T), np.abs(least))
         error = plus(dot(weights, doubt[..., None]), roundings_cost(dot(weights, sizes[..., None]), terms))[..., 0]
         return _short_of(sum_above(plane.bound, error), weights @ least), plane.slopes
+
+
+def scaled_to_one(x: np.ndarray) -> np.ndarray:
+    """Each row over its greatest entry, or else zeros."""
+    return np.nan_to_num(x / x.max(1, keepdims=True, initial=0), posinf=0.0)
 
 
 def _short_of(greatest: np.ndarray, least: np.ndarray) -> np.ndarray:

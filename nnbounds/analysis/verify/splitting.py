@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.verify.conditions import Ruling
+from nnbounds.analysis.verify.conditions import Ruling, scaled_to_one
 from nnbounds.analysis.verify.problem import Problem
 from nnbounds.analysis.verify.search import Search
 from nnbounds.arith.directed import on_grid, up
@@ -23,7 +23,8 @@ _MOST_AT_ONCE = 512
 _ELEMENTS_AT_ONCE = 1 << 21
 _MOST_BYTES = 1 << 29
 """Of the open parts. Beyond it the newest go first, which closes them."""
-_MIX = 0.1
+_BY_WIDTH = 0.05
+"""What the width alone of a float's side counts, beside its influence. Integers have no slopes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +119,7 @@ class Splitting:
     ) -> tuple[Ruling, np.ndarray, np.ndarray]:
         """With each box's choices at the kinks, and the ranges that its parts can start from."""
         boxes, within = Interval(ends[:, 0], ends[:, 1]), None if kept is None else Interval(kept[:, 0], kept[:, 1])
-        relaxed = self.problem.bounds.over(boxes, within, deadline=deadline)
+        relaxed = self.problem.bounds.over(boxes, within, deadline=deadline, blame=True)
         with np.errstate(all="ignore"):
             ruling = self.conditions.ruling(relaxed, boxes, leaders)
         each = (np.broadcast_to(relaxed.lower_slopes.get(var, 0) > 0, (len(ends), *var.sizes)) for var in self.kinks)
@@ -129,16 +130,12 @@ class Splitting:
     def _keep_open(
         self, nodes: np.ndarray, ends: np.ndarray, kept: np.ndarray, influence: np.ndarray, scores: np.ndarray
     ) -> None:
-        """Each will be cut where slope × width is greatest. A flat bound may hide a slope, so width counts too."""
-        with np.errstate(all="ignore"):
-            widths = ends[:, 1] / 2 - ends[:, 0] / 2
-            inner = (
-                np.nextafter(ends[:, 0], np.inf) < ends[:, 1] if self.problem.domain.real else ends[:, 0] < ends[:, 1]
-            )
-            effect, share = influence * widths, widths / (self.root[1] / 2 - self.root[0] / 2)
-            effect = np.nan_to_num(effect / effect.max(1, keepdims=True, initial=0))
-            share = np.nan_to_num(share)
-            merit = np.where(inner, effect + _MIX * np.nan_to_num(share / share.max(1, keepdims=True, initial=0)), -1)
+        """Each will be cut across its most promising side. Where the bounds say nothing, that is the least cut one."""
+        inner = (np.nextafter(ends[:, 0], np.inf) if self.problem.domain.real else ends[:, 0]) < ends[:, 1]
+        inner |= self.problem.domain.whole & (ends[:, 0] < ends[:, 1])
+        uncut = np.nan_to_num((ends[:, 1] / 2 - ends[:, 0] / 2) / (self.root[1] / 2 - self.root[0] / 2))
+        unseen = np.where(self.problem.domain.whole, 1.0, _BY_WIDTH)
+        merit = np.where(inner, influence + unseen * scaled_to_one(uncut), -1)
         crowded = len(self.open) * (kept[0].nbytes + ends[0].nbytes) > _MOST_BYTES
         for at, node in enumerate(nodes.tolist()):
             if inner[at].any():

@@ -67,15 +67,20 @@ class LinearBounds:
         every: bool = False,
         limits: Mapping[Var, Interval] | None = None,
         deadline: float = math.inf,
+        blame: bool = False,
     ) -> Relaxed:
         """`boxes` has a row for each box. `within` has, for each, the row of `kept()` of a box that holds it.
 
         The operand of a ReLU is tightened only where its sign is open, unless `every`. `limits` are ranges that are
         known to hold in all the boxes. Nothing is tightened after `deadline`, on the clock of `time.monotonic`.
+        `blame` fills in that of the result's `substitution`.
         """
         standing_in = {var for var in self.softmax_of if self.program.definition[var].op != "div"}
         limits = {var: x for var, x in (limits or {}).items() if var not in standing_in}
         relaxed = Relaxed(self, len(boxes.lower), every, limits, deadline)
+        if blame:
+            relaxed.substitution.widths = boxes.upper / 2 - boxes.lower / 2
+            relaxed.substitution.blame = np.zeros(boxes.lower.shape)
         inputs, kept = self.program.inputs.values(), self.kept
         relaxed.given = _parts(boxes, list(inputs)) | ({} if within is None else _parts(within, kept))
         relaxed.run(self.steps)

@@ -53,6 +53,10 @@ class Substitution:
         # One sum within a rule, one over a tensor, and one over the readers of a tensor or over the steps.
         self.roundings = 2 * widest + 4 * sum(len(b.args) + 1 for b in program.bindings) + 64
         self.largest = np.ones(count)
+        self.widths: np.ndarray | None = None
+        """Of the boxes' sides, if `blame` is wanted."""
+        self.blame = np.zeros(())
+        """For each box and side, its shares of the tightened elements' ranges, added up. A guide to where to split."""
 
     def add(self, var: Var, lines: Lines, error: np.ndarray | None = None) -> None:
         """The tensor is within `error` of what `lines` hold. One that only shifts its operand takes over its terms."""
@@ -115,7 +119,13 @@ class Substitution:
             count = len(at[0])
             weights = np.zeros((2, count, flat.shape[1]))
             weights[:, np.arange(count), at[1]] = [[1.0], [-1.0]]
-            bound = self._above({var: weights.reshape(2 * count, -1)}, np.tile(at[0], 2), ()).bound
+            inputs = () if self.widths is None else list(self.program.inputs.values())
+            plane = self._above({var: weights.reshape(2 * count, -1)}, np.tile(at[0], 2), inputs)
+            bound = plane.bound
+            if self.widths is not None:
+                shares = (np.abs(plane.slopes[:count]) + np.abs(plane.slopes[count:])) * self.widths[at[0]]
+                owners, starts = np.unique(at[0], return_index=True)
+                self.blame[owners] += np.add.reduceat(np.nan_to_num(shares / shares.sum(1, keepdims=True)), starts)
             upper.reshape(flat.shape)[at] = np.minimum(upper.reshape(flat.shape)[at], bound[:count])
             lower.reshape(flat.shape)[at] = np.maximum(lower.reshape(flat.shape)[at], -bound[count:])
         return Interval(lower, upper)
