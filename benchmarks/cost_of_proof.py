@@ -30,12 +30,14 @@ SHORTEST, LONGEST = 5, 24
 ROWS = ("one", "many", "faults", "small")
 
 
-def one_input(path: str, tokenizer: CompiledTokenizer, rounds: int) -> tuple[float, float]:
-    """The least seconds of nnbounds and of onnxruntime. They take turns, so that a slow spell falls on both."""
+def one_input(path: str, tokenizer: CompiledTokenizer, rounds: int) -> tuple[Sequence[float], ...]:
+    """The seconds of nnbounds and of onnxruntime in each round. They take turns, so that a slow spell falls on both."""
     feeds, model = batch_of(tokenizer, [128]), nnbounds.load(path)
     certifying = partial(prove, model, feeds, THREADS)
-    times = [(seconds(certifying), onnxruntime_seconds(path, feeds, THREADS)) for _ in range(1 + rounds)]
-    return min(ours for ours, _ in times), min(theirs for _, theirs in times)
+    certifying()
+    return (
+        *zip(*[(seconds(certifying), onnxruntime_seconds(path, feeds, THREADS)) for _ in range(rounds)], strict=True),
+    )
 
 
 def short_inputs(tokenizer: CompiledTokenizer, count: int) -> list[Feeds]:
@@ -80,7 +82,9 @@ def main() -> None:
     rows, (path, tokenizer) = options.rows or ROWS, fetch()
     print("| Work | nnbounds | onnxruntime | Ratio | Target |\n|---|---|---|---|---|")
     if "one" in rows:
-        show("MiniLM, 128 tokens, model loaded", *one_input(path, tokenizer, options.repeats), 20)
+        ours, theirs_each = one_input(path, tokenizer, options.repeats)
+        for word, pick in (("least", min), ("median", statistics.median)):
+            show(f"MiniLM, 128 tokens, model loaded, the {word} round", pick(ours), pick(theirs_each), 20)
     with tempfile.TemporaryDirectory() as name:
         timed: Callable[..., float] = partial(command, Path(name))
         inputs, listed = short_inputs(tokenizer, options.inputs), Path(name, "inputs.jsonl")
