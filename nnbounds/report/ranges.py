@@ -22,7 +22,7 @@ def range_rows(found: Mapping[str, Enclosure], profile: str, path: str | None) -
         how = "; exact, since every input was run" if x.tight else ""
         yield name, f"{list(x.shape)}: {whole}{how}"
         if 1 < x.lower.size <= _SHOWN_ELEMENTS:
-            yield from (("", f"{list(at)} {_span(x.lower[at], x.upper[at])}") for at in np.ndindex(x.shape))
+            yield from (("", f"{list(at)} {_span(x.lower.item(at), x.upper.item(at))}") for at in np.ndindex(x.shape))
     if path:
         yield "Wrote", f"{path}: the ends for each element of {counted(len(found), 'tensor')}"
     elif any(x.lower.size > _SHOWN_ELEMENTS for x in found.values()):

@@ -169,7 +169,8 @@ class _Differences:
             a, b = (difference, other)[::turn]
             reach = dot(a.mag, b.mag)
             ends, size = ends + product_range(a, b, binding.terms, reach), plus(size, reach)
-            remainder = plus(remainder, dot(*(difference.mag, radius if values.varying[own] else other.mag)[::turn]))
+            left, right = (difference.mag, radius)[::turn]
+            remainder = plus(remainder, dot(left, right) if values.varying[own] else reach)
             terms += [Multiplied(arg, binding.var.sizes, other.mid, not own)] if values.varying[own] else []
         return Lines(ends, terms, Interval(-remainder, remainder), size)
 

@@ -58,8 +58,8 @@ def enclose(workspace: Workspace, task: RangeTask, effort: Effort) -> dict[str, 
         found = _joined([one(prepared, some, effort) for some in _batches(points, prepared)])
         unknown = {name for name, x in found.items() if not family and (x.lower == -np.inf)[x.upper == np.inf].any()}
         return {name: between(x.lower, x.upper, tight=name not in unknown) for name, x in found.items()}
-    found = _over_boxes(prepared, region.box(sizes), points, task)
-    return {name: between(x.lower, x.upper) for name, x in found.items()}
+    bounded = _over_boxes(prepared, region.box(sizes), points, task)
+    return {name: between(x.lower, x.upper) for name, x in bounded.items()}
 
 
 def _batches(points: InputSet, prepared: Prepared) -> Iterator[Stacked]:

@@ -85,7 +85,7 @@ def row_error(step: Step, exact: Interval, profile: Profile, bias: Interval | No
         for off in (off_a, off_b):
             size = np.where(np.isfinite(off).all(tuple(range(1, off.ndim)), keepdims=True), size, np.inf)
     else:
-        size = dot(*(x.mag for x in step.operands))
+        size = dot(step.operands[0].mag, step.operands[1].mag)
     whole = size if bias is None else plus(size, bias.mag)
     error = _at(model.sum_error(count + (bias is not None)), whole)
     error = np.where(plus(whole, error) <= model.format.largest, error, np.inf)

@@ -112,7 +112,7 @@ class Differences:
         for arg in binding.args if not binding.primitive.movement else ():
             if is_float(arg.dtype):
                 differs = self.ends[arg].mag > 0
-                differs = differs.any(-1, keepdims=True) if binding.primitive.row_wise else differs
+                differs = np.asarray(differs.any(-1, keepdims=True)) if binding.primitive.row_wise else differs
                 apart = differs & (own.lower < own.upper)
                 self.forms.lost |= apart.reshape(len(apart), -1).any(1)
         self.forms.level(binding.var, _ZERO, followed=False)

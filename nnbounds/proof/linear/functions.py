@@ -49,7 +49,7 @@ def _whole_power(x: Ends, exponent: int) -> Ends:
 def _signed_power(x: arb, y: arb) -> arb:
     if x > 0:
         return positive_power(x, y)
-    return x ** int(y.unique_fmpz()) if y.is_integer() else arb(0) if x.is_zero() and y > 0 else arb("nan")
+    return x ** int(float(y)) if y.is_integer() else arb(0) if x.is_zero() and y > 0 else arb("nan")
 
 
 def power(x: Ends, y: Ends) -> Ends:
@@ -77,11 +77,21 @@ class Function:
     """Otherwise its slope is at most 1 in size."""
 
 
+def function(op: str, x: Ends) -> Ends:
+    known = FUNCTIONS[op]
+    if known.increasing:
+        both = _in_arb(ON_BALLS[op], np.stack(np.broadcast_arrays(x.lower, x.upper)))
+        ends = Ends(both.lower[0], both.upper[1])
+    else:
+        ends = _in_arb(ON_BALLS[op], x.mid).widened(x.distance_from(x.mid))
+    return ends.within(known.least, known.most)
+
+
 def _bell(x: Ends) -> Ends:
     return _in_arb(lambda _: 2 / arb.pi().sqrt(), np.zeros(())) * function("exp", -square(x))
 
 
-FUNCTIONS = {
+FUNCTIONS: dict[str, Function] = {
     "sqrt": Function(0, np.inf, lambda x, y: (TWO * y).inverse(), lambda x, y: -(square(TWO * y) * y).inverse()),
     "exp": Function(0, np.inf, lambda x, y: y, lambda x, y: y),
     "log": Function(-np.inf, np.inf, lambda x, y: x.inverse(), lambda x, y: -square(x.inverse())),
@@ -93,13 +103,3 @@ FUNCTIONS = {
     "sin": Function(-1, 1, lambda x, y: function("cos", x), lambda x, y: -y, increasing=False),
     "cos": Function(-1, 1, lambda x, y: -function("sin", x), lambda x, y: -y, increasing=False),
 }
-
-
-def function(op: str, x: Ends) -> Ends:
-    known = FUNCTIONS[op]
-    if known.increasing:
-        both = _in_arb(ON_BALLS[op], np.stack(np.broadcast_arrays(x.lower, x.upper)))
-        ends = Ends(both.lower[0], both.upper[1])
-    else:
-        ends = _in_arb(ON_BALLS[op], x.mid).widened(x.distance_from(x.mid))
-    return ends.within(known.least, known.most)
