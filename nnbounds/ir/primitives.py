@@ -167,10 +167,11 @@ def _iota(*, size: Dim) -> Var:
     return Var(INT64, (size,))
 
 
-def _reshape(x: Var, *, shape: Shape, integers: np.dtype | None = None, beyond: str = "") -> Var:
+def _reshape(x: Var, *, shape: Shape, integers: np.dtype | None = None, beyond: str = "", leeway: float = 0.0) -> Var:
     """`integers` marks floats that stand for a quantised tensor of that type: see ir/unrounded.py.
 
-    `beyond` says why no profile holds what runtimes may give for these values.
+    `beyond` says why no profile holds what runtimes may give for these values, and `leeway` how much further off
+    a member may have them.
     """
     if not may_equal(math.prod(x.shape), math.prod(shape)) or any(_negative(size) for size in shape):
         raise IllTyped(f"cannot reshape {x} to {list(shape)}")

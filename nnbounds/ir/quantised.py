@@ -74,6 +74,11 @@ def beyond_profiles(b: Builder, x: Var, reason: str) -> Var:
     return b.bind("reshape", x, shape=x.shape, beyond=reason)
 
 
+def with_leeway(b: Builder, x: Var, leeway: float) -> Var:
+    """Marks a result that a stock runtime's formula may move by so much more. Every profile allows that."""
+    return b.bind("reshape", x, shape=x.shape, leeway=leeway)
+
+
 @as_stored
 def saturation(b: Builder, scale: Var, zero: Var | None = None, *, dtype: np.dtype, pick: str) -> Var:
     """The least ("min") or the greatest ("max") value that the grid stands for. It is exact for an integer grid."""

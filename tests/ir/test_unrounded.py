@@ -246,6 +246,18 @@ def test_weights_that_onnxruntime_would_multiply_in_int8_are_warned_of_with_advi
     assert setting in warning and np.abs(advised - real.lower).max() <= certificate.max_error
 
 
+@pytest.mark.parametrize("gain", [700.3, 811.7])
+def test_a_profile_holds_a_sum_that_onnxruntime_rounds_the_other_way_at_half_a_step(gain):
+    first, second = Fed(np.full(16, 201, U8)), Fed(U8([200, 202] * 8))
+    model, feeds = single_node("QLinearAdd", first, F(gain), U8(201), second, F(0.499), U8(201), F(1), U8(99), **MS)
+    ours, (theirs,) = nnbounds.load(model), by_onnxruntime(model, feeds)
+    held = ours.ranges({name: (x, x) for name, x in feeds.items()}, profile="portable")["it"]
+    assert ((held.lower <= theirs) & (theirs <= held.upper) & (held.upper <= held.lower + 1.5)).all()
+    certificate = nnbounds.certify(ours, [feeds], profile="portable")
+    assert np.abs(theirs - ours.enclose(feeds)["it"].lower).max() <= certificate.max_error < 1
+    assert nnbounds.check(certificate, model=model, jobs=1).status == "proved"
+
+
 def test_a_division_in_float16_that_onnxruntime_does_in_float32_is_warned_of():
     x, scale = np.linspace(-2, 2, 101).astype(np.float16), np.float16(0.000123)
     model, feeds = single_node("QuantizeLinear", Fed(x), scale, np.int16(0), opset=21)

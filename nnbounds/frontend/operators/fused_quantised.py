@@ -4,6 +4,7 @@ Products are exact in integers, and are then scaled in float32. Each other QLine
 operator and quantises.
 """
 
+import math
 from collections.abc import Callable
 from typing import Unpack
 
@@ -30,7 +31,7 @@ from nnbounds.frontend.stored import from_stored, is_stored
 from nnbounds.ir import composites
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
-from nnbounds.ir.quantised import beyond_profiles
+from nnbounds.ir.quantised import beyond_profiles, with_leeway
 
 _LARGEST_GAIN = 2**10
 
@@ -155,23 +156,24 @@ def _like(b: FoldingBuilder, like: Var, result: Var, scale: Var | None, zero: Va
     return quantize_linear(b, result, b.reshape(scale, ()), b.reshape(zero or b.constant(0, like.dtype), ()))
 
 
-def _has_small_gain(scale: np.ndarray, *operands: np.ndarray, multiplied: bool) -> np.ndarray:
-    sizes = [np.abs(x.astype(np.float64)).max() for x in operands]
-    with np.errstate(all="ignore"):
-        return np.array(
-            (np.prod(sizes) if multiplied else sum(sizes)) <= _LARGEST_GAIN * np.abs(scale.astype(float)).min()
-        )
+def _largest_size(x: np.ndarray) -> np.ndarray:
+    return np.array(np.abs(x.astype(np.float64)).max(initial=0))
 
 
-def _if_gain_is_small(b: FoldingBuilder, result: Var, *scales: Var | None, multiplied: bool = False) -> Var:
+def _in_result_steps(b: FoldingBuilder, result: Var, *scales: Var | None, multiplied: bool = False) -> Var:
     """The result's scale comes first. The gain g is how many of its steps one step of each operand makes.
 
-    onnxruntime adds in those steps, with the zero points folded into one term: 8 roundings of sizes up to 255(g + 1).
-    It then converts to int32 before it saturates. Up to g = 2^10 that loses at most 1/8 of a step, of the 1/4 that a
-    profile has to spare, and 255² g fits int32.
+    onnxruntime computes in those steps, with the zero points folded into one term: at most 8 roundings of sizes up to
+    255(g + 1), which is under 2^-13 (g + 1) steps in all. It then converts to int32 before it saturates. Up to
+    g = 2^10, 255² g fits that.
     """
-    if None in scales or (is_stored(b, *scales) and from_stored(b, _has_small_gain, *scales, multiplied=multiplied)):
+    if None in scales:
         return result
+    if is_stored(b, *scales):
+        step, *sizes = (float(from_stored(b, _largest_size, scale)) for scale in scales)
+        reach = math.prod(sizes) if multiplied else sum(sizes)
+        if reach <= _LARGEST_GAIN * step < math.inf:
+            return with_leeway(b, result, 2**-13 * (reach + step))
     reason = f"a step of its operands may be over {_LARGEST_GAIN:,} of its result, where onnxruntime loses whole steps"
     b.warn_once(reason)
     return beyond_profiles(b, result, reason)
@@ -190,7 +192,7 @@ def qlinear_binary(op: str) -> Callable[..., Var]:
         zero: Var | None = None,
     ) -> Var:
         result = b.apply(op, _floats(b, x, x_scale, x_zero), _floats(b, y, y_scale, y_zero))
-        return _like(b, x, _if_gain_is_small(b, result, scale, x_scale, y_scale, multiplied=op == "mul"), scale, zero)
+        return _like(b, x, _in_result_steps(b, result, scale, x_scale, y_scale, multiplied=op == "mul"), scale, zero)
 
     return operator
 
@@ -303,7 +305,7 @@ def qlinear_average_pool(
         return windows.average_pool(b, y, ceil_mode=ceil_mode, count_include_pad=count_include_pad, **window)
 
     result = _by_channels(b, _floats(b, x, x_scale, x_zero), channels_last, pooled)
-    return _like(b, x, _if_gain_is_small(b, result, scale, x_scale), scale, zero)
+    return _like(b, x, _in_result_steps(b, result, scale, x_scale), scale, zero)
 
 
 def qlinear_conv_by_channels(

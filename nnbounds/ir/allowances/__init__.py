@@ -81,8 +81,8 @@ def _widened(program: Program, profile: Profile) -> Iterator[tuple[list[Binding]
     nodes = _nodes(program)
     rules = {op_type: _rules_for(profile, op_type) for op_type in {source.op_type for source in nodes}}
     for binding in program.bindings:
-        if "beyond" in binding.params and not profile.rounds_as_written:
-            yield _unbounded(binding), ["quantised_products"]
+        if binding.params.keys() & {"beyond", "leeway"} and not profile.rounds_as_written:
+            yield _as_marked(binding), ["quantised_products"]
             continue
         var, own = binding.var, rules[binding.source.op_type]
         computes = is_float(var.dtype) and not binding.primitive.movement and all(var.shape)
@@ -103,11 +103,13 @@ def _widened(program: Program, profile: Profile) -> Iterator[tuple[list[Binding]
         yield [*earlier, replace(last, var=var)], met
 
 
-def _unbounded(marked: Binding) -> list[Binding]:
-    """A member may give anything for values that ir/quantised.py marks as beyond profiles."""
+def _as_marked(marked: Binding) -> list[Binding]:
+    """A member may give anything for values that ir/quantised.py marks as beyond profiles, or use their leeway."""
     var, source = marked.var, marked.source
-    anything = Var(var.dtype, (1,) * var.rank)
-    params = {"value": np.zeros(anything.sizes, var.dtype), "spread": math.inf, "reason": marked.params["beyond"]}
+    anything = Var(var.dtype, var.shape if "leeway" in marked.params else (1,) * var.rank)
+    params = {"value": np.zeros(anything.sizes, var.dtype), "spread": marked.params.get("leeway", math.inf)}
+    if "beyond" in marked.params:
+        params["reason"] = marked.params["beyond"]
     return [
         Binding(anything, "constant", (), params, source),
         Binding(var, "add", (*marked.args, anything), {}, source),
