@@ -121,6 +121,14 @@ def test_conversions_and_common_places_lose_nothing():
             assert_encloses(after, *ends(before))
 
 
+def test_common_places_hold_the_largest_top_digit():
+    """0.5 has it, as when a select sets that beside smaller values."""
+    x, y = made([[0, -5, HALF], [HALF, -HALF, -HALF]], [0, 0, 0], -2), made([[1, 2, 3]], [0, 0, 0], -4)
+    for before, after in zip((x, y), in_common_places([x, y]), strict=True):
+        assert (after.last, after.top) == (-4, -1)
+        assert np.array_equal(exact(after), exact(before))
+
+
 def test_what_does_not_fit_is_out_of_reach():
     x = made(np.full((2, 20), HALF), np.zeros(20), 0)
     with pytest.raises(OutOfReach):  # a size that is wrong leaves too few places

@@ -120,9 +120,9 @@ def in_common_places(operands: Sequence[Fixed]) -> list[Fixed]:
     size = max(x.size for x in operands)
 
     def placed(x: Fixed) -> Fixed:
-        if x.last != last:
+        if x.last != last:  # adding 0 carries nothing, so the top place is high enough
             zero = np.zeros((2, *(1,) * len(x.shape)), np.float32), last
-            x = computed(x.shape, last, top + 1, partial(_kernels.fixed_binary, "add", x.parts, zero))
+            x = computed(x.shape, last, top, partial(_kernels.fixed_binary, "add", x.parts, zero))
         zeros = np.zeros((top - x.top, *x.shape), np.float32)
         return Fixed(np.concatenate([x.planes, zeros]) if len(zeros) else x.planes, last, size, doubt)
 
