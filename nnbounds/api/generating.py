@@ -49,7 +49,7 @@ def generate(
 
     `inputs` is read as for `certify`. A text ends with one of `stop_tokens`: by default, those of a config file beside
     the model or the tokenizer, or else the tokenizer's own. `reference` is a model to take the real logits from.
-    `output` is a file for the certificate.
+    `output` is a file for the certificate. A text with `one_pass` assumes that the model is causal.
     """
     if not (_is_count(max_new_tokens) and max_new_tokens > 0):
         raise UsageError(f"max_new_tokens must be a whole number from 1, not {max_new_tokens!r}")

@@ -55,7 +55,8 @@ class GeneratedText:
     max_error: Magnitude | None
     """At least |float − real| for each logit that a token was chosen from."""
     one_pass: bool
-    """Whether the real logits are the rows of one pass over the whole text. If not, each prefix has its own pass."""
+    """Whether the real logits are the rows of one pass over the whole text, which stand for decoding only if the model
+    is causal. If not, each prefix has its own pass."""
     reason: str | None
     """Why the tokens after `proved_tokens` are not decided."""
 

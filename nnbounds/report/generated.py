@@ -10,6 +10,7 @@ from nnbounds.wording import counted
 
 _SHOWN = 3
 _LONGEST_PROMPT = 200
+_CAUSAL = "no position's logits read later tokens, so one exact pass stands for decoding"
 
 
 def generation_summary(certificate: GenerationCertificate) -> Summary:
@@ -39,7 +40,16 @@ def generation_claim(certificate: GenerationCertificate) -> str:
         parts.append(f"{share(undecided)}the token at position {undecided[0].proved_tokens} is not decided")
     count = sum(len(text.tokens) for text in texts)
     subject = f"all {count:,} new tokens are those" if count > 1 else "the new token is the one"
-    return "; ".join(parts) or f"{subject} that {exact} picks, for {counted(len(texts), 'prompt')}"
+    condition = f", if the {_real_model(certificate)} is causal" * _assumes_causality(certificate)
+    return "; ".join(parts) or f"{subject} that {exact} picks, for {counted(len(texts), 'prompt')}{condition}"
+
+
+def _assumes_causality(certificate: GenerationCertificate) -> bool:
+    return any(text.one_pass and len(text.tokens) > 1 for text in certificate.inputs)
+
+
+def _real_model(certificate: GenerationCertificate) -> str:
+    return "reference" if certificate.reference else "model"
 
 
 def decoding_words(certificate: GenerationCertificate) -> str:
@@ -62,6 +72,8 @@ def text_rows(certificate: GenerationCertificate) -> Iterator[Row]:
     if len(texts) > _SHOWN:
         agreeing = sum(text.verdict != "unknown" and text.proved_tokens == len(text.tokens) for text in texts)
         yield "Texts", f"{agreeing:,} of {len(texts):,} are proved to the end; all are in the JSON"
+    if _assumes_causality(certificate):
+        yield "Assumed", f"that the {_real_model(certificate)} is causal: {_CAUSAL}"
 
 
 def _text_rows(text: GeneratedText) -> Iterator[Row]:

@@ -195,6 +195,20 @@ def test_a_model_that_reads_later_tokens_gets_a_pass_for_each_prefix():
     certificate = generated(averaging(COUNTING * np.float32([[1], [2], [3], [4]])), [0])
     assert (certificate.status, certificate.inputs[0].tokens) == ("proved", (1, 2, 3, 0))
     assert not certificate.inputs[0].one_pass and "depend on later tokens" in certificate.warnings[0]
+    assert "causal" not in str(certificate)
+
+
+def test_what_one_pass_assumes_is_said_wherever_the_claim_is():
+    """Floats lose the 5 that the prompt adds to logit 0, and in one pass the next token takes it away again."""
+    m = ModelBuilder()
+    tokens, hidden = m.input("input_ids", [1, "length"], np.int64), np.outer([5, -5, 0, 0], [1, 0, 0, 0])
+    total = m.node("ReduceSum", m.node("Gather", np.float32(hidden), tokens), [1])
+    lost = m.node("Sub", m.node("Add", total, [2.0**30]), [2.0**30])
+    model = m.finish(m.node("Add", m.node("Gather", COUNTING, tokens), lost, name="logits"))
+    assert generated(model, [0], count=1).inputs[0].first_divergence.real_token == 0
+    certificate = generated(model, [0], count=2)
+    for said in map(str, (certificate, nnbounds.check(certificate, model=model))):
+        assert said.splitlines()[0].endswith(", if the model is causal") and "Assumed" in said
 
 
 def test_a_model_may_give_only_its_last_row():
