@@ -84,7 +84,11 @@ def test_weights_that_are_cut_short_are_paid_for(slope, weight):
     """The true greatest value is slope × weight, and one of them has more bits than these integers keep."""
     m = ModelBuilder()
     x = m.input("x", [1], np.float64)
-    program = lowered(read_model(m.finish(m.node("Mul", x, np.float64([slope])))), {"x": (1,)}, Claims())[0]
+    program = lowered(
+        read_model(m.finish(m.node("Identity", x) if slope == 1 else m.node("Mul", x, np.float64([slope])))),
+        {"x": (1,)},
+        Claims(),
+    )[0]
     integers = Integers(53, 12 if slope == 1 else 40)
     relaxed = Bounds(program, None, Deadline()).over(
         {"x": Ends(-np.ones((1, 1)), np.ones((1, 1)))}, None, None, integers
