@@ -12,7 +12,7 @@ VOCABULARY = 64
 HEADS = 4
 
 
-def decoder(width, tokens):
+def decoder(width, tokens, layers=2):
     """Pre-norm blocks, with GELU by erf and a causal mask of minus infinity."""
     m, random = ModelBuilder(opset=20), np.random.default_rng(0)
 
@@ -37,7 +37,7 @@ def decoder(width, tokens):
 
     x = m.node("Gather", weights(VOCABULARY, width), m.input("tokens", [1, tokens], np.int64))
     x = m.node("Add", x, weights(tokens, width))
-    for _ in range(2):
+    for _ in range(layers):
         x = m.node("Add", x, attention(norm(x)))
         x = m.node("Add", x, linear(m.node("Gelu", linear(norm(x), width, 4 * width)), 4 * width, width))
     return m.finish(linear(norm(x), width, VOCABULARY))

@@ -48,6 +48,11 @@ def beside(subject: RegionSubject, stated: Part) -> tuple[list[Finding], list[Fi
     return [finding for finding in problems if finding not in checker.uncovered], checker.uncovered
 
 
+def enumerated_set(subject: RegionSubject) -> Certificate | None:
+    """What a region that was enumerated claims of its inputs, as a set. None if its count or its status is false."""
+    return _Checker(subject, CheckOptions(), untold, None).enumerated()
+
+
 @dataclass
 class _Checker:
     subject: RegionSubject
@@ -143,17 +148,21 @@ class _Checker:
             max_error=None,
             output_errors=dict.fromkeys(subject.graph.outputs),
         )
-        return self._as_a_set(
-            "witness", inputs, [result], replace(certificate.claims, float_side=certificate.claims.kernels)
-        )
+        claims = replace(certificate.claims, float_side=certificate.claims.kernels)
+        return self._checked("witness", self._as_a_set(inputs, [result], claims))
 
     def _enumeration(self) -> Finding:
+        if (certificate := self.enumerated()) is None:
+            return Finding(None, "rejected", "enumerated", "the count of inputs, or the status, is not the region's")
+        return self._checked("enumerated", certificate)
+
+    def enumerated(self) -> Certificate | None:
         points = self.subject.region.points()
         if points is None or len(points) != self.certificate.enumerated or self.certificate.status != "proved":
-            return Finding(None, "rejected", "enumerated", "the count of inputs, or the status, is not the region's")
+            return None
         within = True if self.certificate.claims.tolerance else None
         results = [self._finite(index, finite, within) for index, finite in enumerate(self._outputs_finite(points))]
-        return self._as_a_set("enumerated", points, results, self.certificate.claims)
+        return self._as_a_set(points, results, self.certificate.claims)
 
     def _outputs_finite(self, points: InputSet) -> Iterator[bool]:
         """A set must say whether an output is a mask, and a region does not. For a profile, false claims nothing."""
@@ -167,11 +176,11 @@ class _Checker:
         errors = self.certificate.max_error, self.certificate.output_errors
         return InputResult(index, "finite", None, outputs_finite, *errors, False, None, within, None)
 
-    def _as_a_set(self, claim: str, inputs: InputSet, results: list[InputResult], claims: Claims) -> Finding:
+    def _as_a_set(self, inputs: InputSet, results: list[InputResult], claims: Claims) -> Certificate:
         own, graph = self.certificate, self.subject.graph
         structure = (x for run in inputs.runs for x in lowered(graph, run.shapes, claims)[1])
         values = tuple(run.arrays for run in inputs.runs)
-        certificate = Certificate(
+        return Certificate(
             status=own.status,
             reason=own.reason,
             max_error=results[0].max_error,
@@ -185,7 +194,9 @@ class _Checker:
             input_set=DataSubject(None, None, inputs.values_sha256(), len(inputs), values),
             labels=None,
         )
-        result = checking.check(certificate, Sources(graph), self.options, self.progress)
+
+    def _checked(self, claim: str, certificate: Certificate) -> Finding:
+        result = checking.check(certificate, Sources(self.subject.graph), self.options, self.progress)
         self.used |= dict.fromkeys(result.checkers)
         basis = Basis(result.proved, result.recomputed, result.trusted)
         return Finding(

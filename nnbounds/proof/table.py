@@ -83,17 +83,17 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             "the certificate claims nothing of inputs on which onnxruntime's bits were not reproduced",
         ),
         Row(
-            lambda c: c.claims.require or c.claims.min_cosine or c.claims.allow_absorbed,
+            lambda c: c.claims.min_cosine or c.claims.allow_absorbed,
             {"z3": _Z3, "arb": _ARB, "affine": _AFFINE},
             {"smtlib": _OF_A_RUN["smtlib"]},
-            "{} does not cover a certificate with a gate or with absorbed faults",
+            "{} does not cover a certificate with a cosine or with absorbed faults",
         ),
         Row(lambda c: c.claims.kernels.tensor_cores, {"arb": _ARB}, {}, "{} has no tensor cores: check with arb"),
         Row(
-            lambda c: c.claims.top_k,
+            lambda c: c.claims.top_k and c.claims.profile,
             {"z3": _Z3, "arb": _ARB, "affine": _AFFINE},
             {"smtlib": _OF_A_RUN["smtlib"]},
-            "{} does not cover a certificate with a top k",
+            "{} does not cover a profile with a top k",
         ),
         Row(
             lambda c: not c.claims.profile and c.profile != c.claims.float_side.name,

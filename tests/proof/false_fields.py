@@ -154,7 +154,7 @@ KINDS = {
     "text": (of_text, ("arb",)),
     "reference": (lambda: of_a_set(reference=layer(1.001)), ONE_RUN),
     "padding": (lambda: of_a_set(ignore_padding=True), ONE_RUN),
-    "top_k": (lambda: of_a_set(top_k=2), NO_COQ),
+    "top_k": (lambda: of_a_set(top_k=2), ONE_RUN),
     "faults only": (lambda: of_a_set(faults_only=True), ONE_RUN),
     "stopped": (stopped_early, ("arb", "smtlib")),
     "gated": (lambda: of_a_set(top_k=2, require="argmax,top-k", min_cosine=0.99, format="bfloat16"), NO_COQ),
@@ -163,7 +163,7 @@ KINDS = {
     "absorbed": (of_a_discarded_overflow, NO_COQ),
     "harmful": (lambda: of_a_discarded_overflow(20.0, atol=1e-6), NO_COQ),
     "or wider": (lambda: of_a_set(accumulate="bfloat16+"), ("arb",)),
-    "refuted": (lambda: of_a_set(1000.0, format="float16"), NO_COQ),
+    "refuted": (lambda: of_a_set(1000.0, format="float16"), ONE_RUN),
     "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
     "own profile": (lambda: of_a_set(profile=custom_profile()), FAMILY),
@@ -205,7 +205,7 @@ KINDS = {
 A kind that is there only for a field which all judges read through the same code has the quicker ones alone.
 """
 
-UNDECIDED_BY = {"tensor cores": ("z3",), "refuted": ("coq", "make"), "profile": ("coq",), "bounded": ("coq",)}
+UNDECIDED_BY = {"tensor cores": ("z3",), "profile": ("coq",), "bounded": ("coq",)}
 """Judges that cannot confirm a true certificate of a kind. They must accept no false one either."""
 
 NO_CLAIM = {

@@ -58,9 +58,15 @@ def holds(to, files, session=None):
     if to == "gappa":
         runs = (subprocess.run("gappa", input=file.text, text=True, capture_output=True, timeout=120) for file in files)
         return not any(run.returncode for run in runs)
-    modules = (f"Module {file.file[:-2]}.\n{file.text}\nEnd {file.file[:-2]}.\n" for file in files)
-    text = "".join(modules).replace("From Certificate Require Import", "Import")
-    return not any(line.startswith("Error") for line in session.output(text))
+    return not any(line.startswith("Error") for line in printed_by(files, session))
+
+
+def printed_by(files, session):
+    """By the files of an export to Coq, up to the first error."""
+    modules = (
+        f"Module {x.file[:-2]}.\n{x.text}\nEnd {x.file[:-2]}.\n" for x in files if not _NOT_A_CLAIM.match(x.file)
+    )
+    return session.output("".join(modules).replace("From Certificate Require Import", "Import"))
 
 
 def accepts(judge, path, session=None):

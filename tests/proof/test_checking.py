@@ -165,7 +165,7 @@ def test_the_top_k_is_checked_by_z3_and_by_arb(tmp_path):
 
 def test_what_a_checker_does_not_cover_is_unknown(tmp_path):
     certificate = nnbounds.Certificate.load(issue(tmp_path))
-    assert check(replace(certificate, top_k=2), "coq").status == "unknown"
+    assert check(replace(certificate, min_cosine=0.5), "coq").status == "unknown"
 
 
 def converted(dtype, weight):

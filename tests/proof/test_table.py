@@ -39,7 +39,7 @@ def test_the_kind_of_claim_picks_the_checker(kind, asked, used):
 @pytest.mark.parametrize(
     ("pick", "kind", "part", "tool", "reason"),
     [
-        (checkers_for, {"top_k": 2}, "inputs", "coq", "with a top k"),
+        (checkers_for, {"float_side": PORTABLE, "top_k": 2}, "inputs", "coq", "with a top k"),
         (checkers_for, {"float_side": PORTABLE, "reference": "other"}, "inputs", "coq", "only for one run"),
         (checkers_for, {}, "ranges", "arb", "only z3 and coq"),
         (checkers_for, {}, "subdivision", None, "no checker repeats"),

@@ -10,20 +10,26 @@ from nnbounds.proof.coq.notation import PREAMBLE
 from nnbounds.proof.coq.translation import Translation
 
 _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
+# `make -j` compiles large matrices side by side.
 # `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
 
 COQC ?= $(if $(shell command -v coqc),coqc,rocq compile)
 LIBRARY = theory
-COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds
+COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q "$(LIBRARY)" NNBounds{path}
 
 {own}
+MATRICES = {matrices}
+Weights.vo: $(MATRICES)
 ifeq ($(LIBRARY),theory)
 Weights.vo: theory/{last}.vo
+$(MATRICES): theory/Packed.vo
 endif
 {theory}
 
+Evaluation.vo Assessment.vo: private RUNTIME = OCAMLRUNPARAM={collector}
+
 %.vo: %.v
-\t$(COMPILE) $<
+\t$(RUNTIME) $(COMPILE) $<
 
 .DELETE_ON_ERROR:
 """
@@ -51,6 +57,9 @@ def folder(models: Sequence[Translation], files: Sequence[Obligation]) -> Iterat
     """Each of `files` may need Network.v and those before it. The last is Theorems.v."""
     for module in library.MODULES:
         yield Obligation(f"theory/{module}.v", library.source(module), "library")
+    matrices = {f"matrices/{matrix.module}.v": matrix.text for model in models for matrix in model.matrices}
+    for name, text in matrices.items():
+        yield Obligation(name, text, "model")
     own = [
         file("Weights", "model", "", *(model.weights for model in models)),
         file("Network", "model", "Weights", *(model.program for model in models)),
@@ -58,11 +67,15 @@ def folder(models: Sequence[Translation], files: Sequence[Obligation]) -> Iterat
     ]
     yield from own
     rules = {
+        "matrices": " ".join(f"{name}o" for name in matrices),
+        "path": " -Q matrices Matrices" if matrices else "",
         "own": _in_order([entry.file for entry in own]),
         "theory": _in_order([f"theory/{module}.v" for module in library.MODULES]),
     }
-    yield Obligation("Makefile", _MAKEFILE.format(last=library.MODULES[-1], **rules), "build")
-    yield Obligation("_CoqProject", "-Q . Certificate\n-Q theory NNBounds\n", "build")
+    yield Obligation(
+        "Makefile", _MAKEFILE.format(last=library.MODULES[-1], collector=library.COLLECTOR, **rules), "build"
+    )
+    yield Obligation("_CoqProject", f"-Q . Certificate\n-Q theory NNBounds{rules['path']}\n", "build")
 
 
 def _in_order(sources: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Running Coq, and compiling the library once for each version of it and of Coq."""
+"""Running Coq, and compiling the library and each large matrix once for each version of them and of Coq."""
 
 import fcntl
 import hashlib
@@ -9,28 +9,37 @@ import subprocess
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.coq.matrices import Matrix
 from nnbounds.proof.coq.notation import PREAMBLE
 
 MODULES = (
-    *("Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),
-    *("Arithmetic", "Checker", "Tactics", "Ieee"),
-    *("Family", "Outcomes", "Pinned", "Ends", "Slack", "Spans", "Cells", "Norms", "Facts", "Ranges"),
+    *("Packed", "Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),
+    *("Arithmetic", "Limbs", "Fixed", "Products", "Tables", "Efforts", "Results", "Judging", "Checker", "Faults"),
+    *("Tactics", "Ieee", "Family", "Outcomes", "Pinned", "Ends", "Slack", "Spans", "Cells", "Norms", "Facts", "Ranges"),
     *("Members", "Regions", "FamilyTactics"),
 )
 """Each needs only those before it."""
 
 TRUSTED = "Coq's kernel and virtual machine, and its standard library's axioms for reals, floats and integers"
 
-_SETTINGS = """From NNBounds Require Import Checker Tactics.
+_SETTINGS = """From NNBounds Require Import Efforts Checker Faults.
 Set Printing Width 1000000.
 Set Printing Depth 1000000.
 Unset Printing Records.
+"""
+COLLECTOR = "s=1M,o=200,a=2"
+"""For OCAMLRUNPARAM. Each float is allocated, and a young heap that fits the cache runs the checker a third faster.
+
+Coq's own setting is the better one for reading and for proofs.
 """
 _INSTALL = "install Coq with Flocq and Interval (on Debian: apt-get install coq libcoq-flocq libcoq-interval)"
 _NEEDED = "From Flocq Require Core. From Coquelicot Require RInt. From Interval Require Float_full.\n"
@@ -44,17 +53,20 @@ def source(module: str) -> str:
     return (files("nnbounds.proof.coq") / "theory" / f"{module}.v").read_text("utf-8")
 
 
-def output_of(file: Path, library: Path, deadline: Deadline) -> Generator[str, None, None]:
+def output_of(
+    file: Path, library: Path, deadline: Deadline, matrices: Path | None = None, computing: bool = False
+) -> Generator[str, None, None]:
     """Compile a file, and yield the lines that Coq prints as they come. Closing the generator ends Coq."""
     compiler = ["coqc"] if shutil.which("coqc") else ["rocq", "compile"]  # Rocq 9 may have only the new name
     if not shutil.which(compiler[0]):
         raise UsageError(f"cannot find coqc: {_INSTALL}")
     deadline.require_time()
-    command = [*compiler, "-q", "-noglob", "-Q", str(library), "NNBounds", file.name]
+    paths = ["-Q", str(library), "NNBounds", *(["-Q", str(matrices), "Matrices"] if matrices else [])]
+    command = [*compiler, "-q", "-noglob", *paths, file.name]
     last: deque[str] = deque(maxlen=6)
-    with subprocess.Popen(
-        command, cwd=file.parent, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
+    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    environment = {"OCAMLRUNPARAM": COLLECTOR, **os.environ} if computing else None
+    with subprocess.Popen(command, cwd=file.parent, env=environment, text=True, **pipes) as process:
         assert process.stdout
         alarm = threading.Timer(min(deadline.remaining(), threading.TIMEOUT_MAX), process.kill)
         if deadline.at < math.inf:
@@ -73,12 +85,48 @@ def output_of(file: Path, library: Path, deadline: Deadline) -> Generator[str, N
         raise CoqFailed(f"Coq failed on {file.name}: {cause}")
 
 
-def answers(texts: Iterable[str], library: Path, deadline: Deadline) -> Generator[str, None, None]:
-    """As `output_of`, for a file made of these texts. Coq prints each answer on one line."""
+def answers(
+    texts: Iterable[str], library: Path, deadline: Deadline, matrices: Sequence[Matrix] = ()
+) -> Generator[str, None, None]:
+    """As `output_of`, for a file made of these texts, which may need the matrices. Each answer is on one line."""
+    folder = _compiled_matrices(matrices, library, deadline) if matrices else None
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "Check.v")
         file.write_text("\n".join([PREAMBLE + _SETTINGS, *texts]), "utf-8")
-        yield from output_of(file, library, deadline)
+        yield from output_of(file, library, deadline, folder, computing=True)
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        reason = f"{error.strerror or error}. Set XDG_CACHE_HOME to another folder"
+        raise UsageError(f"cannot keep Coq's compiled files in {folder}: {reason}") from None
+
+
+def _compiled_matrices(matrices: Sequence[Matrix], library: Path, deadline: Deadline) -> Path:
+    """Several callers share the work: each passes over a matrix that another is compiling, and waits for it later.
+
+    A file is moved into the cache only once it is whole.
+    """
+    version = hashlib.sha256((library / "Packed.vo").read_bytes()).hexdigest()
+    folder = library.parent / f"coq-matrices-{version[:16]}"
+    with _writing(folder):
+        for mode, matrix in product((fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_EX), matrices):
+            target = folder / f"{matrix.module}.vo"
+            if target.exists():
+                continue
+            with open(target.with_suffix(".lock"), "wb") as lock, suppress(BlockingIOError):
+                fcntl.flock(lock, mode)
+                if not target.exists():
+                    with tempfile.TemporaryDirectory(prefix=".", dir=library.parent) as scratch:
+                        file = Path(scratch, f"{matrix.module}.v")
+                        file.write_text(matrix.text, "utf-8")
+                        list(output_of(file, library, deadline, file.parent))
+                        file.with_suffix(".vo").replace(target)
+    return folder
 
 
 def _installed(deadline: Deadline) -> bytes:
@@ -101,16 +149,11 @@ def compiled(deadline: Deadline) -> Path:
     finished = folder / "finished"
     if finished.exists():
         return folder
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with open(folder / "lock", "wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            for module in () if finished.exists() else MODULES:
-                file = folder / f"{module}.v"
-                file.write_text(source(module), "utf-8")
-                list(output_of(file, folder, deadline))
-            finished.touch()
-    except OSError as error:
-        reason = f"{error.strerror or error}. Set XDG_CACHE_HOME to another folder"
-        raise UsageError(f"cannot keep the Coq library in {folder}: {reason}") from None
+    with _writing(folder), open(folder / "lock", "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for module in () if finished.exists() else MODULES:
+            file = folder / f"{module}.v"
+            file.write_text(source(module), "utf-8")
+            list(output_of(file, folder, deadline))
+        finished.touch()
     return folder

@@ -63,7 +63,7 @@ def _batch(part: Group, n: int) -> str:
 
 
 def heading(profile: Profile) -> str:
-    return f"{family.IMPORT}From NNBounds Require Import Members.\n{family.definition(profile)}"
+    return f"{family.IMPORT}From NNBounds Require Import Tactics Members.\n{family.definition(profile)}"
 
 
 def assessment(part: Group, n: int) -> str:

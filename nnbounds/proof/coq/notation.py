@@ -13,13 +13,13 @@ EXACT_INTEGERS = 2**53
 """Every integer up to this magnitude is a double."""
 
 PREAMBLE = """From Coq Require Import List NArith ZArith Floats.
-From NNBounds Require Import Spec.
+From NNBounds Require Import Spec Packed.
 Import ListNotations.
 Local Open Scope N_scope.
 Set Warnings "-inexact-float".
 """
 
-_LONGEST_LITERAL = 1000
+LONGEST_LITERAL = 1000
 """Coq's parser recurses along a list, and a long one overflows its stack."""
 
 
@@ -29,9 +29,9 @@ class Uncovered(UsageError):
 
 def listed(items: Iterable[str], separator: str = "; ") -> str:
     entries = list(items)
-    if len(entries) <= _LONGEST_LITERAL:
+    if len(entries) <= LONGEST_LITERAL:
         return f"[{separator.join(entries)}]"
-    parts = (entries[at : at + _LONGEST_LITERAL] for at in range(0, len(entries), _LONGEST_LITERAL))
+    parts = (entries[at : at + LONGEST_LITERAL] for at in range(0, len(entries), LONGEST_LITERAL))
     return f"(concat {listed(listed(part, separator) for part in parts)})"
 
 
@@ -67,3 +67,8 @@ def tensor(array: np.ndarray, separator: str = "; ") -> str:
 def comment(text: str) -> str:
     """Only harmless characters are kept, since a name in a model could end the comment."""
     return f"(* {re.sub(r'[^A-Za-z0-9_ .,:/-]', '_', text)} *)"
+
+
+def string(text: str) -> str:
+    """Coq's strings hold any text, with each quotation mark doubled. What cannot be printed becomes a question mark."""
+    return '"' + "".join(x if x.isprintable() else "?" for x in text).replace('"', '""') + '"%string'

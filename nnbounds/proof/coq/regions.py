@@ -11,12 +11,14 @@ from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
-from nnbounds.proof.common.subject import RegionSubject
-from nnbounds.proof.coq import family, library, members, notation
+from nnbounds.proof.common.sources import Sources
+from nnbounds.proof.common.subject import RegionSubject, open_subject
+from nnbounds.proof.coq import exporter, family, library, members, notation
 from nnbounds.proof.coq.folder import ending, file, folder
 from nnbounds.proof.coq.listing import MOST_CELLS, WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Translation, translate
+from nnbounds.proof.region_checking import enumerated_set
 from nnbounds.semantics.formats import is_float
 
 _BASIS = Basis(
@@ -43,7 +45,7 @@ _THEOREMS = """From NNBounds Require Import Family.
 From NNBounds Require Regions.
 
 (** Region.v has a region for each choice of sizes: the network, the box of inputs, and each tensor's range.
-    theory/Spec.v and theory/Family.v define the terms. No bound on the round-off is stated here.
+    theory/Spec.v and theory/Family.v define the terms. No bound on the round-off is stated in this file.
     {scope} *)
 
 (** No run of the family makes a NaN or overflows, on any input of the region. *)
@@ -81,6 +83,7 @@ class _Statement:
     lacking: str | None
     fits_model: bool
     """Whether the tensors and the structure listed are the model's."""
+    written: WeightNames
 
 
 def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
@@ -97,7 +100,7 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
         programs.append(program)
         tensors = [claimed[name] for name in reported if name in claimed]
         also = [reported[tensor.name] for tensor in tensors]
-        model = translate(program, f"network_{n}", profile=certificate.family, also=also, written=written)
+        model = translate(program, f"network_{n}", profile=subject.profile, also=also, written=written)
         box = subject.region.box(sizes)
         choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
         ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")
@@ -107,7 +110,7 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
             raise Uncovered(f"the region is too large for Coq: its sizes have over {MOST_CELLS:,} values in all")
     listed_formats = [(tensor.name, tensor.format) for tensor in certificate.tensors]
     fits = sorted(listed_formats) == sorted(formats.items()) and structure == set(certificate.structure)
-    return _Statement(parts, family.lacking(subject.profile, *programs), fits)
+    return _Statement(parts, family.lacking(subject.profile, *programs), fits, written)
 
 
 def _choices(lower: np.ndarray, upper: np.ndarray) -> str:
@@ -131,10 +134,11 @@ def check(subject: RegionSubject, deadline: Deadline, progress: Progress) -> Fin
         return Finding(None, "unknown", "tensors", str(error))
     if not statement.fits_model:
         return Finding(None, "rejected", "tensors", "the tensors or the structure listed are not those of the model")
-    texts = [family.IMPORT, "From NNBounds Require Import Ends Regions.", family.definition(subject.profile)]
+    texts = [family.IMPORT, "From NNBounds Require Import Tactics Ends Regions.", family.definition(subject.profile)]
     for n, part in enumerate(statement.parts):
         texts += [part.model.weights, part.model.program, part.definition, _SURVEY.format(n=n)]
-    answers = [line for line in library.answers(texts, compiled, deadline) if _PRINTED_ANSWER.match(line)]
+    matrices = [matrix for part in statement.parts for matrix in part.model.matrices]
+    answers = [line for line in library.answers(texts, compiled, deadline, matrices) if _PRINTED_ANSWER.match(line)]
     if len(answers) != len(statement.parts):
         raise library.CoqFailed(f"Coq gave {len(answers)} answers for {len(statement.parts)} choices of sizes")
     if reason := _unconfirmed(statement, answers):
@@ -177,4 +181,19 @@ def obligations(subject: RegionSubject) -> Iterator[Obligation]:
         file("Survey", "lemma", "Region", *lemmas),
         ending(theorems, failures, members.left_out(statement.lacking)),
     ]
-    return folder([part.model for part in statement.parts], files)
+    models = [part.model for part in statement.parts]
+    if subject.certificate.enumerated and not subject.certificate.claims.profile:
+        more, own = _of_every_point(subject, statement.written)
+        models, files = models + more, own + files
+    return folder(models, files)
+
+
+def _of_every_point(subject: RegionSubject, written: WeightNames) -> tuple[list[Translation], list[Obligation]]:
+    """Nothing, if the enumeration is false or is not covered. Another checker's answer on it ends every export."""
+    if (certificate := enumerated_set(subject)) is None:
+        return [], []
+    points = open_subject(certificate, Sources(subject.graph))
+    try:
+        return exporter.stated(points, points.cases, "pinned", "Enumerated", written)
+    except Uncovered:
+        return [], []

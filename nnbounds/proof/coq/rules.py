@@ -5,7 +5,7 @@ proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is fals
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -13,7 +13,7 @@ import numpy as np
 
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.primitives import primitives_with
-from nnbounds.ir.program import BOOL, Binding, Program
+from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.proof.common.exact import MOVES
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
 from nnbounds.proof.coq.notation import EXACT_INTEGERS, listed
@@ -55,9 +55,13 @@ def _rounding(binding: Binding, kind: str = "Nearest") -> str:
 
 
 class Translator:
-    """`flushing` adds steps that change neither meaning, but at which a member may flush a value that is exact."""
+    """`flushing` adds steps that change neither meaning, but at which a member may flush a value that is exact.
 
-    def __init__(self, program: Program, listing: Listing, flushing: bool) -> None:
+    `in_use` has the only indices that some lookups must serve, by their results.
+    """
+
+    def __init__(self, program: Program, listing: Listing, flushing: bool, in_use: Mapping[Var, np.ndarray]) -> None:
+        self.in_use = in_use
         self.listing = listing
         self.flushing = flushing
         self.faults = fault_rules(program)
@@ -69,9 +73,13 @@ class Translator:
             return self._map(f"Map1 {_rounding(binding)} (Masked Copy)", result)
         return result
 
-    def unpadded(self, x: Operand, counted: View) -> View:
-        """0 wherever `counted` is 0. An infinity is a fault, counted or not."""
-        return self._map("Select", counted, self._map("Map1 Exact Copy", x), _ZERO)
+    def unpadded(self, x: Operand, counted: View, filler: float) -> View:
+        """`filler` wherever `counted` is 0. An infinity is a fault, counted or not."""
+        return self._map("Select", counted, self.finite(x), Stored(np.array(filler)))
+
+    def finite(self, x: Operand) -> View:
+        """An infinity is a fault."""
+        return self._map("Map1 Exact Copy", x)
 
     def _input(self, binding: Binding, fed: Fed) -> View:
         """An infinity is a fault. Values that were given in another type are rounded."""
@@ -172,11 +180,22 @@ class Translator:
         for entry in np.ndindex(shared):
             table = np.moveaxis(tables[entry], axis, 0)
             rows = table.reshape(len(table), math.prod(table.shape[1:]))
-            operands = [self.listing.arranged(type(x)(rows)), self.listing.arranged(View(places[(*entry, ...)]))]
-            found = self.listing.add("Lookup {} {}", operands, (math.prod(own), rows.shape[1]))
+            found = self._lookup(type(x)(rows), View(places[(*entry, ...)]), self.in_use.get(binding.var))
             cells = found.array.reshape(own + table.shape[1:])
             result[entry] = np.moveaxis(cells, range(len(own)), range(axis, axis + len(own)))
         return View(result)
+
+    def _lookup(self, table: Operand, indices: View, in_use: np.ndarray | None) -> View:
+        """Only the rows in use are written. Reading a cell of each row that is found makes any other a fault."""
+        shape = (indices.array.size, table.array.shape[1])
+        if in_use is None or isinstance(table, View):
+            return self.listing.add(
+                "Lookup {} {}", [self.listing.arranged(table), self.listing.arranged(indices)], shape
+            )
+        rows = self.listing.some_rows(table.array, np.unique(np.append(in_use, -1) % len(table.array)))
+        found = self.listing.add("Lookup {} {}", [rows, self.listing.arranged(indices)], shape)
+        self.listing.add(f"Move [{{}}] [Cells (line 0 0 1 0 {shape[0]})]", [self.listing.arranged(found)], shape[:1])
+        return found
 
     def _sum(self, binding: Binding, x: Operand) -> Operand:
         def chain(start: View | None, terms: Sequence[int]) -> View:

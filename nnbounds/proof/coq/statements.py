@@ -1,6 +1,6 @@
 """Inputs and their claims as the `case` and `group` of theory/Spec.v."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -8,11 +8,12 @@ import numpy as np
 
 from nnbounds.ir.program import Program
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.coq import notation
+from nnbounds.proof.coq import notation, plans
 from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, as_rows, listed
 from nnbounds.proof.coq.rules import FORMAT_NAMES
-from nnbounds.proof.coq.translation import Signature, Translation, translate
+from nnbounds.proof.coq.tables import indices_in_use
+from nnbounds.proof.coq.translation import Signature, Translation, nothing, translate
 from nnbounds.semantics.formats import FLOAT64, FORMATS
 
 _GROUP_COST = 2_000_000
@@ -38,7 +39,14 @@ class Statement:
     signature: Signature
     claims: tuple[Claim, ...]
     labelled: int
+    arrays: tuple[np.ndarray, ...]
+    """What Coq's programs are fed."""
     text: str
+
+    @property
+    def faulty(self) -> bool:
+        """Then all that Coq states is that the float run has a fault."""
+        return is_faulty(self.case)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +55,17 @@ class Group:
     real: Translation
     statements: Sequence[Statement]
 
+    def plan(self, summing_up: bool = False) -> str:
+        programs = self.statements[0].case.programs
+        return plans.plan(programs.real, programs.float, summing_up)
+
     def definition(self, name: str) -> str:
         cases = listed((f"\n  {statement.text}" for statement in self.statements), ";")
         return f"Definition {name} : group := Group {self.float.against(self.real)} {cases}.\n"
+
+
+def is_faulty(case: Case) -> bool:
+    return case.result.verdict in ("overflow", "nan") and not case.claims.profile
 
 
 def within(atol: float, rtol: float) -> str:
@@ -61,11 +77,16 @@ def _either(term: str, holds: bool) -> str:
     return term if holds else f"Not ({term})"
 
 
-def _claims(case: Case) -> list[Claim]:
+def _claims(case: Case, signature: Signature) -> list[Claim]:
     result = case.result
     claims = []
-    if result.outputs_finite or not case.claims.profile:
+    if signature.ragged:
+        if not result.outputs_finite:
+            raise Uncovered("Coq proofs do not cover a mask in an output, with padding along the last axis")
+    elif result.outputs_finite or not case.claims.profile:
         claims.append(Claim("outputs_finite", _either("OutputsFinite", result.outputs_finite)))
+    if case.claims.faults_only:
+        return claims
     for place, output in enumerate(case.programs.float.outputs):
         if (bound := result.output_errors[output]) is not None:
             claims.append(Claim("output_errors", f"OutputWithin {place} ({float(bound)!r})%float"))
@@ -73,12 +94,22 @@ def _claims(case: Case) -> list[Claim]:
         if not next(iter(case.programs.float.outputs.values())).rank:
             raise Uncovered("the first output is a scalar, so Coq has no argmax to compare")
         claims.append(Claim("argmax_stable", _either("SameArgmax", result.argmax_stable)))
+    if case.claims.top_k and result.top_k_stable is not None:
+        claims.append(Claim("top_k_stable", _top(case, case.claims.top_k, result.top_k_stable)))
     if case.claims.tolerance and result.within_tolerance is not None:
         tolerance = within(case.claims.tolerance.atol, case.claims.tolerance.rtol)
         claims.append(Claim("within_tolerance", _either(tolerance, result.within_tolerance)))
     if not case.claims.profile:
         claims += [Claim("tight", _tightness(case, output, bound)) for output, bound in case.tight_errors.items()]
     return claims
+
+
+def _top(case: Case, k: int, stable: bool) -> str:
+    """A row with no more than k counted entries has nothing to decide."""
+    counted = _counted_rows(case)
+    if counted.shape[1] <= k:
+        raise Uncovered(f"the first output has no more than {k} classes, so Coq has no top {k} to compare")
+    return f"{'SameTop' if stable else 'OtherTop'} {k} {listed(map(str, np.flatnonzero(counted.sum(1) > k).tolist()))}"
 
 
 def _tightness(case: Case, output: str, bound: float | None) -> str:
@@ -98,49 +129,67 @@ def _signature(case: Case) -> Signature:
     feeds = {name: np.asarray(case.real_feeds[name]) for name in names}
     outputs = tuple(case.programs.float.outputs)
     padded = tuple(output for output in outputs if case.claims.padding and output in case.claims.padding.axes)
-    return Signature(tuple((name, x.dtype, x.shape) for name, x in feeds.items()), outputs, padded)
+    counted = _counted_rows(case)
+    ragged = bool(counted.size and (counted.any(1) != counted.all(1)).any())
+    inputs = tuple((name, x.dtype, x.shape) for name, x in feeds.items())
+    return Signature(inputs, outputs) if is_faulty(case) else Signature(inputs, outputs, padded, ragged)
+
+
+def _counted_rows(case: Case) -> np.ndarray:
+    return as_rows(case.counted(next(iter(case.programs.float.outputs))))
 
 
 def _labels(case: Case) -> list[tuple[int, int]]:
-    counted = as_rows(case.counted(next(iter(case.programs.float.outputs))))
-    if (counted.any(-1) != counted.all(-1)).any() and counted.size:
-        raise Uncovered("Coq proofs do not cover padding along the last axis of the first output")
     if case.labels is None:
         return []
-    return [(row, label) for row, label in enumerate(case.labels.ravel().tolist()) if counted[row, 0]]
+    counted = _counted_rows(case).any(1)
+    return [(row, label) for row, label in enumerate(case.labels.ravel().tolist()) if counted[row]]
 
 
 def statement(case: Case) -> Statement:
-    if case.result.verdict != "finite" or case.result.first_fault is not None:
-        raise Uncovered("Coq proofs cover only runs without a fault")
-    if None in case.result.output_errors.values() and not case.claims.faults_only:
+    faulty = is_faulty(case)
+    if not faulty and (case.result.verdict != "finite" or case.result.first_fault is not None):
+        raise Uncovered("Coq proves a fault only of one run, and only if the certificate names its kind")
+    if not (faulty or case.claims.faults_only) and None in case.result.output_errors.values():
         raise Uncovered("Coq proofs cover only inputs that have a bound")
     signature = _signature(case)
     arrays = [np.asarray(case.real_feeds[name]) for name, _, _ in signature.inputs]
     arrays += map(case.counted, signature.padded)
-    claims, labels = _claims(case), _labels(case)
+    claims, labels = ([], []) if faulty else (_claims(case, signature), _labels(case))
     fields = (map(notation.tensor, arrays), (claim.term for claim in claims), map(str, labels))
     text = f"{notation.comment(str(case.index))} Case {' '.join(map(listed, fields))}"
-    return Statement(case, signature, tuple(claims), len(labels), text)
+    return Statement(case, signature, tuple(claims), len(labels), tuple(arrays), text)
 
 
 def by_real_program(statements: Sequence[Statement]) -> list[list[Statement]]:
-    """Inputs of one shape share a real program. Their float programs may differ, as recorded outputs do."""
-    shared: dict[tuple[Program, Signature], list[Statement]] = {}
+    """Inputs of one shape share a real program. Their float programs may differ, as recorded outputs do.
+
+    Those with a fault are kept apart from the others.
+    """
+    shared: dict[tuple[Program, Signature, bool], list[Statement]] = {}
     for entry in statements:
-        shared.setdefault((entry.case.programs.real, entry.signature), []).append(entry)
+        shared.setdefault((entry.case.programs.real, entry.signature, entry.faulty), []).append(entry)
     return list(shared.values())
 
 
 def groups(statements: Sequence[Statement], name: str, written: WeightNames) -> list[Group]:
     """For one list from `by_real_program`, in its order. A program that is on both sides is written once."""
     first, signature = statements[0].case, statements[0].signature
-    real = translate(first.programs.real, name, signature, first.claims.profile, written=written)
-    translated, found = {first.programs.real: real}, list[Group]()
+
+    def side(program: Program, name: str, feeds: Iterable[Mapping[str, np.ndarray]]) -> Translation:
+        in_use = indices_in_use(program, feeds)
+        return translate(program, name, signature, first.claims.profile, written=written, in_use=in_use)
+
+    translated, found = dict[Program, Translation](), list[Group]()
+    if statements[0].faulty or (first.claims.faults_only and not first.claims.profile):
+        real, float_name = nothing(f"{name}_real"), name
+    else:
+        real = side(first.programs.real, name, (entry.case.real_feeds for entry in statements))
+        translated[first.programs.real], float_name = real, f"{name}_float"
     for program, run in groupby(statements, lambda entry: entry.case.programs.float):
         if program not in translated:
-            own = f"{name}_float_{len(translated) - 1}"
-            translated[program] = translate(program, own, signature, first.claims.profile, written=written)
+            feeds = (entry.case.float_feeds for entry in statements if entry.case.programs.float is program)
+            translated[program] = side(program, f"{float_name}_{len(translated)}" if found else float_name, feeds)
         entries, cost = list(run), max(translated[program].cost, real.cost, 1)
         size = min(max(_GROUP_COST // cost, 1), _LARGEST_GROUP)
         found += [Group(translated[program], real, entries[at : at + size]) for at in range(0, len(entries), size)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.proof.coq import family
 from nnbounds.proof.coq.listing import Listing, Operand, WeightNames
+from nnbounds.proof.coq.matrices import Matrix
 from nnbounds.proof.coq.notation import listed
 from nnbounds.proof.coq.rules import RULES, Fed, Translator
 from nnbounds.semantics.profiles import Profile
@@ -29,6 +30,9 @@ class Signature:
     outputs: tuple[str, ...]
     padded: tuple[str, ...] = ()
     """Outputs that are replaced by 0 wherever their mask is 0. The masks follow the inputs."""
+    ragged: bool = False
+    """Whether the first output's padding lies along its last axis. It is then replaced by −∞, which is no argmax, and
+    an infinity in any other place of any output is a fault."""
 
     @staticmethod
     def of(program: Program) -> Signature:
@@ -45,6 +49,12 @@ class Translation:
     """Roughly, in multiply-adds for each input."""
     cells: int
     biases: str
+    matrices: tuple[Matrix, ...] = ()
+    """The files that `weights` needs."""
+    notes: tuple[str, ...] = ()
+    """For each tensor, its operator and its node, with a space between them."""
+    names: Mapping[str, int] = field(default_factory=dict)
+    """The numbers of the model's tensors, but for constants and those that only move another."""
 
     def against(self, real: Translation) -> str:
         """The `sides` of Spec.v, with this as the float side."""
@@ -62,14 +72,16 @@ def translate(
     profile: Profile | None = None,
     also: Sequence[Var] = (),
     written: WeightNames | None = None,
+    in_use: Mapping[Var, np.ndarray] | None = None,
 ) -> Translation:
     """The signature is by default the program's own. `also` are further outputs.
 
     `written` is shared by programs that go into one file, in that order, so that each weight is written once.
+    `in_use` is as `tables.indices_in_use` gives it.
     """
     signature = signature or Signature.of(program)
-    listing = Listing(name, {} if written is None else written)
-    translator = Translator(program, listing, flushing=bool(profile and profile.flush))
+    listing = Listing(name, {} if written is None else written, of_one_run=profile is None)
+    translator = Translator(program, listing, bool(profile and profile.flush), in_use or {})
     fed = {}
     for input_name, dtype, shape in signature.inputs:
         listing.note = f"input {input_name}"
@@ -77,14 +89,30 @@ def translate(
     values: dict[Var, Operand] = {}
     rules = dict.fromkeys(RULES, translator.apply)
     outputs = evaluate(program, rules, fed, lambda binding, operands, value: values.update({binding.var: value}))
-    for output in signature.padded:
+    for place, output in enumerate(signature.outputs):
         listing.note = f"output {output}"
-        outputs[output] = translator.unpadded(outputs[output], listing.input(outputs[output].array.shape))
+        if output in signature.padded:
+            filler = -math.inf if signature.ragged and not place else 0.0
+            outputs[output] = translator.unpadded(outputs[output], listing.input(outputs[output].array.shape), filler)
+        elif signature.ragged:
+            outputs[output] = translator.finite(outputs[output])
     listing.note = "an output"
     results = [listing.arranged(outputs[output]) for output in signature.outputs]
     results += [listing.arranged(values[var]) for var in also]
     biases = _biases(program, listing, values) if profile else "[]"
-    return Translation(name, *listing.texts(results), sum(map(_cost, program.bindings)), listing.cells, biases)
+    number, cost = listing.numbers(), sum(map(_cost, program.bindings))
+    owners = {own: listing.owner(values[var]) for own, var in program.tensors.items() if var in values}
+    names = {own: number[tensor] for own, tensor in owners.items() if tensor}
+    notes = tuple(tensor.note for tensor in number)
+    return Translation(
+        name, *listing.texts(results), cost, listing.cells, biases, tuple(listing.matrices), notes, names
+    )
+
+
+def nothing(name: str) -> Translation:
+    """The real side of a theorem that speaks only of the float run."""
+    text = f"Definition {name} : program := {{| setup := []; body := []; outputs := [] |}}.\n"
+    return Translation(name, "", text, 0, 0, "[]")
 
 
 def _biases(program: Program, listing: Listing, values: Mapping[Var, Operand]) -> str:

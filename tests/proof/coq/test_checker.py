@@ -10,7 +10,7 @@ from benchmarks.coq_transformer import decoder
 from tests.example_files import FOLDER, MODEL, some_tokens
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("compiled")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_coq")]
 EXPORTS = FOLDER.parent / "tests" / "exports"
 
 
@@ -97,11 +97,14 @@ def test_a_false_accuracy_is_rejected(example):
     assert (result.status, result.problems[0].claim) == ("refuted", "accuracy")
 
 
-def test_a_fault_is_unknown_if_it_is_claimed_and_rejected_if_it_is_denied():
+def test_a_fault_is_proved_if_it_is_claimed_and_rejected_if_it_is_denied():
     model, _ = single_node("Exp", Fed(np.float32([0])))
     certificate = nnbounds.certify(model, [{"x0": np.float32([x])} for x in (100, 1)], jobs=1)
     result = checked(certificate, model)
-    assert (result.status, result.reason) == ("unknown", "input 0: Coq proofs cover only runs without a fault")
+    assert (certificate.status, result.status) == ("refuted", "proved")
+    assert any("has one" in phrase for phrase in result.proved)
+    invented = replace(certificate, inputs=tuple(replace(certificate.inputs[0], index=i) for i in (0, 1)))
+    assert checked(invented, model).status == "refuted"
     denied = replace(
         certificate, status="proved", inputs=tuple(replace(certificate.inputs[1], index=i) for i in (0, 1))
     )
@@ -117,12 +120,73 @@ def test_a_tie_that_pairs_cannot_decide_is_settled_with_more_bits():
     assert checked(certificate, model).status == "proved"
 
 
-def test_no_theorem_says_that_an_integer_which_wraps_is_no_overflow():
+def test_an_integer_that_wraps_is_proved_to_be_a_fault():
     model, feeds = single_node("ReduceSum", Fed(np.int32([[2e9, 1.5e9]])))
     certificate = nnbounds.certify(model, feeds)
-    assert checked(certificate, model).status == "unknown"
+    assert (certificate.status, checked(certificate, model).status) == ("refuted", "proved")
     denial = replace(with_first(certificate, verdict="finite", first_fault=None), status="proved", reason=None)
     assert checked(denial, model).status == "refuted"
     region = nnbounds.certify(model, ranges={"x0": (0, 2**30 - 1)})
     assert checked(region, model).status == "proved"
     assert checked(replace(region, ranges={"x0": (0, 2**30)}), model).status != "proved"
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands"),
+    [
+        ("Add", [np.float16([1, 65504]), np.float16([1, 16])]),
+        ("Mul", [np.float64([1e200]), np.float64([1e200])]),
+        ("MatMul", [np.float32([[3e38, 3e38, -3e38]]), np.ones((3, 1), np.float32)]),
+        ("Exp", [np.float64([1e6])]),
+        ("Div", [np.float32([0]), np.float32([0])]),
+        ("Sqrt", [np.float32([-1e-45])]),
+        ("Log", [np.float32([0])]),
+        ("Pow", [np.float32([-2]), np.float32([0.5])]),
+        ("Pow", [np.float32([0]), np.float32([-1])]),
+        ("Neg", [np.float32([np.nan])]),
+        ("Neg", [np.float32([np.inf])]),
+    ],
+)
+def test_each_kind_of_fault_is_proved(op_type, operands):
+    model, feeds = single_node(op_type, *map(Fed, operands))
+    certificate = nnbounds.certify(model, [feeds], jobs=1)
+    result = checked(certificate, model)
+    assert (certificate.status, result.status) == ("refuted", "proved"), result.reason
+
+
+@pytest.mark.parametrize(
+    ("x", "stable"),
+    [([3, 1, 2, 0], True), ([1e-9, 2e-9, 5, -1], False), ([2e-9, 1e-9, 5, -1], True), ([1e-9, 1e-9, 5, -1], None)],
+)
+def test_a_top_k_is_proved_either_way_and_a_tie_is_neither(x, stable):
+    """In floats the two small entries tie, and the first is taken."""
+    model, feeds = single_node("Add", Fed(np.float32([x])), np.float32(1))
+    certificate = nnbounds.certify(model, feeds, top_k=2, jobs=1)
+    for claimed in (True, False):
+        status = checked(with_first(certificate, top_k_stable=claimed), model).status
+        assert status == ("proved" if claimed == stable else "refuted")
+
+
+def test_a_required_argmax_that_differs_is_proved_to():
+    model, feeds = single_node("Add", Fed(np.float32([[1e-9, 2e-9]])), np.float32(1))
+    certificate = nnbounds.certify(model, feeds, require="argmax", jobs=1)
+    assert (certificate.status, checked(certificate, model).status) == ("refuted", "proved")
+
+
+def test_padding_along_the_last_axis_is_no_class():
+    m = ModelBuilder()
+    x, mask = m.input("x", ["batch", "length"]), m.input("attention_mask", ["batch", "length"], np.int64)
+    model = m.finish(m.node("Add", m.node("Div", x, 3.0), m.node("Cast", mask, to=onnx.TensorProto.FLOAT)))
+    feeds = {"x": np.float32([[-9, -7, -8, 50]]), "attention_mask": np.array([[1, 1, 1, 0]])}
+    certificate = nnbounds.certify(model, feeds, ignore_padding=True, labels=np.array([1]), top_k=2, jobs=1)
+    assert certificate.accuracy.correct == 1 and certificate.inputs[0].top_k_stable
+    assert checked(certificate, model).status == "proved"
+    assert checked(with_first(certificate, top_k_stable=False), model).status == "refuted"
+
+
+def test_faults_only_needs_no_real_meaning():
+    """In the reals this divides by 0."""
+    m = ModelBuilder()
+    x = m.input("x", [1, 1])
+    model = m.finish(m.node("Div", x, m.node("Sub", m.node("Sub", m.node("Add", x, 1.0), 1.0), x)))
+    assert checked(nnbounds.certify(model, np.float32([[1e-9]]), faults_only=True, jobs=1), model).status == "proved"

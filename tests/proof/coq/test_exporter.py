@@ -11,6 +11,8 @@ from nnbounds.certificate.claims import Accuracy
 from nnbounds.proof.coq.library import MODULES
 from tests.example_files import INPUTS, LABELS, MODEL
 from tests.onnx_models import Fed, ModelBuilder, single_node
+from tests.proof.judges import holds, printed_by
+from tests.test_manual import ROOT, blocks
 
 REALS = {
     "ClassicalDedekindReals.sig_forall_dec",
@@ -21,7 +23,7 @@ REALS = {
 """The axioms on which the standard library builds its real numbers."""
 PRIMITIVE_MODULES = {"PrimFloat", "FloatAxioms", "PrimInt63", "Uint63"}
 LIBRARY_THEOREMS = [
-    "Checker.reports_sound",
+    *("Checker.reports_sound", "Faults.faults_sound", "Faults.all_faulty", "Results.output_bounds"),
     "Pinned.pinned_is_member",
     *(f"Members.{name}" for name in ("answers_sound", "bound_sound", "stable_sound", "no_member_faults")),
     *(f"Regions.{name}" for name in ("survey_sound", "never_faults", "ranges_sound", "pinned_ranges_sound")),
@@ -40,7 +42,10 @@ def small(name="layer"):
 
 @pytest.mark.slow
 def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, compiled, tmp_path):
-    """Every input. To save time, only the last file of the library is left for `make` to compile."""
+    """Every input. The manual's proof is built on it.
+
+    To save time, only the last file of the library is left for `make` to compile.
+    """
     certificate = nnbounds.certify(MODEL, INPUTS, labels=LABELS, jobs=1)
     nnbounds.export(certificate, tmp_path, "coq")
     theorems = (tmp_path / "Theorems.v").read_text()
@@ -54,12 +59,15 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     assert built.returncode == 0, built.stderr
     assert "4,096 of 4,096 inputs" in built.stdout
 
+    (example,) = blocks(ROOT / "docs/coq-proofs.md", "coq")
+    names += re.findall(r"Theorem (\w+)", example)
     everything = ", ".join([*names, *(f"@{name}" for name in LIBRARY_THEOREMS)])
-    imports = "From Certificate Require Import Theorems. From NNBounds Require Regions."
-    audit = f"{imports} Definition all := ({everything}). Print Assumptions all."
+    audit = f"{example} From NNBounds Require Regions. Definition all := ({everything}). Print Assumptions all."
     (tmp_path / "Audit.v").write_text(audit)
     command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", "Audit.v"]
-    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900, check=True).stdout
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    printed = done.stdout
     heading, *assumed = re.findall(r"^\S+", printed, re.MULTILINE)
     assert heading == "Axioms:"
     assert {name for name in assumed if name.rpartition(".")[0] not in PRIMITIVE_MODULES} == REALS
@@ -90,12 +98,38 @@ def test_a_changed_weight_fails_to_build(make, tmp_path):
         ({"status": "refuted"}, "contradicts itself or the model in its status"),
     ],
 )
-def test_a_false_claim_fails_to_build(make, tmp_path, changes, message):
+def test_a_false_claim_fails_to_build(session, changes, message):
     model, certificate = small()
-    nnbounds.export(replace(certificate, **changes), tmp_path, "coq", model=model)
-    built = make(tmp_path)
-    assert built.returncode
-    assert re.search(message, " ".join(built.stderr.split()))
+    printed = printed_by(nnbounds.obligations(replace(certificate, **changes), "coq", model=model), session)
+    assert re.search(f"Error.*{message}", " ".join("".join(printed).split()))
+
+
+@pytest.mark.slow
+def test_an_export_states_a_fault_and_fails_if_there_is_none(session):
+    model, _ = single_node("Exp", Fed(np.float32([0])))
+    certificate = nnbounds.certify(model, [{"x0": np.float32([x])} for x in (100, 1)], jobs=1)
+    files = list(nnbounds.obligations(certificate, "coq", model=model))
+    assert re.findall(r"Theorem (faults|no_fault)", "".join(x.text for x in files if x.file == "Theorems.v")) == [
+        "no_fault",
+        "faults",
+    ]
+    assert holds("coq", files, session)
+    tame = [replace(x, text=x.text.replace("[[100]]", "[[10]]")) if x.file == "Inputs.v" else x for x in files]
+    assert "has none that Coq can prove" in " ".join("".join(printed_by(tame, session)).split())
+
+
+@pytest.mark.slow
+def test_an_enumerated_region_has_theorems_for_all_its_integers(session):
+    m = ModelBuilder()
+    ids = m.input("ids", [1, "length"], np.int64)
+    model = m.finish(m.node("Exp", m.node("Gather", np.float32([[0.1, 0.2], [0.4, 0.3], [2, 1]]), ids)))
+    certificate = nnbounds.certify(model, ranges={"ids": (-1, 1)}, dims={"length": (1, 2)})
+    assert certificate.enumerated == 12
+    files = list(nnbounds.obligations(certificate, "coq", model=model))
+    (text,) = (x.text for x in files if x.file == "Enumerated.v")
+    assert text.count("Theorem result_everywhere") == text.count("Theorem error_bound_everywhere") == 2
+    assert "forall x0 x1, (-1 <= x0 <= 1)%Z -> (-1 <= x1 <= 1)%Z -> satisfies" in text
+    assert holds("coq", files, session)
 
 
 def test_an_export_needs_no_coq_and_a_sample_states_no_accuracy(monkeypatch, tmp_path):
@@ -109,16 +143,13 @@ def test_an_export_needs_no_coq_and_a_sample_states_no_accuracy(monkeypatch, tmp
         "within_tolerance",
         "same_argmax",
         "each_claim",
+        "each_result",
     ]
     assert "2 of the certificate's 3 inputs" in theorems
 
 
-@pytest.mark.parametrize(
-    ("op_type", "value", "message"),
-    [("Exp", np.float32([100]), "only runs without a fault"), ("Abs", np.int64([2**60 + 1]), r"beyond 2\^53")],
-)
-def test_what_is_not_covered_is_refused_by_name(tmp_path, op_type, value, message):
-    model, feeds = single_node(op_type, Fed(value))
-    with pytest.raises(nnbounds.UsageError, match=f"cannot export input 0: .*{message}"):
+def test_what_is_not_covered_is_refused_by_name(tmp_path):
+    model, feeds = single_node("Abs", Fed(np.int64([2**60 + 1])))
+    with pytest.raises(nnbounds.UsageError, match=r"cannot export input 0: .*beyond 2\^53"):
         nnbounds.export(nnbounds.certify(model, [feeds], jobs=1), tmp_path, "coq", model=model)
     assert not list(tmp_path.iterdir())

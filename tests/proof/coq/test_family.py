@@ -123,5 +123,5 @@ def test_the_freedoms_that_coq_lacks_are_named():
     assert family.lacking(PORTABLE, constants) == "a bias inside a product of constants"
     assert family.lacking(PORTABLE, stretched) == "a bias inside a product that has another reader"
     assert family.lacking(PORTABLE, program(4, in_lanes)) == "any order of a sum that the program takes in parts"
-    assert family.lacking(GPU, once) == "narrower operands, truncated sums, an online softmax"
+    assert family.lacking(GPU, once) == "narrower operands, truncated sums, an online softmax, an exp whose error grows"
     assert family.lacking(replace(PORTABLE, variance="one-pass"), once) == "a one-pass variance"

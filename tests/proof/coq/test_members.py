@@ -42,7 +42,7 @@ def findings(certificate, model):
 
 
 @pytest.mark.slow
-def test_the_example_has_a_bound_that_no_hostile_member_passes(compiled):
+def test_the_example_has_a_bound_that_no_hostile_member_passes(one_coq):
     certificate = nnbounds.certify(MODEL, {"tokens": some_tokens(2)}, profile="portable", jobs=1)
     for case, finding in zip(open_subject(certificate).cases, findings(certificate, MODEL), strict=True):
         assert (finding.outcome, finding.claim, finding.proved_bound.argmax_stable) == (
@@ -60,7 +60,7 @@ def test_the_example_has_a_bound_that_no_hostile_member_passes(compiled):
 
 
 @pytest.mark.slow
-def test_a_bound_is_confirmed_unknown_or_rejected(compiled):
+def test_a_bound_is_confirmed_unknown_or_rejected(one_coq):
     """The second is above the pinned run's error, and under Coq's bound."""
     found = findings(claiming(issue(), 1e-6, 7e-8, 1e-12), layer())
     assert [(x.outcome, x.claim) for x in found] == [
@@ -71,7 +71,7 @@ def test_a_bound_is_confirmed_unknown_or_rejected(compiled):
 
 
 @pytest.mark.slow
-def test_only_bounds_that_coq_reaches_for_the_whole_profile_are_proved(compiled):
+def test_only_bounds_that_coq_reaches_for_the_whole_profile_are_proved(one_coq):
     result = nnbounds.check(claiming(issue(), 1e-6, 1e-6, 1e-6), "coq", model=layer(), jobs=1)
     assert (result.status, result.checkers) == ("proved", ("coq",))
     result = nnbounds.check(issue("gpu"), "coq", model=layer(), jobs=1)
@@ -82,7 +82,7 @@ def test_only_bounds_that_coq_reaches_for_the_whole_profile_are_proved(compiled)
 
 
 @pytest.mark.slow
-def test_a_pinned_run_that_is_no_member_rejects_nothing(compiled):
+def test_a_pinned_run_that_is_no_member_rejects_nothing(one_coq):
     shallow = replace(PORTABLE, name="shallow", sum_depth=1)
     m = ModelBuilder()
     model = m.finish(m.node("ReduceSum", m.input("x", ["batch", 4]), [1]))
@@ -91,7 +91,7 @@ def test_a_pinned_run_that_is_no_member_rejects_nothing(compiled):
 
 
 @pytest.mark.slow
-def test_claims_about_other_weights_are_rejected(compiled):
+def test_claims_about_other_weights_are_rejected(one_coq):
     other = nnbounds.certify(layer(1000.1), INPUTS, jobs=1).model
     assert nnbounds.check(replace(issue(), model=other), "coq", model=layer(1000.1), jobs=1).status == "refuted"
 
@@ -119,4 +119,4 @@ def test_an_export_needs_no_coq_and_says_what_its_family_lacks(monkeypatch, tmp_
     nnbounds.export(issue("gpu"), tmp_path, "coq", model=layer())
     theorems = (tmp_path / "Theorems.v").read_text()
     assert re.findall(r"Theorem (\w+)", theorems) == ["no_fault", "error_bound", "same_argmax", "pinned_is_member"]
-    assert "It lacks narrower operands, truncated sums, an online softmax." in theorems
+    assert "It lacks narrower operands, truncated sums, an online softmax, an exp whose error grows." in theorems

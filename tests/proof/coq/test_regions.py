@@ -45,7 +45,7 @@ def boxed():
 
 
 @pytest.mark.slow
-def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(compiled, boxed):
+def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(one_coq, boxed):
     result = nnbounds.check(boxed, "coq", model=classifier())
     assert (result.status, result.checkers) == ("proved", ("coq",))
     result = nnbounds.check(narrowed(boxed), "coq", model=classifier())
@@ -54,7 +54,7 @@ def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(c
 
 
 @pytest.mark.slow
-def test_claims_about_other_weights_or_tensors_are_not_proved(compiled, boxed):
+def test_claims_about_other_weights_or_tensors_are_not_proved(one_coq, boxed):
     heavy = classifier(gain=1e30)
     result = nnbounds.check(replace(boxed, model=issue(heavy).model), "coq", model=heavy)
     assert result.status == "unknown" and "cannot rule out a fault" in result.reason

@@ -59,7 +59,7 @@ def by_polynomial(output, order):
 
 
 @pytest.mark.slow
-def test_a_runtimes_own_arithmetic_is_held_against_the_real_meaning_of_the_model(compiled, subject):
+def test_a_runtimes_own_arithmetic_is_held_against_the_real_meaning_of_the_model(one_coq, subject):
     (output,), cases = subject.cases[0].programs.real.outputs, []
     program = by_polynomial(output, Order(block=8, lanes=(4,)))
     for case in subject.cases:
@@ -69,7 +69,7 @@ def test_a_runtimes_own_arithmetic_is_held_against_the_real_meaning_of_the_model
 
 
 @pytest.mark.slow
-def test_a_float_side_may_be_constants_that_differ_for_each_input(compiled, subject):
+def test_a_float_side_may_be_constants_that_differ_for_each_input(one_coq, subject):
     cases = []
     for case, error in zip(subject.cases, (0, 1e-3, np.nan), strict=True):
         b, (output,) = Builder(), case.programs.real.outputs
@@ -101,7 +101,7 @@ def too_tight(certificate):
 
 
 @pytest.mark.slow
-def test_a_certificate_with_a_reference_is_proved_and_a_false_bound_is_refuted(compiled, halved):
+def test_a_certificate_with_a_reference_is_proved_and_a_false_bound_is_refuted(one_coq, halved):
     files = {"model": layer(np.float16), "reference": layer(), "jobs": 1}
     result = nnbounds.check(halved, "coq", **files)
     assert (result.status, result.checkers) == ("proved", ("coq",))
@@ -119,7 +119,7 @@ def test_an_export_with_a_reference_builds_and_fails_with_a_false_bound(make, tm
 
 
 @pytest.mark.slow
-def test_every_member_of_a_profile_is_held_against_the_real_side(compiled):
+def test_every_member_of_a_profile_is_held_against_the_real_side(one_coq):
     """Coq's bound has the cubic's own error in it."""
     certificate = nnbounds.certify(layer(), INPUTS, profile="portable", jobs=1)
     case = open_subject(certificate, Sources(layer())).cases[0]

@@ -230,5 +230,5 @@ Lemma product_error_exact x y (p := (x * y)%float) (v := real_of x * real_of y) 
 Proof.
   unfold product_error. cbv zeta. intros F. split; [clearbody p; now unround|]. subst p. unround.
   replace (real_of 134217729) with (two_to (53 - Z.div2 53) + 1) by (literal; lra).
-  apply (Dekker radix2 (-1074) 53); try easy; try apply real_representable. now left.
+  apply (Dekker radix2 (-1074) 53); [discriminate|reflexivity|apply real_representable..|now left].
 Qed.

@@ -108,11 +108,6 @@ Definition sigmoid (lv : level) (n : number) : number :=
 Lemma sigmoid_encloses lv n x : encloses n x -> encloses (sigmoid lv n) (1 / (1 + exp (- x))).
 Proof. intros. unfold sigmoid. destruct surely_less; [rewrite sigmoid_mirrored|]; auto with enclose. Qed.
 
-Definition is_exactly_zero (n : number) := match n with Point h => (h =? 0)%float | _ => false end.
-
-Lemma is_exactly_zero_spec n x : is_exactly_zero n = true -> encloses n x -> x = 0.
-Proof. destruct n; try discriminate. now intros [_ <-]%Rounding.zero_back [_ ->]. Qed.
-
 Definition hyperbolic_tangent (lv : level) (n : number) : number :=
   if is_exactly_zero n then zero else fma lv two (sigmoid lv (mul lv two n)) (neg one).
 
@@ -130,7 +125,11 @@ Definition erf_scale_fast := erf_scale_at Fast.
 Definition erf_scale lv := match lv with Fast => erf_scale_fast | _ => erf_scale_at lv end.
 
 Lemma erf_scale_encloses lv : encloses (erf_scale lv) (2 / R_sqrt.sqrt PI).
-Proof. destruct lv; apply div_encloses; auto with enclose. Qed.
+Proof.
+  assert (K : forall lv, encloses (erf_scale_at lv) (2 / R_sqrt.sqrt PI))
+    by (intros; apply div_encloses; auto with enclose).
+  destruct lv; [exact (K Fast)|exact (K _)].
+Qed.
 
 Fixpoint count_to (fuel : nat) (x : double) : nat :=
   match fuel with S fuel => if (0 <? x)%float then S (count_to fuel (x - 1)) else O | O => O end.

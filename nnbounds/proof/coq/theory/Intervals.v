@@ -13,21 +13,25 @@ Module J := IntervalExt I.
 
 Definition inside (i : I.type) (x : R) : Prop := contains (I.convert i) (Xreal x).
 
+Lemma bounded_inside a j b k x :
+  inside (Float.Ibnd (Specific_ops.Float a j) (Specific_ops.Float b k)) x <->
+  IZR (BigZ.to_Z a) * two_to (BigZ.to_Z j) <= x <= IZR (BigZ.to_Z b) * two_to (BigZ.to_Z k).
+Proof.
+  assert (E : forall m e, F.toX (Specific_ops.Float m e) = Xreal (IZR (BigZ.to_Z m) * two_to (BigZ.to_Z e))).
+  { intros m e. unfold F.toX, F.toF. pose proof (BigIntRadix2.mantissa_sign_correct m) as H.
+    unfold BigIntRadix2.MtoZ, BigIntRadix2.EtoZ in *.
+    destruct BigIntRadix2.mantissa_sign as [|s p]; [now rewrite H, Rmult_0_l|].
+    destruct H as [-> _]. unfold FtoX. rewrite FtoR_split. now destruct s. }
+  change (inside _ x) with
+    (contains (Ibnd (F.toX (Specific_ops.Float a j)) (F.toX (Specific_ops.Float b k))) (Xreal x)).
+  now rewrite !E.
+Qed.
+
 Definition dyadic (m e : Z) : I.type :=
   let x := Specific_ops.Float (BigZ.of_Z m) (BigZ.of_Z e) in Float.Ibnd x x.
 
 Lemma dyadic_inside m e : inside (dyadic m e) (F2R (Defs.Float radix2 m e)).
-Proof.
-  assert (E : F.toX (Specific_ops.Float (BigZ.of_Z m) (BigZ.of_Z e)) = Xreal (F2R (Defs.Float radix2 m e))).
-  { unfold F.toX, F.toF. pose proof (BigIntRadix2.mantissa_sign_correct (BigZ.of_Z m)) as H.
-    unfold BigIntRadix2.MtoZ, BigIntRadix2.EtoZ in *. rewrite BigZ.spec_of_Z in *.
-    destruct BigIntRadix2.mantissa_sign as [|s p]; [subst; now rewrite F2R_0|].
-    destruct H as [-> _]. unfold FtoX. rewrite FtoR_split. now destruct s. }
-  change (contains (Ibnd (F.toX (Specific_ops.Float (BigZ.of_Z m) (BigZ.of_Z e)))
-                         (F.toX (Specific_ops.Float (BigZ.of_Z m) (BigZ.of_Z e))))
-                   (Xreal (F2R (Defs.Float radix2 m e)))).
-  rewrite E. split; apply Rle_refl.
-Qed.
+Proof. apply bounded_inside. rewrite !BigZ.spec_of_Z. split; apply Rle_refl. Qed.
 
 Lemma whole_inside n : inside (dyadic n 0) (IZR n).
 Proof. rewrite <- (Rmult_1_r (IZR n)). apply (dyadic_inside n 0). Qed.

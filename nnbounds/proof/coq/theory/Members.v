@@ -130,13 +130,13 @@ Definition confirms (cs : list (tensor cell)) (exacts : list (tensor (extended n
       | Some first, Some ks => forallb2 wins first ks
       | _, _ => false
       end
-  | Tight _ _ _ | Not _ => false
+  | _ => false
   end.
 
 Lemma confirms_spec cs floats ns exacts c :
   Outputs covers cs floats -> Outputs contains ns exacts -> confirms cs ns c = true -> true_of floats exacts c.
 Proof.
-  intros A B. destruct c as [atol rtol|k bound| | | |]; cbn [confirms true_of]; [| | | |easy|easy].
+  intros A B. destruct c as [atol rtol|k bound| | | | | |]; cbn [confirms true_of]; [| | | |easy..].
   - revert cs floats ns exacts A B. do 3 apply forallb2_spec. apply stays_close_spec.
   - unfold tensor. generalize (refines_item _ _ _ k A) (refines_item _ _ _ k B).
     destruct (item cs k) as [s|], (item ns k) as [t|]; try easy. intros (v & -> & V) (w & -> & W) K.

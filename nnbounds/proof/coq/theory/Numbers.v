@@ -74,16 +74,32 @@ Proof.
   apply J.add_correct; [apply J.mul_correct|]; now apply interval_of_inside.
 Qed.
 
-Definition add lv a b := fma lv a one b.
+Definition is_exactly_zero (n : number) := match n with Point h => (h =? 0)%float | _ => false end.
+
+Lemma is_exactly_zero_spec n x : is_exactly_zero n = true -> encloses n x -> x = 0.
+Proof. destruct n; try discriminate. now intros [_ <-]%zero_back [_ ->]. Qed.
+
+Definition add lv a b :=
+  if is_exactly_zero b then a else if is_exactly_zero a then b
+  else match lv with Fast => fma lv a one b | _ => Wide (I.add (bits_of lv) (interval_of a) (interval_of b)) end.
 Definition sub lv a b := add lv a (neg b).
-Definition mul lv a b := fma lv a b zero.
+Definition mul lv a b :=
+  match lv with Fast => fma lv a b zero | _ => Wide (I.mul (bits_of lv) (interval_of a) (interval_of b)) end.
 
 Lemma add_encloses lv a b x y : encloses a x -> encloses b y -> encloses (add lv a b) (x + y).
-Proof. intros. rewrite <- (Rmult_1_r x). apply fma_encloses; auto using one_encloses. Qed.
+Proof.
+  intros A B. unfold add. destruct (is_exactly_zero b) eqn:Y; [now rewrite (is_exactly_zero_spec _ _ Y B), Rplus_0_r|].
+  destruct (is_exactly_zero a) eqn:X; [now rewrite (is_exactly_zero_spec _ _ X A), Rplus_0_l|].
+  destruct lv; [|apply J.add_correct; now apply interval_of_inside].
+  rewrite <- (Rmult_1_r x). apply fma_encloses; auto using one_encloses.
+Qed.
 Lemma sub_encloses lv a b x y : encloses a x -> encloses b y -> encloses (sub lv a b) (x - y).
 Proof. intros. apply add_encloses; auto using neg_encloses. Qed.
 Lemma mul_encloses lv a b x y : encloses a x -> encloses b y -> encloses (mul lv a b) (x * y).
-Proof. intros. rewrite <- (Rplus_0_r (x * y)). apply fma_encloses; auto using zero_encloses. Qed.
+Proof.
+  intros. destruct lv; [|apply J.mul_correct; now apply interval_of_inside].
+  rewrite <- (Rplus_0_r (x * y)). apply fma_encloses; auto using zero_encloses.
+Qed.
 
 Definition div (lv : level) (a b : number) : number :=
   match lv with
@@ -212,7 +228,8 @@ Definition integer_in (i : I.type) : option Z :=
 
 Definition as_integer (n : number) : option Z :=
   match n with
-  | Point h => if (h =? 0)%float then Some 0%Z else if (h =? 1)%float then Some 1%Z else integer_in (lift h)
+  | Point h => if (h =? 0)%float then Some 0%Z else if (h =? 1)%float then Some 1%Z
+               else if (h =? 2)%float then Some 2%Z else integer_in (lift h)
   | _ => integer_in (interval_of n)
   end.
 
@@ -225,7 +242,8 @@ Proof.
     apply is_zero_spec, J.sub_correct; [now apply interval_of_inside|apply whole_inside]. }
   destruct n as [h| |]; try exact K. destruct H as [_ ->]. unfold as_integer.
   destruct (h =? 0)%float eqn:Z; [intros [= <-]; now apply zero_back|].
-  destruct (h =? 1)%float eqn:O; [intros [= <-]|exact K]. rewrite <- real_1. now apply eqb_back.
+  destruct (h =? 1)%float eqn:O; [intros [= <-]; rewrite <- real_1; now apply eqb_back|].
+  destruct (h =? 2)%float eqn:T; [intros [= <-]|exact K]. rewrite (proj2 two_encloses). now apply eqb_back.
 Qed.
 
 Definition round_number (f : format) (n : number) : option double :=

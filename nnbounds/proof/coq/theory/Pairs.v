@@ -154,6 +154,58 @@ Proof.
   apply Rabs_le. lra.
 Qed.
 
+(** * The same in plain doubles, which is five times as fast *)
+
+(** More than the error of a b + c, which was computed as p and then s. It leaves room for one more rounding. *)
+Definition fma_slack (p s : double) : double := ((abs p + abs s) * 0x1p-50 + 0x1p-900)%float.
+
+Lemma fma_slack_spec a b c (p := (a * b)%float) (s := (p + c)%float) (slack := real_of (fma_slack p s)) :
+  fin (fma_slack p s) ->
+  0 <= slack /\ Rabs (real_of a * real_of b + real_of c - real_of s) + u * (Rabs (real_of s) + slack) + eta <= slack.
+Proof.
+  subst slack. unfold fma_slack. intros F. destruct eta_small as [Eta Tiny].
+  assert (Scale : real_of 0x1p-50 = 8 * u) by (literal; lra).
+  match type of F with fin ?r => eassert (K : at_least r _) end.
+  { repeat first [ simple apply at_least_sum | simple apply at_least_mul
+                 | simple apply at_least_abs | simple apply at_least_self ]; lra. }
+  destruct (K F) as [Positive Bound]. split; [easy|]. rewrite Scale in Bound. clear K Scale.
+  apply add_back, proj1, mul_back, proj1, add_back in F as (P%abs_back & S%abs_back & _).
+  apply mul_back in P as (_ & _ & P%rnd_facts). apply add_back in S as (_ & _ & S%rnd_facts). fold p in P. fold s in S.
+  set (slack := real_of (_ + 0x1p-900)%float) in *. clearbody slack.
+  pose proof (Rabs_pos (real_of p)). pose proof (Rabs_pos (real_of s)). unfold Rabs at 1. destruct Rcase_abs; lra.
+Qed.
+
+(** The radius of a b + c, where b is exact and the others have the radii [ar] and [cr]. *)
+Definition rough_radius (ar b cr slack : double) : double :=
+  ((cr + abs b * ar + slack + 0x1p-900) * 0x1.00000004p0)%float.
+
+Register Inline fma_slack.
+Register Inline rough_radius.
+
+Lemma rough_holds a ar b c cr x z (p := (a * b)%float) (s := (p + c)%float) :
+  holds (Pair a 0 ar) x -> holds (Pair c 0 cr) z ->
+  holds (Pair s 0 (rough_radius ar b cr (fma_slack p s))) (x * real_of b + z).
+Proof.
+  unfold rough_radius. intros A C S _ Rad. pose proof (fma_slack_spec a b c) as Slack. cbv zeta in Slack.
+  fold p s in Slack.
+  set (slack := fma_slack p s) in *. clearbody slack.
+  assert (Fin : fin slack /\ fin a /\ fin ar /\ fin c /\ fin cr) by (clear - S Rad; subst s p; unround; tauto).
+  destruct Fin as ([Positive Error]%Slack & Fa & Far & Fc & Fcr). clear Slack S.
+  specialize (A Fa fin_0 Far). specialize (C Fc fin_0 Fcr). rewrite real_0, Rplus_0_r in *.
+  assert (Ar : 0 <= real_of ar) by eauto using Rle_trans, Rabs_pos.
+  assert (Cr : 0 <= real_of cr) by eauto using Rle_trans, Rabs_pos.
+  destruct eta_small as [Eta Tiny]. assert (Margin : real_of 0x1.00000004p0 = 1 + / 1073741824) by (literal; lra).
+  match type of Rad with fin ?r => eassert (K : at_least r _) end.
+  { repeat first [ simple apply at_least_sum | simple apply at_least_mul
+                 | simple apply at_least_abs | simple apply at_least_self ]; lra. }
+  destruct (K Rad) as [_ Bound]. clear K Rad. eapply Rle_trans; [|exact Bound]. clear Bound. rewrite Margin.
+  assert (Spread : Rabs (real_of b * (x - real_of a)) <= Rabs (real_of b) * real_of ar).
+  { rewrite Rabs_mult. apply Rmult_le_compat_l; [apply Rabs_pos|easy]. }
+  pose proof (Rabs_pos (real_of s)).
+  assert (E : Rabs (real_of a * real_of b + real_of c - real_of s) <= real_of slack) by lra.
+  clear Error A. apply Rabs_le_inv in Spread, C, E. apply Rabs_le. lra.
+Qed.
+
 (** * Bounds *)
 
 Definition upper (p : pair) := let (h, l, r) := p in up (up (h + l) + r).

@@ -1,7 +1,7 @@
 (** Rounding to a format, with primitive floats. An answer is exact, and a hard case gets none. *)
 
 From Coq Require Import Reals Lra Lia Bool Floats Uint63.
-From Flocq Require Import Core BinarySingleNaN.
+From Flocq Require Import Core BinarySingleNaN Pff2Flocq.
 From Flocq Require Import IEEE754.PrimFloat.
 From NNBounds Require Import Spec Double Pairs.
 Local Open Scope R_scope.
@@ -152,19 +152,90 @@ Proof.
   apply Rnot_lt_le. intros K%Rlt_le%(nearest_le Float64). rewrite rnd_real in K. lra.
 Qed.
 
+(** Veltkamp's splitting rounds to fewer bits, with no regard for the format's exponents. *)
+Definition shortened (factor x : double) : double := (let p := x * factor in x - p + p)%float.
+Register Inline shortened.
+Notation short f := (round radix2 (FLT_exp (-1074) (precision f)) ZnearestE).
+
+Lemma shortened_back f factor x :
+  f <> Float64 -> real_of factor = two_to (53 - precision f) + 1 ->
+  fin (shortened factor x) -> fin x /\ real_of (shortened factor x) = short f (real_of x).
+Proof.
+  unfold shortened. cbv zeta. intros Narrow Factor F. unround. split; [easy|]. rewrite Factor.
+  assert (Bits : (2 <= 53 - precision f <= 53 - 2)%Z) by (destruct f; cbn; (lia || congruence)).
+  etransitivity; [apply (Veltkamp_Even radix2 (-1074) 53); try lia; [apply real_representable|reflexivity]|].
+  now replace (53 - (53 - precision f))%Z with (precision f) by ring.
+Qed.
+
+Lemma short_nearest f v : two_to (Spec.emin f + precision f - 1) < Rabs (short f v) -> short f v = nearest f v.
+Proof.
+  intros Large. assert (Normal : two_to (Spec.emin f + precision f - 1) <= Rabs v).
+  { apply Rnot_lt_le. intros K%Rlt_le.
+    apply (Rlt_not_le _ _ Large), abs_round_le_generic; auto with typeclass_instances.
+    apply generic_format_bpow. now destruct f. }
+  unfold nearest. rewrite !round_FLT_FLX; [easy..|]. eapply Rle_trans; [apply bpow_le|exact Normal]. now destruct f.
+Qed.
+
+Lemma between_back low x high : fin low -> fin high -> (low <? abs x)%float = true -> (abs x <? high)%float = true ->
+  fin x /\ real_of low < Rabs (real_of x) < real_of high.
+Proof.
+  intros L H Above Below. assert (X : fin x).
+  { revert Below H. unfold fin. rewrite ltb_equiv, abs_equiv. now destruct (Prim2B x), (Prim2B high). }
+  rewrite ltb_real, real_abs in Above, Below by now rewrite ?fin_abs. revert Above Below. now do 2 case Rlt_bool_spec.
+Qed.
+
+(** There is an answer if the error of plain doubles makes no difference, and its size is between [least] and [most]. *)
+Definition by_splitting (factor least most a b c : double) : option double :=
+  (let p := a * b in let s := p + c in let slack := fma_slack p s in
+   let h := shortened factor (s + slack) in let size := abs h in
+   if shortened factor (s - slack) =? h then if least <? size then if size <? most then Some h else None else None
+   else None)%float.
+
+Register Inline by_splitting.
+
+Lemma by_splitting_spec f factor least most a b c h :
+  f <> Float64 -> fin least -> fin most -> real_of factor = two_to (53 - precision f) + 1 ->
+  real_of least = two_to (Spec.emin f + precision f - 1) -> real_of most = two_to (Spec.emax f) ->
+  by_splitting factor least most a b c = Some h ->
+  fin h /\ real_of h = nearest f (real_of a * real_of b + real_of c) /\ in_range f (real_of h) = true.
+Proof.
+  intros Narrow L M Factor Least Most. unfold by_splitting. pose proof (fma_slack_spec a b c) as Slack. cbv zeta in *.
+  set (slack := fma_slack _ _) in *. set (s := (a * b + c)%float) in *. set (v := real_of a * _ + _) in *.
+  clearbody slack s v. destruct (_ =? _)%float eqn:Same; [|easy]. destruct (least <? _)%float eqn:Above; [|easy].
+  destruct (_ <? most)%float eqn:Below; [|easy]. intros [= <-].
+  destruct (between_back _ _ _ L M Above Below) as (High & Normal & Small). rewrite Least in Normal.
+  split; [easy|]. split; [|apply Rlt_bool_true; now rewrite <- Most].
+  destruct (eqb_back _ _ Same High) as [Low Equal]. clear Same Above Below Small.
+  apply (shortened_back f _ _ Narrow Factor) in Low as [(_ & _ & Low%rnd_facts)%sub_back Under],
+                                               High as [(_ & [Positive Error]%Slack & High%rnd_facts)%add_back Over].
+  assert (real_of (s - slack)%float <= v <= real_of (s + slack)%float) as [A B].
+  { pose proof (Rabs_triang (real_of s) (real_of slack)) as A.
+    pose proof (Rabs_triang (real_of s) (- real_of slack)) as B.
+    rewrite Rabs_Ropp in B. rewrite (Rabs_pos_eq (real_of slack)) in A, B by easy.
+    pose proof (Rabs_le_inv _ _ (Rle_refl (Rabs (v - real_of s)))). unfold Rminus in *. lra. }
+  apply (round_le radix2 (FLT_exp (-1074) (precision f)) ZnearestE) in A, B.
+  replace (real_of (shortened factor (s + slack))) with (short f v) in * by lra. now apply short_nearest.
+Qed.
+
+(** An answer is no overflow. Ties, zeros and subnormals get none. *)
+Definition quick_fma (f : format) (a b c : double) : option double :=
+  match f with
+  | Float16 => by_splitting 0x40000000001 0x1p-14 0x1p16 a b c
+  | BFloat16 => by_splitting 0x200000000001 0x1p-126 0x1p128 a b c
+  | Float32 => by_splitting 0x20000001 0x1p-126 0x1p128 a b c
+  | Float64 => None
+  end.
+
+Lemma quick_fma_spec f a b c h : quick_fma f a b c = Some h ->
+  fin h /\ real_of h = nearest f (real_of a * real_of b + real_of c) /\ in_range f (real_of h) = true.
+Proof. destruct f; [apply by_splitting_spec; try easy; literal; lra..|easy]. Qed.
+
 Definition round_fma (f : format) (a b c : double) : option double :=
-  let quick := match f with
-               | Float64 => None
-               | _ => let p := (a * b)%float in squeeze f (down (down p + c)) (up (up p + c))
-               end in
-  match quick with Some _ => quick | None => round_pair f (exact_fma a b c) end.
+  match quick_fma f a b c with None => round_pair f (exact_fma a b c) | answer => answer end.
 
 Lemma round_fma_rounds f a b c : rounds_to f (real_of a * real_of b + real_of c) (round_fma f a b c).
 Proof.
-  pose proof (round_pair_rounds f _ _ (exact_fma_holds a b c)) as Slow.
-  pose proof (squeeze_rounds f _ _ _ (below_add _ _ _ _ (down_below _ _ (rounds_mul a b)) (below_self c))
-                                     (above_add _ _ _ _ (up_above _ _ (rounds_mul a b)) (above_self c))) as Quick.
-  unfold round_fma. cbv zeta. destruct f; try exact Slow; now destruct squeeze.
+  unfold round_fma. destruct quick_fma eqn:E; [now apply quick_fma_spec in E|apply round_pair_rounds, exact_fma_holds].
 Qed.
 
 (** * Any dyadic number, by Flocq's own rounding. It is slow, and fails only on overflow. *)

@@ -109,3 +109,76 @@ Proof.
   rewrite <- exp_Ropp. apply exp_monotone. rewrite INR_IZR_INZ. change (Z.of_nat 1500) with 1500%Z.
   assert (ln 2 < 1); [|lra]. rewrite <- (ln_exp 1). apply ln_increasing; [lra|]. apply (exp_ineq1 1). lra.
 Qed.
+
+(** * Taylor's theorem, with Cauchy's remainder. [a k t] is the k-th coefficient at t. *)
+
+Section Taylor.
+  Variables (a : nat -> R -> R) (derivative : forall k t, is_derive (a k) t (INR (S k) * a (S k) t)).
+
+  Fixpoint polynomial (c d : R) (k terms : nat) : R :=
+    match terms with O => 0 | S terms => a k c + d * polynomial c d (S k) terms end.
+
+  Lemma polynomial_derivative x t terms : forall k, let part k := INR k * a k t * (x - t) ^ pred k in
+    is_derive (fun t => (x - t) ^ k * polynomial t (x - t) k terms) t (part (k + terms)%nat - part k).
+  Proof.
+    induction terms as [|terms Rest]; intros k part.
+    - rewrite Nat.add_0_r. cbn [polynomial]. auto_derive; [easy|ring].
+    - apply (is_derive_ext (fun t => (x - t) ^ k * a k t + (x - t) ^ S k * polynomial t (x - t) (S k) terms));
+        [intros; simpl; ring|].
+      replace (part _ - part k) with (part (S k) - part k + (part (S k + terms)%nat - part (S k)))
+        by (rewrite Nat.add_succ_comm; ring).
+      apply (is_derive_plus (fun t => (x - t) ^ k * a k t)); [|apply Rest].
+      auto_derive; [eexists; apply derivative|]. rewrite (is_derive_unique (fun x : R => a k x) _ _ (derivative k t)).
+      unfold part, Rminus. cbn [pred]. ring.
+  Qed.
+
+  Theorem taylor c x n : exists t, Rmin c x <= t <= Rmax c x /\
+    a 0 x = polynomial c (x - c) 0 (S n) + INR (S n) * a (S n) t * (x - t) ^ n * (x - c).
+  Proof.
+    pose proof (fun t => polynomial_derivative x t (S n) 0) as D. cbv beta zeta in D.
+    edestruct (MVT_gen (fun t => (x - t) ^ 0 * polynomial t (x - t) 0 (S n)) c x) as (t & T & E).
+    - intros t _. apply D.
+    - intros t _. apply continuity_pt_filterlim.
+      apply (ex_derive_continuous (fun t : R => (x - t) ^ 0 * polynomial t (x - t) 0 (S n))).
+      eexists. apply D.
+    - exists t. split; [exact T|]. revert E. cbn [polynomial Nat.add pred pow]. change (INR 0) with 0. lra.
+  Qed.
+End Taylor.
+
+(** The coefficients of erf's derivative, each with the one before it, by Hermite's recurrence. *)
+Fixpoint hermite (k : nat) (t : R) : R * R :=
+  match k with
+  | O => (2 / sqrt PI * gauss t, 0)
+  | S k => let h := hermite k t in (- (2 * (t * fst h + snd h)) / (INR k + 1), fst h)
+  end.
+
+Definition erf_coefficient (k : nat) (t : R) : R :=
+  match k with O => Spec.erf t | S k => fst (hermite k t) / (INR k + 1) end.
+
+Lemma hermite_derivative k t :
+  is_derive (fun t => fst (hermite k t)) t ((INR k + 1) * fst (hermite (S k) t)) /\
+  is_derive (fun t => snd (hermite k t)) t (INR k * fst (hermite k t)).
+Proof.
+  induction k as [|k [A B]].
+  - cbn [hermite fst snd INR]. unfold gauss. generalize (2 / sqrt PI). intros K. split; (auto_derive; [easy|field]).
+  - rewrite S_INR. split; [|exact A]. pose proof (pos_INR k). revert A B. cbn [hermite fst snd]. rewrite S_INR.
+    set (f t := fst (hermite k t)). set (g t := snd (hermite k t)). fold (f t) (g t). intros A B.
+    change (is_derive f t ((INR k + 1) * (- (2 * (t * f t + g t)) / (INR k + 1)))) in A.
+    change (is_derive g t (INR k * f t)) in B.
+    apply (is_derive_ext (fun t => - (2 * (t * f t + g t)) / (INR k + 1))); [easy|]. clearbody f g.
+    auto_derive; [repeat split; eexists; eassumption|].
+    rewrite (is_derive_unique (fun x : R => f x) _ _ A), (is_derive_unique (fun x : R => g x) _ _ B). field. lra.
+Qed.
+
+Lemma erf_coefficient_derivative k t : is_derive (erf_coefficient k) t (INR (S k) * erf_coefficient (S k) t).
+Proof.
+  destruct k as [|k].
+  - replace (INR 1 * _) with (2 / sqrt PI * gauss t) by (simpl; lra). apply (is_derive_scal (RInt gauss 0)).
+    apply (is_derive_RInt gauss _ 0); [apply filter_forall; intros; apply @RInt_correct, gauss_integrable|].
+    apply (ex_derive_continuous gauss). unfold gauss. now auto_derive.
+  - pose proof (pos_INR k).
+    apply (is_derive_ext (fun t => / (INR k + 1) * fst (hermite k t))); [intros; apply Rmult_comm|].
+    replace (INR _ * _) with (/ (INR k + 1) * ((INR k + 1) * fst (hermite (S k) t)))
+      by (cbn [erf_coefficient]; rewrite !S_INR; field; lra).
+    apply is_derive_scal, hermite_derivative.
+Qed.

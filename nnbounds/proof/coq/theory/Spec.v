@@ -88,6 +88,8 @@ Definition indexed {A} (xs : list A) (i : Z) : option A :=
   let i := if (i <? 0)%Z then (i + Z.of_nat (length xs))%Z else i in
   if (i <? 0)%Z then None else item xs (Z.to_N i).
 
+Definition removed {A} (i : N) (xs : list A) : list A := firstn (N.to_nat i) xs ++ skipn (S (N.to_nat i)) xs.
+
 Record arithmetic (A : Type) := {
   load : double -> option A;
   compute : rounding -> operator -> list A -> option A;
@@ -168,6 +170,22 @@ Section Evaluation.
   Definition classes (results : list (tensor A)) : option (list N) :=
     first <- item results 0%N ;;
     traverse (fun row => match row with [] => None | x :: xs => argmax_from x 0 1 xs end) first.
+
+  (** The elements of [others] at the places of the k greatest of [row], and the rest of them. *)
+  Fixpoint parted (k : nat) (row others : list A) : option (list A * list A) :=
+    match k, row with
+    | O, _ => Some ([], others)
+    | S k, x :: xs => i <- argmax_from x 0 1 xs ;; top <- item others i ;;
+                      rest <- parted k (removed i row) (removed i others) ;; Some (top :: fst rest, snd rest)
+    | _, [] => None
+    end.
+
+  (** In these rows of the first output: each exact value of the floats' top k, with each other exact value. *)
+  Definition rivals (k : N) (rows : list N) (floats exacts : list (tensor A)) : option (list (A * A)) :=
+    y <- item floats 0%N ;; z <- item exacts 0%N ;;
+    pairs <- traverse (fun r => ys <- item y r ;; zs <- item z r ;; parts <- parted (N.to_nat k) ys zs ;;
+                                Some (list_prod (fst parts) (snd parts))) rows ;;
+    Some (concat pairs).
 End Evaluation.
 
 (** * The real meaning *)
@@ -304,6 +322,13 @@ Definition close (atol rtol : double) (float exact : value) : Prop :=
   | _, _ => False
   end.
 
+Definition under (a b : value) : Prop :=
+  match a, b with
+  | Finite x, Finite y => x < y
+  | Infinite true, (Finite _ | Infinite false) | Finite _, Infinite false => True
+  | _, _ => False
+  end.
+
 Definition finites {A} : list (extended A) -> list A := flat_map (fun v => match v with Finite x => [x] | _ => [] end).
 Definition magnitude (least : R) : list R -> R := fold_right (fun x => Rmax (Rabs x)) least.
 
@@ -330,6 +355,8 @@ Inductive claim :=
 | OutputWithin (output : N) (bound : double)
 | OutputsFinite
 | SameArgmax
+| SameTop (k : N) (rows : list N)
+| OtherTop (k : N) (rows : list N)             (** A tie makes neither of these true. *)
 | Tight (output : N) (f : format) (bound : double)
 | Not (c : claim).
 
@@ -341,6 +368,10 @@ Fixpoint true_of (floats exacts : list (tensor value)) (c : claim) : Prop :=
                   Forall2 (Forall2 (close bound Coq.Floats.PrimFloat.zero)) y z
   | OutputsFinite => Forall (Forall (Forall (fun v => finite v <> None))) floats
   | SameArgmax => exists ks, classes pinned floats = Some ks /\ classes real exacts = Some ks
+  | SameTop k rows =>
+      exists pairs, rivals pinned k rows floats exacts = Some pairs /\ Forall (fun p => under (snd p) (fst p)) pairs
+  | OtherTop k rows =>
+      exists pairs, rivals pinned k rows floats exacts = Some pairs /\ Exists (fun p => under (fst p) (snd p)) pairs
   | Tight k f bound =>
       exists y z, item floats k = Some y /\ item exacts k = Some z /\ tight f bound (concat y) (concat z)
   | Not c => ~ true_of floats exacts c

@@ -1,7 +1,7 @@
 (** The tactics of an export. The kernel checks what they do, so none of this is trusted. *)
 
 From Coq Require Import List NArith.
-From NNBounds Require Import Spec Checker.
+From NNBounds Require Import Spec Judging Checker.
 Import ListNotations.
 
 (** The place in its group of the first input that did not pass, with its verdicts. *)
@@ -22,6 +22,14 @@ Tactic Notation "by_checking" string(group) string(progress) :=
     | Some (?place, ?verdicts) =>
         fail "A claim about input" place "of" group "is false or undecided."
              "The verdicts, common claims first, are" verdicts
+    end
+  end.
+
+Ltac by_faults :=
+  lazymatch goal with |- ?all = true =>
+    lazymatch eval vm_compute in all with
+    | true => by_computation
+    | false => fail "An input that is said to have a fault has none that Coq can prove"
     end
   end.
 
