@@ -124,8 +124,10 @@ def _enclosure(x: Real) -> Enclosure:
     scaled = x * (1 << _BITS)
     if not scaled.abs_upper() < 1 << PRECISIONS[-1]:
         return Enclosure(ANYTHING)
-    return Enclosure(FINITE, int(scaled.lower().floor().unique_fmpz()), int(scaled.upper().ceil().unique_fmpz()))
+    lower, upper = _integer(scaled.lower().floor()), _integer(scaled.upper().ceil())
+    return Enclosure(ANYTHING) if lower is None or upper is None else Enclosure(FINITE, lower, upper)
 
 
 def _integer(x: Real) -> int | None:
-    return None if x is None or isinstance(x, float) else int(x.unique_fmpz())
+    whole = None if x is None or isinstance(x, float) else x.unique_fmpz()
+    return None if whole is None else int(whole)

@@ -71,7 +71,7 @@ def _bands(survey: Survey, across: Callable[[float], float]) -> Iterator[Band]:
     """A node of no module, or of one that holds the layers, stays with the layer before it."""
     own = [layer_of(node.source.module) for node in survey.nodes]
     outer = {layer[:at] for layer in set(own) for at in range(len(layer)) if not at or layer[at] == "."}
-    layers = accumulate(own, lambda before, layer: before if layer in outer else layer)
+    layers: Iterator[str] = accumulate(own, lambda before, layer: before if layer in outer else layer)
     start = 0
     for layer, run in groupby(layers):
         end = start + len(list(run))
