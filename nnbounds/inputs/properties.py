@@ -127,9 +127,10 @@ class Property:
 class Domain:
     """A property's boxes in the types of a model's inputs. Raises an InputError if they do not fit the model.
 
-    A decimal end is seldom a float. Proofs cover the `outer` box, which holds every number of the exact box both as
-    it is and as it is rounded when fed. A witness must come from the `inner` box, which has only floats between the
-    exact ends, or the nearest one where there is none. So neither answer depends on how the ends are read.
+    A decimal end is seldom a float. Proofs cover the `outer` box, which holds every number of the exact box: as it is
+    in the reals, and else as it is rounded when fed, but for an end that is left out. A witness must come from the
+    `inner` box, which has only floats between the exact ends, or the nearest one where there is none. So neither answer
+    depends on how the ends are read.
     """
 
     def __init__(self, property: Property, graph: Graph, real: bool) -> None:

@@ -152,7 +152,9 @@ class Splitting:
                 self.search.box, np.stack([self.search.nearest, ends[0] / 2 + ends[1] / 2])
             )
             leaders = np.nan_to_num(self.problem.values(points)).argmax(1)
-            failed = self._ruled(np.stack([points, points], 1), None, leaders)[0].excess >= 0
+            each = zip(np.stack([points, points], 1)[:, None], leaders[:, None], strict=True)
+            # One at a time, since an integer's fault loses every box that is bounded with it.
+            failed = np.array([self._ruled(own, None, leader)[0].excess[0] >= 0 for own, leader in each])
             self.stuck = points[failed.argmax()] if failed.any() else None
 
     def proof(self) -> BoxProof | None:

@@ -45,8 +45,8 @@ class Subdivision:
             own, format = slice(start, start + math.prod(var.sizes)), FORMATS.get(var.dtype)
             lower, upper, start = above[:, own], up_to[:, own], own.stop
             with np.errstate(all="ignore"):
-                if format is None:
-                    lower, upper = np.floor(lower) + 1, np.floor(upper)
+                if format is None:  # from 2^53 on, adding 1 may round past the next integer
+                    lower, upper = np.floor(lower) + (np.abs(lower) < 2.0**53), np.floor(upper)
                 elif self.bounds.profile:
                     lower, upper = (
                         on_grid(np.nextafter(lower, np.inf), format, np.ceil),

@@ -10,6 +10,10 @@ import pytest
 
 import nnbounds
 from nnbounds.analysis.verify import verify as verifying
+from nnbounds.certificate.splits import SplitTree
+from nnbounds.ir.program import Var
+from nnbounds.proof.linear.ends import Ends
+from nnbounds.proof.linear.trees import Subdivision
 from nnbounds.proof.smt import solver
 from tests.onnx_models import ModelBuilder
 from tests.proof import judges
@@ -93,3 +97,18 @@ def test_a_witness_in_the_reals_is_the_point_that_was_judged():
 def test_a_file_that_declares_what_the_model_lacks_is_refused(declaration, message):
     with pytest.raises(nnbounds.InputError, match=message):
         answer(declaration + "(assert (<= 0 X_0 1)) (assert (>= Y_0 2))")
+
+
+def test_the_reason_for_no_answer_is_the_fault_of_an_integer():
+    m = ModelBuilder()
+    onnx.save(m.finish(m.node("Cast", m.input("x", [1]), to=onnx.TensorProto.INT8)), "m.onnx")
+    Path("p.vnnlib").write_text("(assert (<= 0 X_0 200)) (assert (< Y_0 0))")
+    assert "fault" in nnbounds.verify("m.onnx", "p.vnnlib", jobs=1, budget=30).reason
+
+
+@pytest.mark.parametrize("cut", [2**53 + 2, -(2**53) - 2])
+def test_no_large_integer_falls_between_the_halves_of_a_cut(cut):
+    tree = SplitTree(1, np.uint32([0]), np.uint32([0]), np.float64([cut]))
+    root = Ends(np.array([[-(2.0**60)]]), np.array([[2.0**60]]))
+    x = Subdivision(None, {"x": Var(np.dtype(np.int64), (1,))}, root, tree, None).boxes(tree.leaves)["x"]
+    assert int(x.lower[1, 0]) <= int(x.upper[0, 0]) + 1
