@@ -231,3 +231,12 @@ def test_opposite_rows_are_not_near(checker):
     false = replace(certificate, status="proved", inputs=(replace(result, cosine_met=True),))
     statuses = [nnbounds.check(x, checker, model=scaled(-1.0), reference=scaled()).status for x in (certificate, false)]
     assert statuses == ["proved", "refuted"]
+
+
+def test_a_cosine_is_judged_at_the_precision_limit():
+    """No precision tells the floor of 1 / 3 × 3, and the cosine's sums would be twice as long as the longest ball."""
+    m = ModelBuilder()
+    x = m.input("x", [1, 2])
+    model = m.finish(m.node("Floor", m.node("Mul", m.node("Div", x, 3.0), 3.0)))
+    certificate = nnbounds.certify(model, np.float32([[1, 2]]), min_cosine=0.999, top_k=1, jobs=1)
+    assert (certificate.status, certificate.inputs[0].cosine_met) == ("unknown", None)

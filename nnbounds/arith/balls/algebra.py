@@ -143,7 +143,7 @@ def reduce(op: str, x: Balls, limbs: int) -> Balls:
 
 
 def _fold(op: str, x: Balls, limbs: int) -> Balls:
-    result = Balls.uninitialised(x.shape[:-1], limbs)
+    result = Balls.uninitialised(x.shape[:-1], min(limbs, MAX_LIMBS))
     _kernels.ball_fold(op, x.planes, result.planes)
     return result
 
