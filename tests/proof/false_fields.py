@@ -214,7 +214,7 @@ NO_CLAIM = {
     "warnings": "notes",
     "diagnosis": "explanations, and the estimates of --explain: departures, modules, layers and quantised",
     "witness.values": "an explanation",
-    "subdivisions": "where to cut the region: any tree covers it, and the bound is checked on each leaf",
+    "subdivisions[]": "where to cut the region: any tree covers it, and the bound is checked on each leaf",
     "tensors[].headroom": "an explanation",
     "model.reading": "which reading of ONNX the claims are about",
     "reference.reading": "which reading of ONNX the claims are about",
