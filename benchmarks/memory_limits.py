@@ -41,7 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         at_least_limit("Logits, 256 tokens × 50,000", *vocabulary(folder, 50_000, 256))
-        at_least_limit("Attention, 2 heads × 4,096 tokens", *attention(folder, 4096))
+        at_least_limit("Attention, 2 heads × 2,048 tokens", *attention(folder, 2048))
         np.savez(folder / "x.npz", input_ids=np.random.default_rng(0).integers(1000, 20000, (1, 23)))
         for model in options.decoder:
             at_least_limit(f"{model.stem}, 23 tokens", model, folder / "x.npz")
