@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,8 @@ class Usage:
 
 
 def command(*arguments: object) -> Usage:
+    with suppress(OSError):  # a child's peak starts from this process's, so that is set back to its present size
+        Path("/proc/self/clear_refs").write_text("5")
     start = time.perf_counter()
     words = [sys.executable, "-m", "nnbounds", *map(str, arguments)]
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
