@@ -100,7 +100,7 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
         programs.append(program)
         tensors = [claimed[name] for name in reported if name in claimed]
         also = [reported[tensor.name] for tensor in tensors]
-        model = translate(program, f"network_{n}", profile=subject.profile, also=also, written=written)
+        model = translate(program, f"network_{n}", profile=certificate.family, also=also, written=written)
         box = subject.region.box(sizes)
         choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
         ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")

@@ -47,7 +47,7 @@ def boxed():
 @pytest.mark.slow
 def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(one_coq, boxed):
     result = nnbounds.check(boxed, "coq", model=classifier())
-    assert (result.status, result.checkers) == ("proved", ("coq",))
+    assert (result.status, result.checkers) == ("proved", ("coq",)), result.reason
     result = nnbounds.check(narrowed(boxed), "coq", model=classifier())
     assert result.status == "unknown"
     assert re.search(r"no fault and all but 1 of the ranges\. For 'Softmax.*\[0\.0, 1\.0000", result.reason)

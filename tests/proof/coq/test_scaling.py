@@ -54,7 +54,7 @@ def test_a_transformer_takes_the_path_of_a_large_one_and_a_second_input_reuses_i
     first, second = (nnbounds.certify(model, {"tokens": np.array([x])}, jobs=1) for x in ([5, 9], [63, -2]))
     assert nnbounds.check(first, "coq", model=model, jobs=1).status == "proved"
     cached = {file: file.stat().st_mtime_ns for file in tmp_path.glob("nnbounds/coq-matrices-*/*.vo")}
-    assert len(cached) == 4
+    assert len(cached) == 5
     result = nnbounds.check(cut(second, 0.98), "coq", model=model, jobs=1)
     assert result.reason == "input 0: Coq proves the claim in output_errors false"
     assert cached == {file: file.stat().st_mtime_ns for file in tmp_path.glob("nnbounds/coq-matrices-*/*.vo")}
