@@ -27,14 +27,15 @@ def real_model(model: Workspace, reference: Workspace | None) -> Graph:
     """The model that gives the real meaning, and the inputs their types. Float inputs may differ in their format."""
     if reference is None:
         return model.graph
-    own, other = model.graph.inputs, reference.graph.inputs
+    real = reference.graph.feeding(model.graph.inputs)
+    own, other = model.graph.feeding(real.inputs).inputs, real.inputs
     if own.keys() != other.keys():
         raise ModelError(f"the model takes {quoted(own)}, but its reference takes {quoted(other)}")
     for name in own:
         types = own[name].dtype, other[name].dtype
         if types[0] != types[1] and not all(map(is_float, types)):
             raise ModelError(f"input {name!r} is {types[0]} in the model, but {types[1]} in its reference")
-    return reference.graph
+    return real
 
 
 def prepare_pair(
