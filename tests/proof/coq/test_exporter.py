@@ -62,11 +62,13 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     (example,) = blocks(ROOT / "docs/coq-proofs.md", "coq")
     names += re.findall(r"Theorem (\w+)", example)
     everything = ", ".join([*names, *(f"@{name}" for name in LIBRARY_THEOREMS)])
-    audit = f"{example} From NNBounds Require Regions. Definition all := ({everything}). Print Assumptions all."
-    (tmp_path / "Audit.v").write_text(audit)
-    command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", "Audit.v"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stderr
+    imports = "From Certificate Require Import Theorems Greater. From NNBounds Require Regions."
+    audit = f"{imports} Definition all := ({everything}). Print Assumptions all."
+    for name, text in {"Greater.v": example, "Audit.v": audit}.items():
+        (tmp_path / name).write_text(text)
+        command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", name]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, done.stderr
     printed = done.stdout
     heading, *assumed = re.findall(r"^\S+", printed, re.MULTILINE)
     assert heading == "Axioms:"
