@@ -142,8 +142,8 @@ def _counted_rows(case: Case) -> np.ndarray:
 def _labels(case: Case) -> list[tuple[int, int]]:
     if case.labels is None:
         return []
-    counted = _counted_rows(case).any(1)
-    return [(row, label) for row, label in enumerate(case.labels.ravel().tolist()) if counted[row]]
+    counted = _counted_rows(case)
+    return [(row, label) for row, label in enumerate(case.labels.ravel().tolist()) if counted[row].any()]
 
 
 def statement(case: Case) -> Statement:
