@@ -40,6 +40,12 @@ def shifted(program: Program, binding: Binding) -> Shifted | None:
     return Shifted() if is_maximum else None
 
 
+def subtracted_maxima(program: Program) -> set[Var]:
+    """The row maxima m of each x − m."""
+    subtractions = (binding for binding in program.bindings if shifted(program, binding))
+    return {behind(program, step.args[1], lambda own: own.op == "reshape")[0].var for step in subtractions}
+
+
 def is_softmax_exp(program: Program, binding: Binding) -> bool:
     """Whether this is exp(x − max(x)), which an online softmax may take with a running maximum."""
     return binding.op == "exp" and shifted(program, program.definition[binding.args[0]]) is not None

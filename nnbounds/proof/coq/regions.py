@@ -9,6 +9,7 @@ import numpy as np
 from nnbounds.certificate.claims import Structure
 from nnbounds.certificate.ranges import TensorRange
 from nnbounds.ir.covering import reported_tensors
+from nnbounds.ir.patterns import subtracted_maxima
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
 from nnbounds.proof.common.sources import Sources
@@ -28,6 +29,7 @@ _BASIS = Basis(
         library.TRUSTED,
         "the definitions in Spec.v and Family.v, and the translation of the program, profile and region into them",
         "the ONNX importer and its placing of roundings, the rules for masks, and the matching of biases",
+        "that a runtime flushes the maximum that a softmax subtracts only along with the entry that it is",
         "the certificate's proofs, which are evidence for Z3 and not claims",
     ),
 )
@@ -46,6 +48,7 @@ From NNBounds Require Regions.
 
 (** Region.v has a region for each choice of sizes: the network, the box of inputs, and each tensor's range.
     theory/Spec.v and theory/Family.v define the terms. No bound on the round-off is stated in this file.
+    The maximum that a softmax subtracts is flushed only along with the entry that it is.
     {scope} *)
 
 (** No run of the family makes a NaN or overflows, on any input of the region. *)
@@ -100,7 +103,8 @@ def _statement(subject: RegionSubject, deadline: Deadline) -> _Statement:
         programs.append(program)
         tensors = [claimed[name] for name in reported if name in claimed]
         also = [reported[tensor.name] for tensor in tensors]
-        model = translate(program, f"network_{n}", profile=certificate.family, also=also, written=written)
+        maxima = subtracted_maxima(program)  # Facts.v knows x − max(x) only if no step stands between
+        model = translate(program, f"network_{n}", None, certificate.family, also, written, never_flushed=maxima)
         box = subject.region.box(sizes)
         choices = listed((f"\n  {_choices(*box[name])}" for name in program.inputs), ";")
         ranges = listed((f"\n  {_range(at, x)}" for at, x in enumerate(tensors, len(program.outputs))), ";")

@@ -5,7 +5,7 @@ proved of such a run. Nor is one proved of a run with a NaN, so `is_nan` is fals
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -64,12 +64,14 @@ class Translator:
         self.in_use = in_use
         self.listing = listing
         self.flushing = flushing
+        self.never_flushed: Collection[Var] = ()
         self.faults = fault_rules(program)
 
     def apply(self, binding: Binding, *operands: Operand | Fed) -> Operand:
         self.listing.note = f"{binding.source.op_type} {binding.source.node}"
         result = RULES[binding.op](self, binding, *operands)
-        if self.flushing and binding.op in _FLUSHED_THOUGH_EXACT and is_float(binding.var.dtype):
+        may_flush = self.flushing and binding.op in _FLUSHED_THOUGH_EXACT and binding.var not in self.never_flushed
+        if may_flush and is_float(binding.var.dtype):
             return self._map(f"Map1 {_rounding(binding)} (Masked Copy)", result)
         return result
 

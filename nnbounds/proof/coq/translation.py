@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -73,15 +73,17 @@ def translate(
     also: Sequence[Var] = (),
     written: WeightNames | None = None,
     in_use: Mapping[Var, np.ndarray] | None = None,
+    never_flushed: Collection[Var] = (),
 ) -> Translation:
     """The signature is by default the program's own. `also` are further outputs.
 
     `written` is shared by programs that go into one file, in that order, so that each weight is written once.
-    `in_use` is as `tables.indices_in_use` gives it.
+    `in_use` is as `tables.indices_in_use` gives it. `never_flushed` are exact results that no member flushes alone.
     """
     signature = signature or Signature.of(program)
     listing = Listing(name, {} if written is None else written, of_one_run=profile is None)
     translator = Translator(program, listing, bool(profile and profile.flush), in_use or {})
+    translator.never_flushed = never_flushed
     fed = {}
     for input_name, dtype, shape in signature.inputs:
         listing.note = f"input {input_name}"

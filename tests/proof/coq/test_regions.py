@@ -34,9 +34,9 @@ def issue(model, ranges=None, **options):
     return replace(certificate, max_error=None, output_errors=bounds, enumerated=None)
 
 
-def narrowed(certificate):
+def narrowed(certificate, upper=0.5):
     *others, last = certificate.tensors
-    return replace(certificate, tensors=(*others, replace(last, upper=0.5)))
+    return replace(certificate, tensors=(*others, replace(last, upper=upper)))
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,8 @@ def boxed():
 def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(one_coq, boxed):
     result = nnbounds.check(boxed, "coq", model=classifier())
     assert (result.status, result.checkers) == ("proved", ("coq",)), result.reason
-    result = nnbounds.check(narrowed(boxed), "coq", model=classifier())
+    assert nnbounds.check(narrowed(boxed), "coq", model=classifier()).status == "refuted"
+    result = nnbounds.check(narrowed(boxed, 1.0), "coq", model=classifier())  # the pinned run stays within that
     assert result.status == "unknown"
     assert re.search(r"no fault and all but 1 of the ranges\. For 'Softmax.*\[0\.0, 1\.0000", result.reason)
 
@@ -57,7 +58,7 @@ def test_a_box_through_a_norm_and_a_softmax_is_proved_and_a_false_range_is_not(o
 def test_claims_about_other_weights_or_tensors_are_not_proved(one_coq, boxed):
     heavy = classifier(gain=1e30)
     result = nnbounds.check(replace(boxed, model=issue(heavy).model), "coq", model=heavy)
-    assert result.status == "unknown" and "cannot rule out a fault" in result.reason
+    assert result.status == "refuted", "an input of the box overflows"
     assert nnbounds.check(replace(boxed, tensors=boxed.tensors[1:]), "coq", model=classifier()).status == "refuted"
 
 
