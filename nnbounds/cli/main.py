@@ -19,7 +19,7 @@ COMMANDS = {
     "run": "run a model on the pinned kernels",
     "ranges": "bound each element of any tensor over a region of inputs",
     "certify": "prove that inputs meet no fault, and bound their round-off error",
-    "generate": "decode text, and prove that exact arithmetic picks the same tokens",
+    "generate": "decode with a causal model, and prove that exact arithmetic picks the same tokens",
     "verify": "prove or refute a property of the outputs over a region",
     "show": "say in plain words what a certificate claims",
     "check": "have an independent checker verify a certificate",
