@@ -120,7 +120,8 @@ def attention(length):
     return m.finish(m.node("MatMul", m.node("Softmax", scores), x))
 
 
-def test_long_attention_is_cut_to_a_small_part_of_its_scores():
+def test_long_attention_is_cut_to_a_small_part_of_its_scores(monkeypatch):
+    monkeypatch.setattr(memory, "_used", lambda: (200 * 10**6,) * 3)  # not what earlier tests have left
     workspace = nnbounds.load(attention(8192))._workspace
     runnable = workspace.prepare({"x": (2, 8192, 8)}, prepared.Arithmetic()).stacked(1)
     effort = refine.Effort()

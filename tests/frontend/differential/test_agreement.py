@@ -10,7 +10,7 @@ from tests.frontend.differential.schemas import SUPPORTED, versions
 _LEAST, _MOST = 8, 60
 
 
-@pytest.mark.parametrize("name", filter(versions, SUPPORTED))
+@pytest.mark.parametrize("name", [*filter(versions, SUPPORTED)])
 def test_drawn_nodes_agree_with_the_other_opinions(name):
     agreed = False
     for seed in range(_MOST):

@@ -71,7 +71,7 @@ def ignored(schema):
     return sorted(parts.values())
 
 
-@pytest.mark.parametrize("name", filter(versions, SUPPORTED))
+@pytest.mark.parametrize("name", [*filter(versions, SUPPORTED)])
 def test_nothing_that_a_node_may_carry_is_ignored(name):
     assert not {schema.opsets[0]: found for schema in versions(name) if (found := ignored(schema))}
 
