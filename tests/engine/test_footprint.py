@@ -120,22 +120,23 @@ def attention(length):
     return m.finish(m.node("MatMul", m.node("Softmax", scores), x))
 
 
-def test_long_attention_is_cut_to_a_small_part_of_its_scores(monkeypatch):
-    monkeypatch.setattr(memory, "_used", lambda: (200 * 10**6,) * 3)  # not what earlier tests have left
+@pytest.fixture
+def beyond_what_is_in_use(monkeypatch):
+    """What is in use is fixed, so that what earlier tests have left does not count."""
+    monkeypatch.setattr(memory, "_used", lambda: (200 * 10**6,) * 3)
+    return lambda megabytes: (200 + megabytes) * 10**6
+
+
+def test_long_attention_is_cut_to_a_small_part_of_its_scores(beyond_what_is_in_use):
     workspace = nnbounds.load(attention(8192))._workspace
     runnable = workspace.prepare({"x": (2, 8192, 8)}, prepared.Arithmetic()).stacked(1)
     effort = refine.Effort()
-    with memory.limited(memory._used()[0] + 300 * 10**6):
+    with memory.limited(beyond_what_is_in_use(300)):
         assert refine.real_fitted(runnable, effort, 56, "whole")[1].size > 10**10
         assert refine.real_fitted(runnable, effort, 56, "streamed")[1].size < 300 * 10**6
 
 
-def beyond_what_is_in_use(megabytes):
-    memory.fits(memory.limit() - 1)  # empties the caches
-    return memory._used()[0] + megabytes * 10**6
-
-
-def test_what_cannot_be_cut_to_fit_is_refused_before_any_work():
+def test_what_cannot_be_cut_to_fit_is_refused_before_any_work(beyond_what_is_in_use):
     m, told = ModelBuilder(), []
     model = m.finish(m.node("Softmax", m.node("Expand", m.input("x", [1]), [10**7]), name="wide"))
     with pytest.raises(nnbounds.ModelError, match=r"'wide' .* float32\[10000000\]: .* GB may be needed .* max_memory"):
@@ -145,7 +146,7 @@ def test_what_cannot_be_cut_to_fit_is_refused_before_any_work():
     assert not told
 
 
-def test_a_fault_is_certified_even_if_there_is_no_room_to_diagnose_it():
+def test_a_fault_is_certified_even_if_there_is_no_room_to_diagnose_it(beyond_what_is_in_use):
     inputs = [{"x": np.full((2, 800, 8), 1e20, np.float32)}]
     certificate = nnbounds.certify(attention(800), inputs, faults_only=True, max_memory=beyond_what_is_in_use(60))
     assert (certificate.status, certificate.inputs[0].first_fault) == ("refuted", "scores")
