@@ -124,9 +124,11 @@ def _left_by_fixed_point(
 ) -> np.ndarray:
     """The inputs that it does not settle. `total` is the expected precision at the start, and `limit` the greatest.
 
-    Trained decoders lose up to a fifth more than that, and a first run with too many bits is cheaper than two runs.
+    Trained decoders lose up to a fifth more than that, and deep ones two fifths. A first run with too many bits is
+    cheaper than two runs.
     """
-    count, extra = len(which), total // 5 if hint.fixed_point_bits is None else hint.fixed_point_bits
+    guess = int(total * min(max(total / 1500, 0.2), 0.42))
+    count, extra = len(which), guess if hint.fixed_point_bits is None else hint.fixed_point_bits
     is_promising = hint.fixed_point_failures < 2 or hint.fixed_point_failures % 8 == 0
     for turn in range(_FIXED_POINT_TRIES * is_promising):
         if not len(which) or total + extra > limit:
