@@ -11,7 +11,12 @@ from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.onnxruntime_cases import FAMILIES, normal, same_bits
 
 VARIANTS = ["onnxruntime-1.32-avx2", "onnxruntime-1.32-avx512", "onnxruntime-1.21-neon"]
-TRANSFORMERS = sorted(path for path in FOLDER.glob("*.onnx") if not path.name.startswith("cnn"))
+WITHOUT_RULE = {
+    "dinov2.torchscript": "Resize",
+    "llama.builder": "GroupQueryAttention",
+    "gpt-oss.builder": "GroupQueryAttention",
+}
+TRANSFORMERS = sorted(x for x in FOLDER.glob("*.onnx") if not x.name.startswith("cnn") and x.stem not in WITHOUT_RULE)
 
 
 def outputs_of_onnxruntime(model, feeds):
@@ -35,6 +40,14 @@ def test_every_bit_of_an_exported_transformer_is_onnxruntimes(path):
     feeds = feeds_for(onnx.load(path), right=2)
     ours = nnbounds.load(path).run(feeds, kernels="onnxruntime").values()
     assert all(map(same_bits, ours, outputs_of_onnxruntime(path, feeds)))
+
+
+@pytest.mark.parametrize(("name", "op_type"), WITHOUT_RULE.items())
+def test_an_export_with_an_operator_that_has_no_rule_is_unknown_at_that_node(name, op_type):
+    path = FOLDER / f"{name}.onnx"
+    feeds = {"input_ids": [[1, 2, 3]]} if name.endswith("builder") else feeds_for(onnx.load(path))
+    certificate = nnbounds.certify(path, [feeds], kernels="onnxruntime")
+    assert certificate.status == "unknown" and f"no rule for onnxruntime's {op_type} at node" in certificate.reason
 
 
 def verdict(model, feeds, kernels):

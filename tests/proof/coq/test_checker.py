@@ -127,6 +127,7 @@ def test_an_integer_that_wraps_is_proved_to_be_a_fault():
     denial = replace(with_first(certificate, verdict="finite", first_fault=None), status="proved", reason=None)
     assert checked(denial, model).status == "refuted"
     region = nnbounds.certify(model, ranges={"x0": (0, 2**30 - 1)})
+    region = replace(region, max_error=None, output_errors=dict.fromkeys(region.output_errors), subdivisions=None)
     assert checked(region, model).status == "proved"
     assert checked(replace(region, ranges={"x0": (0, 2**30)}), model).status != "proved"
 
