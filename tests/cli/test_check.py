@@ -151,7 +151,14 @@ def test_an_export_says_what_it_leaves_out(make, to, keys, said):
         assert Path("out/Theorems.v").read_text().count("NOT PROVED") == len(keys)
 
 
-@pytest.mark.parametrize("stuck", ["certificate", "model", "inputs"])
+def test_a_model_that_is_a_pipe_is_refused_at_once():
+    of_a_set().save("c.json")
+    os.mkfifo("pipe")
+    with pytest.raises(nnbounds.ModelError, match="not a regular file"):
+        nnbounds.check("c.json", model="pipe", timeout=600, jobs=1)
+
+
+@pytest.mark.parametrize("stuck", ["certificate", "inputs"])
 def test_the_time_limit_ends_a_read_that_never_would(stuck):
     of_a_set().save("c.json")
     os.mkfifo("pipe")
