@@ -115,7 +115,10 @@ class SavedTensors:
             array, rounded = values.to(var.dtype, owner)
             if not rounded:
                 return widened(array), None
-            self.notes.append(f"{self.name} holds decimal numbers, each trusted only to its last printed digit")
+            self.notes.append(
+                f"{self.name} holds decimal numbers: an error or a tolerance counts the rounding of printing them, "
+                "and a profile's finding allows for it"
+            )
             return widened(array), self._misprint and self._misprint(values, array.astype(np.float64))
         try:
             array = np.array(as_array(values), order="C")

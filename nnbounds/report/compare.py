@@ -17,6 +17,8 @@ def comparison_summary(comparison: Comparison) -> Summary:
     status, headline = comparison.status, _conclusion(comparison)
     if status == "proved" and (wrong := next(filter(None, (large_error(x.sizes) for x in comparison.runtimes)), None)):
         status, headline = "unknown" if comparison.finding else status, f"{headline}; but {wrong}"
+    if comparison.status == "proved" and (missing := {x for one in comparison.runtimes for x in one.missing_outputs}):
+        headline += f"; {counted(len(missing), 'output')} of the model went unjudged"
     return Summary(status, verdict, headline, [*_rows(comparison)])
 
 

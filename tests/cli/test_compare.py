@@ -58,6 +58,25 @@ def test_text_is_trusted_only_to_its_last_digit(compare):
     assert compare("--outputs", "y.csv")[0] == 3
 
 
+def test_a_tolerance_that_printing_alone_may_break_says_so(compare):
+    np.savetxt("y.csv", Y, "%.3f", ",")
+    status, text = compare("--outputs", "y.csv", "--atol", "1e-5")
+    assert status == 1 and "a tolerance counts the rounding of printing" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("flags", [(), ("--atol", "1e-5")])
+def test_the_headline_says_that_a_misnamed_output_was_not_judged(compare, flags):
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 4])
+    onnx.save(m.finish(m.node("Sqrt", x, name="y"), m.node("Exp", x, name="z")), "model.onnx")
+    np.savez("y.npz", y=np.sqrt(X), Z=100 * X)
+    status, text = compare("--outputs", "y.npz", *flags)
+    assert status == 0 and "1 output of the model went unjudged" in " ".join(text.split("\n\n")[0].split())
+    assert json.JSONDecoder().raw_decode(compare("--outputs", "y.npz", "--json", *flags)[1])[0]["runtimes"][0][
+        "missing_outputs"
+    ] == ["z"]
+
+
 def test_a_file_and_onnxruntime_are_ranked_and_the_node_is_named_as_text(compare):
     np.savez("y.npz", **{"[b]old": 4 * X * W, "y": 2 * Y})
     status, text = compare("--outputs", "y.npz", "--with", "onnxruntime")

@@ -86,6 +86,8 @@ class ComparedRuntime:
     """The worst element of the first input that is not proved within the tolerance, in words."""
     flips: tuple[ArgmaxFlip, ...] = ()
     sizes: tuple[OutputSize, ...] = ()
+    missing_outputs: tuple[str, ...] = ()
+    """The model's outputs that it did not give, and of which nothing is said."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Tally:
         self._reports: dict[tuple[str, str], SpanReport] = {}
         self._spans = 0
         self._changed: bool | None = None
+        self._missing: tuple[str, ...] = ()
 
     @property
     def max_error(self) -> float | None:
@@ -63,6 +64,7 @@ class Tally:
 
     def add_distances(self, measured: Measured, outputs: RecordedOutputs, distances: Sequence[Distance]) -> None:
         self.distances += distances
+        self._missing = tuple(name for name in measured.prepared.program.outputs if name not in outputs.tensors)
         self._inputs += (_unjudged(distance) for distance in distances)
         if self.kept is not None:
             self.kept.append(Stacked(len(distances), outputs.tensors))
@@ -114,6 +116,7 @@ class Tally:
             sizes=self.sizes,
             shortfall=f"input {first.result.index}: {first.shortfall}" if first else None,
             flips=self.flips,
+            missing_outputs=self._missing,
         )
 
 
