@@ -20,6 +20,8 @@ from nnbounds.semantics.float_side import RecordedOutputs
 
 __all__ = ["assert_close", "assert_finite"]
 
+_GATES = ("require", "min_cosine")
+
 
 def assert_finite(model: Model | StrPath | onnx.ModelProto, feeds: Mapping[str, Any], **options: Any) -> None:
     """No step overflows or makes a NaN for these feeds. `options` are those of `certify`, such as `format`."""
@@ -42,31 +44,36 @@ def assert_close(
     """A runtime's `outputs` for these feeds are right: by name, in the model's order, or one array.
 
     With a tolerance, each element must be proved within atol + rtol × |real| of the real value. Without one, round-off
-    must explain them, as `compare` judges it. `options` are those of `compare`, such as `profile` or `reference`.
+    must explain them, as `compare` judges it. `options` are those of `compare`, such as `profile`, a gate, or with a
+    tolerance or a gate a `reference`.
     """
     __tracebackhide__ = True
     with computing(available_cores()):
         model = model if isinstance(model, Model) else load(model)
         named = _named(model, outputs)
-        if atol is None and rtol is None:
-            failure = _unexplained(model, feeds, named, options)
-        elif options and options.keys() <= {"reference", "ignore_padding"}:
-            comparison = compare(model, [feeds], [named], atol=atol, rtol=rtol, **options)
-            failure = None if comparison.status == "proved" else str(comparison)
-        elif options:
+        tolerance, gated = atol is not None or rtol is not None, any(options.get(name) for name in _GATES)
+        if not (tolerance or gated) and options.get("reference") is not None:
+            raise UsageError("a reference needs a tolerance or a gate: round-off is about the model itself")
+        if tolerance and (idle := options.keys() - {"reference", "ignore_padding", "top_k", *_GATES}):
             raise UsageError(
-                f"{', '.join(options)} has no effect with a tolerance, which is about the real value alone"
+                f"{', '.join(sorted(idle))} has no effect with a tolerance, which is about the real value alone"
             )
-        else:
+        if tolerance and not options:
             failure = _too_far(model, feeds, named, Tolerance(atol or 0.0, rtol or 0.0))
+        else:
+            failure = _unproved(model, feeds, named, {"atol": atol, "rtol": rtol, **options})
     if failure:
         raise AssertionError(failure)
 
 
-def _unexplained(model: Model, feeds: Feeds, outputs: dict[str, np.ndarray], options: dict[str, Any]) -> str | None:
+def _unproved(model: Model, feeds: Feeds, outputs: dict[str, np.ndarray], options: dict[str, Any]) -> str | None:
     comparison = compare(model, [feeds], [outputs], **options)
-    if comparison.finding == "round-off":
+    if comparison.runtimes[0].missing_outputs and (unknown := outputs.keys() - workspace_of(model).graph.tensor_names):
+        raise UsageError(f"the model has no tensor {min(unknown, key=str)!r}")
+    if comparison.status == "proved":
         return None
+    if comparison.finding is None:
+        return str(comparison)
     hint = "\nPass intermediate tensors too, or a tolerance." if comparison.finding == "undecided" else ""
     return f"round-off is not shown to explain the outputs\n{comparison}{hint}"
 

@@ -57,3 +57,21 @@ def test_a_tolerance_may_be_about_a_reference(model, outputs):
     assert_close(model, FEEDS, outputs, atol=0.1, reference=reference)
     with pytest.raises(AssertionError, match=r"'y'\[0, 0\] is 0.59"):
         assert_close(model, FEEDS, outputs, atol=0.09, reference=reference)
+    with pytest.raises(nnbounds.UsageError, match="a reference needs a tolerance"):
+        assert_close(model, FEEDS, outputs, reference=reference)
+
+
+def test_a_gate_is_judged_alone_and_beside_a_tolerance(model, outputs):
+    assert_close(model, FEEDS, outputs, min_cosine=0.999)
+    assert_close(model, FEEDS, outputs, require="argmax", atol=1e-4)
+    with pytest.raises(AssertionError, match="argmax is not the real one"):
+        assert_close(model, FEEDS, -outputs[0], require="argmax")
+
+
+@pytest.mark.parametrize("options", [{}, {"atol": 1e-4}, {"min_cosine": 0.9}])
+def test_a_misnamed_output_never_passes(options):
+    m = ModelBuilder()
+    x = m.input("x", ["batch", 3])
+    two = m.finish(m.node("Abs", x, name="y"), m.node("Neg", x, name="z"))
+    with pytest.raises(nnbounds.UsageError, match="no tensor 'Z'"):
+        assert_close(two, FEEDS, {"y": np.abs(FEEDS["x"]), "Z": FEEDS["x"]}, **options)

@@ -77,6 +77,10 @@ class Graph:
         return replace(self, inputs=self.inputs | fed, weights=weights, defaults=defaults)
 
     @property
+    def tensor_names(self) -> set[str]:
+        return {*self.inputs, *self.weights, *(name for node in self.nodes for name in node.outputs)}
+
+    @property
     def files(self) -> list[Path]:
         """Its own file and its external data, if it was read from a file."""
         return [self.path, *(self.path.parent / name for name in self.external_sha256)] if self.path else []

@@ -64,7 +64,7 @@ class SavedTensors:
         self._converted: dict[tuple[int, str], tuple[np.ndarray, np.ndarray | None]] = {}
         if len(self._records) not in (1, count):
             raise InputError(f"{name} holds results for {len(self._records)} inputs, but there are {count}")
-        known = {*graph.inputs, *graph.weights, *(tensor for node in graph.nodes for tensor in node.outputs)}
+        known = graph.tensor_names
         given = dict.fromkeys(key for record in self._records for key in record)
         self._keys = {key: key if key in known else _without_index(key) for key in given}
         if set(self._keys.values()).isdisjoint(graph.outputs):
