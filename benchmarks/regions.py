@@ -1,4 +1,4 @@
-"""Figures for docs/regions.md.
+"""Figures for docs/benchmarks.md.
 
 python benchmarks/regions.py radii                    a class of examples/max_of_two.onnx, stable in a ball
 python benchmarks/regions.py bound MODEL BOX.vnnlib   a round-off bound over a box, and its check
