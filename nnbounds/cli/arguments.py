@@ -15,18 +15,12 @@ def keywords(function: Callable[..., object], options: Namespace, **replaced: An
     return {name: value for name, value in vars(options).items() if name in names} | replaced
 
 
-def add_json(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
-
-
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file")
-    add_json(parser)
 
 
 def add_certificate(parser: ArgumentParser) -> None:
-    parser.add_argument("certificate", metavar="CERT", help="a certificate that `nnbounds certify -o` wrote")
-    add_json(parser)
+    parser.add_argument("certificate", metavar="CERT", help="a certificate, as another command wrote it with -o")
 
 
 def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
@@ -34,7 +28,7 @@ def add_inputs(parser: ArgumentParser, required: bool = True) -> None:
         "inputs",
         metavar="INPUTS",
         nargs=None if required else "?",
-        help="npz, npy, JSON, JSON Lines, CSV, a test_data_set folder, or lines of text",
+        help="npz, npy, safetensors, JSON, JSON Lines, CSV, a folder of them, or lines of text",
     )
     parser.add_argument("--tokenizer", metavar="FILE", help="a tokenizer.json, to read INPUTS as one text a line")
 
@@ -48,9 +42,9 @@ def add_tolerance(group: _ActionsContainer, verb: str) -> None:
 
 def add_gates(group: _ActionsContainer) -> None:
     add = group.add_argument
-    add("--top-k", type=int, metavar="K", help="decide whether the K largest outputs are those of the reals")
-    add("--require", action=_Joined, metavar="argmax,top-k", help="fail unless these are the same as in the reals")
-    add("--min-cosine", type=float, metavar="C", help="fail unless each output row has this cosine with the real one")
+    add("--require", action=_Joined, metavar="argmax,top-k", help="fail unless these are as in exact arithmetic")
+    add("--top-k", type=int, metavar="K", help="the K for --require top-k; without that, it is only reported")
+    add("--min-cosine", type=float, metavar="C", help="fail unless each output row has this cosine with the exact one")
 
 
 class _Joined(Action):
@@ -79,13 +73,12 @@ def add_padding(group: _ActionsContainer) -> None:
 
 
 def add_arithmetic(parser: ArgumentParser, kernels: bool = False) -> None:
-    group = parser.add_argument_group("arithmetic")
+    """The format and the kernels join the common options, and the rest get a group of their own."""
+    parser.add_argument("--format", metavar="F", help="float64, float32, float16 or bfloat16 (default: as stored)")
     if kernels:
-        names = ", ".join(NAMED_KERNELS)
-        group.add_argument(
-            "--kernels", default="pinned", metavar="K", help=f"whose arithmetic: {names} (default: pinned)"
-        )
-    group.add_argument("--format", metavar="F", help="float64, float32, float16 or bfloat16 (default: as stored)")
+        whose = f"whose arithmetic to run: {', '.join(NAMED_KERNELS)} (default: pinned, which is nnbounds' own)"
+        parser.add_argument("--kernels", default="pinned", metavar="K", help=whose)
+    group = parser.add_argument_group("details of the arithmetic")
     group.add_argument(
         "--accumulate",
         metavar="F",
@@ -101,7 +94,7 @@ def add_arithmetic(parser: ArgumentParser, kernels: bool = False) -> None:
         "--constants",
         choices=("cast", "clamp"),
         default="cast",
-        help="clamp keeps constants that are finite and not 0 so (default: cast)",
+        help="clamp stops constants from rounding to infinity or to 0 (default: cast)",
     )
 
 
@@ -109,25 +102,27 @@ def arithmetic(options: Namespace) -> Arithmetic:
     return Arithmetic.named(options.format, options.accumulate, options.keep_float32, options.constants)
 
 
-def add_effort(parser: ArgumentParser) -> None:
-    parser.add_argument(
+def add_resources(parser: ArgumentParser) -> _ActionsContainer:
+    """Gives the group, for a command that has more of these."""
+    group = parser.add_argument_group("resources")
+    group.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
+    return group
+
+
+def add_backend(group: _ActionsContainer) -> None:
+    group.add_argument(
         "--backend",
         choices=("native", "rational"),
         default="native",
-        help="rational is the slow, obvious twin of the native kernels",
+        help="rational computes in Python's fractions: slow, and a second opinion (default: native)",
     )
-    add_jobs(parser)
 
 
-def add_limits(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
+def add_limits(group: _ActionsContainer) -> None:
+    add = group.add_argument
     add("--max-memory", metavar="SIZE", help="cut the work to fit, as in 4GB (default: what the system allows)")
+    add("--max-bits", type=int, default=4096, metavar="N", help="the precision limit (default: 4096)")
 
 
-def add_jobs(parser: ArgumentParser) -> None:
-    parser.add_argument("--jobs", type=int, metavar="N", help="how many cores to use (default: all)")
-
-
-def add_scheduler(parser: ArgumentParser) -> None:
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")
+def add_scheduler(group: _ActionsContainer) -> None:
+    group.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, which must be trusted")

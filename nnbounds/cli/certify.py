@@ -29,38 +29,41 @@ _LONGEST_NAME = 236
 
 
 def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 proved, 1 refuted, 2 bad usage or input, 3 unknown."
     arguments.add_model(parser)
     arguments.add_inputs(parser, required=False)
+    gates = parser.add_argument_group("what else must hold, or the exit status is not 0")
+    claims = parser.add_argument_group("what the claims are about")
+    results = parser.add_argument_group("further results")
     regions.add_region(parser)
-    claims = parser.add_argument_group("claims")
-    arguments.add_tolerance(claims, "claim")
+    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_tolerance(parser, "fail unless")
+    parser.add_argument("--reference", metavar="ORIGINAL.onnx", help="measure errors from this model's exact outputs")
+    parser.add_argument("-o", "--output", metavar="CERT", help="where to write the certificate")
+    arguments.add_report(parser)
+
+    arguments.add_gates(gates)
+
     add = claims.add_argument
-    add(
-        "--profile",
-        default="pinned",
-        metavar="P",
-        help="pinned (the default), portable, gpu, gpu-strict or a TOML file",
-    )
+    family = "every runtime of a family: portable, gpu, gpu-strict or a TOML file (default: pinned, a single run)"
+    add("--profile", default="pinned", metavar="P", help=family)
+    add("--faults-only", action="store_true", help="claim no NaN or overflow, and no bound: far quicker")
+    arguments.add_padding(claims)
+    arguments.add_absorbed(claims)
+
+    add = results.add_argument
+    add("--explain", action="store_true", help="estimate which nodes and layers the error comes from")
+    add("--check", action="store_true", help="then have an independent checker verify the certificate")
     add("--labels", metavar="FILE", help="a class for each input, to certify the accuracy")
     add("--confidence", type=float, metavar="C", help="for the accuracy on unseen inputs (default: 0.95)")
-    arguments.add_gates(claims)
-    arguments.add_absorbed(claims)
-    add("--faults-only", action="store_true", help="claim no NaN or overflow, and no bound: far quicker")
+
+    resources = arguments.add_resources(parser)
+    add = resources.add_argument
     add("--fail-fast", action="store_true", help="stop at the first input that is refuted")
-    arguments.add_padding(claims)
-    add("--reference", metavar="ORIGINAL.onnx", help="measure errors from the real meaning of this model")
-    results = parser.add_argument_group("results")
-    add = results.add_argument
-    add("-o", "--output", metavar="CERT", help="where to write the certificate")
-    arguments.add_report(results)
-    add("--explain", action="store_true", help="estimate where the difference from the real side enters")
-    add("--check", action="store_true", help="then have an independent checker verify the certificate")
-    arguments.add_arithmetic(parser, kernels=True)
-    arguments.add_effort(parser)
-    add = parser.add_argument
-    arguments.add_limits(parser)
-    arguments.add_scheduler(parser)
     add("--resume", action="store_true", help="go on from the work that an interrupted run left beside CERT")
+    arguments.add_limits(resources)
+    arguments.add_scheduler(resources)
+    arguments.add_backend(resources)
 
 
 @dataclass(frozen=True)

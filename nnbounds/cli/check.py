@@ -14,8 +14,9 @@ _MOVABLE = ("model", "inputs", "labels", "tokenizer", "reference", "outputs")
 
 def add_certificate(parser: ArgumentParser) -> None:
     arguments.add_certificate(parser)
-    parser.add_argument("--sample", type=int, metavar="N", help="only N of the inputs, which leaves the whole unknown")
-    parser.add_argument(
+    add = parser.add_argument_group("a part of the certificate").add_argument
+    add("--sample", type=int, metavar="N", help="only N of the inputs, which leaves the whole unknown")
+    add(
         "--nodes",
         metavar="REGEX",
         help="for z3 and smtlib: only the steps of the nodes whose name, module or operator type matches, "
@@ -27,14 +28,18 @@ def add_certificate(parser: ArgumentParser) -> None:
 
 
 def declare(parser: ArgumentParser) -> None:
+    parser.epilog = (
+        "Exit status: 0 the certificate is true, even one that refutes; 1 it is rejected; 2 bad usage or input; "
+        "3 unknown."
+    )
     add_certificate(parser)
     parser.add_argument(
         "--with", dest="checker", choices=CHECKERS, help="the checker (default: z3 where it is affordable, else arb)"
     )
-    arguments.add_jobs(parser)
-    arguments.add_scheduler(parser)
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long in all")
     parser.add_argument("--verbose", action="store_true", help="list what was proved, the axioms, and what is trusted")
+    resources = arguments.add_resources(parser)
+    resources.add_argument("--timeout", type=float, metavar="SECONDS", help="answer unknown after this long in all")
+    arguments.add_scheduler(resources)
 
 
 def execute(options: Namespace) -> int:

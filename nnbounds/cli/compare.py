@@ -18,32 +18,36 @@ def declare(parser: ArgumentParser) -> None:
     )
     arguments.add_model(parser)
     arguments.add_inputs(parser)
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--outputs",
         action="append",
         default=[],
         metavar="FILE",
         help="a runtime's outputs and any other tensors, as npz, .pb or Polygraphy's JSON; repeat for more runtimes",
     )
-    parser.add_argument("--with", dest="runtime", choices=("onnxruntime",), help="run it, and collect every tensor")
-    parser.add_argument(
-        "--profile", default="portable", metavar="P", help="portable (the default), gpu, gpu-strict, pinned or a file"
-    )
-    arguments.add_tolerance(parser, "in place of the profile, judge")
-    arguments.add_gates(parser)
-    parser.add_argument("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
+    add("--with", dest="runtime", choices=("onnxruntime",), help="run this runtime, and collect every tensor")
+    family = "what rounding may explain: portable (the default), gpu, gpu-strict, pinned or a TOML file"
+    add("--profile", default="portable", metavar="P", help=family)
+
+    limits = parser.add_argument_group("limits to judge by, in place of the profile")
+    arguments.add_tolerance(limits, "fail unless")
+    arguments.add_gates(limits)
+
+    measured = parser.add_argument_group("what is measured")
+    measured.add_argument("--reference", metavar="MODEL", help="measure errors from this model's exact outputs")
+    arguments.add_padding(measured)
+
+    arguments.add_arithmetic(parser, kernels=True)
+    add("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
     arguments.add_report(parser)
-    parser.add_argument("--reference", metavar="MODEL", help="take the real value from this model")
-    parser.add_argument(
+    arguments.add_resources(parser).add_argument(
         "--budget",
         type=float,
         default=BUDGET,
         metavar="SECONDS",
         help=f"time for the profile, and as much for the search for causes (default: {BUDGET:g})",
     )
-    arguments.add_padding(parser)
-    arguments.add_arithmetic(parser, kernels=True)
-    arguments.add_jobs(parser)
 
 
 def execute(options: Namespace) -> int:

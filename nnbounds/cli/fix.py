@@ -20,25 +20,23 @@ _MOST_LISTED = 1000
 
 
 def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 the model was written; 1 refuted, or 3 unknown, with every node kept; 2 bad usage."
     arguments.add_model(parser)
     arguments.add_inputs(parser, required=False)
-    parser.add_argument("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
-    parser.add_argument("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
+    add = parser.add_argument
+    add("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
+    add("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
     arguments.add_tolerance(parser, "keep")
-    parser.add_argument(
-        "--headroom",
-        type=float,
-        metavar="H",
-        help="leave values room to be H times larger, for other inputs (default: 4)",
-    )
-    parser.add_argument(
-        "--accumulate", metavar="F", help="the format in which the runtime sums in converted nodes (default: float32)"
-    )
-    arguments.add_absorbed(parser)
-    arguments.add_padding(parser)
+    add("--certificate", metavar="CERT", help="where to write the new model's certificate")
+
+    search = parser.add_argument_group("what the new model must meet")
+    add = search.add_argument
+    add("--headroom", type=float, metavar="H", help="leave values room to be H times larger (default: 4)")
+    add("--accumulate", metavar="F", help="the format in which the runtime sums in converted nodes (default: float32)")
+    arguments.add_absorbed(search)
+    arguments.add_padding(search)
     regions.add_region(parser)
-    parser.add_argument("--certificate", metavar="CERT", help="where to write the new model's certificate")
-    arguments.add_jobs(parser)
+    arguments.add_resources(parser)
 
 
 def execute(options: Namespace) -> int:

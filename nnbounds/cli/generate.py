@@ -15,17 +15,18 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser)
     parser.add_argument("--max-new-tokens", type=int, required=True, metavar="N", help="the most to add to a prompt")
+    arguments.add_arithmetic(parser, kernels=True)
+    parser.add_argument("--reference", metavar="MODEL", help="take the exact logits from this model")
     parser.add_argument(
         "--stop-tokens",
         type=_tokens,
         metavar="IDS",
         help="the tokens that end a text, as in 0,2, or none (default: those of the model's config or the tokenizer)",
     )
-    parser.add_argument("--reference", metavar="MODEL", help="take the real logits from this model")
     parser.add_argument("-o", "--output", metavar="CERT", help="write the certificate")
-    arguments.add_arithmetic(parser, kernels=True)
-    arguments.add_effort(parser)
-    arguments.add_limits(parser)
+    resources = arguments.add_resources(parser)
+    arguments.add_limits(resources)
+    arguments.add_backend(resources)
 
 
 def _tokens(text: str) -> list[int]:

@@ -10,25 +10,10 @@ from importlib import import_module
 from typing import NoReturn
 
 from nnbounds import __version__
+from nnbounds.cli.commands import COMMANDS, Help
 from nnbounds.environment import standard_environment
 from nnbounds.errors import NNBoundsError
 from nnbounds.wording import printable
-
-COMMANDS = {
-    "inspect": "print a model's program with its shapes",
-    "run": "run a model on the pinned kernels",
-    "ranges": "bound each element of any tensor over a region of inputs",
-    "certify": "prove that inputs meet no fault, and bound their round-off error",
-    "generate": "decode with a causal model, and prove that exact arithmetic picks the same tokens",
-    "verify": "prove or refute a property of the outputs over a region",
-    "show": "say in plain words what a certificate claims",
-    "check": "have an independent checker verify a certificate",
-    "export": "write a certificate's proof obligations for another tool",
-    "compare": "tell whether round-off explains another runtime's outputs",
-    "fix": "write a mixed-precision model that is proved free of faults",
-    "probe": "try to refute a profile on the installed onnxruntime or PyTorch",
-}
-"""Each is a module here, with `declare(parser)` and `execute(options)`."""
 
 EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
 BAD_USAGE = 2
@@ -47,20 +32,28 @@ def _parsed(argv: Sequence[str]) -> argparse.Namespace:
     root = _Parser(
         prog="nnbounds",
         description="Certified round-off bounds, and proofs of no NaN or overflow, for ONNX models.",
-        epilog="Exit status: 0 proved, 1 refuted, 2 bad usage or input, 3 unknown.",
+        epilog="`nnbounds COMMAND --help` has examples. "
+        "Exit status: 0 proved, 1 refuted, 2 bad usage or input, 3 unknown.",
         allow_abbrev=False,
     )
     root.add_argument("--version", action="version", version=f"nnbounds {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {
         name: commands.add_parser(
-            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False
+            name,
+            help=command.purpose,
+            usage=f"%(prog)s {command.needs} [options]",
+            description=command.description(name),
+            formatter_class=Help,
+            allow_abbrev=False,
         )
-        for name, purpose in COMMANDS.items()
+        for name, command in COMMANDS.items()
     }
     chosen = root.parse_args(argv[:1])
-    import_module(f"nnbounds.cli.{chosen.command}").declare(parsers[chosen.command])
-    return parsers[chosen.command].parse_intermixed_args(argv[1:], chosen)
+    parser = parsers[chosen.command]
+    import_module(f"nnbounds.cli.{chosen.command}").declare(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
+    return parser.parse_intermixed_args(argv[1:], chosen)
 
 
 @standard_environment()

@@ -19,8 +19,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--with", dest="runtime", choices=tuple(RUNTIMES), required=True, help="the runtime to probe")
     parser.add_argument("--profile", default="portable", metavar="P", help="a name or a TOML file (default: portable)")
     parser.add_argument("--format", default="float32", metavar="F", help="the nodes' format (default: float32)")
-    arguments.add_jobs(parser)
-    arguments.add_json(parser)
+    arguments.add_resources(parser)
 
 
 def execute(options: Namespace) -> int:

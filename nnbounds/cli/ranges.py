@@ -7,7 +7,7 @@ import numpy as np
 from nnbounds.api.model import Model, workspace_of
 from nnbounds.cli import arguments
 from nnbounds.cli.main import EXIT_STATUS
-from nnbounds.cli.regions import add_region, region_options
+from nnbounds.cli.regions import WHOSE_VALUES, add_region, region_options
 from nnbounds.cli.terminal import show, show_json
 from nnbounds.files import require_destination
 from nnbounds.inputs.numpy_files import write_npz
@@ -20,12 +20,10 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--tensor", dest="tensors", action="append", metavar="NAME", help="a tensor to give in place of the outputs"
     )
-    parser.add_argument(
-        "--profile", default="pinned", metavar="P", help="pinned (the default), portable, gpu, a TOML file, or real"
-    )
+    parser.add_argument("--profile", default="pinned", metavar="P", help=WHOSE_VALUES)
     parser.add_argument("-o", "--output", metavar="OUT.npz", help="write the ends, as NAME/lower and NAME/upper")
     arguments.add_arithmetic(parser)
-    arguments.add_jobs(parser)
+    arguments.add_resources(parser)
 
 
 def execute(options: Namespace) -> int:

@@ -10,11 +10,16 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.errors import UsageError
 from nnbounds.files import require_destination
 
+WHOSE_VALUES = (
+    "whose values: pinned (nnbounds' own run, and the default), every runtime of portable, gpu or a TOML file, "
+    "or real for exact arithmetic"
+)
+
 
 def add_region(
     parser: ArgumentParser,
-    title: str = "a region, in place of INPUTS",
-    budget: str = "for subdivision, and for finding a witness (default: 5)",
+    title: str = "a region (every input in some ranges), in place of INPUTS",
+    budget: str = "for tightening the bound, and for finding an input that fails (default: 5)",
 ) -> None:
     group = parser.add_argument_group(title)
     add_ranges(group, "the size of a dimension, or LO:HI for every size")

@@ -15,10 +15,11 @@ from nnbounds.report.properties import property_summary
 
 
 def declare(parser: ArgumentParser) -> None:
+    parser.epilog = "Exit status: 0 the property holds, 1 an input violates it, 2 bad usage or input, 3 unknown."
     arguments.add_model(parser)
     add = parser.add_argument
     add("property", metavar="PROPERTY", nargs="?", help="a VNN-LIB file, 1.0 or 2.0, gzipped or not")
-    add("--profile", default="pinned", metavar="P", help="pinned (the default), portable, gpu, a TOML file, or real")
+    add("--profile", default="pinned", metavar="P", help=regions.WHOSE_VALUES)
     add("--budget", type=float, metavar="SECONDS", help=f"for splitting and searching (default: {BUDGET:g})")
     add = parser.add_argument_group("a class or a margin, in place of PROPERTY").add_argument
     add("--around", metavar="INPUTS", help="each of these inputs keeps its class within --epsilon")
@@ -33,7 +34,7 @@ def declare(parser: ArgumentParser) -> None:
     add("--result", metavar="FILE", help="write sat with the witness, unsat, timeout or unknown, as VNN-COMP asks")
     add("--check", action="store_true", help="then have an independent checker verify the certificate")
     arguments.add_arithmetic(parser)
-    arguments.add_jobs(parser)
+    arguments.add_resources(parser)
 
 
 def execute(options: Namespace) -> int:
