@@ -48,12 +48,20 @@ def values(rng, shape):
 class Patterns:
     """Each public method adds nodes that make one more [1, rows, width] tensor from two such."""
 
+    opset = 20
+
     def __init__(self, rng):
-        self.rng, self.m = rng, ModelBuilder(opset=20)
-        self.rows = int(rng.integers(1, 4))
-        self.width = int(rng.integers(1, 7) if rng.random() < 0.99 else rng.choice([17, 33]))
+        self.rng, self.m = rng, ModelBuilder(self.opset)
+        self.rows, self.width = map(int, self._sizes())
         self.shape = [1, self.rows, self.width]
         self.feeds = {}
+
+    def _sizes(self):
+        rng = self.rng
+        return rng.integers(1, 4), rng.integers(1, 7) if rng.random() < 0.99 else rng.choice([17, 33])
+
+    def _pattern(self):
+        return self._one(PATTERNS)
 
     def _one(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -163,20 +171,24 @@ class Patterns:
         return self.m.node("Cast", self.m.node("Cast", x, to=onnx.TensorProto.FLOAT16), to=onnx.TensorProto.FLOAT)
 
 
-PATTERNS = [step for name, step in vars(Patterns).items() if not name.startswith("_")] + [Patterns.unary] * 2
+def patterns_of(family):
+    return [step for name, step in vars(family).items() if callable(step) and not name.startswith("_")]
 
 
-def program(seed, steps=range(MOST_STEPS)):
+PATTERNS = patterns_of(Patterns) + [Patterns.unary] * 2
+
+
+def program(seed, steps=range(MOST_STEPS), family=Patterns):
     """Each step has a generator of its own, so leaving some out shrinks a failure and changes no other step."""
     rng = np.random.default_rng(seed)
     formats = {"format": FORMATS[seed % len(FORMATS)], "constants": ("cast", "clamp")[rng.integers(2)]}
     formats |= {"accumulate": None, "keep_float32": None}
     if formats["format"] in ("float16", "bfloat16"):
         formats |= [{}, {}, {}, {"accumulate": formats["format"]}, {"keep_float32": "Norm|Mean|Pow"}][rng.integers(5)]
-    patterns = Patterns(rng)
+    patterns = family(rng)
     tensors = [patterns._first()]
     for step in range(rng.integers(1, MOST_STEPS + 1)):
         own = patterns.rng = np.random.default_rng([seed, step + 1])
-        pattern, other = PATTERNS[own.integers(len(PATTERNS))], tensors[own.integers(len(tensors))]
+        pattern, other = patterns._pattern(), tensors[own.integers(len(tensors))]
         tensors.append(pattern(patterns, tensors[-1], other) if step in steps else tensors[-1])
     return RandomProgram(patterns.m.finish(patterns.m.node("Identity", tensors[-1])), patterns.feeds, formats)

@@ -11,7 +11,7 @@ from onnx import helper
 
 import nnbounds
 from nnbounds.proof.smt import solver
-from tests.cross_checks import REMEMBERING_Z3
+from tests.campaign.trial import REMEMBERING_Z3
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 TYPES = [np.uint8, np.int32, np.int64, np.uint64]

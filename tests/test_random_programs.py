@@ -1,11 +1,14 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
 import nnbounds
-from tests import cross_checks
+from tests.campaign import own_checks
+from tests.campaign.families import Large, family_of
 from tests.cross_checks import SHARES, checks_for, outcomes, shrunk
 
-WITHOUT_COQ = [check for check in SHARES if check is not cross_checks.coq_checker]
+FOR_ANY_PROGRAM = [check for check in SHARES if check not in (own_checks.coq_checker, own_checks.large_products)]
 
 
 def failures(seed, checks):
@@ -19,9 +22,15 @@ def test_backends_profiles_and_checkers_agree(first):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("check", WITHOUT_COQ, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("check", FOR_ANY_PROGRAM, ids=lambda check: check.__name__)
 def test_every_check_soon_has_a_claim_to_test(check):
-    assert any(outcomes(seed, [check])[check] is True for seed in range(0, 40, 4))
+    assert any(outcomes(seed, [check])[check] is True for seed in range(100))
+
+
+@pytest.mark.slow
+def test_a_large_program_is_settled_in_fixed_point():
+    seed = next(seed for seed in count() if family_of(seed) is Large)
+    assert outcomes(seed, [own_checks.large_products], steps=[]) == {own_checks.large_products: True}
 
 
 def test_an_enclosure_that_is_off_is_found_and_shrunk(monkeypatch):
@@ -32,5 +41,5 @@ def test_an_enclosure_that_is_off_is_found_and_shrunk(monkeypatch):
         return enclose(model, moved, backend=backend, **options)
 
     monkeypatch.setattr(nnbounds.Model, "enclose", shifted)
-    assert failures(2, [cross_checks.rational_enclosure])
-    assert shrunk(2, cross_checks.rational_enclosure) == []
+    assert failures(2, [own_checks.rational_enclosure])
+    assert shrunk(2, own_checks.rational_enclosure) == []

@@ -8,7 +8,7 @@ import pytest
 
 import nnbounds
 from tests import example_files
-from tests.cross_checks import least_error
+from tests.campaign.trial import least_error
 from tests.onnx_models import Fed, single_node
 from tests.random_programs import values
 

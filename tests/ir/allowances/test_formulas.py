@@ -13,7 +13,7 @@ from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Members
 from nnbounds.semantics.profiles import GPU, GPU_STRICT, PORTABLE, Profile
-from tests.cross_checks import least_error
+from tests.campaign.trial import least_error
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 F, H = np.float32, np.float16
