@@ -176,6 +176,9 @@ def test_a_functions_opset_must_not_conflict_with_the_models():
         ("Pow", [[3], [33]], [[3], [39]], 3**39),
         ("ReduceProd", [[3**20, -(3**13)]], [[3**20, -(3**19)]], -(3**39)),
         ("ReduceSumSquare", [[3**16]], [[3**19]], 3**38),
+        ("ReduceSum", [[2**51, 1]], [[2**53, 1]], 2**53 + 1),
+        ("ReduceL1", [[2**51, -1]], [[-(2**52), 2**52 + 1]], 2**53 + 1),
+        ("ReduceMean", [[2**51, 2]], [[2**54, 2]], 2**53 + 1),
     ],
 )
 def test_an_integer_that_onnxruntime_rounds_to_float64_gets_a_warning(op, small, large, exact):
@@ -183,3 +186,13 @@ def test_an_integer_that_onnxruntime_rounds_to_float64_gets_a_warning(op, small,
     model, feeds = single_node(op, *(Fed(np.int64(x)) for x in large))
     assert result(model, feeds).item() == exact != int(float(exact))
     assert "beyond 2^53" in certified(model, feeds).warnings[0]
+
+
+def test_terms_that_onnxruntime_rounds_get_a_warning_though_they_cancel():
+    model, feeds = single_node("ReduceSum", Fed(np.int64([[2**53 + 1, -(2**53)]])))
+    assert result(model, feeds).item() == 1 and "beyond 2^53" in certified(model, feeds).warnings[0]
+
+
+def test_a_mean_of_integers_does_not_overflow_with_its_sum():
+    model, feeds = single_node("ReduceMean", Fed(np.int32([[2**31 - 1, 2**31 - 3]])))
+    assert result(model, feeds).item() == 2**31 - 2 and certified(model, feeds).status == "proved"

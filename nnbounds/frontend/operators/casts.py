@@ -54,13 +54,17 @@ def _warn_out_of_range(b: FoldingBuilder, x: Var, dtype: np.dtype) -> None:
     )
 
 
-def through_float64(b: FoldingBuilder, result: Var) -> Var:
-    """For a product or power of integers, which onnxruntime takes in float64. It is a warning if that may round it."""
-    if is_integer(result.dtype) and result.dtype.itemsize == 8 and result in b.varying:
-        size = b.bind("abs", b.cast(result, FLOAT64.dtype))
-        fits = b.apply("less", size, b.constant(2.0**53, size.dtype))
-        b.warn("onnxruntime computes it in float64, which rounds a result beyond 2^53", where=b.bind("not", fits))
-    return result
+def through_float64(b: FoldingBuilder, x: Var, summed: bool = False) -> Var:
+    """Warns where onnxruntime, which takes integer powers and reductions in float64, may round. Gives `x` back.
+
+    `x` is the result, or if `summed` the rows of terms: those may be rounded and then cancel.
+    """
+    if is_integer(x.dtype) and x.dtype.itemsize == 8 and x in b.varying:
+        count = b.bind("max", b.size(x.shape[-1] if summed else 1, x.dtype), b.constant(1, x.dtype))
+        excess = b.apply("div", x, b.bind("div", b.constant(2**53, x.dtype), count))
+        fits = b.apply("equal", excess, b.constant(0, x.dtype))
+        b.warn("onnxruntime computes it in float64, which rounds integers beyond 2^53", where=b.bind("not", fits))
+    return x
 
 
 def _before_narrowing(b: FoldingBuilder, x: Var, dtype: np.dtype, saturate: bool) -> Var:

@@ -63,12 +63,23 @@ def _row_product(b: Builder, x: Var) -> Var:
     return b.composite(composites.product, x) if is_float(x.dtype) else composites.product(b, x)
 
 
-reduce_sum = _reduction(lambda b, x: b.bind("sum", x))
-reduce_mean = _reduction(lambda b, x: b.composite(composites.mean, x))
+def _row_sum(b: FoldingBuilder, x: Var) -> Var:
+    return b.bind("sum", through_float64(b, x, summed=True))
+
+
+def _row_mean(b: FoldingBuilder, x: Var) -> Var:
+    """The mean of integers always fits their type, so their sum is taken in int64."""
+    if x.dtype.kind in "iu" and x.dtype.itemsize < 8 and not b.first_reading:
+        return b.cast(b.composite(composites.mean, b.cast(x, INT64)), x.dtype)
+    return b.composite(composites.mean, through_float64(b, x, summed=True))
+
+
+reduce_sum = _reduction(_row_sum)
+reduce_mean = _reduction(_row_mean)
 reduce_max = _reduction(row_maximum)
 reduce_min = _reduction(lambda b, x: _mirrored(b, row_maximum(b, _mirrored(b, x))))
 reduce_prod = _reduction(lambda b, x: through_float64(b, _row_product(b, x)))
-reduce_l1 = _reduction(lambda b, x: b.bind("sum", b.bind("abs", x)), changes_one_term=True)
+reduce_l1 = _reduction(lambda b, x: _row_sum(b, b.bind("abs", x)), changes_one_term=True)
 reduce_l2 = _reduction(lambda b, x: b.composite(composites.length, x), changes_one_term=True)
 reduce_sum_square = _reduction(
     lambda b, x: through_float64(b, b.composite(composites.sum_of_squares, x)), changes_one_term=True
