@@ -1,5 +1,6 @@
 """What `fix` changed, and its list of nodes in the forms that other converters take."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from nnbounds.analysis.fix.result import FixResult, KeptNode, Share
 from nnbounds.certificate.claims import HARMLESS_RATIO
 from nnbounds.certificate.document import Certificate
+from nnbounds.engine.output_sizes import LARGE_SHARE
 from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted, printable
 
 _SHOWN = 5
-_RUINOUS = 1 / 4
-"""An error of this share of the outputs' size is no success, even within a tolerance."""
+_AIM = 2 / HARMLESS_RATIO
+"""With no tolerance, the search keeps the error under this share of the outputs' size if it can."""
 _REASONS = {
     "range": "whose values do not fit",
     "headroom": "for headroom",
@@ -30,24 +32,29 @@ _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
 
 
 def conversion_summary(result: FixResult, certificate: Summary) -> Summary:
-    if result and (error := _large_error(result)):
-        rows = [("Warning", error), *_rows(result), *certificate.rows]
-        return Summary("unknown", "INACCURATE", f"wrote {result.output}, but its error is not small", rows)
-    if result:
-        return Summary(result.status, "FIXED", f"wrote {result.output}", [*_rows(result)], certificate)
-    return Summary(result.status, "NOT FIXED", f"nothing was written: {result.reason}", [*_rows(result)], certificate)
-
-
-def _large_error(result: FixResult) -> str | None:
+    rows = [*_rows(result)]
+    if not result:
+        return Summary(result.status, "NOT FIXED", f"nothing was written: {result.reason}", rows, certificate)
     assert result.conversion is not None
-    share, tolerance = result.conversion.relative_error, result.certificate.tolerance
-    wrong = large_error(result.certificate.diagnosis.sizes or ())
-    if share is not None and (share <= _RUINOUS if tolerance else share <= 2 / HARMLESS_RATIO and not wrong):
-        return None
-    size = "the error is infinite" if share is None else wrong or f"the error is {share:.2g} times the outputs' size"
-    if tolerance:
+    share = math.inf if result.conversion.relative_error is None else result.conversion.relative_error
+    wrong, tolerance = large_error(result.certificate.diagnosis.sizes or ()), result.certificate.tolerance
+    headline = f"wrote {result.output}"
+    if share > LARGE_SHARE or (wrong and not tolerance):
+        rows = [("Warning", _error_warning(result, share, wrong)), *rows, *certificate.rows]
+        return Summary("unknown", "LARGE ERROR", f"{headline}, but its outputs are far off", rows)
+    if share > _AIM and not tolerance:
+        headline += f", but its error is {share:.2g} times the outputs' size"
+        rows.insert(0, ("Warning", _error_warning(result, share, None)))
+    return Summary(result.status, "FIXED", headline, rows, certificate)
+
+
+def _error_warning(result: FixResult, share: float, wrong: str | None) -> str:
+    size = (
+        "the error is infinite" if share == math.inf else wrong or f"the error is {share:.2g} times the outputs' size"
+    )
+    if result.certificate.tolerance:
         return f"{size}, which the tolerance allows: give a tighter one, or none"
-    if share is not None and share <= 2 / HARMLESS_RATIO:
+    if share <= _AIM:
         return f"{size}. That is small beside the other inputs' outputs: give --rtol if it matters"
     if not isinstance(result.certificate, Certificate):
         return f"on a sample of the region {size}, whatever is kept. An input that is masked entirely does that"

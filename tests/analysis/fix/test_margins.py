@@ -116,7 +116,7 @@ def test_ruined_outputs_are_never_called_fixed(out, offset, options):
     model = model_of(lambda m, x: m.node("Sub", m.node("Add", x, offset), offset))
     result = nnbounds.fix(model, rows([0.1, 0.2, 0.3]), out, jobs=1, **options)
     text = str(result)
-    assert text.startswith("INACCURATE") and "FIXED" not in text and "PROVED" not in text
+    assert text.startswith("LARGE ERROR") and "FIXED" not in text and "PROVED" not in text
     assert result.warnings and result.conversion.relative_error > 0.5
 
 
@@ -155,7 +155,15 @@ def test_a_headroom_is_a_factor(out, headroom):
         nnbounds.fix(model_of(rms_norm), rows([1, 2, 3]), out, headroom=headroom)
 
 
-def test_a_region_is_called_inaccurate_by_its_samples(out):
+def test_a_regions_large_error_is_found_by_its_samples(out):
     model = model_of(lambda m, x: m.node("Sub", m.node("Add", x, 1e9), 1e9), (1, 3))
     result = nnbounds.fix(model, None, out, ranges={"x": (1, 2)}, budget=0, jobs=1)
-    assert str(result).startswith("INACCURATE") and "on a sample of the region" in result.warnings[0]
+    assert str(result).startswith("LARGE ERROR") and "on a sample of the region" in result.warnings[0]
+
+
+def test_an_error_that_misses_the_aim_but_is_not_large_is_named_in_the_headline(out):
+    """Float32 has steps of 1/16 at this offset."""
+    model = model_of(lambda m, x: m.node("Sub", m.node("Add", x, 1e6), 1e6))
+    result = nnbounds.fix(model, rows([0.22, 0.25, 0.25]), out, jobs=1)
+    assert str(result).startswith("FIXED") and "but its error is 0.12 times" in str(result).splitlines()[0]
+    assert result.warnings and str(result.certificate).startswith("PROVED")
