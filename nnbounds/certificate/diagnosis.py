@@ -63,7 +63,7 @@ class OutputSize:
     input: Count
     output: str
     typical: Magnitude
-    """The mean magnitude of its finite elements, masks aside."""
+    """The mean magnitude of its finite elements, without masks and outliers."""
     wrong: WrongElement | None
     """The one that is furthest off, of those whose error is large beside their value and beside `typical`."""
 

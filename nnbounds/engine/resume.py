@@ -13,7 +13,7 @@ from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
 from nnbounds.certificate.kernels import StoredKernels
 from nnbounds.engine.gathering import Gathering
 from nnbounds.engine.options import Effort
-from nnbounds.engine.output_sizes import notable
+from nnbounds.engine.output_sizes import ScalarSize, notable
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
@@ -39,6 +39,7 @@ class _Line(Record):
     headroom: tuple[Headroom, ...]
     sizes: Annotated[tuple[OutputSize, ...], Key.OPTIONAL] = ()
     flips: Annotated[tuple[ArgmaxFlip, ...] | None, Key.OMITTED_IF_NONE] = None
+    scalar_sizes: Annotated[tuple[ScalarSize, ...] | None, Key.OMITTED_IF_NONE] = None
 
     def _require_consistent(self) -> None:
         for before, one in pairwise(self.inputs):
@@ -83,7 +84,7 @@ class ShardJournal:
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: {error}") from None
             correct = np.array(line.correct, np.int64)
-            notes = line.sizes, line.flips or ()
+            notes = line.sizes + (line.scalar_sizes or ()), line.flips or ()
             result = ShardResult([*line.inputs], correct, [*line.warnings], [*line.headroom], *notes)
             if result.inputs[-1].index >= len(self._task.inputs) or not gathering.is_shard(result.indices):
                 raise UsageError(f"cannot resume from {self._journal.path}: it is damaged: a shard has no such inputs")
@@ -117,7 +118,9 @@ class ShardJournal:
 
     def append(self, result: ShardResult) -> None:
         line = _Line((*result.inputs,), (*result.correct.tolist(),), (*result.warnings,), (*result.headroom,))
-        line = replace(line, sizes=notable(result.sizes, result.inputs), flips=(*result.flips,) or None)
+        scalars = tuple(size for size in result.sizes if isinstance(size, ScalarSize))
+        sizes = notable((size for size in result.sizes if not isinstance(size, ScalarSize)), result.inputs)
+        line = replace(line, sizes=sizes, flips=(*result.flips,) or None, scalar_sizes=scalars or None)
         self._journal.append(line.to_json())
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from nnbounds.arith.balls.algebra import add, mul, sub
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.directed import rounded_up, up
+from nnbounds.arith.intervals import Interval
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.certificate.claims import Tolerance
@@ -21,8 +22,17 @@ MASKED_BELOW = -1e30
 
 def _sizes(x: Balls) -> tuple[np.ndarray, np.ndarray]:
     """Lower and upper bounds on |x|."""
-    lower, upper = x.bounds().outward()
-    return np.maximum(np.maximum(lower, -upper), 0), np.maximum(-lower, upper)
+    ends = Interval(*x.bounds().outward())
+    return ends.mig, ends.mag
+
+
+def estimates(real: Reals, counted: np.ndarray | bool = True) -> np.ndarray:
+    """Near the real values, and 0 where they may be 0. Minus infinity is kept, for masks.
+
+    Any other value that is not finite is NaN, and so is an element that is not counted.
+    """
+    ends = Interval.of_reals(real)
+    return np.where(counted, np.where(ends.lower > 0, ends.lower, np.minimum(ends.upper, 0)), np.nan)
 
 
 def largest_magnitude(real: Reals, format: Format, counted: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
@@ -146,9 +156,7 @@ class Roundoff:
 
     @cached_property
     def estimates(self) -> np.ndarray:
-        """Near the real values, and 0 where they may be 0. They mean nothing where those are not finite."""
-        lower, upper = self.real.balls.bounds().outward()
-        return np.where(lower > 0, lower, np.minimum(upper, 0))
+        return estimates(self.real)
 
     @property
     def counted_rows(self) -> np.ndarray:

@@ -5,11 +5,13 @@ import pytest
 import nnbounds
 
 UNIT = "q = Mul(x, x)  s = ReduceSum(q, last)  r = Sqrt(s)  d = Max(r, eps)  y = Div(x, d)"
+CANCELLING = "a = Add(x, big)  y = Sub(a, big)"
+"""In float16, anything from -1 to 2 comes out as 0."""
 CONSTANTS = "<int64[1] last = {-1}, float eps = {1e-7}, float big = {4096}>"
 
 
-def model(body, output="y"):
-    signature = f"(float[N,2] x) => (float[N,2] {output})"
+def model(body, output="y", width=2):
+    signature = f"(float[N,{width}] x) => (float[N,{width}] {output})"
     return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> g {signature} {CONSTANTS} {{ {body} }}')
 
 
@@ -45,8 +47,7 @@ def test_a_fault_that_ruins_the_outputs_is_not_called_absorbed():
 
 
 def test_a_profiles_bound_as_large_as_the_outputs_is_no_good_news():
-    cancelling = model("a = Add(x, big)  y = Sub(a, big)")
-    certificate = nnbounds.certify(cancelling, np.float32([[4.1, 4.1]]), format="float16", profile="portable")
+    certificate = nnbounds.certify(model(CANCELLING), np.float32([[4.1, 4.1]]), format="float16", profile="portable")
     assert lines(certificate)[0].startswith("NO FAULT") and "says little" in lines(certificate)[0]
 
 
@@ -60,3 +61,37 @@ def test_a_limit_is_not_set_beside_zero_times_infinity():
     body = "a = Mul(big, big)  z = Sub(x, x)  y = Mul(z, a)"
     text = str(nnbounds.certify(model(body), np.float32([[1, 2]]), format="float16"))
     assert "Real value" in text and ("the largest float16" in text) == ("overflow" in text)
+
+
+@pytest.mark.parametrize("beside", [[3e4], [-65504], [-1e4] * 5, [-65504, 2048]])
+def test_outliers_and_masks_do_not_hide_a_large_error(beside):
+    x = np.float32([[0.5, 0.75, 0.25, *beside]])
+    certificate = nnbounds.certify(model(CANCELLING, width=x.size), x, format="float16")
+    assert lines(certificate)[0].startswith("LARGE ERROR") and "'y'[0, 1] is 0, and 0.75" in lines(certificate)[0]
+    assert certificate.diagnosis.sizes[0].typical == 0.5
+
+
+def test_the_tail_of_a_softmax_may_vanish():
+    x = np.float32([[0, -20, -21, -22, -23]])
+    certificate = nnbounds.certify(model("y = Softmax(x)", width=5), x, format="float16")
+    assert lines(certificate)[0].startswith("PROVED") and certificate.diagnosis.sizes[0].typical == 0.2
+
+
+def test_outputs_that_are_all_far_below_zero_are_no_masks():
+    certificate = nnbounds.certify(model("y = Neg(x)", width=3), np.float32([[2e4, 3e4, 4e4]]))
+    assert certificate.diagnosis.sizes[0].typical == 3e4
+
+
+@pytest.mark.parametrize(("others", "verdict"), [([8, 12, 16], "PROVED"), ([0.5, 0.25], "LARGE ERROR")])
+def test_a_scalar_near_zero_is_set_beside_those_of_the_other_inputs(others, verdict):
+    x = np.float32([0.5, *others])[:, None]
+    assert lines(nnbounds.certify(model(CANCELLING, width=1), x, format="float16"))[0].startswith(verdict)
+
+
+def test_a_resumed_run_sets_scalars_beside_the_inputs_of_its_journal(tmp_path):
+    x = np.float32([[0.5], [8], [12], [16]])
+    options = {"format": "float16", "resume": tmp_path / "journal"}
+    fresh = nnbounds.certify(model(CANCELLING, width=1), x, **options)
+    assert "scalar_sizes" in options["resume"].read_text()
+    resumed = nnbounds.certify(model(CANCELLING, width=1), x, **options)
+    assert resumed.diagnosis.sizes == fresh.diagnosis.sizes and fresh.diagnosis.sizes[0].typical == 12

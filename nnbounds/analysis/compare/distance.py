@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from nnbounds.analysis.closeness import worst_element
-from nnbounds.analysis.compare.scales import element_scales, estimates, magnitudes, relative_difference
+from nnbounds.analysis.compare.scales import element_scales, magnitudes, relative_difference
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.diagnosis import ArgmaxFlip, OutputSize
 from nnbounds.engine.decisions import argmax_flips, argmax_stability
@@ -16,7 +16,7 @@ from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import output_sizes
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
-from nnbounds.engine.roundoff import Roundoff, all_finite, largest_bound
+from nnbounds.engine.roundoff import Roundoff, all_finite, estimates, largest_bound
 from nnbounds.engine.shard import Shard, capped
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.semantics.float_side import RecordedOutputs

@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from nnbounds.analysis.compare.results import FINDINGS, OUT_OF_TIME, SpanReport
-from nnbounds.analysis.compare.scales import element_scales, estimates
+from nnbounds.analysis.compare.scales import element_scales
 from nnbounds.arith.directed import Floats, or_infinite, plus, rounded_up
 from nnbounds.arith.kinds import FINITE
 from nnbounds.arith.reals import Reals
@@ -19,7 +19,7 @@ from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.linearise import linearise, profile_bounds
 from nnbounds.engine.refine import per_input_maximum
-from nnbounds.engine.roundoff import Roundoff
+from nnbounds.engine.roundoff import Roundoff, estimates
 from nnbounds.engine.shard import Shard
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.program import Program, Source, Var

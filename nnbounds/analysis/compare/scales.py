@@ -1,16 +1,14 @@
 """The size that each element's error is held against. It guides verdicts and advice, and is no part of a bound.
 
 An element's own magnitude will not do, since sums cancel by chance. Nor will its tensor's largest, which may be a mask
-or an outlier. So sizes follow the program: an element of a sum is as large as its own terms, but no larger than is
-typical of that sum. What lies beside it in a tensor can then lower its scale, and never raise it above its terms.
+or an outlier. So sizes follow the program: an element of a sum is as large as its own terms, but no larger than the
+ordinary elements of that sum. Its neighbours in a tensor can then lower its scale, and never raise it above its terms.
 """
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nnbounds.arith.intervals import Interval
-from nnbounds.arith.reals import Reals
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.engine.parallel.local import stop_if_abandoned
@@ -28,14 +26,7 @@ def magnitudes(x: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(x), np.abs(x.astype(np.float64)), 0.0)
 
 
-def estimates(real: Reals, counted: np.ndarray | bool) -> np.ndarray:
-    """Near the real values, and 0 where they may be 0. NaN where there is none, or the element is not counted."""
-    with np.errstate(all="ignore"):
-        enclosure = Interval.of_reals(real)
-        return np.where(counted, np.where(enclosure.mig == 0, 0.0, enclosure.mid), np.nan)
-
-
-def typical(sizes: np.ndarray, least: float = 0.0) -> np.ndarray:
+def _ordinary(sizes: np.ndarray, least: float = 0.0) -> np.ndarray:
     """For each element, the size of the ordinary entries along one of its axes, or its own if that is more.
 
     Axis 0 counts inputs, which stay apart. Entries up to `least` are left out.
@@ -66,7 +57,7 @@ def element_scales(
             continue
         underflow = format.smallest_normal / format.unit_roundoff
         with np.errstate(over="ignore"):
-            ordinary = typical(own, format.smallest_normal)
+            ordinary = _ordinary(own, format.smallest_normal)
         scales[name] = np.maximum(own, np.minimum(np.maximum(terms[name], underflow), ordinary))
     return scales
 
@@ -111,13 +102,13 @@ class _Sizes:
     def _terms(self, binding: Binding, operands: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray | None:
         """None if each element is as large as itself."""
         op, primitive = binding.op, binding.primitive
-        if op == "sum":  # it has no row of its own to be typical of, but the step that spreads it has
+        if op == "sum":  # it has no row of its own to compare with, but the step that spreads it has
             return magnitudes(operands[0]).sum(-1, keepdims=True)
         if primitive.accumulating:
             terms = np.matmul(*map(np.abs, operands)) if op == "matmul" else magnitudes(operands[0]).cumsum(-1)
-            return self._typical_at_most(terms, binding, result)
+            return self._ordinary_at_most(terms, binding, result)
         if primitive.library and op not in ("sqrt", "pow"):
-            return self._typical_at_most(np.ones(()), binding, result)
+            return self._ordinary_at_most(np.ones(()), binding, result)
         if self._inexact.isdisjoint(binding.args) or (
             primitive.movement and self._sizes.keys().isdisjoint(binding.args)
         ):
@@ -129,26 +120,26 @@ class _Sizes:
             case "select":
                 return np.where(*sizes)
             case "add" | "sub":
-                return self._typical_at_most(np.maximum(*sizes), binding, result)
+                return self._ordinary_at_most(np.maximum(*sizes), binding, result)
             case "fma":
-                return self._typical_at_most(np.maximum(sizes[0] * sizes[1], sizes[2]), binding, result)
+                return self._ordinary_at_most(np.maximum(sizes[0] * sizes[1], sizes[2]), binding, result)
             case "mul":
                 return sizes[0] * sizes[1]
             case "div":
                 return sizes[0] / np.abs(operands[1])
             case "sqrt" | "pow":
-                return self._typical_at_most(sizes[0] ** (0.5 if op == "sqrt" else operands[1]), binding, result)
+                return self._ordinary_at_most(sizes[0] ** (0.5 if op == "sqrt" else operands[1]), binding, result)
             case _ if primitive.selecting:  # only an operand that is near the result can be taken for it
                 near = [np.where(abs(x - result) <= size / 2, size, 0) for x, size in zip(operands, sizes, strict=True)]
                 return near[0].max(-1, keepdims=True) if primitive.row_wise else np.maximum(*near)
         return sizes[0] if is_float(binding.args[0].dtype) and not primitive.stepwise else None
 
-    def _typical_at_most(self, terms: np.ndarray, binding: Binding, result: np.ndarray) -> np.ndarray:
+    def _ordinary_at_most(self, terms: np.ndarray, binding: Binding, result: np.ndarray) -> np.ndarray:
         if not self._capped:
             return terms
         format, own = FORMATS[binding.var.dtype], magnitudes(result)
         noise = own <= 4 * format.unit_roundoff * terms
-        return np.minimum(terms, typical(np.where(noise, 0, own), format.smallest_normal))
+        return np.minimum(terms, _ordinary(np.where(noise, 0, own), format.smallest_normal))
 
 
 def _may_round(binding: Binding) -> bool:

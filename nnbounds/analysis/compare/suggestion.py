@@ -9,6 +9,7 @@ from nnbounds.analysis.compare.distance import Measured
 from nnbounds.analysis.compare.results import ComparedRuntime, SuggestedTolerance
 from nnbounds.analysis.compare.scales import magnitudes
 from nnbounds.arith.directed import rounded_up
+from nnbounds.engine.output_sizes import LIKELY_MASK
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.semantics.formats import FORMATS
 from nnbounds.semantics.profiles import Profile
@@ -21,7 +22,6 @@ _GAP = 2.0**8
 """Scales that are so far below all the others are not small by chance."""
 _DEAD_SHARE = 64
 """One element in so many may lie in a channel that training has switched off, and is left out."""
-_MASKS_BELOW = -9000
 
 
 class OutputSizes:
@@ -37,7 +37,7 @@ class OutputSizes:
             if format:
                 self.last_place = max(self.last_place, float(sizes.max(initial=0)) * format.unit_roundoff)
             scales = np.where(sizes > 0, measured.scales[name], np.inf).reshape(len(real), -1)
-            ordinary = ((sizes > 0) & (real > _MASKS_BELOW)).reshape(len(real), -1).sum(1)
+            ordinary = ((sizes > 0) & (real > LIKELY_MASK)).reshape(len(real), -1).sum(1)
             self.least = min(self.least, (_small_size(scales, ordinary // _DEAD_SHARE), name))
 
 
