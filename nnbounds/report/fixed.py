@@ -42,8 +42,11 @@ def conversion_summary(result: FixResult, certificate: Summary) -> Summary:
     if share > LARGE_SHARE or (wrong and not tolerance):
         rows = [("Warning", _error_warning(result, share, wrong)), *rows, *certificate.rows]
         return Summary("unknown", "LARGE ERROR", f"{headline}, but its outputs are far off", rows)
-    if share > _AIM and not tolerance:
+    if not result.conversion.nodes.converted:
+        headline += f", but no node could take {result.format}"
+    elif share > _AIM and not tolerance:
         headline += f", but its error is {share:.2g} times the outputs' size"
+    if share > _AIM and not tolerance:
         rows.insert(0, ("Warning", _error_warning(result, share, None)))
     return Summary(result.status, "FIXED", headline, rows, certificate)
 

@@ -163,7 +163,12 @@ def test_a_regions_large_error_is_found_by_its_samples(out):
 
 def test_an_error_that_misses_the_aim_but_is_not_large_is_named_in_the_headline(out):
     """Float32 has steps of 1/16 at this offset."""
-    model = model_of(lambda m, x: m.node("Sub", m.node("Add", x, 1e6), 1e6))
+    model = model_of(lambda m, x: m.node("Sub", m.node("Add", m.node("Abs", x), 1e6), 1e6))
     result = nnbounds.fix(model, rows([0.22, 0.25, 0.25]), out, jobs=1)
     assert str(result).startswith("FIXED") and "but its error is 0.12 times" in str(result).splitlines()[0]
     assert result.warnings and str(result.certificate).startswith("PROVED")
+
+
+def test_the_headline_says_if_nothing_was_converted(out):
+    result = nnbounds.fix(model_of(lambda m, x: m.node("Exp", x)), rows([30, 31, 32]), out, jobs=1)
+    assert str(result).splitlines()[0].endswith("but no node could take float16")
