@@ -9,7 +9,6 @@ from numbers import Integral
 from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.document import ANSWERS, Certificate
 from nnbounds.errors import UsageError
-from nnbounds.frontend.readings import reading_caveat
 from nnbounds.proof import workers
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Progress, ProvedBound
@@ -71,7 +70,7 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
     problems = list(contradictions(subject))
     if of_nodes and not any(problem.outcome == "rejected" for problem in problems):
         part: CheckResult = imported(of_nodes.function)(subject, cases, options.nodes, options.jobs, deadline, progress)
-        return part
+        return replace(part, caveat=subject.caveat)
     found: dict[int | None, Finding] = {}
     used = []
     for checker in checkers:
@@ -96,7 +95,7 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
     subject.graph.require_unchanged()
     findings = [found[case.index] for case in cases if case.index in found]
     result = _judged_set(subject, findings, problems, tuple(used), timed_out=len(findings) < len(cases))
-    return replace(result, caveat=reading_caveat(subject.graph, subject.inputs.runs[0].shapes, certificate.arithmetic))
+    return replace(result, caveat=subject.caveat)
 
 
 def _jobs(checker: Checker, cases: Sequence[Case], most: int) -> int:

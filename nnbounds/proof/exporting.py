@@ -18,7 +18,7 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.proof import region_exporting
 from nnbounds.proof.common.findings import Obligation, Progress
 from nnbounds.proof.common.sources import Sources
-from nnbounds.proof.common.subject import RegionSubject, open_subject
+from nnbounds.proof.common.subject import STORED_GRAPH, RegionSubject, open_subject
 from nnbounds.proof.table import NotCovered, exporter_for
 from nnbounds.strict_json import dumps
 
@@ -44,14 +44,20 @@ def obligations(
         return exporter_for(certificate, "property", to)(certificate, sources), header
     if isinstance(certificate, RegionCertificate):
         exporter, region = exporter_for(certificate, "ranges", to), RegionSubject.open(certificate, sources)
+        header |= _caveat(region.caveat)
         return _from_unchanged(region_exporting.completed(exporter(region), region, to), region.graph), header
     exporter, subject = exporter_for(certificate, "inputs", to), open_subject(certificate, sources)
     cases = subject.sampled(sample)
     scope = {"inputs_sha256": certificate.input_set.values_sha256, "exported": len(cases), "total": subject.count}
+    scope |= _caveat(subject.caveat, STORED_GRAPH if certificate.kernels.runtime else None)
     if nodes is None:
         return _from_unchanged(exporter(subject, cases), subject.graph), header | scope
     files = exporter_for(certificate, "nodes", to)(subject, cases, nodes)
     return _from_unchanged(files, subject.graph), header | scope | {"nodes": nodes}
+
+
+def _caveat(*caveats: str | None) -> dict[str, str]:
+    return {"caveat": "; ".join(filter(None, caveats))} if any(caveats) else {}
 
 
 def _from_unchanged(files: Iterable[Obligation], graph: Graph) -> Iterator[Obligation]:
@@ -109,6 +115,8 @@ def _publish(draft: Path, folder: Path, earlier: set[Path], files: list[str]) ->
             raise UsageError(f"the export would replace {folder / name}, which is no part of an earlier export")
     for path in earlier:
         path.unlink()
+        if path.suffix == ".v" and path.parent == folder:  # Coq would load the earlier theorems
+            path.with_suffix(".vo").unlink(missing_ok=True)
     for name in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         os.replace(draft / name, folder / name)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.errors import CertificateError, UsageError
+from nnbounds.frontend.graph import FIRST_READING
 from nnbounds.inputs.decoders import Decoder
 from nnbounds.inputs.vocabulary import Vocabulary
 from nnbounds.proof.arb.generation import Text
@@ -72,6 +73,8 @@ def _texts(certificate: GenerationCertificate, sources: Sources) -> list[Text]:
         raise UsageError("a certificate for generated text has no labels or outputs")
     if sources.reference is not None and not certificate.reference:
         raise UsageError("a reference was given, but the certificate was made without one")
+    if any(model and model.reading == FIRST_READING for model in (certificate.model, certificate.reference)):
+        raise CertificateError("no text was generated under the first reading of ONNX's operators: generate it again")
     own = real = Decoder(verified_model(certificate.model, sources.model))
     if certificate.reference:
         real = Decoder(verified_model(certificate.reference, sources.reference, "reference"))

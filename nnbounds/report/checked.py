@@ -40,5 +40,7 @@ def export_notes(index: Mapping[str, Any], index_path: str) -> Iterator[str]:
     files = counted(len(index["obligations"]), "file")
     scope = f"{index['exported']:,} of {counted(index['total'], 'input')}" if "total" in index else "the region"
     yield f"Wrote {files} for {scope}, unchecked. {index_path} lists them."
+    if caveat := index.get("caveat"):
+        yield f"Note that {caveat}."
     for claim, reason in index["left_out"].items():
         yield f"They do NOT prove {claim}: {reason}."

@@ -15,6 +15,7 @@ from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
+from nnbounds.proof.common.subject import STORED_GRAPH
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import claimed, described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
@@ -25,6 +26,7 @@ from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outpu
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
 from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
+from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import NAMED_PROFILES, RELEASED_PROFILES, Profile
 from nnbounds.wording import counted
 
@@ -64,6 +66,8 @@ def shown_json(certificate: Any) -> dict[str, Any]:
 
 def _summary(certificate: Any, headline: str, rows: Sequence[Row]) -> Summary:
     verdict = {"proved": "Claims", "refuted": "Claims a refutation", "unknown": "Undecided"}[certificate.status]
+    if getattr(certificate, "kernels", PINNED).runtime:
+        headline += f"; {STORED_GRAPH}"
     return Summary(certificate.status, verdict, headline, [row for row in rows if row[1]], separator=": ")
 
 

@@ -9,7 +9,8 @@ import pytest
 
 import nnbounds
 from nnbounds.frontend.graph import FIRST_READING, read_model
-from tests.onnx_models import Fed, single_node
+from tests.onnx_models import Fed, ModelBuilder, single_node
+from tests.proof.false_fields import of_generated_text
 
 LARGE = np.full((1, 1, 2, 4), 200, np.float32)
 
@@ -46,3 +47,34 @@ def test_the_old_claims_are_false_under_the_present_reading(written_before):
     data["model"]["reading"] = 2
     path.write_text(json.dumps(data))
     assert nnbounds.check(path, "arb").status == "refuted"
+
+
+def test_an_export_names_the_node_too(written_before, tmp_path):
+    index = nnbounds.export(written_before(inputs=LARGE, format="float16"), tmp_path / "proof", "coq")
+    assert "earlier reading of node 'it'" in index["caveat"]
+
+
+def test_a_reference_cannot_be_read_the_earlier_way_unnoticed():
+    """The first reading ignored a negative softcap, and so took these two for one function."""
+    x = np.float32([[[[1, 2], [3, -4]]]])
+    plain, capped = (single_node("Attention", Fed(x), x, x, opset=23, softcap=cap)[0] for cap in (0.0, -0.5))
+    reference = nnbounds.certify(plain, x, reference=capped, jobs=1).reference
+    edited = replace(nnbounds.certify(plain, x, atol=1e-5, jobs=1), reference=replace(reference, reading=FIRST_READING))
+    assert "earlier reading of node 'it'" in nnbounds.check(edited, "arb", model=plain, reference=capped).conclusion
+
+
+def test_the_readings_are_compared_at_every_shape():
+    """An empty list of axes once dropped every axis of size 1."""
+    m = ModelBuilder()
+    squeezed = m.node("Squeeze", m.input("x", ["n", 2]), np.zeros(0, np.int64), name="it")
+    model = m.finish(m.node("ReduceMax", squeezed, keepdims=0))
+    certificate = nnbounds.certify(model, [{"x": np.ones((n, 2), np.float32)} for n in (2, 1)], jobs=1)
+    edited = replace(certificate, model=replace(certificate.model, reading=FIRST_READING))
+    assert "earlier reading of" in nnbounds.check(edited, "arb", model=model).conclusion
+
+
+def test_no_text_was_generated_under_the_first_reading(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    certificate = of_generated_text()
+    with pytest.raises(nnbounds.CertificateError, match="first reading"):
+        nnbounds.check(replace(certificate, model=replace(certificate.model, reading=FIRST_READING)))

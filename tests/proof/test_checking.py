@@ -259,3 +259,11 @@ def test_arb_confirms_a_minilm_certificate():
     ids = np.array([[101, 1996, 4937, 2938, 102, 0]])
     feeds = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": ids * 0}
     assert check(nnbounds.certify(fetch()[0], feeds, atol=1e-4, ignore_padding=True), "arb")
+
+
+def test_a_headline_says_that_onnxruntimes_graph_is_taken_on_trust(tmp_path):
+    """Whoever edits the graph and the results together gets past every checker."""
+    model, feeds = single_node("Sqrt", Fed(np.float32([[1, 4]])))
+    certificate = nnbounds.certify(model, feeds, kernels="onnxruntime-1.24-avx2", jobs=1)
+    assert "taken on trust to be onnxruntime's" in check(certificate, "arb", model=model).conclusion
+    assert "taken on trust to be onnxruntime's" in export(certificate, tmp_path, "coq", model=model)["caveat"]

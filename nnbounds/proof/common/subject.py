@@ -19,8 +19,9 @@ from nnbounds.certificate.subjects import DataSubject
 from nnbounds.errors import CertificateError, InputError, UsageError
 from nnbounds.frontend.flags import Signature, flags_of
 from nnbounds.frontend.fusions import fused_graph, reading_fusions
-from nnbounds.frontend.graph import Graph
+from nnbounds.frontend.graph import READING, Graph
 from nnbounds.frontend.importer import import_program
+from nnbounds.frontend.readings import reading_caveat
 from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.region_reading import read_region
 from nnbounds.inputs.regions import Region, Sizes
@@ -35,6 +36,8 @@ from nnbounds.proof.common.rounding import rounded
 from nnbounds.proof.common.sources import Sources, verified_inputs, verified_labels, verified_model
 from nnbounds.semantics.formats import FORMATS, Arithmetic, is_float
 from nnbounds.semantics.profiles import Profile
+
+STORED_GRAPH = "the run is of the graph in the certificate, which is taken on trust to be onnxruntime's"
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +84,15 @@ class Subject:
     """As computed here. The certificate's list must be the same."""
     recorded: Sequence[Mapping[str, np.ndarray]] | None = None
     """For each input, the outputs that take the place of its float program."""
+    reference: Graph | None = None
+
+    @property
+    def caveat(self) -> str | None:
+        """Whether either model is read otherwise today, for inputs of any shape."""
+        each_shapes = {pair.float: run.shapes for pair, run in zip(self.programs, self.inputs.runs, strict=True)}
+        models = ((self.graph, self.certificate.arithmetic), (self.reference, Arithmetic()))
+        found = (reading_caveat(graph, x, own) for graph, own in models if graph for x in each_shapes.values())
+        return next(filter(None, found), None)
 
     @property
     def count(self) -> int:
@@ -162,7 +174,7 @@ def open_subject(certificate: Certificate, sources: Sources | None = None) -> Su
             raise CertificateError(f"the bounds of input {result.index} are not for the outputs of the model")
     labels = verified_labels(certificate, sources.labels)
     by_input = None if labels is None else _labels_by_input(labels, inputs, pairs)
-    return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed), recorded)
+    return Subject(certificate, graph, inputs, pairs, by_input, tuple(listed), recorded, real)
 
 
 def own_pair(
@@ -257,6 +269,13 @@ class RegionSubject:
     @property
     def profile(self) -> Profile:
         return self.certificate.claims.family
+
+    @property
+    def caveat(self) -> str | None:
+        """Whether the model is read otherwise today, at any of the sizes."""
+        each_shapes = map(self.region.shapes, self.region.sizes() if self.graph.reading != READING else ())
+        found = (reading_caveat(self.graph, shapes, self.certificate.arithmetic) for shapes in each_shapes)
+        return next(filter(None, found), None)
 
     def program(self, sizes: Sizes) -> tuple[Program, list[Structure]]:
         """Lowered, with its fixed integers as constants."""

@@ -42,6 +42,7 @@ def stated(
         certificate.family,
         [results.names(every), file("Inputs", "inputs", "Network", *_inputs(parts, faulty))],
     )
+    counts: dict[str, tuple[str, str]] = {}
     if not (profile and any(outside(entries[0].case.programs.float, profile) for entries in shared)):
         common = _common_claims(certificate, [entry.case for part in parts for entry in part.statements])
         counts = _counts(certificate) if len(cases) == subject.count and not faulty else {}
@@ -57,7 +58,10 @@ def stated(
         failures.append("No bound for a profile is proved tight")
     findings = arb.check([entry.case for part in faulty for entry in part.statements], Deadline())
     failures += [f"Arb does not confirm {x.claim} for input {x.index}" for x in findings if x.outcome != "confirmed"]
-    uncounted = {"accuracy": "a run with a fault has no outputs in Coq"} if faulty and certificate.accuracy else {}
+    uncounted = {}
+    if certificate.accuracy and len(cases) == subject.count and "real_accuracy" not in counts:
+        cause = "the real argmax of some input is undecided" if counts else "the pinned run is no member of the profile"
+        uncounted["accuracy"] = "a run with a fault has no outputs in Coq" if faulty else cause
     files[-1] = ending(files[-1], failures, uncounted)
     return translations(every), files
 
@@ -147,6 +151,8 @@ def _theorems(
     exported = sum(len(part.statements) for part in parts)
     yield f"(** [inputs] has {exported:,} of the certificate's {subject.count:,} inputs."
     yield "    Each [p] is a float program and a real program. theory/Spec.v defines the terms. *)\n"
+    if any(entry.signature.padded for part in parts for entry in part.statements):
+        yield "(** Padding is left out: where a mask that follows the inputs is 0, both programs give a filler. *)\n"
     if subject.certificate.recorded:
         yield "(** Each float program is the recorded outputs, as constants. How they were computed is not stated. *)\n"
     else:

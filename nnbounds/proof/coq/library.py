@@ -147,11 +147,16 @@ def compiled(deadline: Deadline) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     folder = cache / "nnbounds" / f"coq-{digest[:16]}"
     finished = folder / "finished"
-    if finished.exists():
+
+    def is_whole() -> bool:
+        return finished.exists() and all((folder / f"{module}.vo").exists() for module in MODULES)
+
+    if is_whole():
         return folder
     with _writing(folder), open(folder / "lock", "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for module in () if finished.exists() else MODULES:
+        for module in () if is_whole() else MODULES:
+            finished.unlink(missing_ok=True)
             file = folder / f"{module}.v"
             file.write_text(source(module), "utf-8")
             list(output_of(file, folder, deadline))

@@ -42,14 +42,13 @@ def matrix(rows: np.ndarray) -> Matrix:
 def _packed(rows: np.ndarray) -> str | None:
     """As `unpacked` reads them. None unless each is finite, has 24 bits, and is within 2^126 of the greatest."""
     height, width = rows.shape
-    with np.errstate(invalid="ignore"):
-        values = rows.astype(np.float64)
+    values = notation.as_doubles(rows)
     if width < 2 * _WORDS or not np.isfinite(values).all():
         return None
     fractions, exponents = np.frexp(np.abs(values))
     whole = np.ldexp(fractions, _FRACTION_BITS + 1)
     base = int(np.frexp(np.abs(values).max())[1]) - (2**_EXPONENT_BITS - 1)
-    if np.any(whole % 1) or np.any((values != 0) & (exponents <= base)) or np.any(values != rows):
+    if np.any(whole % 1) or np.any((values != 0) & (exponents <= base)):
         return None
     codes = (exponents.astype(np.int64) - base << _FRACTION_BITS) + whole.astype(np.int64) - 2**_FRACTION_BITS
     codes = np.where(values == 0, 0, codes + ((values < 0).astype(np.int64) << _CODE_BITS - 1))

@@ -51,13 +51,17 @@ def double(value: float) -> str:
     return re.sub(r"\.?0*p", "p", value.hex())
 
 
-def doubles(array: np.ndarray) -> list[list[str]]:
-    """By rows along the last axis."""
+def as_doubles(array: np.ndarray) -> np.ndarray:
+    """Exactly. NumPy would round a large integer, and then find it equal to the result."""
     if not is_float(array.dtype) and array.size and max(int(array.max()), -int(array.min())) > EXACT_INTEGERS:
         raise Uncovered("Coq proofs do not cover integers beyond 2^53")
     with np.errstate(invalid="ignore"):
-        rows = as_rows(array.astype(np.float64)).tolist()
-    return [list(map(double, row)) for row in rows]
+        return array.astype(np.float64)
+
+
+def doubles(array: np.ndarray) -> list[list[str]]:
+    """By rows along the last axis."""
+    return [list(map(double, row)) for row in as_rows(as_doubles(array)).tolist()]
 
 
 def tensor(array: np.ndarray, separator: str = "; ") -> str:

@@ -16,8 +16,8 @@ from nnbounds.ir.primitives import primitives_with
 from nnbounds.ir.program import BOOL, Binding, Program, Var
 from nnbounds.proof.common.exact import MOVES
 from nnbounds.proof.coq.listing import Listing, Operand, Stored, View
-from nnbounds.proof.coq.notation import EXACT_INTEGERS, listed
-from nnbounds.semantics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FORMATS, Format, is_float, is_narrow
+from nnbounds.proof.coq.notation import EXACT_INTEGERS, Uncovered, listed
+from nnbounds.semantics.formats import BFLOAT16, FLOAT8_E8M0, FLOAT16, FLOAT32, FLOAT64, FORMATS, is_float, is_narrow
 
 FORMAT_NAMES = {FLOAT16: "Float16", BFLOAT16: "BFloat16", FLOAT32: "Float32", FLOAT64: "Float64"}
 _LITERALS = {"sqrt(2)": "Sqrt2", "sqrt(2/pi)": "Sqrt2OverPi", "0.044715": "GeluCubic"}
@@ -49,7 +49,7 @@ _FLUSHED_THOUGH_EXACT = ("neg", "abs", "max", "min", "reduce_max")
 
 
 def _rounding(binding: Binding, kind: str = "Nearest") -> str:
-    """A format of 8 bits or fewer is held in float32."""
+    """A format of 8 bits or fewer is held in float32, so this does not round to it: `_narrowed` does."""
     dtype = FLOAT32.dtype if is_narrow(binding.var.dtype) else binding.var.dtype
     return f"({kind} {FORMAT_NAMES[FORMATS[dtype]]})" if is_float(dtype) else "Exact"
 
@@ -85,6 +85,8 @@ class Translator:
 
     def _input(self, binding: Binding, fed: Fed) -> View:
         """An infinity is a fault. Values that were given in another type are rounded."""
+        if is_narrow(binding.var.dtype) and fed.dtype != binding.var.dtype:
+            return self._narrowed(binding, fed.view)
         rounding = _rounding(binding) if self.flushing or fed.dtype != binding.var.dtype else "Exact"
         return self._map(f"Map1 {rounding} Copy", fed.view)
 
@@ -140,18 +142,21 @@ class Translator:
         if not is_float(binding.var.dtype):
             return self._fitted(binding, self._map("Map1 Exact Trunc", x) if is_float(binding.args[0].dtype) else x)
         if is_narrow(binding.var.dtype):
-            return self._narrowed(x, FORMATS[binding.var.dtype])
+            return self._narrowed(binding, x)
         kind = (
             "Clamped" if binding.params.get("clamp") else "Stored" if binding.var in self.faults.stored else "Nearest"
         )
         return self._map(f"Map1 {_rounding(binding, kind)} {self._operator(binding, 'Copy')}", x)
 
-    def _narrowed(self, x: Operand, format: Format) -> View:
+    def _narrowed(self, binding: Binding, x: Operand) -> View:
         """Spec.v has no format of 8 bits or fewer. These steps round to one in floats, and are x in the reals.
 
         The anchor is an even multiple of its last place in float64, which is x's last place in the format. So adding
         and subtracting it rounds x there, ties to even. Then a product overflows float32 just if x is past `largest`.
         """
+        format = FORMATS[binding.var.dtype]
+        if binding.params.get("clamp") or format == FLOAT8_E8M0:  # neither gives 0 for a tiny value
+            raise Uncovered(f"Coq proofs do not cover a value that is clamped to {format.name}")
 
         def step(operator: str, a: Operand, b: Operand | float, within: str = "Float64") -> View:
             operand = Stored(np.array(b)) if isinstance(b, float) else b

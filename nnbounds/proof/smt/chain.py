@@ -120,7 +120,7 @@ def _diverged(x: np.ndarray) -> bool:
     return None in x.flat or Enclosure(ANYTHING) in x.flat
 
 
-def _is_given(binding: Binding) -> bool:
+def is_given(binding: Binding) -> bool:
     return binding.primitive.source and binding.primitive.exact
 
 
@@ -131,7 +131,7 @@ def _given(binding: Binding, case: Case) -> np.ndarray:
 
 
 def _real(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) -> np.ndarray:
-    if _is_given(binding):
+    if is_given(binding):
         return real_source(t, binding.var.dtype, _given(binding, case))
     return real_step(t, binding, operands, binding.var not in case.programs.real.varying)
 
@@ -144,7 +144,7 @@ def _float(t: Tape, binding: Binding, operands: list[np.ndarray], case: Case) ->
     if binding.op == "input" and (fed := case.real_feeds[binding.params["name"]]).dtype != dtype:
         operands = [_given(binding, case)]
         binding = replace(binding, op="cast", args=(Var(fed.dtype, fed.shape),), params={"dtype": dtype})
-    if _is_given(binding):
+    if is_given(binding):
         result = _given(binding, case)
     else:
         result = _in_type(REPLAY[binding.op](binding, *operands), binding.var)

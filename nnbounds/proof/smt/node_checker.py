@@ -29,7 +29,7 @@ def check(
     subject: Subject, cases: Sequence[Case], pattern: str, jobs: int, deadline: Deadline, progress: Progress
 ) -> CheckResult:
     chosen = ChosenNodes(cases, pattern)
-    nodes = counted(len(chosen.names), "node")
+    nodes = chosen.in_words
     result = CheckResult("unknown", None, subject.certificate.status, ("z3",), 0, subject.count)
     try:
         problem = _first_problem(chosen, cases, jobs, deadline, progress)
@@ -70,7 +70,7 @@ def _first_problem(
 
 def obligations(subject: Subject, cases: Sequence[Case], pattern: str) -> Iterator[Obligation]:
     chosen = ChosenNodes(cases, pattern)
-    reason = f"they hold only the steps of {counted(len(chosen.names), 'node')}, so the whole stays unknown"
+    reason = f"they hold only the steps of {chosen.in_words}, so the whole stays unknown"
     for obligation in files("lemmas", LEMMAS):
         yield replace(obligation, left_out={"status": reason})
     for case in cases:

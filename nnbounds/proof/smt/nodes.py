@@ -4,7 +4,7 @@ What they read from other nodes is taken as given: its bits from the replay, and
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,11 +20,12 @@ from nnbounds.proof.common.functions import working_precision
 from nnbounds.proof.common.replay import replay
 from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt import witnesses
-from nnbounds.proof.smt.chain import PRECISIONS, step_statements
+from nnbounds.proof.smt.chain import PRECISIONS, is_given, step_statements
 from nnbounds.proof.smt.cost import MOST_FOR_ONE_INPUT, of_steps
 from nnbounds.proof.smt.statement import Statement
 from nnbounds.proof.smt.terms import ANYTHING, FINITE, Enclosure, objects
 from nnbounds.semantics.formats import is_float
+from nnbounds.wording import counted
 
 _BITS = PRECISIONS[0]
 
@@ -54,6 +55,12 @@ class _Part:
         return self.program.returning({str(at): var for at, var in enumerate(variables)})
 
 
+def _computing(parts: Iterable[_Part]) -> dict[str, None]:
+    """The nodes that have a step to prove. One whose result is structure has none: it has become a constant."""
+    steps = (step for part in parts for step in part.steps.values())
+    return dict.fromkeys(step.source.node for step in steps if not (step.primitive.movement or is_given(step)))
+
+
 class ChosenNodes:
     """Those whose name, module path or operator type holds a match. Raises `UsageError` if none or too many do."""
 
@@ -71,9 +78,15 @@ class ChosenNodes:
             raise UsageError(
                 f"the nodes pattern {pattern!r} matches no node that an output needs: `inspect` lists them"
             )
-        if all(step.primitive.movement for step in steps):
-            raise UsageError(f"the nodes that match {pattern!r} only move elements, so they have no step to prove")
-        self.names = tuple(dict.fromkeys(step.source.node for step in steps))
+        floats_named, reals_named = (_computing(side) for side in zip(*self._parts.values(), strict=True))
+        self.names = tuple(floats_named | reals_named)
+        if not self.names:
+            raise UsageError(
+                f"the nodes that match {pattern!r} only move elements or give constants, so they have no step to prove"
+            )
+        self.in_words = counted(len(self.names), "node")
+        if floats_named.keys() != reals_named.keys():  # the two meanings are of two graphs, or one is not claimed
+            self.in_words += f" ({len(floats_named):,} in the float run and {len(reals_named):,} in the real meaning)"
         units = max((floats.cost + reals.cost) // 2 for floats, reals in self._parts.values())
         if units > MOST_FOR_ONE_INPUT:
             raise UsageError(

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 import nnbounds
 from nnbounds.cli.main import main
@@ -110,3 +111,19 @@ def test_other_claims_and_languages_have_no_chosen_nodes(path, monkeypatch):
     monkeypatch.setattr(nodes, "MOST_FOR_ONE_INPUT", 50)
     with pytest.raises(nnbounds.UsageError, match="choose fewer"):
         nnbounds.check(path, nodes="product")
+
+
+def test_a_node_counts_only_in_the_meanings_in_which_it_has_a_step(path):
+    m = ModelBuilder()
+    x = m.input("x", [1, 2])
+    bucket = m.node("Cast", m.node("Exp", np.float32([1, 2])), to=TensorProto.INT64, name="bucket")
+    model = m.finish(m.node("Mul", m.node("Abs", x), m.node("Cast", bucket, to=TensorProto.FLOAT), name="y"))
+    certificate = nnbounds.certify(model, FEEDS[:1], jobs=1)
+    with pytest.raises(nnbounds.UsageError, match="no step to prove"):
+        nnbounds.check(certificate, nodes="bucket", model=model)
+    assert nnbounds.check(certificate, nodes="bucket|^y", model=model).nodes == ("y",)
+    m = ModelBuilder()
+    reference = m.finish(m.node("Neg", m.input("x", [1, 2]), name="y"))
+    certificate = nnbounds.certify(model, FEEDS[:1], reference=reference, jobs=1)
+    result = nnbounds.check(certificate, nodes="Neg", model=model, reference=reference)
+    assert "1 node (0 in the float run and 1 in the real meaning) hold" in result.reason
