@@ -12,6 +12,7 @@ from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.program import NodeWarning, Program
+from nnbounds.ir.recording import decide
 from nnbounds.ir.stack import stack
 from nnbounds.ir.unrounded import unrounded
 from nnbounds.semantics.formats import Arithmetic
@@ -38,8 +39,7 @@ class NodeWarnings:
         certain += [str(NodeWarning(source, _READS_INTEGERS)) for source in unrounded(live).rounding_readers]
         wheres = {str(w): w.where for w in imported.warnings if w.where is not None and w.source in running}
         if fixed := {text: var for text, var in wheres.items() if var not in imported.varying}:
-            values = evaluate(lower(imported.returning(fixed), Arithmetic()), PINNED, {})
-            certain += [text for text, met in values.items() if met.any()]
+            certain += decide(true_somewhere, lower(imported.returning(fixed), Arithmetic()))
         varying = {text: var for text, var in wheres.items() if text not in fixed}
         return NodeWarnings(tuple(certain), (lower(imported.returning(varying), arithmetic),) if varying else ())
 
@@ -53,6 +53,11 @@ class NodeWarnings:
     def met_by(self, inputs: Stacked) -> list[str]:
         """Those that apply to the pinned run of any of these inputs."""
         return [*self.certain, *(text for program in self.conditions for text in _met(program, inputs))]
+
+
+def true_somewhere(program: Program) -> list[str]:
+    """The outputs that hold a true boolean, of a lowered program with no inputs."""
+    return [name for name, met in evaluate(program, PINNED, {}).items() if met.any()]
 
 
 def _met(conditions: Program, inputs: Stacked) -> Collection[str]:

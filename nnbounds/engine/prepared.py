@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache, partial
+from operator import getitem
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
 
@@ -20,7 +21,8 @@ from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.constant_cache import owner
 from nnbounds.engine.footprint import Costs, Footprint, coarsest, footprint
-from nnbounds.engine.node_warnings import NodeWarnings
+from nnbounds.engine.lengths import Lengths
+from nnbounds.engine.node_warnings import NodeWarnings, true_somewhere
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature
 from nnbounds.frontend.fusions import fused_graph, reading_fusions
@@ -32,6 +34,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.ir.patterns import FaultRules, fault_rules
 from nnbounds.ir.program import Binding, Program, ProgramPair, Var
+from nnbounds.ir.recording import decide, follow
 from nnbounds.ir.shortcuts import with_shortcuts
 from nnbounds.ir.stack import stack
 from nnbounds.ir.structure import structure, with_constants
@@ -42,6 +45,7 @@ from nnbounds.semantics.kernels import PINNED, Kernels
 T = TypeVar("T")
 Cutting = Literal["whole", "joined", "streamed"]
 """Whether a run needs every tensor whole, or only its outputs, or not even those."""
+Lowered = tuple[Program, tuple[Structure, ...], NodeWarnings]
 
 _STACKED_ELEMENTS = 1 << 18
 _KNOWN_ELEMENTS = 1 << 16
@@ -217,7 +221,8 @@ class Workspace:
 
     def __init__(self, graph: Graph, proto: ModelProto | None = None) -> None:
         self.graph, self._proto = graph, proto
-        self._prepare = _recent(partial(_prepare, graph, PrecisionHint()), 64)
+        lengths = lru_cache(8)(partial(_lengths, graph))
+        self._prepare = _recent(partial(_prepare, graph, PrecisionHint(), lengths), 64)
 
     def __reduce__(self) -> tuple[type[Workspace], tuple[Graph]]:
         """Only the model goes to another machine."""
@@ -246,31 +251,43 @@ class Workspace:
 def _prepare(
     graph: Graph,
     hint: PrecisionHint,
+    lengths: Callable[..., Lengths[Lowered]],
     shapes: Signature,
     arithmetic: Arithmetic,
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
 ) -> Prepared:
     if kernels.runtime is None:
-        return _prepare_graph(graph, hint, shapes, arithmetic, kernels, tensors, "the model")
-    written = _prepare(graph, hint, shapes, arithmetic, PINNED, tensors)
-    with reading_fusions():
+        ranks = frozenset((name, len(shape)) for name, shape in shapes.items())
+        program, listed, warnings = lengths(arithmetic, kernels, tensors, ranks, frozenset(shapes.flags.items()))(
+            shapes
+        )
+        graph.require_unchanged()
+        return Prepared(program, listed, hint, warnings)
+    written = _prepare(graph, hint, lengths, shapes, arithmetic, PINNED, tensors)
+    with reading_fusions():  # a runtime's steps change with the length, so these are not recorded
         running = fused_graph(graph, kernels.runtime.fusions)
-        paired = _prepare_graph(running, hint, shapes, arithmetic, kernels, tensors, "onnxruntime's fused graph")
-    paired = paired.against(written)
+        program = lowered_graph(running, arithmetic, kernels, tensors, shapes, "onnxruntime's fused graph")[0]
+    paired = Prepared(program).against(written)
     paired.structure, paired.warnings = written.structure, written.warnings
     return paired
 
 
-def _prepare_graph(
+def _lengths(
+    graph: Graph, arithmetic: Arithmetic, kernels: Kernels, tensors: tuple[str, ...] | None, *alike: Hashable
+) -> Lengths[Lowered]:
+    """`alike` is what its signatures have in common."""
+    return Lengths(partial(lowered_graph, graph, arithmetic, kernels, tensors))
+
+
+def lowered_graph(
     graph: Graph,
-    hint: PrecisionHint,
-    shapes: Signature,
     arithmetic: Arithmetic,
     kernels: Kernels,
     tensors: tuple[str, ...] | None,
-    title: str,
-) -> Prepared:
+    shapes: Signature,
+    title: str = "the model",
+) -> Lowered:
     program = imported = import_program(graph, shapes)
     for name in tensors or ():
         if name not in program.tensors:
@@ -278,23 +295,31 @@ def _prepare_graph(
     program = program.returning(
         program.outputs if tensors is None else {name: program.tensors[name] for name in tensors}
     )
-    lowered, listed = lower_with_structure(program, arithmetic, kernels)
-    return Prepared(lowered, listed, hint, NodeWarnings.of(imported, program, arithmetic))
+    return *lower_with_structure(program, arithmetic, kernels), NodeWarnings.of(imported, program, arithmetic)
 
 
 def lower_with_structure(
     program: Program, arithmetic: Arithmetic, kernels: Kernels = PINNED, moving: Container[Var] = ()
 ) -> tuple[Program, tuple[Structure, ...]]:
     """The lowered program with its structure as constants, and the list of that. Nothing `moving` is structure."""
-    found = structure(program, lambda part: evaluate(lower(part, arithmetic, kernels), pinned.PINNED, {}))
-    bindings = [binding for binding in found if binding.var not in moving]
+
+    def summed_up(part: Program) -> dict[str, np.ndarray]:
+        met = decide(true_somewhere, lower(part, arithmetic, kernels))
+        return {name: np.array(name in met) for name in part.outputs}
+
+    bindings = [binding for binding in structure(program, summed_up) if binding.var not in moving]
     if not bindings:
         return lower(program, arithmetic, kernels), ()
     as_stored = lower(program.returning({str(i): b.var for i, b in enumerate(bindings)}), Arithmetic())
-    values = [np.array(value, order="C") for value in evaluate(as_stored, pinned.PINNED, {}).values()]
-    listed = tuple(
-        Structure(b.source.node, value.shape, hashlib.sha256(value.tobytes()).hexdigest())
-        for b, value in zip(bindings, values, strict=True)
-    )
-    program = with_constants(program, {b.var: value for b, value in zip(bindings, values, strict=True)})
-    return lower(program, arithmetic, kernels), listed
+    values = follow(_outputs, as_stored)
+    program = with_constants(program, {b.var: follow(getitem, values, at) for at, b in enumerate(bindings)})
+    return lower(program, arithmetic, kernels), follow(_listed, [b.source.node for b in bindings], values)
+
+
+def _outputs(program: Program) -> list[np.ndarray]:
+    return [np.array(value, order="C") for value in evaluate(program, pinned.PINNED, {}).values()]
+
+
+def _listed(nodes: Sequence[str], values: Sequence[np.ndarray]) -> tuple[Structure, ...]:
+    each = zip(nodes, values, strict=True)
+    return tuple(Structure(node, x.shape, hashlib.sha256(x.tobytes()).hexdigest()) for node, x in each)

@@ -5,7 +5,7 @@ folded, since they have a different value in each meaning; static_values.py foll
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import MOVEMENT, PRIMITIVES, IllTyped, require
 from nnbounds.ir.program import BOOL, INT64, Binding, NodeWarning, Program, Var
 from nnbounds.ir.quantised import AS_STORED
+from nnbounds.ir.recording import decide, entries, follow
 from nnbounds.semantics.formats import FORMATS, SUB_BYTE_INTEGERS, is_float, is_narrow
 
 LARGEST_FOLDED = 1024
@@ -90,7 +91,7 @@ class FoldingBuilder(Builder):
 
     def vector(self, sizes: Shape) -> Var:
         """A constant int64 list of sizes."""
-        return self.constant(_settled(np.array(sizes, object), INT64))
+        return self.constant(follow(_vector, sizes))
 
     def sizes(self, x: Integers, role: str) -> Shape:
         """The entries of a tensor that must be known now. `role` names it in errors."""
@@ -98,12 +99,12 @@ class FoldingBuilder(Builder):
             return x
         if x.dtype.kind not in "iu" or x.rank > 1:
             raise IllTyped(f"{role} must be a list of integers, not {x}")
-        return tuple(self._required(x, role).ravel().tolist())
+        return entries(self._required(x, role))
 
     def truth(self, x: Var, role: str) -> bool:
         """A boolean that must be known now."""
         require(x.dtype == BOOL and math.prod(x.shape) == 1, f"{role} must be one boolean, not {x}")
-        return bool(self._required(x, role).item())
+        return bool(*entries(self._required(x, role)))
 
     def settled(self, x: Var, role: str, advice: str) -> Var:
         """`x`, or if it is computed from flags, the constant that it is for their values."""
@@ -164,16 +165,16 @@ class FoldingBuilder(Builder):
         return tuple(map(int, self.sizes(x, role)))
 
     def _fold(self, var: Var, op: str, args: tuple[Var, ...], params: dict[str, Any]) -> np.ndarray | None:
-        if any(is_float(x.dtype) for x in (var, *args)) or (fold := ON_INTEGERS[op]) is None:
+        if any(is_float(x.dtype) for x in (var, *args)) or ON_INTEGERS[op] is None:
             return None
         if params.get("batch") or not all(x in self.known or x in self._undecided for x in args):
             return None
         try:
             if not self._undecided.isdisjoint(args):
                 raise NeedsSizes
-            if math.prod(size or 1 for size in var.sizes) > LARGEST_FOLDED:
+            if not decide(_is_small, var.shape):
                 return None
-            return _settled(fold(*(self.known[x] for x in args), **params), var.dtype)
+            return follow(_folded, ON_INTEGERS[op], var.dtype, params, *(self.known[x] for x in args))
         except NeedsSizes:
             self._undecided.add(var)
             return None
@@ -187,8 +188,20 @@ def _require_computable(op: str, args: tuple[Var, ...], params: Mapping[str, Any
 
 
 def _require_within_limits(var: Var) -> None:
-    if problem := size_problem(var.shape):
+    if problem := decide(size_problem, var.shape):
         raise IllTyped(problem)
+
+
+def _is_small(shape: Shape) -> bool:
+    return math.prod(int(size) or 1 for size in shape) <= LARGEST_FOLDED
+
+
+def _folded(fold: Callable[..., Any], dtype: np.dtype, params: Mapping[str, Any], *operands: np.ndarray) -> np.ndarray:
+    return _settled(fold(*operands, **params), dtype)
+
+
+def _vector(sizes: Shape) -> np.ndarray:
+    return _settled(np.array(sizes, object), INT64)
 
 
 def _settled(result: Any, dtype: np.dtype) -> np.ndarray:

@@ -18,6 +18,7 @@ from nnbounds.frontend.operators.saturating_pairs import warn_of_fusable_product
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Binding, Program, Source, Var
+from nnbounds.ir.recording import follow
 from nnbounds.semantics.formats import is_float
 
 
@@ -64,7 +65,7 @@ def _given(b: FoldingBuilder, graph: Graph, shapes: Mapping[str, Shape]) -> dict
         shape = shapes.get(name, declared.shape)
         if shape is None:
             raise NeedsSizes("the rank")
-        sizes = tuple(size if isinstance(size, Symbolic) else int(size) for size in shape)
+        sizes = tuple(size if isinstance(size, Symbolic) else follow(int, size) for size in shape)
         tensors[name] = b.input(name, declared.dtype, sizes)
     return tensors | _weights(b, graph.weights)
 

@@ -5,6 +5,7 @@ import math
 from nnbounds.errors import InputError
 from nnbounds.ir.dims import Shape
 from nnbounds.ir.program import Program
+from nnbounds.ir.recording import decide
 from nnbounds.memory import require_memory
 
 MOST_NODES = 1_000_000
@@ -55,4 +56,4 @@ def require_room(program: Program) -> None:
     }
     if sizes:
         source = program.definition[max(sizes, key=sizes.__getitem__)].source
-        require_memory(sum(sizes.values()), f"the outputs do not fit, of which {source} gives the largest")
+        decide(require_memory, sum(sizes.values()), f"the outputs do not fit, of which {source} gives the largest")

@@ -8,6 +8,7 @@ import numpy as np
 from nnbounds.ir.dims import Dim, Shape, Symbolic
 from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import INT64, Binding, Program, Source, Var
+from nnbounds.ir.recording import follow
 from nnbounds.semantics.formats import FORMATS, Format
 
 Body = Callable[..., Var]
@@ -46,7 +47,7 @@ class Builder:
         return self.bind("input", name=name, dtype=np.dtype(dtype), shape=tuple(shape))
 
     def constant(self, value: Any, dtype: Any = None) -> Var:
-        return self.bind("constant", value=np.asarray(value, dtype))
+        return self.bind("constant", value=follow(np.asarray, value, dtype))
 
     def number(self, value: float, dtype: np.dtype) -> Var:
         """A scalar with exactly this value in the real meaning, rounded to `dtype` in the pinned one."""

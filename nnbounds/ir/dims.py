@@ -91,7 +91,7 @@ def symbol(name: str) -> Symbolic:
 
 def may_equal(a: Dim, b: Dim) -> bool:
     """False only if the sizes differ whatever the variables are."""
-    if type(a) is int and type(b) is int:  # by far the most usual
+    if isinstance(a, int) and isinstance(b, int):  # by far the most usual
         return a == b
     return not (_nonnegative(a - b - 1) or _nonnegative(b - a - 1))
 
@@ -151,7 +151,7 @@ def _polynomial(total: Counter[Monomial]) -> Dim:
 
 
 def _nonnegative(dim: Dim) -> bool:
-    return dim >= 0 if type(dim) is int else all(factor >= 0 for _, factor in _terms(dim))
+    return dim >= 0 if isinstance(dim, int) else all(factor >= 0 for _, factor in _terms(dim))
 
 
 def _decide_nonnegative(dim: Dim) -> bool:

@@ -105,10 +105,10 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result: list[Dim] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         stretched = [size for size in sizes if size != 1] or [1]
-        fixed = {size for size in stretched if not isinstance(size, Symbolic)}
-        if len(fixed) > 1:
+        fixed = [size for size in stretched if not isinstance(size, Symbolic)]
+        if any(size != fixed[0] for size in fixed):
             raise IllTyped(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-        result.append(fixed.pop() if fixed else min(stretched, key=lambda size: len(str(size))))
+        result.append(fixed[0] if fixed else min(stretched, key=lambda size: len(str(size))))
     return tuple(result)
 
 

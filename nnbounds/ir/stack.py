@@ -22,17 +22,19 @@ def stack(program: Program, count: int) -> Program:
 
 def _stacked(b: Builder, binding: Binding, args: list[Var], count: int) -> Var:
     params = dict(binding.params)
+    entries = count if binding.op == "input" or any(arg.shape[0] != 1 for arg in args) else 1
     if binding.op in ("literal", "iota"):
         return b.reshape(b.copy(binding), (1, *binding.var.shape))
     if binding.op == "constant":
         params["value"] = params["value"][None, ...]
     if binding.op == "concat":
-        entries = max(arg.sizes[0] for arg in args)
         args = [b.broadcast(arg, (entries, *arg.shape[1:])) for arg in args]
     if "shape" in params:
-        params["shape"] = (args[0].shape[0] if args else count, *params["shape"])
+        params["shape"] = (entries, *params["shape"])
     if "perm" in params:
         params["perm"] = (0, *(axis + 1 for axis in params["perm"]))
     for key in params.keys() & {"axis", "batch"}:
         params[key] += 1
-    return b.bind(binding.op, *args, **params)
+    var = Var(binding.var.dtype, (entries, *binding.var.shape))  # as typing it again would give, in half the time
+    b.bindings.append(Binding(var, binding.op, tuple(args), params, binding.source))
+    return var

@@ -12,6 +12,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.patterns.masks import may_be_masked
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import BOOL, INT64, Var
+from nnbounds.ir.recording import decide
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, is_float, is_narrow
 
 
@@ -58,7 +59,10 @@ def _converts_exactly(b: FoldingBuilder, x: Var, dtype: np.dtype) -> bool:
         return True
     if x not in b.known or b.known[x].dtype == object:
         return False
-    value = b.known[x]
+    return decide(_holds, dtype, b.known[x])
+
+
+def _holds(dtype: np.dtype, value: np.ndarray) -> bool:
     with np.errstate(all="ignore"):  # Python compares integers with floats exactly; NumPy does not
         return bool(value.astype(dtype).tolist() == value.tolist())
 

@@ -9,6 +9,7 @@ from nnbounds.ir.builder import Builder
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic, may_equal
 from nnbounds.ir.primitives import IllTyped, broadcast_shapes, require
 from nnbounds.ir.program import INT64, Var
+from nnbounds.ir.recording import decide
 
 
 def reshape(b: FoldingBuilder, x: Var, shape: Var, *, allowzero: int = 0) -> Var:
@@ -74,7 +75,7 @@ def gather(b: FoldingBuilder, x: Var, indices: Var, *, axis: int = 0) -> Var:
     axis = resolve_axis(axis, x.rank)
     result = b.bind("gather", x, indices, axis=axis, batch=0)
     if indices in b.known:
-        check_indices(b.known[indices], x.shape[axis])
+        decide(check_indices, b.known[indices], x.shape[axis])
     return result
 
 
