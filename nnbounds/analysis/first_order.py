@@ -26,8 +26,9 @@ from nnbounds.engine.roundoff import MASKED_BELOW
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.matching import matched_tensors
+from nnbounds.ir.patterns import may_round
 from nnbounds.ir.program import Binding, Program, ProgramPair, Var
-from nnbounds.semantics.formats import FLOAT64, FORMATS, is_float
+from nnbounds.semantics.formats import FLOAT64, is_float
 
 _SEED = "\0"
 """Keeps the name of a seed apart from those of the inputs."""
@@ -73,7 +74,7 @@ def effects(
     def effect(step: Binding, adjoint: np.ndarray) -> Effect:
         return _effect(adjoint, _local_error(step, [values[x] for x in step.args], values[step.var]))
 
-    return _swept(program, values, seeds, list(filter(_rounds, program.bindings)), effect)
+    return _swept(program, values, seeds, list(filter(may_round, program.bindings)), effect)
 
 
 def effects_between(
@@ -161,13 +162,6 @@ def _swept(
         feeds = {_SEED + name: x for name, x in seeds.items()}
         evaluate(backward, dict.fromkeys(_PRIMITIVES, rule), feeds, known=values)
     return {step: found[step] for step in steps}
-
-
-def _rounds(binding: Binding) -> bool:
-    if binding.primitive.exact or not is_float(binding.var.dtype):
-        return False
-    widens = binding.op == "cast" and is_float(binding.args[0].dtype)
-    return not (widens and FORMATS[binding.var.dtype].holds(FORMATS[binding.args[0].dtype]))
 
 
 def _in_float64(binding: Binding, operands: Sequence[np.ndarray]) -> np.ndarray:

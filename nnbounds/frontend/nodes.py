@@ -14,7 +14,7 @@ from onnx import AttributeProto, NodeProto, defs, helper
 
 from nnbounds.errors import ModelError
 from nnbounds.frontend.custom import CUSTOM, custom_operator, qualified
-from nnbounds.frontend.operators.fused import keywords_of, schema_of
+from nnbounds.frontend.operators.signatures import keywords_of, schema_of
 from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET, OPERATORS, Operator
 from nnbounds.frontend.tensors import TensorReader
 from nnbounds.ir.program import Source

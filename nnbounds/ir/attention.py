@@ -16,6 +16,11 @@ def _holder(b: Builder, staged: bool) -> Callable[[Var], Var]:
     return b.stored if staged else lambda x: x
 
 
+def default_scale(b: Builder, queries: Var) -> Var:
+    """1/√features."""
+    return b.bind("div", b.constant(1, queries.dtype), b.bind("sqrt", b.size(queries.shape[-1], queries.dtype)))
+
+
 def attention_scores(
     b: Builder,
     queries: Var,
@@ -28,10 +33,7 @@ def attention_scores(
 ) -> Var:
     """As ONNX defines them: each operand is scaled by √scale before the product. None is 1/√features."""
     dtype, held = queries.dtype, _holder(b, staged)
-    if scale is None:
-        factor = b.bind("div", b.constant(1, dtype), b.bind("sqrt", b.size(queries.shape[-1], dtype)))
-    else:
-        factor = b.number(scale, dtype)
+    factor = default_scale(b, queries) if scale is None else b.number(scale, dtype)
     root = held(b.bind("sqrt", factor))
     queries, keys = (held(b.apply("mul", x, root)) for x in (queries, keys))
     scores = held(b.bind("matmul", queries, b.transpose(keys, (0, 1, 3, 2))))

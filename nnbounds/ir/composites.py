@@ -71,6 +71,10 @@ def scaled(b: Builder, x: Var, factor: float) -> Var:
     return x if factor == 1 else b.apply("mul", x, b.number(factor, x.dtype))
 
 
+def clipped(b: Builder, x: Var, low: Var, high: Var) -> Var:
+    return b.apply("min", b.apply("max", x, low), high)
+
+
 def progression(b: Builder, indices: Var, start: Var, delta: Var) -> Var:
     return b.apply("add", start, b.apply("mul", b.cast(indices, delta.dtype), delta))
 

@@ -13,6 +13,7 @@ import numpy as np
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.derivatives import DERIVATIVES, derivatives
 from nnbounds.ir.formulas import ONE, ZERO, Formula, value_of
+from nnbounds.ir.kinks import is_kink
 from nnbounds.ir.patterns import uniform_value
 from nnbounds.ir.primitives import PRIMITIVES
 from nnbounds.ir.program import BOOL, INT64, Binding, Program, Source, Var
@@ -117,7 +118,7 @@ class _EnclosingSweep(_Sweep):
                     if is_float(x.dtype)
                     else self._on_integers(binding, position, g),
                 )
-        elif self._is_kink(binding) and sum(map(self._is_kink, self.program.uses[moving[0][1]])) > 1:
+        elif self._is_fixed_kink(binding) and sum(map(self._is_fixed_kink, self.program.uses[moving[0][1]])) > 1:
             self._one_sided(binding, *moving[0], g)
         else:
             super().step(binding)
@@ -133,9 +134,9 @@ class _EnclosingSweep(_Sweep):
         var, rising = self.crossing
         return adjoint if (x is var) == rising else self.b.number(0, adjoint.dtype)
 
-    def _is_kink(self, binding: Binding) -> bool:
+    def _is_fixed_kink(self, binding: Binding) -> bool:
         """Whether it has a kink where its one moving operand crosses a fixed value."""
-        return binding.op in ("abs", "max", "min") and sum(x in self.moving for x in binding.args) == 1
+        return is_kink(binding) and sum(x in self.moving for x in binding.args) == 1
 
     def _one_sided(self, binding: Binding, position: int, x: Var, g: Var) -> None:
         """All such kinks of x are crossed the same way at once. So those inside Softplus cancel, as they do in it."""

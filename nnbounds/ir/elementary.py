@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.composites import affine, scaled
+from nnbounds.ir.composites import affine, clipped, scaled
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT64
 
@@ -35,7 +35,7 @@ def expm1(b: Builder, x: Var) -> Var:
 
 def log1p(b: Builder, x: Var) -> Var:
     """log(1 + x), corrected to first order for the sum's rounding where that matters. In the reals that adds 0."""
-    small = _clipped(b, x, -0.5, 1)
+    small = _between(b, x, -0.5, 1)
     sums = affine(b, small, 1, 1)
     lost = b.bind("sub", small, affine(b, sums, 1, -1))
     return b.bind("add", b.bind("log", affine(b, x, 1, 1)), b.bind("div", lost, sums))
@@ -109,16 +109,16 @@ def _reduced(b: Builder, x: Var, y: Var) -> Var:
     for _ in range(math.ceil(quotient_bits / 52) + 1):
         quotient = b.bind("floor", b.apply("div", rest, divisor))
         rest = b.apply("fma", b.bind("neg", quotient), divisor, rest)
-    within = b.apply("min", b.apply("max", rest, b.constant(0, rest.dtype)), divisor)  # for the sake of ranges
+    within = clipped(b, rest, b.constant(0, rest.dtype), divisor)  # for the sake of ranges
     return b.cast(within, x.dtype)
 
 
 def _signed_zero(b: Builder, x: Var) -> Var:
-    return scaled(b, _clipped(b, x, -1, 1), 0)
+    return scaled(b, _between(b, x, -1, 1), 0)
 
 
-def _clipped(b: Builder, x: Var, low: float, high: float) -> Var:
-    return b.apply("min", b.apply("max", x, b.constant(low, x.dtype)), b.constant(high, x.dtype))
+def _between(b: Builder, x: Var, low: float, high: float) -> Var:
+    return clipped(b, x, b.constant(low, x.dtype), b.constant(high, x.dtype))
 
 
 def celu(b: Builder, x: Var, *, alpha: float) -> Var:

@@ -36,7 +36,7 @@ class Flat:
 
 def flatten(program: Program, most_reads: int) -> Flat:
     """Its fixed integers must be constants."""
-    reads = sum(math.prod(binding.var.sizes) * binding.terms for binding in program.bindings)
+    reads = program.scalar_steps
     if reads > most_reads:
         raise NotFlat(f"the model has {reads:,} scalar steps, and the limit is {most_reads:,}")
     numbers: dict[Var, np.ndarray] = {}

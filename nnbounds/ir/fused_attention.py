@@ -3,6 +3,7 @@
 Unlike ONNX's Attention they scale after the product, and a row whose bias is all minus infinity is NaN.
 """
 
+from nnbounds.ir.attention import default_scale
 from nnbounds.ir.builder import Builder
 from nnbounds.ir.composites import scaled, softmax
 from nnbounds.ir.program import Var
@@ -12,11 +13,7 @@ def fused_scores(b: Builder, queries: Var, keys: Var, *biases: Var, scale: float
     """A scale of 0 stands for 1/√features, and a softcap of 0 for none."""
     dtype = queries.dtype
     products = b.bind("matmul", queries, b.transpose(keys, (0, 1, 3, 2)))
-    if scale == 0:
-        factor = b.bind("div", b.constant(1, dtype), b.bind("sqrt", b.size(queries.shape[-1], dtype)))
-        scores = b.apply("mul", products, factor)
-    else:
-        scores = scaled(b, products, scale)
+    scores = b.apply("mul", products, default_scale(b, queries)) if scale == 0 else scaled(b, products, scale)
     if softcap > 0:
         scores = scaled(b, b.bind("tanh", b.apply("div", scores, b.number(softcap, dtype))), softcap)
     for bias in biases:

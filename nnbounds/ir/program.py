@@ -117,6 +117,16 @@ class Program:
         return frozenset(self.descendants(b.var for b in self.bindings if b.op == "input"))
 
     @cached_property
+    def varying_elements(self) -> int:
+        """How many elements those have."""
+        return sum(math.prod(var.sizes) for var in self.varying)
+
+    @cached_property
+    def scalar_steps(self) -> int:
+        """One for each element of each binding, or for each of its terms if it reads a row."""
+        return sum(math.prod(binding.var.sizes) * binding.terms for binding in self.bindings)
+
+    @cached_property
     def mapped(self) -> Mapping[Var, np.ndarray]:
         """For each variable that may be a view of weights in a mapped file, those weights."""
         found = {}

@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnbounds.ir.builder import Body, Builder
+from nnbounds.ir.composites import clipped
 from nnbounds.ir.program import Var
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, integer_limits, is_float
 
@@ -43,10 +44,6 @@ def grid_ends(dtype: np.dtype) -> tuple[float, float]:
 
 def _scalar(b: Builder, value: float, like: Var) -> Var:
     return b.constant(np.full((1,) * like.rank, value, like.dtype))
-
-
-def _clipped(b: Builder, x: Var, low: Var, high: Var) -> Var:
-    return b.apply("min", b.apply("max", x, low), high)
 
 
 def _rounded(b: Builder, x: Var) -> Var:
@@ -96,7 +93,7 @@ def _quotient(b: Builder, x: Var, scale: Var, limits: tuple[Var, ...], precision
     x, scale = (b.cast(b.cast(operand, precision), SINGLE) for operand in (x, scale))
     if limits:
         low, high = (end if end.dtype == SINGLE else b.bind("cast", end, dtype=SINGLE, clamp=True) for end in limits)
-        x = _clipped(b, x, low, high)
+        x = clipped(b, x, low, high)
     return b.cast(b.cast(b.apply("div", x, scale), precision), SINGLE)
 
 
@@ -123,7 +120,7 @@ def quantise(
 def requantise(b: Builder, steps: Var, zero: Var | None = None, *, dtype: np.dtype, span: Span) -> Var:
     """From a float32 that counts steps of the grid."""
     low, high = (_less_zero(b, _scalar(b, end, steps), zero) for end in span)
-    return b.cast(_plus_zero(b, _rounded(b, _clipped(b, steps, low, high)), zero), dtype)
+    return b.cast(_plus_zero(b, _rounded(b, clipped(b, steps, low, high)), zero), dtype)
 
 
 @as_stored

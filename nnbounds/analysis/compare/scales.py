@@ -13,7 +13,7 @@ from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.engine.parallel.local import stop_if_abandoned
 from nnbounds.ir.evaluate import evaluate
-from nnbounds.ir.patterns import free_of_data
+from nnbounds.ir.patterns import free_of_data, may_round
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import FORMATS, is_float
 
@@ -83,7 +83,7 @@ class _Sizes:
             if binding.var in self._followed and not binding.primitive.accumulating:
                 self._followed.update(arg for arg in binding.args if is_float(arg.dtype))
         self._followed &= program.varying - free_of_data(program)
-        roundings = [binding.var for binding in program.bindings if _may_round(binding)]
+        roundings = [binding.var for binding in program.bindings if _rounds_floats(binding)]
         self._inexact = program.descendants([*roundings, *(program.inputs[name] for name in rounded_inputs)])
 
     def of(self, var: Var, value: np.ndarray) -> np.ndarray:
@@ -142,12 +142,9 @@ class _Sizes:
         return np.minimum(terms, _ordinary(np.where(noise, 0, own), format.smallest_normal))
 
 
-def _may_round(binding: Binding) -> bool:
-    """Integers are taken to be small."""
-    if binding.op == "cast" and is_float(binding.var.dtype):
-        source = FORMATS.get(binding.args[0].dtype)
-        return source is not None and not FORMATS[binding.var.dtype].holds(source)
-    return is_float(binding.var.dtype) and not binding.primitive.exact
+def _rounds_floats(binding: Binding) -> bool:
+    """Integers are taken to be small, so that their casts are exact."""
+    return may_round(binding) and (binding.op != "cast" or is_float(binding.args[0].dtype))
 
 
 def relative_difference(a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -51,14 +51,14 @@ class BoxErrors:
     def __init__(self, program: Program, profile: Profile) -> None:
         self.outputs = {name: math.prod(var.sizes) for name, var in program.outputs.items()}
         """How many elements each has."""
-        reads = sum(math.prod(binding.var.sizes) * binding.terms for binding in program.bindings)
+        reads = program.scalar_steps
         if reads > _MOST_READS:
             raise NoBound(f"the model has {reads:,} scalar steps, and the limit is {_MOST_READS:,}")
         if (pairs := reads * sum(self.outputs.values())) > _MOST_SLOPES:
             raise NoBound(f"the model has {pairs:,} pairs of a step and an output, and the limit is {_MOST_SLOPES:,}")
         self.bounds = LinearBounds(program, profile, with_reals=True)
         self.program = program = self.bounds.program
-        self.elements = sum(math.prod(var.sizes) for var in program.varying)
+        self.elements = program.varying_elements
         for binding in program.bindings:
             if binding.var in self.bounds.without_rule:
                 raise NoBound(f"the profile may compute {binding.source} in another way")

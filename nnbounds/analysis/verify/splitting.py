@@ -45,7 +45,7 @@ class Splitting:
         self.problem, self.search, self.conditions = problem, search, problem.conditions[search.box]
         self.root = np.stack([end[search.box] for end in problem.domain.outer])
         self.kinks = [step.var for step in kinks(problem.bounds.program)]
-        elements = sum(math.prod(var.sizes) for var in problem.bounds.program.varying)
+        elements = problem.bounds.program.varying_elements
         self.at_once = min(max(_ELEMENTS_AT_ONCE // (elements + problem.size**2), 2), _MOST_AT_ONCE)
         self.open: list[tuple[float, int, _Open]] = []
         self.splits: list[tuple[int, int, float]] = []

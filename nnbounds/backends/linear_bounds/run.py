@@ -21,6 +21,7 @@ from nnbounds.backends.linear_bounds.terms import Lines, Moved, Same, Step, Term
 from nnbounds.backends.local_error import LocalError
 from nnbounds.backends.ranges import PossibleFault, with_fixed_integers
 from nnbounds.ir.allowances import with_allowances
+from nnbounds.ir.kinks import is_kink
 from nnbounds.ir.patterns import biases_first, fault_rules, patterns, rearranged, softmax_at, without_rule
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.semantics.formats import is_float
@@ -89,7 +90,7 @@ class LinearBounds:
     @property
     def kept(self) -> list[Var]:
         """The computed operands of maxima, minima and absolute values."""
-        kinks = (binding for binding in self.steps if _is_kink(binding))
+        kinks = (binding for binding in self.steps if is_kink(binding))
         found = (arg for binding in kinks for arg in binding.args if arg in self.program.varying)
         return [var for var in dict.fromkeys(found) if self.program.definition[var].op != "input"]
 
@@ -103,11 +104,6 @@ def _entangled(program: Program) -> set[Var]:
             own = 0 if binding.primitive.movement else 2 if len(before) > 1 else binding.primitive.row_wise
             mixings[binding.var] = max(before, default=0) + own
     return {var for var, count in mixings.items() if count > 1}
-
-
-def _is_kink(binding: Binding) -> bool:
-    primitive = binding.primitive
-    return primitive.elementwise and primitive.exact and not (primitive.linear or primitive.stepwise)
 
 
 def _parts(joined: Interval, variables: list[Var]) -> dict[Var, Interval]:
@@ -267,7 +263,7 @@ class Relaxed:
             exact = exact_range(step, step.operands)
             lines = LINES[binding.op](step, exact) if any(step.varying) else Lines.level(exact)
             error = element_error(step, exact, profile) if profile else None
-            if _is_kink(binding) and any(step.varying):
+            if is_kink(binding) and any(step.varying):
                 self.lower_slopes[var] = lower_slope(lead(step))
         if error is None or profile is None:
             return lines, None
@@ -333,7 +329,7 @@ class Relaxed:
         if (primitive.linear and is_float(binding.var.dtype)) or scales:
             return
         for arg in varying:
-            if _is_kink(binding) and not self.every and arg.sizes == binding.var.sizes:
+            if is_kink(binding) and not self.every and arg.sizes == binding.var.sizes:
                 d = lead(self.step(binding))
                 self._tighten(arg, (d.lower < 0) & (d.upper > 0))
             else:

@@ -7,6 +7,7 @@ import numpy as np
 from nnbounds.frontend.operators.axes import part
 from nnbounds.frontend.operators.elementwise import xor
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.composites import clipped
 from nnbounds.ir.primitives import broadcast_shapes, require
 from nnbounds.ir.program import INT64, Var
 
@@ -42,7 +43,7 @@ def bit_shift(b: Builder, x: Var, y: Var, *, direction: bytes) -> Var:
     keeps_sign = direction == b"RIGHT" and x.dtype.kind == "i"
     fill = part(b, bits, last, width - 1, 1) if keeps_sign else b.broadcast(b.constant(False), (*shape, 1))
     sources = b.apply("sub" if direction == b"LEFT" else "add", b.bind("iota", size=width), amount)
-    sources = b.apply("min", b.apply("max", sources, b.size(-1, INT64)), b.size(width, INT64))  # both ends: the fill
+    sources = clipped(b, sources, b.size(-1, INT64), b.size(width, INT64))  # both ends: the fill
     shifted = b.bind("gather", b.bind("concat", bits, fill, axis=last), sources, axis=last, batch=last)
     return _number(b, shifted, x.dtype)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.tensors import DTYPES, type_name
+from nnbounds.ir.composites import clipped
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import Var
 from nnbounds.ir.quantised import SINGLE, widened
@@ -72,6 +73,6 @@ def _before_narrowing(b: FoldingBuilder, x: Var, dtype: np.dtype, saturate: bool
     format, x = FORMATS[dtype], x if is_float(x.dtype) else b.cast(x, SINGLE)
     if saturate or format.overflow == "saturate":
         low, high = (b.constant(end, x.dtype) for end in (-format.largest, format.largest))
-        return b.apply("min", b.apply("max", x, low), high)
+        return clipped(b, x, low, high)
     # A plain cast would pass a mask on, but this format makes a NaN of it. A product is a use of it, and so a fault.
     return b.apply("mul", x, b.constant(1, x.dtype)) if format.overflow == "nan" else x

@@ -8,7 +8,7 @@ from nnbounds.frontend.operators.activations import on_floats
 from nnbounds.frontend.operators.axes import part, positions_along
 from nnbounds.frontend.operators.elementwise import mod
 from nnbounds.ir.builder import Builder
-from nnbounds.ir.composites import affine, scaled
+from nnbounds.ir.composites import affine, clipped, scaled
 from nnbounds.ir.dims import may_equal
 from nnbounds.ir.elementary import round_to_even
 from nnbounds.ir.primitives import require
@@ -65,7 +65,7 @@ def _coordinates(b: Builder, given: Var, length: int, aligned: bool, padding: by
     coordinates = scaled(b, scaled(b, shifted, length - 1) if aligned else affine(b, shifted, length, -1), 0.5)
     if padding == b"reflection":
         return coordinates
-    return b.apply("min", b.apply("max", coordinates, b.number(-3, given.dtype)), b.number(length + 2, given.dtype))
+    return clipped(b, coordinates, b.number(-3, given.dtype), b.number(length + 2, given.dtype))
 
 
 def _taps(b: Builder, coordinates: Var, mode: bytes) -> tuple[Var, Var]:
@@ -85,7 +85,7 @@ def _taps(b: Builder, coordinates: Var, mode: bytes) -> tuple[Var, Var]:
 
 def _brought_inside(b: Builder, taps: Var, length: int, aligned: bool, padding: bytes) -> Var:
     if padding != b"reflection" or length == 1:
-        return b.apply("min", b.apply("max", taps, b.size(0, INT64)), b.size(length - 1, INT64))
+        return clipped(b, taps, b.size(0, INT64), b.size(length - 1, INT64))
     period = 2 * (length - 1) if aligned else 2 * length
     phase = mod(b, taps, b.size(period, INT64))
     return b.bind("min", phase, b.apply("sub", b.size(period if aligned else period - 1, INT64), phase))

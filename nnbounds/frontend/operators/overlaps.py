@@ -9,7 +9,7 @@ import numpy as np
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.limits import size_problem
 from nnbounds.frontend.operators.indexing import scatter_elements
-from nnbounds.frontend.operators.windows import WINDOW_DEFAULTS, Sizes, Window
+from nnbounds.frontend.operators.windows import WINDOW_DEFAULTS, Sizes, Window, window_steps
 from nnbounds.ir.dims import may_equal
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
@@ -38,7 +38,9 @@ def conv_transpose(
     require(fits, f"cannot convolve {x} with {weights} in {group} group(s)")
     fits = bias is None or (bias.rank == 1 and may_equal(bias.shape[0], filters * group))
     require(fits, f"expected {filters * group} biases, got {bias}")
-    strides, dilations, pads = _steps(kernel, window["strides"], window["dilations"], window["pads"])
+    strides, dilations, pads = window_steps(
+        kernel, window["strides"], window["dilations"], window["pads"], window["auto_pad"]
+    )
     extra = output_padding or (0,) * rank
     require(len(extra) == rank and min(extra) >= 0, "output_padding does not fit the window")
     whole = [
@@ -55,23 +57,11 @@ def conv_transpose(
     return b.reshape(result, (batch, filters * group, *lengths))
 
 
-def _steps(kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes) -> tuple[Sizes, Sizes, Sizes]:
-    rank = len(kernel)
-    strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
-    require(
-        rank > 0 and len(strides) == len(dilations) == rank == len(pads) / 2, "the attributes do not fit the window"
-    )
-    require(min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "a size, stride, dilation or pad is too small")
-    return strides, dilations, pads
-
-
 def _cropped(
     b: FoldingBuilder, whole: list[int], pads: Sizes, auto_pad: bytes, output_shape: Sizes, same: list[int]
 ) -> tuple[list[int], list[int]]:
     """The lengths of the result's axes, and how much is cut from the start of each."""
     rank = len(whole)
-    require(auto_pad in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"), f"there is no auto_pad {auto_pad!r}")
-    require(auto_pad == b"NOTSET" or not any(pads), "both pads and auto_pad are given")
     if not (output_shape or auto_pad.startswith(b"SAME")):
         return [whole[at] - pads[at] - pads[rank + at] for at in range(rank)], list(pads[:rank])
     require(len(output_shape) in (0, rank, rank + 2), "output_shape does not fit the window")
@@ -120,7 +110,7 @@ def col2im(
 ) -> Var:
     lengths, kernel = b.integers(image_shape, "the image's shape"), b.integers(block_shape, "the block's shape")
     require(x.rank == 3 and len(lengths) == len(kernel), f"the shapes of the image and the block do not fit {x}")
-    strides, dilations, pads = _steps(kernel, strides, dilations, pads)
+    strides, dilations, pads = window_steps(kernel, strides, dilations, pads)
     rank, taps = len(kernel), math.prod(kernel)
     places = tuple(
         (lengths[at] + pads[at] + pads[rank + at] - (kernel[at] - 1) * dilations[at] - 1) // strides[at] + 1
@@ -146,7 +136,7 @@ def max_unpool(
     """The indices count through the whole result, in row-major order."""
     rank = len(kernel_shape)
     require(x.rank == rank + 2 == indices.rank, f"a window with {rank} axes does not fit {x} and {indices}")
-    strides, _, pads = _steps(kernel_shape, strides, (), pads)
+    strides, _, pads = window_steps(kernel_shape, strides, (), pads)
     lengths = [
         (x.shape[2 + at] - 1) * strides[at] + kernel_shape[at] - pads[at] - pads[rank + at] for at in range(rank)
     ]

@@ -4,6 +4,7 @@ from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import part, resolve_axes
 from nnbounds.frontend.operators.elementwise import mod
 from nnbounds.ir.builder import Builder
+from nnbounds.ir.composites import clipped
 from nnbounds.ir.dims import Dim
 from nnbounds.ir.primitives import require
 from nnbounds.ir.program import INT64, Var
@@ -49,7 +50,7 @@ def _sources(b: Builder, length: Dim, before: Dim, after: Dim, mode: bytes) -> V
     if mode == b"wrap":
         return mod(b, places, b.size(length, INT64))
     if mode == b"edge" or length == 1:
-        return b.apply("min", b.apply("max", places, b.size(0, INT64)), b.size(length - 1, INT64))
+        return clipped(b, places, b.size(0, INT64), b.size(length - 1, INT64))
     period = b.size(2 * (length - 1), INT64)
     phase = mod(b, places, period)
     return b.bind("min", phase, b.apply("sub", period, phase))

@@ -1,4 +1,4 @@
-"""Reductions and running sums."""
+"""Reductions, and running sums and products."""
 
 from collections.abc import Callable
 
@@ -57,10 +57,15 @@ def _mirrored(b: Builder, x: Var) -> Var:
     return b.apply("sub", b.bind("neg", b.constant(1, x.dtype)), x)
 
 
+def _short(rows: Var) -> Var:
+    """A product takes a binding for each term."""
+    require(int(rows.shape[-1]) <= LONGEST_UNROLLED, f"a product of over {LONGEST_UNROLLED} terms is not supported")
+    return rows
+
+
 def _row_product(b: Builder, x: Var) -> Var:
     """Integers are left as primitives, so that a product of sizes is folded."""
-    require(int(x.shape[-1]) <= LONGEST_UNROLLED, f"a product of over {LONGEST_UNROLLED} terms is not supported")
-    return b.composite(composites.product, x) if is_float(x.dtype) else composites.product(b, x)
+    return b.composite(composites.product, _short(x)) if is_float(x.dtype) else composites.product(b, _short(x))
 
 
 def _row_sum(b: FoldingBuilder, x: Var) -> Var:
@@ -104,15 +109,25 @@ def argmax(b: Builder, x: Var, *, axis: int = 0, keepdims: int = 1, select_last_
 
 
 def cumsum(b: FoldingBuilder, x: Var, axis: Var, *, exclusive: int = 0, reverse: int = 0) -> Var:
+    return _running(b, x, axis, exclusive, reverse, 0, lambda rows: b.bind("cumsum", rows))
+
+
+def cum_prod(b: FoldingBuilder, x: Var, axis: Var, *, exclusive: int = 0, reverse: int = 0) -> Var:
+    return _running(
+        b, x, axis, exclusive, reverse, 1, lambda rows: b.composite(statistics.cumulative_product, _short(rows))
+    )
+
+
+def _running(
+    b: FoldingBuilder, x: Var, axis: Var, exclusive: int, reverse: int, start: int, along_last: Callable[[Var], Var]
+) -> Var:
+    """An exclusive row has `start` in front and lacks its last term, so that no unused result can overflow."""
     listed = b.integers(axis, "the axis")
     require(len(listed) == 1, f"the axis must be one integer, not {axis}")
-    along = resolve_axis(listed[0], x.rank)
+    along, last = resolve_axis(listed[0], x.rank), x.rank - 1
     rows = swap_with_last(b, x, along)
     rows = reverse_last(b, rows) if reverse else rows
-    sums = b.bind("cumsum", _delayed(b, rows) if exclusive else rows)
-    return swap_with_last(b, reverse_last(b, sums) if reverse else sums, along)
-
-
-def _delayed(b: Builder, x: Var) -> Var:
-    """Each row with a zero in front and without its last term, so that no unused sum can overflow."""
-    return part(b, padded(b, x, x.rank - 1, 1, 0, b.constant(0, x.dtype)), x.rank - 1, 0, x.shape[-1])
+    if exclusive:
+        rows = part(b, padded(b, rows, last, 1, 0, b.constant(start, x.dtype)), last, 0, rows.shape[-1])
+    results = along_last(rows)
+    return swap_with_last(b, reverse_last(b, results) if reverse else results, along)

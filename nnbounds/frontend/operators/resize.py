@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbounds.frontend.folding import FoldingBuilder
 from nnbounds.frontend.operators.axes import resolve_axes
-from nnbounds.frontend.operators.fused import Floats
+from nnbounds.frontend.operators.signatures import Floats
 from nnbounds.frontend.operators.windows import Sizes
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var

@@ -1,11 +1,9 @@
-"""Norms other than a transformer's, running products and log-sums, and losses."""
+"""Norms other than a transformer's, running log-sums, and losses."""
 
 import math
 
-from nnbounds.frontend.folding import FoldingBuilder
-from nnbounds.frontend.limits import LONGEST_UNROLLED
 from nnbounds.frontend.operators.activations import on_floats, single
-from nnbounds.frontend.operators.axes import merge_from, part, resolve_axes, resolve_axis, reverse_last, swap_with_last
+from nnbounds.frontend.operators.axes import merge_from, resolve_axes, resolve_axis, swap_with_last
 from nnbounds.frontend.operators.indexing import within
 from nnbounds.frontend.operators.padding import padded
 from nnbounds.frontend.operators.windows import Sizes
@@ -50,19 +48,6 @@ def lrn(b: Builder, x: Var, *, size: int, alpha: float = _LRN_ALPHA, beta: float
 def log_cum_sum_exp(b: Builder, x: Var, *, axis: int = 0) -> Var:
     axis = resolve_axis(axis, x.rank)
     return swap_with_last(b, on_floats(b, statistics.log_cumulative_sum_exp, swap_with_last(b, x, axis)), axis)
-
-
-def cum_prod(b: FoldingBuilder, x: Var, axis: Var, *, exclusive: int = 0, reverse: int = 0) -> Var:
-    listed = b.integers(axis, "the axis")
-    require(len(listed) == 1, f"the axis must be one integer, not {axis}")
-    along, last = resolve_axis(listed[0], x.rank), x.rank - 1
-    rows = swap_with_last(b, x, along)
-    require(int(rows.shape[-1]) <= LONGEST_UNROLLED, f"a product of over {LONGEST_UNROLLED} terms is not supported")
-    rows = reverse_last(b, rows) if reverse else rows
-    if exclusive:
-        rows = part(b, padded(b, rows, last, 1, 0, b.constant(1, x.dtype)), last, 0, rows.shape[-1])
-    products = b.composite(statistics.cumulative_product, rows)
-    return swap_with_last(b, reverse_last(b, products) if reverse else products, along)
 
 
 def negative_log_likelihood_loss(

@@ -79,10 +79,10 @@ _FAMILIES = {
     quantisation: "QuantizeLinear DequantizeLinear DynamicQuantizeLinear",
     quantised_products: "MatMulInteger ConvInteger QLinearMatMul QLinearConv",
     reductions: "ReduceSum ReduceMean ReduceMax ArgMax CumSum ReduceMin ReduceProd ReduceL1 ReduceL2 "
-    "ReduceSumSquare ArgMin ReduceLogSum ReduceLogSumExp",
+    "CumProd ReduceSumSquare ArgMin ReduceLogSum ReduceLogSumExp",
     signals: "HannWindow BlackmanWindow",
     slicing: "Slice Split",
-    statistics: "LpNormalization MeanVarianceNormalization LRN LogCumSumExp CumProd NegativeLogLikelihoodLoss "
+    statistics: "LpNormalization MeanVarianceNormalization LRN LogCumSumExp NegativeLogLikelihoodLoss "
     "SoftmaxCrossEntropyLoss",
     top_k: "TopK",
     windows: "Conv MaxPool AveragePool GlobalAveragePool GlobalMaxPool LpPool GlobalLpPool CausalConvWithState",

@@ -46,15 +46,24 @@ class _Sweep:
     count: Dim
 
 
-def _sweeps(b: FoldingBuilder, x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_Sweep]:
-    rank, window = len(kernel), WINDOW_DEFAULTS | window
-    strides, dilations, pads, auto_pad = window["strides"], window["dilations"], window["pads"], window["auto_pad"]
-    require(0 < rank == x.rank - 2, f"a window with {rank} axes does not fit {x}")
+def window_steps(
+    kernel: Sizes, strides: Sizes, dilations: Sizes, pads: Sizes, auto_pad: bytes = b"NOTSET"
+) -> tuple[Sizes, Sizes, Sizes]:
+    """The strides, dilations and pads, checked, and with the defaults for those that are left out."""
+    rank = len(kernel)
     require(auto_pad in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"), f"there is no auto_pad {auto_pad!r}")
     require(auto_pad == b"NOTSET" or not any(pads), "both pads and auto_pad are given")
     strides, dilations, pads = strides or (1,) * rank, dilations or (1,) * rank, pads or (0,) * 2 * rank
-    require(len(strides) == len(dilations) == rank and len(pads) == 2 * rank, "the attributes do not fit the window")
+    require(0 < rank == len(strides) == len(dilations) == len(pads) / 2, "the attributes do not fit the window")
     require(min(*kernel, *strides, *dilations) > 0 and min(pads) >= 0, "a size, stride, dilation or pad is too small")
+    return strides, dilations, pads
+
+
+def _sweeps(b: FoldingBuilder, x: Var, kernel: Sizes, window: Window, ceil_mode: int = 0) -> list[_Sweep]:
+    rank, window = len(kernel), WINDOW_DEFAULTS | window
+    require(0 < rank == x.rank - 2, f"a window with {rank} axes does not fit {x}")
+    auto_pad = window["auto_pad"]
+    strides, dilations, pads = window_steps(kernel, window["strides"], window["dilations"], window["pads"], auto_pad)
     sweeps = []
     for axis, (length, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations, strict=True)):
         span, before, after, overhang = (taps - 1) * dilation + 1, pads[axis], pads[rank + axis], 0

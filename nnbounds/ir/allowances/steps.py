@@ -3,10 +3,10 @@
 from fractions import Fraction
 
 from nnbounds.ir.allowances.site import Site, compounded
+from nnbounds.ir.patterns import may_round
 from nnbounds.ir.patterns.softmax import is_softmax_exp, shifted, softmax_at
 from nnbounds.ir.patterns.tracing import behind, is_self_product, only_carries, uniform_value
-from nnbounds.ir.program import Binding, Var
-from nnbounds.semantics.formats import FORMATS
+from nnbounds.ir.program import Var
 from nnbounds.semantics.profiles import ATTENTIONS
 
 LAST_DIVISORS = {"Gelu": 2, "FastGelu": 2, "BiasGelu": 2, "HardSwish": 6}
@@ -120,17 +120,12 @@ def in_half(site: Site) -> Var | None:
     if site.op_type == "ConvTranspose" and binding.op == "sum":
         size = site.fitting(site.b.bind("sum", site.size(binding.args[0])), half)
         return site.off_by((compounded(binding.terms * unit), size), (2 * binding.terms * normal, None))
-    if not _rounds(binding) or _stays_wide(site):
+    if not may_round(binding) or _stays_wide(site):
         return None
     if binding.op == "div" and not softmax_at(site.program, binding):
         return site.fitting(site.off_by((compounded(unit), site.size(site.result))), half)
     readers = site.program.uses[binding.var]
     return None if readers and all(use.var.dtype == half.dtype for use in readers) else site.fitting(site.result, half)
-
-
-def _rounds(step: Binding) -> bool:
-    source = step.args and FORMATS.get(step.args[0].dtype)
-    return not (step.primitive.exact or (step.op == "cast" and source and FORMATS[step.var.dtype].holds(source)))
 
 
 def _stays_wide(site: Site) -> bool:

@@ -13,5 +13,5 @@ from nnbounds.ir.patterns.masks import free_of_data, possible_masks
 from nnbounds.ir.patterns.norms import Normalised
 from nnbounds.ir.patterns.products import Bias, Product, biases_first, biases_of
 from nnbounds.ir.patterns.softmax import GuardedRowMax, Shifted, SoftmaxSum, softmax_at, subtracted_maxima
-from nnbounds.ir.patterns.tracing import Path, Step, is_self_product, only_carries, origins, uniform_value
+from nnbounds.ir.patterns.tracing import Path, Step, is_self_product, may_round, only_carries, origins, uniform_value
 from nnbounds.ir.patterns.variance import variance_at

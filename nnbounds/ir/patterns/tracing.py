@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import is_float
+from nnbounds.semantics.formats import FORMATS, is_float
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,14 @@ def only_carries(binding: Binding) -> bool:
     return binding.primitive.movement or (
         binding.op == "cast" and is_float(binding.var.dtype) and is_float(binding.args[0].dtype)
     )
+
+
+def may_round(binding: Binding) -> bool:
+    """Whether it gives floats that may not be exact. A cast to a format that holds its operand's is exact."""
+    if binding.primitive.exact or not is_float(binding.var.dtype):
+        return False
+    source = FORMATS.get(binding.args[0].dtype) if binding.op == "cast" else None
+    return not (source and FORMATS[binding.var.dtype].holds(source))
 
 
 def keeps_order(binding: Binding) -> bool:
