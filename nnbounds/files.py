@@ -1,8 +1,8 @@
 """Reading a user's file whole, as bytes and as text, and writing one whole or not at all."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import secrets
 import shutil
@@ -22,12 +22,6 @@ LARGEST_FILE = 2**32
 GZIP_MAGIC = b"\x1f\x8b"
 LFS_MAGIC = b"version https://git-lfs"
 _READ_IN_FOLDERS = (".pb", ".npy", ".npz", ".safetensors")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 def read_bytes(path: Path, failure: type[NNBoundsError] = InputError, *, largest: float = LARGEST_FILE) -> bytes:
@@ -63,16 +57,15 @@ def unzipped(path: Path, data: bytes, most: int, failure: type[NNBoundsError] = 
 
 
 def decoded(path: Path, data: bytes, failure: type[NNBoundsError] = InputError, *, errors: str = "strict") -> str:
-    """UTF-8, or what a byte-order mark says, with every line ending as a line feed."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), "utf-8-sig")
+    """UTF-8, UTF-16 or UTF-32, with every line ending as a line feed."""
     try:
-        text = data.decode(encoding, errors)
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise failure(f"{path}, line {line}, is not UTF-8 text: save the file as UTF-8") from None
     if "\0" in text:
         raise failure(f"{path} is not UTF-8 text, nor a binary format that is read here")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def anchored(path: Path) -> Path:

@@ -1,5 +1,7 @@
 """Small pieces of text for people."""
 
+from collections.abc import Sequence
+
 
 def printable(text: str) -> str:
     """Names from a model stay text: no control character reaches the terminal."""
@@ -8,3 +10,8 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(texts: Sequence[str], most: int) -> str:
+    """With commas, and how many are left out."""
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

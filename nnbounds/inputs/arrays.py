@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nnbounds.errors import InputError
+
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "__array__")
@@ -28,3 +30,12 @@ def _without_tensors(value: Any, torch: Any) -> Any:
         return tensor.numpy(force=True)
     except RuntimeError as error:
         raise ValueError(str(error)) from None
+
+
+def native_array(owner: str, value: Any) -> np.ndarray:
+    """In this machine's byte order. `owner` names the value in errors."""
+    try:
+        array = as_array(value)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(f"{owner} is not an array of numbers: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -12,6 +12,7 @@ from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.caches import CACHE
 from nnbounds.inputs.feeds import completed, quoted
 from nnbounds.inputs.filling import CACHE_FLAG, MASKS, OF_THE_ENCODER, POSITIONS, TOKEN_TYPES, essential, lengths
+from nnbounds.inputs.sentences import fixed_length
 
 Feeds = Mapping[str, np.ndarray]
 
@@ -65,8 +66,7 @@ class Decoder:
 
     @cached_property
     def fixed_length(self) -> int | None:
-        shape = self.graph.inputs[self.tokens].shape
-        return shape[-1] if shape and isinstance(shape[-1], int) else None
+        return fixed_length(self.graph, self.tokens)
 
     @cached_property
     def _masks(self) -> tuple[str, ...]:

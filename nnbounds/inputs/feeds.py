@@ -8,7 +8,7 @@ import numpy as np
 from nnbounds.errors import InputError
 from nnbounds.frontend.flags import may_be_flag
 from nnbounds.frontend.graph import Graph
-from nnbounds.inputs.arrays import as_array
+from nnbounds.inputs.arrays import native_array
 from nnbounds.inputs.decimals import Decimals, nearest_to
 from nnbounds.inputs.filling import filled
 from nnbounds.ir.dims import Dim, Symbolic
@@ -23,30 +23,26 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
 
 
+def require_inputs(graph: Graph, names: Iterable[str]) -> None:
+    if unknown := [name for name in names if name not in graph.inputs]:
+        raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
+
+
 def typed(graph: Graph, given: Mapping[str, Any]) -> tuple[dict[str, np.ndarray], list[str]]:
     """Private copies in the model's types, and a note for each input whose numbers were rounded."""
     graph = graph.feeding(given)
-    if unknown := [name for name in given if name not in graph.inputs]:
-        raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
+    require_inputs(graph, given)
     arrays, notes = {}, []
     for name, value in given.items():
         dtype = graph.inputs[name].dtype
         if isinstance(value, Decimals):
             (arrays[name], rounded), kind = value.to(dtype, f"input {name!r}"), "decimal"
         else:
-            array = _array(name, value)
+            array = native_array(f"input {name!r}", value)
             (arrays[name], rounded), kind = _rounded(name, array, dtype), array.dtype.name
         if rounded:
             notes.append(f"the {kind} numbers of input {name!r} were rounded to the nearest {dtype}")
     return arrays, notes
-
-
-def _array(name: str, value: Any) -> np.ndarray:
-    try:
-        array = as_array(value)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"input {name!r} is not an array of numbers: {error}") from None
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _rounded(name: str, array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, bool]:
@@ -67,7 +63,7 @@ def _rounded(name: str, array: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray,
 
 def converted(name: str, value: Any, dtype: np.dtype) -> np.ndarray:
     """A copy in the declared type, or a mapped file's own. No value may change, and floats never stand for integers."""
-    array = _array(name, value)
+    array = native_array(f"input {name!r}", value)
     if array.dtype == dtype:
         return array if _stays_on_disk(array) else np.array(array, order="C")
     if not (array.dtype.kind in "biu" or (is_float(array.dtype) and is_float(dtype))):

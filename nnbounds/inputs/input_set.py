@@ -48,11 +48,14 @@ class Stacked:
         """A copy of some inputs."""
         return Stacked(len(which), {name: rows(array, which) for name, array in self.arrays.items()})
 
+    def batches(self, size: int) -> Iterator[Stacked]:
+        """Copies of all inputs, so many at a time."""
+        for start in range(0, self.count, size):
+            yield self.take(np.arange(start, min(start + size, self.count)))
+
     def pieces(self) -> Iterator[Stacked]:
-        """Copies of all inputs, a few megabytes at a time."""
-        step = 1 + self.count * _PIECE_BYTES // (1 + sum(array.nbytes for array in self.arrays.values()))
-        for start in range(0, self.count, step):
-            yield self.take(np.arange(start, min(start + step, self.count)))
+        """The same, a few megabytes at a time."""
+        return self.batches(1 + self.count * _PIECE_BYTES // (1 + sum(array.nbytes for array in self.arrays.values())))
 
 
 @dataclass(frozen=True, eq=False)

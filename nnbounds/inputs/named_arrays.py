@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from nnbounds.inputs.mapped_files import map_file
 from nnbounds.inputs.numpy_files import NUMPY_MAGIC, parse_numpy
 from nnbounds.inputs.safetensors_files import parse_safetensors
 from nnbounds.inputs.saved import Record, Saved
-from nnbounds.inputs.tensor_files import entries, numbered, parse_tensors, read_folder
+from nnbounds.inputs.tensor_files import entries, folder_sha256, numbered, parse_tensors, read_folder
 from nnbounds.mappings import MappedFile
 
 _LARGEST_TEXT = 2**26
@@ -120,7 +120,7 @@ def _from_array_files(paths: Sequence[Path]) -> tuple[Saved, str]:
     hashes = {path: sha256 for path, (_, sha256) in read.items()}
     listed = f"from {paths[0].name} to {paths[-1].name}"
     notes = [f"each of the folder's {len(paths):,} files, {listed}, was taken for one input"] * (len(paths) > 1)
-    return Saved(records, len(paths) == 1, tuple(notes), stems=stems), _folder_sha256(hashes)
+    return Saved(records, len(paths) == 1, tuple(notes), stems=stems), folder_sha256(paths[0].parent, hashes)
 
 
 def _from_iterations(folder: Path, paths: Iterable[Path]) -> tuple[Saved, str]:
@@ -129,12 +129,7 @@ def _from_iterations(folder: Path, paths: Iterable[Path]) -> tuple[Saved, str]:
         raise InputError(f"a file in {folder} is over the limit of 64 MiB for text: {_SAVEZ}")
     texts = {path: decoded(path, data) for path, data in files.items()}
     hashes = {path: hashlib.sha256(data).hexdigest() for path, data in files.items()}
-    return parse_iterations(folder, texts), _folder_sha256(hashes)
-
-
-def _folder_sha256(hashes: Mapping[Path, str]) -> str:
-    """Of the lines that `sha256sum` prints for the files, in order."""
-    return hashlib.sha256(os.fsencode("".join(f"{own}  {path.name}\n" for path, own in hashes.items()))).hexdigest()
+    return parse_iterations(folder, texts), folder_sha256(folder, hashes)
 
 
 def _from_numpy(path: Path, data: bytes | MappedFile) -> Saved:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnbounds.errors import InputError
 from nnbounds.frontend.graph import Graph
-from nnbounds.inputs.arrays import as_array, is_array
+from nnbounds.inputs.arrays import is_array, native_array
 from nnbounds.inputs.decimals import Decimals
 from nnbounds.inputs.feeds import quoted
 from nnbounds.inputs.named_arrays import read_named_arrays
@@ -17,6 +17,7 @@ from nnbounds.inputs.saved import Saved, by_name
 from nnbounds.ir.program import Program, Var
 from nnbounds.ir.unrounded import given_type
 from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.wording import first_few
 
 _NAMES_SHOWN = 3
 
@@ -120,11 +121,7 @@ class SavedTensors:
                 "and a profile's finding allows for it"
             )
             return widened(array), self._misprint and self._misprint(values, array.astype(np.float64))
-        try:
-            array = np.array(as_array(values), order="C")
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{owner} is not an array of numbers: {error}") from None
-        array = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
+        array = np.array(native_array(owner, values), order="C")
         if not (is_float(array.dtype) if is_float(var.dtype) else array.dtype.kind in "biu"):
             raise InputError(f"{owner} has type {array.dtype}, but the model gives {var.dtype}")
         if not is_float(var.dtype):
@@ -145,9 +142,7 @@ def _without_index(key: str) -> str:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = len(listed) - _NAMES_SHOWN
-    return quoted(listed[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return first_few([*map(repr, names)], _NAMES_SHOWN) or quoted(())
 
 
 def _batch_axis(shape: tuple[int, ...], count: int, sizes: tuple[int, ...]) -> int | None:

@@ -18,11 +18,12 @@ from nnbounds.frontend.importer import import_program
 from nnbounds.frontend.limits import size_problem
 from nnbounds.inputs.arrays import as_array
 from nnbounds.inputs.decimals import nearest
-from nnbounds.inputs.feeds import quoted
+from nnbounds.inputs.feeds import quoted, require_inputs
 from nnbounds.inputs.regions import Region, sized
 from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY, FlatBox, read_vnnlib
 from nnbounds.ir.dims import NeedsSizes, Shape, Symbolic
 from nnbounds.semantics.formats import FORMATS, integer_limits, is_float
+from nnbounds.wording import first_few
 
 Ranges = Mapping[str, Any]
 """For each input, a number, or a pair (least, greatest) of numbers or of arrays."""
@@ -39,15 +40,14 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
     if not (isinstance(ranges, Mapping) and isinstance(dims, Mapping) and isinstance(vnnlib, str | os.PathLike | None)):
         raise UsageError("ranges and dims must be mappings by name, and vnnlib a path")
     graph = graph.feeding(ranges)
-    if unknown := [name for name in ranges if name not in graph.inputs]:
-        raise InputError(f"the model has no input {quoted(unknown)}: it takes {quoted(graph.inputs)}")
+    require_inputs(graph, ranges)
     missing = [name for name in graph.inputs if name not in ranges]
     if missing and vnnlib is None:
         flags = " ".join(f"--range {shlex.quote(f'{name}={_suggested(graph, name)}')}" for name in missing)
         raise InputError(f"input {quoted(missing)} has no range: try {flags}")
     declared = {name: _declared_shape(graph, name) for name in graph.inputs}
     sizes, notes = _dims(declared, dims)
-    notes += _frozen(graph)
+    notes += _defaults_note(graph)
     for name, shape in declared.items():
         if problem := size_problem(sized(shape, {dim: most for dim, (_, most) in sizes.items()})):
             raise InputError(f"input {name!r} is too large: {problem}")
@@ -63,12 +63,11 @@ def read_region(graph: Graph, ranges: Ranges | None, dims: Dims | None = None, v
     return region
 
 
-def _frozen(graph: Graph) -> list[str]:
+def _defaults_note(graph: Graph) -> list[str]:
     """A note on the inputs that the region leaves at their defaults. Some exporters list every weight so."""
-    names = list(graph.defaults)
-    more = f" and {len(names) - _NAMED_DEFAULTS:,} more" if len(names) > _NAMED_DEFAULTS else ""
-    note = f"input {quoted(names[:_NAMED_DEFAULTS])}{more} can be fed, but is fixed at its stored value here: "
-    return [note + "give it a range to cover other values"] if names else []
+    names = first_few([*map(repr, graph.defaults)], _NAMED_DEFAULTS)
+    note = f"input {names} can be fed, but is fixed at its stored value here: give it a range to cover other values"
+    return [note] if names else []
 
 
 def _shared_out(box: FlatBox, shapes: Mapping[str, tuple[int, ...]]) -> Ranges:

@@ -42,9 +42,7 @@ def tokenized(
     if len(names) != 1 or graph.inputs[names[0]].dtype.kind not in "iu":
         raise InputError(f"text can only feed a model that needs just token ids, but this one needs {quoted(names)}")
     tokenizer, sha256 = load_tokenizer(path)
-    shape = graph.inputs[names[0]].shape
-    fixed = shape[-1] if shape and isinstance(shape[-1], int) else None
-    limit = most_tokens(graph, names[0])
+    fixed, limit = fixed_length(graph, names[0]), most_tokens(graph, names[0])
     mask = next((name for name in MASKS if name in graph.inputs), None)
     feeds: list[dict[str, np.ndarray]] = []
     notes, doubtful = [], []
@@ -73,11 +71,15 @@ def tokenized(
     return feeds, notes + doubtful[:1], sha256
 
 
+def fixed_length(graph: Graph, tokens: str) -> int | None:
+    shape = graph.inputs[tokens].shape
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+
 def most_tokens(graph: Graph, tokens: str) -> int | None:
     """The fixed length of the input `tokens`, or else that of a table of positions, if one is known by its name."""
-    shape = graph.inputs[tokens].shape
-    if shape and isinstance(shape[-1], int):
-        return shape[-1]
+    if (fixed := fixed_length(graph, tokens)) is not None:
+        return fixed
     tables = [weight for name, weight in graph.weights.items() if _POSITION_TABLE.search(name) and weight.ndim == 2]
     return min(map(len, tables), default=None)
 

@@ -1,7 +1,9 @@
 """ONNX's test data: TensorProto files, in folders named test_data_set_N."""
 
 import hashlib
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,19 +25,24 @@ def parse_tensors(files: dict[int, tuple[Path, bytes]]) -> Record:
 
 
 def read_folder(folder: Path, role: str) -> tuple[Saved, str]:
-    """A record for each data set. The hash is of the lines that `sha256sum` prints for the files read, in order."""
-    records, digest = [], hashlib.sha256()
+    """A record for each data set, and the hash of the files read."""
+    records, hashes = [], {}
     for data_set in numbered(folder, r"test_data_set_(\d+)").values() or [folder]:
         files = {}
         for position, path in numbered(data_set, rf"{role}_(\d+)\.pb").items():
             data = read_bytes(path)
-            sha256 = hashlib.sha256(data).hexdigest()
-            digest.update(f"{sha256}  {path.relative_to(folder).as_posix()}\n".encode())
+            hashes[path] = hashlib.sha256(data).hexdigest()
             files[position] = path, data
         if not files:
             raise InputError(f"the folder {data_set} holds no {role}_N.pb files")
         records.append(parse_tensors(files))
-    return Saved(records), digest.hexdigest()
+    return Saved(records), folder_sha256(folder, hashes)
+
+
+def folder_sha256(folder: Path, hashes: Mapping[Path, str]) -> str:
+    """Of the lines that `sha256sum` prints in the folder for these files, in order."""
+    lines = (f"{own}  {path.relative_to(folder).as_posix()}\n" for path, own in hashes.items())
+    return hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
 
 
 def entries(folder: Path) -> list[Path]:

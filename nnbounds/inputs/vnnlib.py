@@ -1,10 +1,7 @@
 """The text of a VNN-LIB file, of version 1.0 or 2.0 and gzipped or not, and the box of inputs in it."""
 
-import gzip
-import io
 import math
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from nnbounds.errors import InputError
-from nnbounds.files import LARGEST_FILE, decoded, read_bytes
+from nnbounds.files import decoded, read_bytes, unzipped
 from nnbounds.inputs.decimals import NUMBER
 
 Term = str | list["Term"]
@@ -24,6 +21,7 @@ _INPUT = re.compile(r"X_(\d{1,12})", re.ASCII)
 _ELEMENT = re.compile(r"[XY]_\d{1,12}", re.ASCII)
 _TOKEN = re.compile(r';.*|[()]|"[^"\n]*"|\[[^][()]*\]|[^\s()[;]+|\[')
 _DEEPEST = 50
+_LARGEST_UNPACKED = 2**29
 _PASSED_OVER = ("declare-const", "declare-fun", "set-logic", "set-info", "check-sat", "get-model", "exit")
 
 
@@ -52,14 +50,9 @@ class Query:
 
 def read_query(path: Path) -> Query:
     """Raises a ValueError if the text is not VNN-LIB."""
-    data = read_bytes(path)
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST_FILE // 8 + 1)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is compressed with gzip, but is truncated or damaged: {error}") from None
-        if len(data) > LARGEST_FILE // 8:
-            raise InputError(f"{path} unpacks to over {LARGEST_FILE >> 23} MiB")
+    data = unzipped(path, packed := read_bytes(path), _LARGEST_UNPACKED + 1)
+    if data is not packed and len(data) > _LARGEST_UNPACKED:
+        raise InputError(f"{path} unpacks to over {_LARGEST_UNPACKED >> 20} MiB")
     query = Query([], [], [], {})
     names: dict[str, tuple[str, int, tuple[int, ...]]] = {}
     for command in _parsed(decoded(path, data)):
