@@ -10,7 +10,7 @@ from nnbounds.inputs.regions import Sizes
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.ir.evaluate import BadOperand
 from nnbounds.ir.program import Program, ProgramPair
-from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.claims import OutputJudge
 from nnbounds.proof.arb.tensors import real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import judged_run
@@ -55,7 +55,7 @@ def against_bounds(subject: RegionSubject, deadline: Deadline) -> Iterator[Findi
         case = Case(0, ProgramPair.of(program), point, point, None, claims, result)
         try:
             with working_precision(_BITS):
-                decisions = list(Comparison(case, replay(program, point), real_outputs(case, deadline)).decisions())
+                decisions = list(OutputJudge(case, replay(program, point), real_outputs(case, deadline)).decisions())
         except BadOperand:
             continue
         for decision in decisions:

@@ -9,7 +9,7 @@ from flint import ctx
 
 from nnbounds.ir.evaluate import Rule
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.proof.arb.claims import Comparison, Decision
+from nnbounds.proof.arb.claims import Decision, OutputJudge
 from nnbounds.proof.arb.tensors import ENCLOSE, real_outputs
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
@@ -86,12 +86,12 @@ def precisions(program: Program) -> Iterator[int]:
 
 
 def _compared(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Finding:
-    comparison = Comparison(case, run.outputs, real)
-    decisions = list(comparison.decisions())
+    judge = OutputJudge(case, run.outputs, real)
+    decisions = list(judge.decisions())
     if case.result.absorbed is not None:
-        decisions.append(comparison.absorption(run, case.result.absorbed))
+        decisions.append(judge.absorption(run, case.result.absorbed))
     finding = finding_of(case.index, decisions)
-    return replace(finding, tally=comparison.tally()) if finding.outcome == "confirmed" else finding
+    return replace(finding, tally=judge.tally()) if finding.outcome == "confirmed" else finding
 
 
 def finding_of(index: int, decisions: Sequence[Decision]) -> Finding:

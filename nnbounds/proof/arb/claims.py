@@ -113,7 +113,9 @@ class _Row:
         return self.classes.index(label) if label in self.classes else None
 
 
-class Comparison:
+class OutputJudge:
+    """Decides what a case claims of its outputs, from computed values and enclosures of the real ones."""
+
     def __init__(self, case: Case, computed: Mapping[str, np.ndarray], real: Mapping[str, np.ndarray]) -> None:
         self._case = case
         self._outputs = {}

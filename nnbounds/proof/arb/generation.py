@@ -98,7 +98,7 @@ def _require_coherent(text: Text) -> None:
 
 
 def _shapes(step: Step) -> Signature:
-    return Stacked.of([dict(step.feeds)]).shapes
+    return Stacked.of([step.feeds]).shapes
 
 
 def _rows(logits: np.ndarray, step: Step, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.linear import moves
 from nnbounds.proof.linear.ends import Ends, Numbers, product_above, sum_above
 from nnbounds.proof.linear.integers import Integers, Scaled
-from nnbounds.proof.linear.relaxations import Line, Relaxation, row_totals
+from nnbounds.proof.linear.relaxations import Line, Relaxation, products_by_signs, row_totals
 from nnbounds.proof.linear.substitution import Edge, Node, Pull, by_matrix, by_places, by_slopes, greatest
 from nnbounds.semantics.formats import is_float
 
@@ -29,7 +29,7 @@ def _own_axes(x: np.ndarray) -> tuple[int, ...]:
     return tuple(range(1, x.ndim))
 
 
-def _full(x: Numbers, shape: Sequence[int]) -> np.ndarray:
+def in_full(x: Numbers, shape: Sequence[int]) -> np.ndarray:
     """In a tensor's whole shape, after an axis for the boxes."""
     return np.broadcast_to(x, np.broadcast_shapes(np.shape(x), (1, *shape)))
 
@@ -71,7 +71,7 @@ class Forms:
             self.events.append(Event(var, self.ends[var], self.lost.copy(), **known))
 
     def _checked(self, x: Numbers, var: Var) -> np.ndarray:
-        x = _full(x, var.sizes)
+        x = in_full(x, var.sizes)
         if not (bounded := np.abs(x) < _LARGEST).all():
             self.lost |= ~bounded.reshape(len(x), -1).all(1)
             x = np.where(bounded, x, 0.0)
@@ -182,20 +182,14 @@ class Forms:
     def product_ends(self, a: Ends, b: Ends) -> Ends:
         """a @ b = p @ q + (a − p) @ q + a @ (b − q), for the middles p and q. Two intervals go by their signs."""
         if a.lower is not a.upper and b.lower is not b.upper:
-            return Ends(-self._greatest_product(-a, b), self._greatest_product(a, b))
+            size = self.integers.matrix_above(a.mag, b.mag)
+            return Ends(*products_by_signs(self.integers, a, b)).within(-size, size)
         errors = [np.zeros(())]
         if a.lower is not a.upper:
             errors.append(self.integers.matrix_above(a.distance_from(a.mid), np.abs(b.mid)))
         if b.lower is not b.upper:
             errors.append(self.integers.matrix_above(a.mag, b.distance_from(b.mid)))
         return self.integers.matrix_ends(a.mid, b.mid).widened(sum_above(*errors))
-
-    def _greatest_product(self, a: Ends, b: Ends) -> np.ndarray:
-        """With v = v⁺ − v⁻, a b = a⁺b⁺ + a⁻b⁻ − a⁺b⁻ − a⁻b⁺, and each part lies between the parts of the ends."""
-        left = np.concatenate([np.maximum(x, 0) for x in (a.upper, -a.lower, a.lower, -a.upper)], -1)
-        right = [np.maximum(b.upper, 0), np.maximum(-b.lower, 0), np.minimum(b.upper, 0), np.minimum(-b.lower, 0)]
-        greatest = self.integers.matrix_ends(left, np.concatenate(right, -2)).upper
-        return np.asarray(np.minimum(greatest, self.integers.matrix_above(a.mag, b.mag)))
 
     def product(self, binding: Binding, ends: Ends, error: np.ndarray) -> None:
         """a @ b = a @ q + p @ b − p @ q + (a − p) @ (b − q). Each of p, q is a middle, or 0 if the other is fixed."""

@@ -1,7 +1,5 @@
 """Checking a region's round-off bound, on each leaf of the trees that its certificate holds."""
 
-import math
-
 import numpy as np
 
 from nnbounds.certificate.splits import SplitTree
@@ -17,7 +15,7 @@ from nnbounds.proof.linear.lemmas import LEMMAS
 from nnbounds.proof.linear.relaxations import NoRule
 from nnbounds.proof.linear.trees import Subdivision
 from nnbounds.proof.ranges.known import stored
-from nnbounds.proof.smt.solver import SolverFailure, proves
+from nnbounds.proof.smt.solver import SolverFailure, first_unproved
 
 _ELEMENTS_AT_ONCE = 1 << 16
 
@@ -34,15 +32,13 @@ def check(subject: RegionSubject, deadline: Deadline, progress: Progress) -> Fin
         return Finding(None, "rejected", "subdivisions", "there is not one tree for each choice of sizes")
     total, done = sum(len(tree.leaves) for tree in trees), 0
     try:
-        for lemma in LEMMAS:
-            if not proves(lemma, deadline):
-                return Finding(None, "unknown", "max_error", f"Z3 does not prove {lemma.title}")
+        if lemma := first_unproved(LEMMAS, deadline):
+            return Finding(None, "unknown", "max_error", f"Z3 does not prove {lemma.title}")
         for own, tree in zip(sizes, trees, strict=True):
             parts = _subdivision(subject, own, tree, deadline)
             if tree.roots != 1 or (tree.axes >= parts.roots.lower.shape[1]).any():
                 return Finding(None, "rejected", "subdivisions", "a tree does not fit the region")
-            elements = sum(math.prod(var.sizes) for var in parts.bounds.program.varying)
-            at_once = max(_ELEMENTS_AT_ONCE // max(elements, 1), 1)
+            at_once = max(_ELEMENTS_AT_ONCE // max(parts.bounds.program.varying_elements, 1), 1)
             for leaves in np.split(tree.leaves, range(at_once, len(tree.leaves), at_once)):
                 progress(done, total)
                 done += len(leaves)

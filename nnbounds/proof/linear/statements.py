@@ -12,7 +12,7 @@ import numpy as np
 from nnbounds.ir.program import Binding, Var
 from nnbounds.proof.linear.bounds import Relaxed
 from nnbounds.proof.linear.ends import Ends, Numbers
-from nnbounds.proof.linear.forms import Event
+from nnbounds.proof.linear.forms import Event, in_full
 from nnbounds.proof.linear.relaxations import Line
 from nnbounds.proof.ranges.terms import real
 
@@ -52,7 +52,7 @@ class Script:
         return self.terms[var]
 
     def _own(self, x: Numbers, shape: Sequence[int]) -> np.ndarray:
-        full = np.broadcast_to(x, np.broadcast_shapes(np.shape(x), (1, *shape)))
+        full = in_full(x, shape)
         return np.asarray(full[self.row % len(full)])
 
     def _declare(self, var: Var) -> None:

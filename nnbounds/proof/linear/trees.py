@@ -71,8 +71,7 @@ class Subdivision:
         while only is not None and only.size:
             needed[only] = True
             only = np.unique(tree.parents[(only[only >= tree.roots] - tree.roots) // 2]).astype(np.int64)
-        elements = sum(math.prod(var.sizes) for var in self.bounds.program.varying)
-        at_once = min(max(_ELEMENTS_AT_ONCE // max(elements, 1), 1), _MOST_AT_ONCE)
+        at_once = min(max(_ELEMENTS_AT_ONCE // max(self.bounds.program.varying_elements, 1), 1), _MOST_AT_ONCE)
 
         def work(batch: _Batch) -> tuple[T, _Batch]:
             nodes = batch[0]

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.claims import OutputJudge
 from nnbounds.proof.arb.gates import cosine_holds_between
 from nnbounds.proof.arb.tensors import real_outputs
 from nnbounds.proof.common.deadline import Deadline
@@ -20,7 +20,7 @@ from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.lemmas import AXIOMS, lemmas
 from nnbounds.proof.profiles.members import Ends, Members
 from nnbounds.proof.profiles.rules import extreme_argmaxes
-from nnbounds.proof.smt.solver import SolverFailure, proves
+from nnbounds.proof.smt.solver import SolverFailure, first_unproved
 
 _BASIS = Basis(
     proved=("Z3: the rules for rounding, sums, products and maxima, as lemmas for all values",),
@@ -78,9 +78,10 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
 
 def _unproved_lemma(cases: Sequence[Case], deadline: Deadline) -> str | None:
     try:
-        return next((f"Z3 does not prove {x.title}" for x in lemmas(cases) if not proves(x, deadline)), None)
+        lemma = first_unproved(lemmas(cases), deadline)
     except SolverFailure as error:
         return f"Z3 failed: {error}"
+    return f"Z3 does not prove {lemma.title}" if lemma else None
 
 
 def _finding(case: Case, found: Evidence) -> Finding:
@@ -94,7 +95,7 @@ def _finding(case: Case, found: Evidence) -> Finding:
         ]
         if problems:
             return min(problems, key=lambda problem: problem.outcome != "rejected")
-        tally = Comparison(case, found.run.outputs, found.real).tally()
+        tally = OutputJudge(case, found.run.outputs, found.real).tally()
     return Finding(case.index, "confirmed", tally=tally, basis=_BASIS)
 
 
@@ -126,7 +127,7 @@ def masked_outputs(case: Case, ends: Ends) -> Iterator[Finding]:
 
 def unmet_gates(case: Case, ends: Ends, real: Mapping[str, np.ndarray]) -> Iterator[Finding]:
     """A cosine and a top k that are claimed of every member, and do not follow from the ends."""
-    low, high = (Comparison(case, {name: pair[side] for name, pair in ends.items()}, real) for side in (0, 1))
+    low, high = (OutputJudge(case, {name: pair[side] for name, pair in ends.items()}, real) for side in (0, 1))
     if case.result.cosine_met and (least := case.claims.min_cosine):
         lows, highs = low.float_rows(), high.float_rows()
         if lows is None or not all(cosine_holds_between(*pair, least) for pair in zip(lows, highs or (), strict=True)):
@@ -150,7 +151,7 @@ def _unconfirmed(case: Case, found: Evidence) -> Iterator[Finding]:
     yield from unmet_gates(case, found.ends, found.real)
     for side in (0, 1):
         outputs = {name: ends[side] for name, ends in found.ends.items()}
-        for decision in Comparison(case, outputs, found.real).decisions():
+        for decision in OutputJudge(case, outputs, found.real).decisions():
             if not decision.holds:
                 reason = f"at the end of the checker's own range, it is not shown that {decision.statement}"
                 yield Finding(case.index, "unknown", decision.claim, reason)

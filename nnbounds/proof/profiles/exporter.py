@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from flint import arb
 
-from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.claims import OutputJudge
 from nnbounds.proof.arb.scalars import Real
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Finding, Obligation
@@ -57,7 +57,7 @@ def obligations(subject: Subject, cases: Sequence[Case]) -> Iterator[Obligation]
     for case, found in evidence(cases, Deadline()):
         with working_precision(BITS):
             statements = list(_statements(case, found))
-            tallies.append(Comparison(case, found.run.outputs, found.real).tally())
+            tallies.append(OutputJudge(case, found.run.outputs, found.real).tally())
         yield from files(f"input-{case.index}", statements, case.index)
         if witness.needs_a_witness(case):
             witnesses.append(_as_pinned(case, found))

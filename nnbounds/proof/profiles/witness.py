@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.proof.arb.claims import Comparison
+from nnbounds.proof.arb.claims import OutputJudge
 from nnbounds.proof.common.faults import Run
 from nnbounds.proof.common.findings import Finding
 from nnbounds.proof.common.membership import NO_MEMBER
@@ -62,7 +62,7 @@ def fault_problems(case: Case, run: Run, outside: frozenset[str]) -> Iterator[Fi
 def output_problems(case: Case, run: Run, real: Mapping[str, np.ndarray]) -> Iterator[Finding]:
     """For a pinned run that is a member to its end."""
     for part, needed in ((about_every_member(case), False), (about_some_member(case), True)):
-        for decision in Comparison(part, run.outputs, real).decisions():
+        for decision in OutputJudge(part, run.outputs, real).decisions():
             if decision.holds is False:
                 reason = f"in the pinned run it is false that {decision.statement}"
                 yield Finding(case.index, "rejected", decision.claim, reason)

@@ -12,7 +12,7 @@ from nnbounds.proof.common.subject import RegionSubject
 from nnbounds.proof.ranges.lemmas import LEMMAS
 from nnbounds.proof.ranges.steps import Goal, Walk, goals
 from nnbounds.proof.ranges.terms import Unsupported, real
-from nnbounds.proof.smt.solver import SolverFailure, proves, satisfiable
+from nnbounds.proof.smt.solver import SolverFailure, first_unproved, satisfiable
 
 _BASIS = Basis(
     proved=(
@@ -36,9 +36,8 @@ _BASIS = Basis(
 def check(subject: RegionSubject, deadline: Deadline, progress: Progress) -> Finding:
     total = sum(len(proof.steps) for proof in subject.certificate.proofs)
     try:
-        for lemma in LEMMAS:
-            if not proves(lemma, deadline):
-                return Finding(None, "unknown", "proofs", f"Z3 does not prove {lemma.title}")
+        if lemma := first_unproved(LEMMAS, deadline):
+            return Finding(None, "unknown", "proofs", f"Z3 does not prove {lemma.title}")
         for done, goal in enumerate(range_goals(subject, deadline)):
             progress(min(done, total), total)
             if satisfiable(goal.script, deadline):

@@ -1,6 +1,6 @@
 """`check --with z3`: Z3 decides every statement of each input's chain."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from nnbounds.ir.evaluate import BadOperand
 from nnbounds.proof.common.deadline import Deadline
@@ -9,7 +9,7 @@ from nnbounds.proof.common.subject import Case
 from nnbounds.proof.smt.chain import Chain, Chains, Trace
 from nnbounds.proof.smt.cost import UNITS_IN_A_SECOND, cost, too_large
 from nnbounds.proof.smt.lemmas import AXIOMS, LEMMAS
-from nnbounds.proof.smt.solver import SolverFailure, proves
+from nnbounds.proof.smt.solver import SolverFailure, first_unproved, proves
 from nnbounds.proof.smt.statement import Statement
 
 _AFFORDABLE_SECONDS = 60
@@ -81,10 +81,7 @@ class _Checker:
     def _broken_step(self, chain: Chain) -> Statement | None:
         for run in (self._lemmas, *chain.common):
             if run not in self._common:
-                self._common[run] = self._first_unproved(run.steps)
+                self._common[run] = first_unproved(run.steps, self._deadline)
             if self._common[run]:
                 return self._common[run]
-        return self._first_unproved(chain.steps)
-
-    def _first_unproved(self, statements: Iterable[Statement]) -> Statement | None:
-        return next((statement for statement in statements if not proves(statement, self._deadline)), None)
+        return first_unproved(chain.steps, self._deadline)

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import z3
 
@@ -45,6 +45,10 @@ def proves(statement: Statement, deadline: Deadline) -> bool:
     if satisfiable(statement.script(), deadline):
         return False
     return not statement.hypotheses or satisfiable(statement.companion(), deadline)
+
+
+def first_unproved(statements: Iterable[Statement], deadline: Deadline) -> Statement | None:
+    return next((statement for statement in statements if not proves(statement, deadline)), None)
 
 
 def counts(terms: Sequence[str], definitions: Mapping[str, str]) -> list[int]:

@@ -10,10 +10,12 @@ import pytest
 import nnbounds
 from nnbounds.certificate.claims import Tolerance
 from nnbounds.proof.common.deadline import Deadline
-from nnbounds.proof.profiles import checker, lemmas
+from nnbounds.proof.profiles import lemmas
+from nnbounds.proof.smt import solver
 from nnbounds.proof.smt.solver import proves, satisfiable
 from nnbounds.semantics.formats import FLOAT16
 from nnbounds.semantics.profiles import GPU, PORTABLE, Profile
+from tests.edited_certificates import with_first
 from tests.onnx_models import ModelBuilder
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -37,7 +39,7 @@ def certified(feeds=FEEDS, profile="portable", **options):
 
 @pytest.fixture(autouse=True)
 def lemmas_proved_once(monkeypatch):
-    monkeypatch.setattr(checker, "proves", lambda statement, deadline: proved_before(statement))
+    monkeypatch.setattr(solver, "proves", lambda statement, deadline: proved_before(statement))
 
 
 @cache
@@ -53,10 +55,6 @@ def failing_files(certificate):
     """The claims of the exported files that do not answer as expected. Lemmas have their own test."""
     files = [x for x in nnbounds.obligations(certificate, model=MODEL) if x.expected and "lemmas/" not in x.file]
     return {x.claim for x in files if satisfiable(x.text, Deadline()) != (x.expected == "sat")}
-
-
-def with_first(certificate, **changes):
-    return replace(certificate, inputs=(replace(certificate.inputs[0], **changes), *certificate.inputs[1:]))
 
 
 def with_bound(certificate, bound):
