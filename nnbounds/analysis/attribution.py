@@ -106,10 +106,7 @@ def departures(prepared: Prepared, shard: Shard, effort: Effort) -> tuple[tuple[
 
 def _by_place(prepared: Prepared, shard: Shard, seeds: Mapping[str, np.ndarray]) -> dict[_Place, list[Effect]]:
     pair = prepared.pair
-    real_feeds, float_feeds = (
-        {name: array[0, ...] for name, array in inputs.arrays.items()}
-        for inputs in (shard.inputs, prepared.fed(shard.inputs))
-    )
+    real_feeds, float_feeds = shard.inputs.feeds(0), prepared.fed(shard.inputs).feeds(0)
     if pair.is_one_program:
         found = effects(pair.real, real_feeds, seeds)
     else:

@@ -3,7 +3,6 @@
 A trial is a float run of a few inputs, set beside a run in a wider format. It is evidence, and no proof.
 """
 
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -53,8 +52,7 @@ class Remedies:
 
     def tried(self, index: int, options: Sequence[tuple[Option, str]], at: Source) -> Iterator[Tried]:
         """In turn, up to the first that works. `at` is where input `index` meets its fault."""
-        program = self.task.prepare(self.workspace, self._shard(index).inputs.shapes).program
-        work = sum(math.prod(step.var.sizes) * step.multiply_adds for step in program.bindings)
+        work = self.task.prepare(self.workspace, self._shard(index).inputs.shapes).program.multiply_adds
         inputs = list(dict.fromkeys([index, *self._others]))[: min(_MOST_INPUTS, 1 + _MOST_MULTIPLY_ADDS // (work + 1))]
         for option, value in options:
             try:

@@ -39,6 +39,11 @@ def above(x: Fraction) -> float:
     return float(x) if float(x) >= x else math.nextafter(float(x), math.inf)
 
 
+def below(x: Fraction) -> float:
+    """The greatest float64 that is at most x."""
+    return -above(-x)
+
+
 def rounded_up(bound: float, digits: int = 4) -> float | None:
     """To so many decimal digits, or None if it is not finite. Rounding to float64 is monotone, so cannot undo that."""
     result = float(_upward(digits).plus(Decimal(bound))) if bound < math.inf else math.inf

@@ -114,7 +114,7 @@ class RealSide:
         """For consecutive positions, from a pass over all the text before the last. None if that gives only one."""
         decoder, decoded, span = self.decoder, self.decoded, slice(positions[0], positions[-1] + 1)
         step = decoder.whole(self.prompt, decoded.tokens[: positions[-1]])
-        inputs = Stacked.of([dict(step.feeds)])
+        inputs = Stacked.of([step.feeds])
         prepared = self.workspace.prepare(inputs.shapes, Arithmetic(), [decoder.logits])
         require_logits(decoder, prepared.program, step)
         shape = prepared.program.outputs[decoder.logits].sizes

@@ -53,7 +53,7 @@ class Decoding:
         rows: list[np.ndarray] = []
         warnings: dict[str, None] = {}
         while True:
-            inputs = Stacked.of([dict(step.feeds)])
+            inputs = Stacked.of([step.feeds])
             prepared = self.workspace.prepare(inputs.shapes, claims.arithmetic, kernels=claims.kernels)
             logits = prepared.program.outputs[decoder.logits]
             if not tokens:

@@ -120,8 +120,7 @@ class Runnable:
     @cached_property
     def suits_fixed_point(self) -> bool:
         """Whether it has products large enough to repay a try."""
-        steps = self.program.bindings
-        return sum(math.prod(step.var.sizes) * step.multiply_adds for step in steps) >= _FIXED_POINT_WORK
+        return self.program.multiply_adds >= _FIXED_POINT_WORK
 
     @cached_property
     def expected_loss(self) -> Mapping[Var, float]:

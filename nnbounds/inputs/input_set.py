@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -25,7 +25,7 @@ class Stacked:
     arrays: Mapping[str, np.ndarray]
 
     @staticmethod
-    def of(feeds: list[dict[str, np.ndarray]]) -> Stacked:
+    def of(feeds: Sequence[Mapping[str, np.ndarray]]) -> Stacked:
         return Stacked(len(feeds), {name: np.stack([one[name] for one in feeds]) for name in feeds[0]})
 
     @property
@@ -43,6 +43,10 @@ class Stacked:
                 changes |= (x[1:] != x[:-1]).reshape(self.count - 1)
         for start, end in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), self.count]):
             yield Stacked(end - start, {name: array[start:end] for name, array in self.arrays.items()})
+
+    def feeds(self, index: int) -> dict[str, np.ndarray]:
+        """Views of one input."""
+        return {name: array[index, ...] for name, array in self.arrays.items()}
 
     def take(self, which: np.ndarray) -> Stacked:
         """A copy of some inputs."""
@@ -76,8 +80,7 @@ class InputSet:
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         for run in (piece for whole in self.runs for piece in whole.pieces()):
-            for index in range(run.count):
-                yield {name: array[index, ...] for name, array in run.arrays.items()}
+            yield from map(run.feeds, range(run.count))
 
     def first(self, count: int) -> InputSet:
         """The first so many inputs."""

@@ -122,6 +122,11 @@ class Program:
         return sum(math.prod(var.sizes) for var in self.varying)
 
     @cached_property
+    def multiply_adds(self) -> int:
+        """In all its matrix products."""
+        return sum(math.prod(binding.var.sizes) * binding.multiply_adds for binding in self.bindings)
+
+    @cached_property
     def scalar_steps(self) -> int:
         """One for each element of each binding, or for each of its terms if it reads a row."""
         return sum(math.prod(binding.var.sizes) * binding.terms for binding in self.bindings)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nnbounds.certificate.diagnosis import Departure, Diagnosis, ModuleShare, QuantisedTensor
-from nnbounds.report.summary import Row
+from nnbounds.report.summary import Row, under
 
 _SHOWN = 5
 _MUCH_UNEXPLAINED = 0.5
@@ -30,8 +30,7 @@ def explanation_rows(diagnosis: Diagnosis) -> Iterator[Row]:
 
 
 def _headed(label: str, lines: Sequence[str]) -> Iterator[Row]:
-    for place, line in enumerate(lines[:_SHOWN]):
-        yield "" if place else label, line
+    return under(label, lines[:_SHOWN])
 
 
 def _departure_rows(departures: Sequence[Departure], unexplained: float) -> Iterator[Row]:

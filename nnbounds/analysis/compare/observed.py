@@ -68,6 +68,5 @@ class Onnxruntime:
 
 
 def _run(session: onnxruntime.Session, names: Sequence[str], shard: Shard) -> dict[str, np.ndarray]:
-    arrays = shard.inputs.arrays
-    runs = [session.run(names, {name: x[at, ...] for name, x in arrays.items()}) for at in range(shard.inputs.count)]
+    runs = [session.run(names, shard.inputs.feeds(at)) for at in range(shard.inputs.count)]
     return {name: widened(np.stack([run[name] for run in runs])) for name in names}

@@ -27,7 +27,7 @@ def runnable(network: Network, choice: Choice, trials: Trials, output: Path) -> 
     """
     if network.format != FLOAT16 or not find_spec("onnxruntime"):
         return choice
-    feeds = {name: array[0, ...] for name, array in trials.shards[0].inputs.arrays.items()}
+    feeds = trials.shards[0].inputs.feeds(0)
     outputs = list(network.flat.graph.outputs)
 
     def fails(kept: Collection[str]) -> bool:

@@ -16,7 +16,7 @@ _SAME_NAMES += ("Div", "Reciprocal", "Tan", "Sinh", "Cosh", "Asinh", "Acosh", "A
 
 
 @dataclass(frozen=True)
-class Runtime:
+class Prober:
     title: Callable[[], str]
     run: Callable[[Trial, int], np.ndarray | None]
     """On so many threads, the result for each of a trial's inputs. None if the runtime has no such kernel."""
@@ -109,6 +109,6 @@ def _pytorch_calls(torch: Any, nn: Any) -> dict[str, Callable[..., Any]]:
 
 
 RUNTIMES = {
-    "onnxruntime": Runtime(onnxruntime.title, _in_onnxruntime),
-    "pytorch": Runtime(lambda: f"PyTorch {_torch().__version__}", _in_pytorch),
+    "onnxruntime": Prober(onnxruntime.title, _in_onnxruntime),
+    "pytorch": Prober(lambda: f"PyTorch {_torch().__version__}", _in_pytorch),
 }

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nnbounds.arith.directed import above, dot, plus, roundings_cost, sum_above
+from nnbounds.arith.directed import above, below, dot, plus, roundings_cost, sum_above
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linear_bounds import Relaxed
 from nnbounds.inputs.properties import Box, Conjunction, Inequality
@@ -48,7 +48,7 @@ class _Rows:
             self.doubt[row, list(one.elements)] = [
                 above(abs(x - Fraction(y))) for x, y in zip(one.factors, near, strict=True)
             ]
-        self.least = np.array([-above(-one.bound) for one in every])
+        self.least = np.array([below(one.bound) for one in every])
         self.single = [
             (row, *_limit(one)) for row, one in enumerate(every) if len(one.elements) == 1 and one.factors[0]
         ]
@@ -58,7 +58,7 @@ class _Rows:
 def _limit(one: Inequality) -> tuple[int, int, float]:
     """(element, side, t): the inequality is false wherever side × the element is at most t."""
     exact = one.bound / abs(one.factors[0])
-    limit = -above(-exact) if abs(exact) < 2**1023 else -math.inf
+    limit = below(exact) if abs(exact) < 2**1023 else -math.inf
     return (
         one.elements[0],
         1 if one.factors[0] > 0 else -1,

@@ -1,6 +1,5 @@
 """Where the roundings that a profile allows can take a range, and whether they may overflow."""
 
-import ml_dtypes
 import numpy as np
 
 from nnbounds.arith.directed import on_grid, sum_above
@@ -9,8 +8,8 @@ from nnbounds.backends.discrete import outside
 from nnbounds.backends.local_error import Error, LocalError
 from nnbounds.backends.ranges.values import MINUS_INFINITY, PLUS_INFINITY, PossibleFault, Range
 from nnbounds.ir.patterns import must_fit
-from nnbounds.ir.program import BOOL, Binding
-from nnbounds.semantics.formats import FORMATS, Format
+from nnbounds.ir.program import Binding
+from nnbounds.semantics.formats import FORMATS, Format, integer_limits
 from nnbounds.semantics.profiles import Profile
 
 
@@ -59,13 +58,9 @@ def whole(binding: Binding, x: Interval) -> Interval:
         if outside(binding.var.dtype, ends.lower).any() or outside(binding.var.dtype, ends.upper).any():
             raise PossibleFault(binding, f"it may overflow {binding.var.dtype.name}", ends)
         return ends
-    least, most = type_limits(binding.var.dtype)
+    least, most = map(float, integer_limits(binding.var.dtype))
     fits = (x.lower >= max(least, -(2.0**53))) & (x.upper <= min(most, 2.0**53))
     return Interval(np.where(fits, np.ceil(x.lower), least), np.where(fits, np.floor(x.upper), most))
-
-
-def type_limits(dtype: np.dtype) -> tuple[float, float]:
-    return (0.0, 1.0) if dtype == BOOL else (float(ml_dtypes.iinfo(dtype).min), float(ml_dtypes.iinfo(dtype).max))
 
 
 def clamped(x: np.ndarray, format: Format) -> np.ndarray:
