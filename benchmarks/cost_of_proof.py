@@ -22,7 +22,8 @@ from tokenizers import CompiledTokenizer
 
 import nnbounds
 from benchmarks.max_of_two import EXAMPLES
-from benchmarks.minilm import Feeds, batch_of, onnxruntime_seconds, prove, seconds
+from benchmarks.measuring import seconds
+from benchmarks.minilm import Feeds, batch_of, onnxruntime_seconds, prove
 from examples.certify_minilm import SENTENCES, feeds_for, fetch
 
 THREADS = 2

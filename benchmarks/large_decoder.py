@@ -14,7 +14,7 @@ import onnx
 from huggingface_hub import hf_hub_download
 
 import nnbounds
-from benchmarks.scaling import measure
+from benchmarks.measuring import measure
 
 TOKENS = (504, 1573, 33059, 40061, 30324, 260, 24224, 971, 9053, 28, 284, 17288, 897, 582, 282, 601)
 """In SmolLM2's vocabulary: The old lighthouse keeper climbed the stairs each evening, and counted every one of them"""

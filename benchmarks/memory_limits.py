@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.scaling import command, saved, vocabulary
+from benchmarks.measuring import command
+from benchmarks.scaling import saved, vocabulary
 
 
 def at_least_limit(title: str, *arguments: object) -> None:

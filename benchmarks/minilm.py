@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import argparse
 import platform
-import resource
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -23,6 +21,7 @@ from tokenizers import CompiledTokenizer, Truncation
 
 import nnbounds
 from benchmarks import flint_reference
+from benchmarks.measuring import least_seconds, peak_megabytes, seconds
 from examples.certify_minilm import SENTENCES, feeds_for, fetch
 from nnbounds.semantics.formats import FLOAT32
 
@@ -44,20 +43,6 @@ def batch_of(tokenizer: CompiledTokenizer, lengths: Sequence[int]) -> Feeds:
         text = " ".join(SENTENCES[(row + at) % len(SENTENCES)] for at in range(length))
         sentences.append(tokenizer.encode(text, truncation=Truncation(max_length=length)).ids)
     return feeds_for(sentences)
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
-
-
-def least_seconds(work: Callable[[], object]) -> float:
-    return min(seconds(work) for _ in range(4))
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def prove(model: nnbounds.Model, feeds: Feeds, threads: int) -> None:

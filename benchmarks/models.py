@@ -21,7 +21,8 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 import nnbounds
-from benchmarks.minilm import Feeds, peak_megabytes
+from benchmarks.measuring import peak_megabytes
+from benchmarks.minilm import Feeds
 from nnbounds.frontend.graph import read_model
 from nnbounds.inputs.feeds import completed
 

@@ -16,7 +16,8 @@ import onnx
 import onnxruntime
 
 import nnbounds
-from benchmarks.minilm import OUTPUT, peak_megabytes
+from benchmarks.measuring import peak_megabytes
+from benchmarks.minilm import OUTPUT
 from examples.certify_minilm import feeds_for, fetch
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

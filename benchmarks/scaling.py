@@ -4,55 +4,18 @@ Each figure is a whole command in a process of its own, so it includes starting 
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download
 
+from benchmarks.measuring import measure
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
-
-
-@dataclass(frozen=True)
-class Usage:
-    status: int
-    output: str
-    seconds: float
-    cpu_seconds: float
-    peak: int
-    """Resident bytes of the largest process, mapped pages included."""
-
-    def __str__(self) -> str:
-        return f"{self.seconds:.2f} s | {self.cpu_seconds:.2f} s | {self.peak / 1e6:,.0f} MB"
-
-
-def command(*arguments: object) -> Usage:
-    with suppress(OSError):  # a child's peak starts from this process's, so that is set back to its present size
-        Path("/proc/self/clear_refs").write_text("5")
-    start = time.perf_counter()
-    words = [sys.executable, "-m", "nnbounds", *map(str, arguments)]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    seconds = time.perf_counter() - start
-    return Usage(
-        os.waitstatus_to_exitcode(status), output, seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
-    )
-
-
-def measure(title: str, *arguments: object) -> Usage:
-    usage = command(*arguments)
-    if usage.status:
-        raise SystemExit(f"{title}: the command failed\n{usage.output}")
-    print(f"| {title} | {usage} |", flush=True)
-    return usage
 
 
 def more_inputs(folder: Path) -> None:

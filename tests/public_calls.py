@@ -3,12 +3,12 @@
 Each call gives something that compares equal only if the results have the same bits, and computes no float itself.
 """
 
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 
 import nnbounds
+from tests.edited_certificates import without_bounds
 from tests.onnx_models import ModelBuilder
 
 
@@ -44,11 +44,6 @@ def certified(**options):
 
 def certified_region(**options):
     return nnbounds.certify(model(), **REGION, **options)
-
-
-def without_bounds(region):
-    """What is left is what a checker repeats."""
-    return replace(region, max_error=None, output_errors=dict.fromkeys(region.output_errors))
 
 
 def checked(certificate, checker=None, **options):

@@ -11,9 +11,10 @@ from threadpoolctl import threadpool_limits
 import nnbounds
 from nnbounds.arith.native import computing
 from tests import example_files
+from tests.edited_certificates import without_bounds
 from tests.float_modes import ENVIRONMENTS, environment
 from tests.onnx_models import Fed, single_node
-from tests.public_calls import CALLS, SLOW_CALLS, X, certified, model, without_bounds
+from tests.public_calls import CALLS, SLOW_CALLS, X, certified, model
 
 every_mode = pytest.mark.parametrize("mode", ENVIRONMENTS)
 

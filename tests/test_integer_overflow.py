@@ -12,6 +12,7 @@ from onnx import helper
 import nnbounds
 from nnbounds.proof.smt import solver
 from tests.campaign.trial import REMEMBERING_Z3
+from tests.edited_certificates import without_bounds
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
 TYPES = [np.uint8, np.int32, np.int64, np.uint64]
@@ -72,10 +73,6 @@ def wrapped(n, dtype):
 def as_finite(certificate):
     inputs = tuple(replace(result, verdict="finite", first_fault=None) for result in certificate.inputs)
     return replace(certificate, inputs=inputs, status="proved", reason=None)
-
-
-def without_bound(region):
-    return replace(region, max_error=None, output_errors=dict.fromkeys(region.output_errors))
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -252,13 +249,13 @@ def test_a_region_is_proved_up_to_the_end_of_the_type_and_refuted_past_it(op, dt
     proved, refuted = (nnbounds.certify(model, ranges={name: ends}, jobs=1) for ends in (safe, unsafe))
     assert (proved.status, refuted.status) == ("proved", "refuted")
     assert refuted.witness.verdict == "overflow"
-    assert nnbounds.check(without_bound(proved), model=model, jobs=1).status == "proved"
+    assert nnbounds.check(without_bounds(proved), model=model, jobs=1).status == "proved"
     assert nnbounds.check(refuted, "arb", model=model, jobs=1).status == "proved"
 
 
 def test_the_range_checker_takes_no_whole_type_for_a_step_that_may_wrap():
     model = on_pairs("Add", np.int32)
-    proved = without_bound(nnbounds.certify(model, ranges={"x": (0, 2**30 - 1)}))
+    proved = without_bounds(nnbounds.certify(model, ranges={"x": (0, 2**30 - 1)}))
     (proof,) = proved.proofs
     steps = tuple(replace(x, lower=x.lower * 0 - 2.0**31, upper=x.upper * 0 + 2.0**31 - 1) for x in proof.steps)
     loose = replace(proved, proofs=(replace(proof, steps=steps),))
@@ -293,4 +290,4 @@ def test_positions_counted_from_a_mask_fit_at_every_length():
     model = m.finish(*(m.node("Gather", np.arange(66, dtype=np.float32), index) for index in (counted, last)))
     certificate = nnbounds.certify(model, ranges={"input_ids": (0, 50000)}, dims={"length": (2, 64)}, jobs=1)
     assert (certificate.status, len(certificate.proofs)) == ("proved", 1)
-    assert nnbounds.check(without_bound(certificate), model=model, jobs=1).status == "proved"
+    assert nnbounds.check(without_bounds(certificate), model=model, jobs=1).status == "proved"

@@ -8,6 +8,7 @@ import nnbounds
 from nnbounds.errors import UsageError
 from tests.analysis.fix.test_repair import fixed, kept, out  # noqa: F401
 from tests.onnx_models import ModelBuilder
+from tests.region_models import spelled_softmax
 
 # ruff: noqa: F811
 
@@ -41,11 +42,6 @@ def one_pass_norm(m, x):
     return m.node("Div", m.node("Sub", x, mean), m.node("Sqrt", variance))
 
 
-def softmax(m, x):
-    weights = m.node("Exp", m.node("Sub", x, m.node("ReduceMax", x, [-1])))
-    return m.node("Div", weights, m.node("ReduceSum", weights, [-1]))
-
-
 def unit_length(m, x):
     return m.node("Div", x, m.node("Max", m.node("Sqrt", m.node("ReduceSum", m.node("Mul", x, x), [-1])), 1e-12))
 
@@ -70,7 +66,9 @@ def test_headroom_that_cannot_be_had_is_warned_of(out):
     assert "only 2.18 times larger, not 4" in warning and warning in str(result)
 
 
-@pytest.mark.parametrize(("steps", "x"), [(rms_norm, 300), (layer_norm, 500), (one_pass_norm, 300), (softmax, 4e4)])
+@pytest.mark.parametrize(
+    ("steps", "x"), [(rms_norm, 300), (layer_norm, 500), (one_pass_norm, 300), (spelled_softmax, 4e4)]
+)
 def test_a_norm_or_a_softmax_is_kept_whole_and_its_neighbours_are_not(out, steps, x):
     def between(m, x):
         return m.node("MatMul", steps(m, x), np.eye(3, dtype=np.float32), name="after")

@@ -13,6 +13,7 @@ import z3
 import nnbounds
 from nnbounds import Certificate, CertificateError
 from nnbounds.cli.main import main
+from tests.edited_certificates import with_first
 from tests.onnx_models import ModelBuilder
 
 X = np.random.default_rng(0).normal(size=(2, 3)).astype(np.float32)
@@ -44,10 +45,6 @@ def certified(outputs="outputs.npz", model="model.onnx", **options):
 
 def checked(certificate, checker="arb", **sources):
     return nnbounds.check(certificate, checker, jobs=1, **sources)
-
-
-def with_first(certificate, **changes):
-    return replace(certificate, inputs=(replace(certificate.inputs[0], **changes), *certificate.inputs[1:]))
 
 
 @pytest.mark.parametrize("checker", CHECKERS)

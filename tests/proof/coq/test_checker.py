@@ -7,6 +7,7 @@ import pytest
 
 import nnbounds
 from benchmarks.coq_transformer import decoder
+from tests.edited_certificates import with_first
 from tests.example_files import FOLDER, MODEL, some_tokens
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
@@ -16,10 +17,6 @@ EXPORTS = FOLDER.parent / "tests" / "exports"
 
 def checked(certificate, model):
     return nnbounds.check(certificate, "coq", model=model, jobs=1)
-
-
-def with_first(certificate, **changes):
-    return replace(certificate, inputs=(replace(certificate.inputs[0], **changes), *certificate.inputs[1:]))
 
 
 @pytest.fixture(scope="module")
