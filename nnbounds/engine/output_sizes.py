@@ -90,7 +90,7 @@ def output_sizes(errors: Mapping[str, Roundoff], results: Sequence[InputResult])
 def joined_sizes(outputs: Mapping[str, Sequence[Sizing]], results: Sequence[InputResult]) -> list[OutputSize]:
     """For each input, the size of its first output with a large error, or else of that with the largest bound."""
     typical = {name: typical_size(parts) for name, parts in outputs.items()}
-    few = {name: sum(part.counts.sum(1) for part in parts) <= np.int64(_FEW) for name, parts in outputs.items()}
+    few = {name: _added([part.counts for part in parts]).sum(1) <= _FEW for name, parts in outputs.items()}
     sizes = []
     for at, result in enumerate(results):
         bounds, wrong = result.output_errors, {}
