@@ -55,8 +55,8 @@ def _conclusion(comparison: Comparison) -> str:
     if first.reason == OUT_OF_TIME:
         return f"the budget ran out before {profile} was judged for {_place(first)}"
     if comparison.finding == "undecided":
-        return f"{profile} neither explains nor rules out what {_place(first)} gave"
-    return f"no runtime of {profile} gives what {_place(first)} gave"
+        return f"{profile} can neither explain nor rule out the result of {_place(first)}"
+    return f"rounding, as {profile} allows it, cannot explain the result of {_place(first)}"
 
 
 def _place(span: SpanReport) -> str:
@@ -74,7 +74,7 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
         yield from ((f"  {label}", text) for label, text in cosine_rows(comparison.min_cosine, runtime.inputs))
         yield from under("  Cause", (_cause(one) for one in comparison.explanations if one.runtime == runtime.name))
     if comparison.reference:
-        yield "Reference", f"the real value is that of {comparison.reference}"
+        yield "Reference", f"errors are measured from the exact outputs of {comparison.reference}"
     if len(comparison.runtimes) > 1:
         yield "Nearer", comparison.nearer or "none is proved nearer the real value than the rest"
     if atol := comparison.atol:
@@ -88,8 +88,8 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
 def _cause(explanation: Explanation) -> str:
     tensors = ", ".join(map(repr, explanation.tensors[:_SHOWN])) + (", ..." if explanation.tensors[_SHOWN:] else "")
     fit = {
-        "exact": f"gives {tensors} exactly",
-        "close": f"gives {tensors} but for {explanation.left:.2g} of the difference",
+        "exact": f"reproduces {tensors} exactly",
+        "close": f"reproduces {tensors}, leaving {100 * (explanation.left or 0):.2g}% of the difference",
         "partial": f"fits {tensors} in part, about as well as another order of its own sums would",
     }[explanation.match]
     return f"perhaps {explanation.cause} (evidence, not proof): {explanation.description}. That {fit}"
@@ -129,7 +129,7 @@ def _runtime_rows(runtime: ComparedRuntime) -> Iterator[Row]:
     if any(span.reason == OUT_OF_TIME for span in runtime.problems):
         yield "  Budget", "give a larger --budget, or --atol to judge a tolerance in place of the profile"
     if runtime.collecting_changed_outputs:
-        effect = "the spans are of that run, the error of the usual one"
-        yield "  Fusions", f"collecting tensors changed the outputs: {effect}"
+        effect = "the finding is about that run, and the error is about the usual one"
+        yield "  Fusions", f"a second run, which collects every tensor, gave other outputs: {effect}"
     elif runtime.collecting_changed_outputs is not None:
-        yield "  Fusions", "collecting tensors left the outputs as they were"
+        yield "  Fusions", "a second run, which collects every tensor, gave the same outputs"

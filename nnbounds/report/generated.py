@@ -88,7 +88,7 @@ def _text_rows(text: GeneratedText) -> Iterator[Row]:
         own, other = _tokens(divergence)
         lead = "is ahead of" if divergence.margin is None else f"leads by {divergence.margin:.4g} over"
         lead = "comes first in a tie with" if divergence.margin == 0 else lead
-        where = f"at position {divergence.position} in the reals, {other} {lead} {own}"
+        where = f"at position {divergence.position}: in exact arithmetic {other} {lead} {own}"
         yield "Divergence", f"{where}; {_error(divergence.max_error)} there"
     if text.tokens:
         margin = f", each leading by at least {text.least_margin!r}" if text.least_margin else ""
