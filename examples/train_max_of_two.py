@@ -81,9 +81,12 @@ def export(model: MaxOfTwo, sample: Tensor) -> onnx.ModelProto:
         verbose=False,
     )
     assert program is not None
-    proto = program.model_proto
+    return without_paths(program.model_proto)
+
+
+def without_paths(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """The exporter records stack traces with this machine's paths. Only the module paths are worth keeping."""
     graph = proto.graph
-    # The exporter records stack traces with this machine's paths. Only the module paths are worth keeping.
     del graph.value_info[:]
     for part in (proto, graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         scopes = [entry.value for entry in part.metadata_props if entry.key == "pkg.torch.onnx.name_scopes"]
