@@ -12,12 +12,11 @@ from nnbounds.api.tasks import claims_named, gates_named, region_task, set_task
 from nnbounds.arith.native import computing
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.combinations import INPUTS, REGION, flags, require_combinable
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.parallel.journal import Journal, open_journal
-from nnbounds.engine.profiles.shard import PROFILE_CLAIMS
 from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
-from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
 from nnbounds.inputs.input_reading import Inputs
 from nnbounds.inputs.region_reading import Dims, Ranges
@@ -79,11 +78,18 @@ def certify(
     `explain` adds to the diagnosis where the difference from the real side enters, and what quantisation clips.
     `reference` is a model to take the real meaning from. `resume` is a file that keeps finished work, to go on from.
     `max_memory` limits this whole process, in bytes or as "4GB". Work is cut to fit it, or refused.
+    Options that do not go together raise a `UsageError` at once: docs/combinations.md lists them.
     """
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)
     switches = {"faults_only": bool(faults_only) or None, "allow_absorbed": bool(allow_absorbed) or None}
     claims = claims_named(
         profile, arithmetic, atol, rtol, kernels, **gates_named(top_k, require, min_cosine), **switches
+    )
+    require_combinable(
+        REGION if inputs is None else INPUTS,
+        *claims.asked(),
+        *flags(range=ranges, dim=dims, vnnlib=vnnlib, budget=budget, labels=labels, tokenizer=tokenizer),
+        *flags(reference=reference, resume=resume, ignore_padding=bool(ignore_padding), explain=bool(explain)),
     )
     effort, progress = Effort.using(backend, jobs, max_bits, scheduler), contained(progress)
     effort = replace(effort, max_memory=None if max_memory is None else size_named(max_memory))
@@ -91,42 +97,18 @@ def certify(
         from nnbounds.api import reporting  # its templates and derivatives are slow to import
 
         reports = reporting.report_paths(report)
+    with limited(effort.max_memory):
+        workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     if inputs is None:
-        for_sets = {
-            "labels": labels,
-            "tokenizer": tokenizer,
-            "ignore_padding": ignore_padding or None,
-            "explain": explain or None,
-            "reference": reference,
-            "resume": resume,
-            "fail_fast": fail_fast or None,
-        }
-        if given := [name for name, value in for_sets.items() if value is not None] + claims.beyond("tolerance"):
-            raise UsageError(f"{given[0]} goes with a set of inputs, and none was given")
         from nnbounds.analysis.regions.certify import certify_region  # slow to import, and seldom needed
 
         with limited(effort.max_memory):
-            workspace = workspace_of(model)
             posed = region_task(workspace, claims, ranges, dims, vnnlib, budget)
+            posed = replace(posed, reference=real, fail_fast=bool(fail_fast))
             region = certify_region(workspace, posed, effort, progress)
             if report:
-                reporting.report_on_region(reports, region, workspace, effort)
+                reporting.report_on_region(reports, region, workspace, posed, effort)
         return region
-    if any(part is not None for part in (ranges, dims, vnnlib, budget)):
-        raise UsageError("give inputs or a region, not both")
-    if claims.profile and (given := ["a reference model"] if reference is not None else claims.beyond(*PROFILE_CLAIMS)):
-        raise UsageError(f"{given[0]} goes only with the pinned profile")
-    if faults_only:
-        of_the_reals = {
-            "labels": labels,
-            "reference": reference,
-            "ignore_padding": ignore_padding or None,
-            "explain": explain or None,
-        }
-        if given := claims.beyond("faults_only") + [name for name, value in of_the_reals.items() if value is not None]:
-            raise UsageError(f"{given[0]} is about the real meaning, which faults_only skips")
-    with limited(effort.max_memory):
-        workspace, real = workspace_of(model), None if reference is None else workspace_of(reference)
     opening = nullcontext(resume) if isinstance(resume, Journal | None) else open_journal(Path(resume))
     with computing(effort.jobs), limited(effort.max_memory), opening as journal:
         task = set_task(workspace, claims, inputs, tokenizer, ignore_padding, labels, real)

@@ -19,6 +19,7 @@ from nnbounds.api.model import AnyModel, Constants, workspace_of
 from nnbounds.api.tasks import claims_named, gates_named, set_task
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
+from nnbounds.combinations import WITH_ONNXRUNTIME, flags, require_combinable
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
@@ -85,8 +86,8 @@ def compare(
     modelled = kernels_named(kernels)
     if not outputs and runtime is None and modelled == PINNED:
         raise UsageError("there is nothing to compare: give saved outputs, or the runtime 'onnxruntime'")
-    if runtime and (format or keep_float32):
-        raise UsageError("onnxruntime runs a model in its stored formats: to compare another format, convert the model")
+    if runtime:
+        require_combinable(WITH_ONNXRUNTIME, *flags(format=format, keep_float32=keep_float32))
     if not (isinstance(budget, Real) and float(budget) >= 0):
         raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
     arithmetic = Arithmetic.named(format, accumulate, keep_float32, constants)

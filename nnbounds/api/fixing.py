@@ -16,6 +16,7 @@ from nnbounds.analysis.fix.result import FixResult
 from nnbounds.api.model import AnyModel, workspace_of
 from nnbounds.api.tasks import claims_named, region_task, set_task
 from nnbounds.arith.native import computing
+from nnbounds.combinations import INPUTS, QUANTISED_MODEL, REGION, flags, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
@@ -35,6 +36,7 @@ def fix(
     output: StrPath,
     *,
     format: str = "float16",
+    kernels: str = "pinned",
     atol: float | None = None,
     rtol: float | None = None,
     headroom: float | None = None,
@@ -54,6 +56,7 @@ def fix(
     The file `output` is written only if it is proved free of faults, and within the tolerance of the real meaning of
     `model`. `inputs` are as for `certify`, or None with a region. With no tolerance, the error is kept small beside the
     outputs. Values are left room to be `headroom` times larger, by default 4, for other inputs than these.
+    `kernels` may name a GPU, whose tensor cores then run the products.
     `accumulate` is the format in which the runtime adds up the converted nodes' sums.
     `allow_absorbed` accepts a fault that is proved harmless to the outputs.
     `progress(trials)` is called as the search goes on.
@@ -66,22 +69,23 @@ def fix(
         raise UsageError(f"headroom must be a finite number from 1, not {headroom!r}")
     arithmetic = Arithmetic.named(None, accumulate, None, "cast")
     arithmetic = replace(arithmetic, or_wider=arithmetic.accumulate is not None)
-    claims = claims_named(PINNED.name, arithmetic, atol, rtol, allow_absorbed=bool(allow_absorbed) or None)
+    claims = claims_named(PINNED.name, arithmetic, atol, rtol, kernels, allow_absorbed=bool(allow_absorbed) or None)
+    require_combinable(
+        "fix",
+        REGION if inputs is None else INPUTS,
+        *claims.asked(),
+        *flags(range=ranges, dim=dims, vnnlib=vnnlib, budget=budget),
+        *flags(tokenizer=tokenizer, ignore_padding=bool(ignore_padding), headroom=headroom),
+    )
     if not isinstance(output, str | os.PathLike):
         raise UsageError(f"the output is a path, not {type(output).__name__}")
     require_writable(output)
     workspace, proto = workspace_of(model), model if isinstance(model, onnx.ModelProto) else None
     graph = workspace.graph
-    if quantising := [node.source for node in graph.nodes if node.operator in QUANTISED]:
-        raise UsageError(f"fix converts a float model, and {quantising[0]} is quantised: fix the original")
+    if any(node.operator in QUANTISED for node in graph.nodes):
+        require_combinable("fix", QUANTISED_MODEL)
     if proto is None and graph.path is None:
         raise UsageError("this Model was loaded from a ModelProto: give fix the ModelProto itself")
-    if inputs is None and (tokenizer is not None or ignore_padding):
-        raise UsageError("a tokenizer and ignoring padding go with inputs, not with a region")
-    if inputs is None and (headroom is not None or allow_absorbed):
-        raise UsageError("headroom and absorbed faults go with inputs: for a region, no input at all may meet a fault")
-    if inputs is not None and any(x is not None for x in (ranges, dims, vnnlib, budget)):
-        raise UsageError("give inputs or a region, not both")
     destination, tried = Path(output), contained(progress)
     require_destination(destination, *graph.files, inputs, tokenizer, vnnlib)
     with computing(effort.jobs):

@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 
 from nnbounds.analysis.gradient import gradients
-from nnbounds.api.tasks import claims_named, region_task
+from nnbounds.api.tasks import claims_named, claims_or_reals, region_task
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
+from nnbounds.combinations import INNER_RANGE, require_combinable
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
@@ -149,6 +150,7 @@ class Model:
         vnnlib: StrPath | None = None,
         budget: float | None = None,
         format: str | None = None,
+        kernels: str = "pinned",
         accumulate: str | None = None,
         keep_float32: str | None = None,
         constants: Constants = "cast",
@@ -156,19 +158,20 @@ class Model:
     ) -> dict[str, Enclosure]:
         """A range for each element over a whole region, which `ranges`, `dims` and `vnnlib` describe as for `certify`.
 
-        It holds for the pinned run, for every runtime in the profile, or with "real" for the exact meaning.
+        It holds for the kernels' run, for every runtime in the profile, or with "real" for the exact meaning.
         A name in `ranges` may be an inner tensor, which is then taken as an input.
         """
         from nnbounds.analysis.regions.enclose import RangeTask, enclose  # slow to import, and seldom needed
 
         arithmetic, names = Arithmetic.named(format, accumulate, keep_float32, constants), _names(tensors)
-        if (real := profile == "real") and arithmetic != Arithmetic():
-            raise UsageError("the real meaning has no formats: leave them out, or choose another profile")
-        claims, effort = claims_named("pinned" if real else profile, arithmetic), Effort.using("native", jobs)
+        (claims, real), effort = claims_or_reals(profile, arithmetic, kernels), Effort.using("native", jobs)
         graph = cut_at(self._workspace.graph, ranges if isinstance(ranges, Mapping) else (), names)
-        workspace = self._workspace if graph is self._workspace.graph else Workspace(graph)
+        workspace = self._workspace
+        if graph is not workspace.graph:
+            require_combinable(INNER_RANGE, *claims.asked())
+            workspace = Workspace(graph)
         whole = region_task(workspace, claims, ranges, dims, vnnlib, _RANGES_BUDGET if budget is None else budget)
-        task = RangeTask(whole.region, names, claims.arithmetic, None if real else claims.family, whole.budget)
+        task = RangeTask(whole.region, names, whole.claims, real, whole.budget)
         with computing(effort.jobs):
             return enclose(workspace, task, effort)
 

@@ -17,7 +17,7 @@ from nnbounds.certificate.document import Certificate, UnwrittenReport
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.task import Task, prepare_pair
+from nnbounds.engine.task import RegionTask, Task, prepare_pair
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath, replacing, require_writable
 from nnbounds.inputs.input_set import Stacked
@@ -93,7 +93,7 @@ def _by_error(result: InputResult | ComparedInput) -> tuple[bool, float]:
 
 
 def report_on_region(
-    paths: Sequence[Path], certificate: RegionCertificate, workspace: Workspace, effort: Effort
+    paths: Sequence[Path], certificate: RegionCertificate, workspace: Workspace, task: RegionTask, effort: Effort
 ) -> None:
     """The charts are of the witness if there is one, and else of the proved ranges."""
     summary = summarise(certificate)
@@ -103,8 +103,10 @@ def report_on_region(
             along = region_survey(workspace.graph, certificate.tensors)
             return Content(certificate.model, summary, along, "the proved ranges over the whole region")
         feeds = Stacked.of([dict(certificate.witness.feeds)])
-        along = survey(prepare_pair(workspace, None, feeds.shapes, certificate.claims), feeds, None, effort)
-        return Content(certificate.model, summary, along, "the pinned run of the witness")
+        prepared = prepare_pair(workspace, task.reference, feeds.shapes, task.claims)
+        along = survey(prepared, feeds, None, effort, errors=not task.claims.faults_only)
+        run = f"the {task.claims.kernels.name} run of the witness"
+        return Content(certificate.model, summary, along, run, has_reference=task.reference is not None)
 
     with _keeping(certificate):
         _write(paths, content, lambda: junit.render_whole(certificate.model, "region", certificate.status, summary))

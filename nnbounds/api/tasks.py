@@ -8,6 +8,8 @@ from typing import Any
 
 from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.certificate.padding import find_padding
+from nnbounds.certificate.properties import REAL
+from nnbounds.combinations import EXACT, PROFILE, flags, require_combinable
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.runtimes.deployed import fitted
 from nnbounds.engine.task import RegionTask, Task, real_model
@@ -35,14 +37,22 @@ def claims_named(
 ) -> Claims:
     """`others` are fields of `Claims`."""
     side, chosen = float_side_named(profile), kernels_named(kernels)
+    if chosen != PINNED and side != PINNED:
+        require_combinable("--kernels", PROFILE)
     if chosen == PINNED:
         arithmetic = family_of(side).applied_to(arithmetic)
-    elif side == PINNED:
-        side = chosen
     else:
-        raise UsageError(f"give kernels or a profile, not both: {chosen.name!r} is one run, and {side.name!r} a family")
+        side = chosen
     limits = {name: limit for name, limit in (("atol", atol), ("rtol", rtol)) if limit is not None}
     return Claims(side, arithmetic, Tolerance(**limits) if limits else None, **others)
+
+
+def claims_or_reals(profile: StrPath, arithmetic: Arithmetic, kernels: str) -> tuple[Claims, bool]:
+    """For the jobs in which the profile "real" is the exact meaning. The flag says whether it is."""
+    if profile != REAL:
+        return claims_named(profile, arithmetic, kernels=kernels), False
+    require_combinable(EXACT, *arithmetic.asked(), *flags(kernels=kernels_named(kernels) != PINNED))
+    return Claims(), True
 
 
 def gates_named(top_k: int | None, require: str | Sequence[str] | None, min_cosine: float | None) -> dict[str, Any]:
@@ -80,6 +90,5 @@ def region_task(
 ) -> RegionTask:
     if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
         raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
-    family_of(claims.float_side)  # ranges need one
     region = read_region(workspace.graph, ranges, dims, vnnlib)
-    return RegionTask(region, claims, BUDGET if budget is None else float(budget))
+    return RegionTask(region, fitted(workspace, claims), BUDGET if budget is None else float(budget))

@@ -14,13 +14,15 @@ import numpy as np
 from nnbounds.analysis.verify import verify as verifying
 from nnbounds.analysis.verify.problem import PropertyTask
 from nnbounds.api.model import AnyModel, Constants, workspace_of
-from nnbounds.api.tasks import claims_named
+from nnbounds.api.tasks import claims_or_reals
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Claims
 from nnbounds.certificate.properties import REAL, PropertyCertificate
+from nnbounds.combinations import INNER_RANGE, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import fitted
 from nnbounds.engine.task import Progress, prepare_pair
 from nnbounds.environment import contained
 from nnbounds.errors import InputError, UsageError
@@ -53,6 +55,7 @@ def verify(
     budget: float | None = None,
     result: StrPath | None = None,
     format: str | None = None,
+    kernels: str = "pinned",
     accumulate: str | None = None,
     keep_float32: str | None = None,
     constants: Constants = "cast",
@@ -64,12 +67,10 @@ def verify(
     `property` is a VNN-LIB file, and `result` a file for the answer in VNN-COMP's form. Without one, the claim is that
     the class `label` is above every other, by `margin` if that is given. It is made for every point within `epsilon`
     of the inputs `around`, where `label` is by default each one's own class, or else for every point of `ranges`.
+    `kernels` other than the pinned ones need inputs that are few enough to run each.
     """
     budget = BUDGET if budget is None else float(_exact("budget", budget))
-    arithmetic, real = Arithmetic.named(format, accumulate, keep_float32, constants), profile == REAL
-    if real and arithmetic != Arithmetic():
-        raise UsageError("the real meaning has no formats")
-    claims = Claims() if real else claims_named(profile, arithmetic)
+    claims, real = claims_or_reals(profile, Arithmetic.named(format, accumulate, keep_float32, constants), kernels)
     if claims.float_side.name == REAL:
         raise UsageError(f"a profile cannot be named {REAL!r}")
     effort, workspace, notes = Effort.using("native", jobs), workspace_of(model), []
@@ -77,8 +78,10 @@ def verify(
         raise UsageError("ranges and dims must be mappings by name")
     graph = cut_at(workspace.graph, ranges or ())
     if inner := [name for name in graph.inputs if name not in workspace.graph.inputs]:
+        require_combinable(INNER_RANGE, *claims.asked())
         notes.append(f"tensor {quoted(inner)} is taken as an input: no input of the model need give all its values")
         workspace = Workspace(graph)
+    claims = fitted(workspace, claims)
     asked = {"around": around, "epsilon": epsilon, "label": label, "margin": margin}
     if property is not None:
         if given := [name for name, value in asked.items() if value is not None]:
@@ -131,7 +134,7 @@ def _balls(
     ranges: Ranges | None,
     lead: Lead,
 ) -> tuple[Property, tuple[str, ...]]:
-    """Without a label, each ball takes the class that the pinned run gives its centre."""
+    """Without a label, each ball takes the class that the kernels' run gives its centre."""
     inputs = read_inputs(workspace.graph, around)
     if len({run.shapes for run in inputs.runs}) > 1:
         raise InputError("the inputs to verify around must have one shape")

@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal, get_args
 import numpy as np
 from msgspec import Meta
 
+from nnbounds.combinations import ONNXRUNTIME, PROFILE, flags
 from nnbounds.errors import UsageError
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Sha256
 from nnbounds.semantics.float_side import FloatSide, RecordedOutputs, family_of, kernels_of
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
+from nnbounds.semantics.runtime import requested
 
 Status = Literal["proved", "refuted", "unknown"]
 Verdict = Literal["finite", "overflow", "nan", "unknown"]
@@ -129,6 +131,22 @@ class Claims:
         """The claims that are made and not named. Whoever judges only those named must refuse these."""
         known = ("float_side", "arithmetic", *names)
         return [name for name, value in vars(self).items() if name not in known and value is not None]
+
+    def asked(self) -> list[str]:
+        """What they ask for, but for formats, by its names in `combinations`."""
+        tolerance, kernels = self.tolerance, self.kernels
+        given = flags(
+            atol=tolerance and bool(tolerance.atol or not tolerance.rtol),
+            rtol=tolerance and bool(tolerance.rtol),
+            top_k=self.top_k,
+            require=self.require,
+            min_cosine=self.min_cosine,
+            faults_only=self.faults_only,
+            allow_absorbed=self.allow_absorbed,
+            ignore_padding=self.padding,
+            kernels=kernels != PINNED,
+        )
+        return given + [ONNXRUNTIME] * bool(requested(kernels.name)) + [PROFILE] * bool(self.profile)
 
     def stored(self) -> dict[str, Any]:
         """The fields of a certificate that hold these claims."""

@@ -83,7 +83,7 @@ class Certificate(Document):
             raise ValueError("a set with inputs that were not run must be refuted, and has no bound or labels")
 
     def _speaks_of_the_reals(self) -> bool:
-        if self.claims.beyond("faults_only") or self.family or self.recorded or self.reference or self.labels:
+        if self.claims.beyond("faults_only") or self.recorded or self.reference or self.labels:
             return True
         for one in self.inputs:
             answers = one.max_error, one.argmax_stable, one.within_tolerance, one.top_k_stable

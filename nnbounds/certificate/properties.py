@@ -16,7 +16,7 @@ from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.inputs.properties import Property
 from nnbounds.records import Count, Key, Positive, Record
 from nnbounds.semantics.formats import Arithmetic
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
 
 REAL = "real"
@@ -61,7 +61,7 @@ class PropertyCertificate(Document):
 
     @property
     def profile(self) -> str:
-        return REAL if self.real else (self.family or PINNED).name
+        return REAL if self.real else (self.family or self.kernels).name
 
     status: Status
     reason: str | None
@@ -76,13 +76,16 @@ class PropertyCertificate(Document):
     property: Property = field(repr=False)
     """In full, so the claim does not depend on the file that it was read from."""
     enumerated: Positive | None = None
-    """How many inputs the boxes have, if the proof is the pinned run of each."""
+    """How many inputs the boxes have, if the proof is the run of each."""
     proofs: tuple[BoxProof, ...] = field(default=(), repr=False)
     """Otherwise, one for each box."""
     witness: Annotated[Counterexample | None, Key.OMITTED_IF_NONE] = None
+    kernels: Annotated[Kernels, ASSUMED] = field(default=PINNED, repr=False)
 
     def _require_consistent(self) -> None:
-        if self.real and (self.family or self.arithmetic != Arithmetic()):
-            raise ValueError("the exact meaning has no formats and no family")
+        if self.real and (self.family or self.kernels != PINNED or self.arithmetic != Arithmetic()):
+            raise ValueError("the exact meaning has no formats, kernels or family")
+        if self.proofs and self.kernels != PINNED:
+            raise ValueError("linear bounds are for the pinned kernels or a profile")
         if self.family and self.family.name == REAL:
             raise ValueError(f"a family cannot be named {REAL!r}")

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from nnbounds.certificate.claims import Status, Structure, Tolerance, Verdict
+from nnbounds.certificate.claims import Cosine, Gate, Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
@@ -16,7 +16,7 @@ from nnbounds.files import StrPath
 from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Stored
 from nnbounds.semantics.formats import Arithmetic, is_float
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
 
 
@@ -69,12 +69,14 @@ _REGION = Stored(_Region, _Region.of, _Region.restored, key="region")
 
 @dataclass(frozen=True, eq=False)
 class Witness(Record):
-    """An input of the region on which the pinned run meets a fault, or else exceeds the tolerance."""
+    """An input of the region on which the kernels' run meets a fault, or else misses a limit."""
 
     feeds: Annotated[Mapping[str, np.ndarray], FEEDS] = field(repr=False)
     verdict: Verdict
     first_fault: str | None
     outputs_finite: bool
+    missed: Annotated[Literal["argmax", "top-k", "cosine"] | None, Key.OMITTED_IF_NONE] = None
+    """The gate that it misses. With neither that nor a fault, it exceeds the tolerance."""
 
     def save(self, path: StrPath) -> None:
         """As an npz file with this one input. NumPy cannot store bfloat16, so float32 holds it."""
@@ -83,6 +85,8 @@ class Witness(Record):
     def _require_consistent(self) -> None:
         if self.verdict == "unknown":
             raise ValueError("a witness must have a verdict")
+        if self.missed and self.verdict != "finite":
+            raise ValueError("a witness has a fault or misses a gate, and not both")
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +120,31 @@ class RegionCertificate(Document):
     diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
     subdivisions: Annotated[tuple[SplitTree, ...] | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
     """For each choice of sizes, from the greatest down, the parts in which the round-off bound was found."""
+    kernels: Annotated[Kernels, ASSUMED] = field(default=PINNED, repr=False)
+    reference: Annotated[ModelSubject | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    """The model that gives the real meaning, if it is another."""
+    faults_only: Annotated[bool | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    top_k: Annotated[Positive | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    top_k_stable: Annotated[bool | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    """True if every input has the real top k. It is never False."""
+    require: Annotated[tuple[Gate, ...] | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
+    min_cosine: Annotated[Cosine | None, Key.OMITTED_IF_NONE] = field(default=None, repr=False)
 
     @property
     def profile(self) -> str:
-        return (self.family or PINNED).name
+        return (self.family or self.kernels).name
+
+    @property
+    def is_bounded(self) -> bool:
+        return any(bound is not None for bound in (self.max_error, *self.output_errors.values()))
+
+    def _require_consistent(self) -> None:
+        for key in ("faults_only", "top_k_stable"):
+            if getattr(self, key) is False:
+                raise ValueError(f"{key} must be true, or left out")
+        of_the_reals = self.claims.beyond("faults_only") or self.reference or self.top_k_stable or self.is_bounded
+        if self.faults_only and of_the_reals:
+            raise ValueError("it is for faults only, and yet claims something of the real meaning")
 
     @property
     def least_bounds(self) -> dict[str, float | None]:

@@ -22,6 +22,10 @@ _UNDECIDED = {
 }
 
 
+def unmet(demand: Demand, claims: Claims) -> str:
+    return _UNMET[demand].format(claims)
+
+
 def gate_answers(claims: Claims, result: Any) -> Iterator[tuple[Demand, bool | None]]:
     """Whether an input's outputs meet each limit that the claims set."""
     if claims.tolerance:
@@ -46,9 +50,9 @@ def _answers(claims: Claims, result: InputResult) -> Iterator[tuple[Demand, bool
 def outcome(claims: Claims, result: InputResult) -> tuple[Status, str | None]:
     """Of one input, with the reason unless it is proved."""
     answers = dict(_answers(claims, result))
-    if unmet := [demand for demand, answer in answers.items() if answer is False]:
-        if unmet[0] != "faults":
-            return "refuted", _UNMET[unmet[0]].format(claims)
+    if missed := [demand for demand, answer in answers.items() if answer is False]:
+        if missed[0] != "faults":
+            return "refuted", unmet(missed[0], claims)
         harm = ", which is not harmless" if claims.allow_absorbed else ""
         return "refuted", f"{result.verdict} at {result.first_fault!r}{harm}"
     if undecided := [demand for demand, answer in answers.items() if answer is None]:

@@ -72,12 +72,11 @@ def add_padding(group: _ActionsContainer) -> None:
     )
 
 
-def add_arithmetic(parser: ArgumentParser, kernels: bool = False) -> None:
+def add_arithmetic(parser: ArgumentParser) -> None:
     """The format and the kernels join the common options, and the rest get a group of their own."""
     parser.add_argument("--format", metavar="F", help="float64, float32, float16 or bfloat16 (default: as stored)")
-    if kernels:
-        whose = f"whose arithmetic to run: {', '.join(NAMED_KERNELS)} (default: pinned, which is nnbounds' own)"
-        parser.add_argument("--kernels", default="pinned", metavar="K", help=whose)
+    whose = f"whose arithmetic to run: {', '.join(NAMED_KERNELS)} (default: pinned, which is nnbounds' own)"
+    parser.add_argument("--kernels", default="pinned", metavar="K", help=whose)
     group = parser.add_argument_group("details of the arithmetic")
     group.add_argument(
         "--accumulate",

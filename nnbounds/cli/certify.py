@@ -10,12 +10,14 @@ from typing import Any
 
 from nnbounds.api.certifying import certify
 from nnbounds.api.model import Model, load, workspace_of
+from nnbounds.certificate.claims import Claims
 from nnbounds.certificate.document import Certificate, UnwrittenReport
 from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS, remark
 from nnbounds.cli.terminal import progress_bar, show, show_json
+from nnbounds.combinations import require_combinable
 from nnbounds.engine.parallel.journal import Journal, open_journal
 from nnbounds.errors import NNBoundsError, UsageError
 from nnbounds.files import require_destination
@@ -24,6 +26,7 @@ from nnbounds.report.certificate import unseen_inputs
 from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
 from nnbounds.semantics.formats import format_named
+from nnbounds.semantics.kernels import kernels_named
 
 _LONGEST_NAME = 236
 
@@ -36,7 +39,7 @@ def declare(parser: ArgumentParser) -> None:
     claims = parser.add_argument_group("what the claims are about")
     results = parser.add_argument_group("further results")
     regions.add_region(parser)
-    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_arithmetic(parser)
     arguments.add_tolerance(parser, "fail unless")
     parser.add_argument("--reference", metavar="ORIGINAL.onnx", help="measure errors from this model's exact outputs")
     parser.add_argument("-o", "--output", metavar="CERT", help="where to write the certificate")
@@ -89,6 +92,8 @@ class _Outcome:
 
 def execute(options: Namespace) -> int:
     runs = _runs(options)
+    if len(runs) > 1:  # the first format must not be certified before a later one is refused
+        require_combinable("--format", *Claims(kernels_named(options.kernels)).asked())
     if options.confidence is not None:
         require_confidence(options.confidence)
         if options.labels is None:
@@ -152,7 +157,7 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
     extra_json: dict[str, Any] = {}
     extra_text: list[Showable] = []
     if isinstance(certificate, RegionCertificate):
-        if witness := regions.save_witness(certificate, run.output, options.model, options.vnnlib):
+        if witness := regions.save_witness(certificate, run.output, options.model, options.reference, options.vnnlib):
             extra_text.append(f"Wrote the witness to {witness}")
     elif options.confidence or (certificate.accuracy and certificate.accuracy.total == len(certificate.inputs)):
         bounds = certificate.generalisation(options.confidence or 0.95)

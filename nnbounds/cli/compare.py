@@ -38,7 +38,7 @@ def declare(parser: ArgumentParser) -> None:
     measured.add_argument("--reference", metavar="MODEL", help="measure errors from this model's exact outputs")
     arguments.add_padding(measured)
 
-    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_arithmetic(parser)
     add("-o", "--output", metavar="CERT", help="write a certificate of the outputs' distance")
     arguments.add_report(parser)
     arguments.add_resources(parser).add_argument(

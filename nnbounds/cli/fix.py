@@ -26,6 +26,7 @@ def declare(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-o", "--output", required=True, metavar="MIXED.onnx", help="where to write the model")
     add("--format", default="float16", metavar="F", help="float16 (the default), bfloat16 or float32")
+    add("--kernels", default="pinned", metavar="K", help="pinned (the default), or a GPU's tensor cores, as in a100")
     arguments.add_tolerance(parser, "keep")
     add("--certificate", metavar="CERT", help="where to write the new model's certificate")
 

@@ -15,7 +15,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser)
     parser.add_argument("--max-new-tokens", type=int, required=True, metavar="N", help="the most to add to a prompt")
-    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_arithmetic(parser)
     parser.add_argument("--reference", metavar="MODEL", help="take the exact logits from this model")
     parser.add_argument(
         "--stop-tokens",

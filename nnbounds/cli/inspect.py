@@ -33,7 +33,7 @@ def declare(parser: ArgumentParser) -> None:
         metavar="NAME=SIZE",
         help="give a named dimension a size, or a flag a value",
     )
-    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_arithmetic(parser)
 
 
 def execute(options: Namespace) -> int:

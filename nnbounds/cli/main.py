@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from nnbounds import __version__
 from nnbounds.cli.commands import COMMANDS, Help
+from nnbounds.combinations import require_combinable
 from nnbounds.environment import standard_environment
 from nnbounds.errors import NNBoundsError
 from nnbounds.wording import printable
@@ -53,7 +54,11 @@ def _parsed(argv: Sequence[str]) -> argparse.Namespace:
     parser = parsers[chosen.command]
     import_module(f"nnbounds.cli.{chosen.command}").declare(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the text")
-    return parser.parse_intermixed_args(argv[1:], chosen)
+    options, unknown = parser.parse_known_intermixed_args(argv[1:], chosen)
+    if unknown:  # another command's flag may have a reason to be missing here
+        require_combinable(chosen.command, *(word.partition("=")[0] for word in unknown))
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return options
 
 
 @standard_environment()

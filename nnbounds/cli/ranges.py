@@ -12,6 +12,7 @@ from nnbounds.cli.terminal import show, show_json
 from nnbounds.files import require_destination
 from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.report.ranges import range_rows
+from nnbounds.semantics.kernels import kernels_named
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -35,6 +36,7 @@ def execute(options: Namespace) -> int:
     if options.output:
         ends = ("lower", "upper")
         write_npz(options.output, {f"{name}/{end}": getattr(x, end) for name, x in found.items() for end in ends})
+    kernels = kernels_named(options.kernels).name
     if options.json:
         tensors = [
             {
@@ -46,9 +48,9 @@ def execute(options: Namespace) -> int:
             }
             for name, x in found.items()
         ]
-        show_json({"profile": options.profile, "tensors": tensors})
+        show_json({"profile": options.profile if kernels == "pinned" else kernels, "tensors": tensors})
     else:
-        show(list(range_rows(found, options.profile, options.output)))
+        show(list(range_rows(found, options.profile, kernels, options.output)))
     known = all(x.tight or np.all(x.upper < np.inf) for x in found.values())
     return EXIT_STATUS["proved" if known else "unknown"]
 

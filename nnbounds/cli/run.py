@@ -26,7 +26,7 @@ def declare(parser: ArgumentParser) -> None:
     arguments.add_model(parser)
     arguments.add_inputs(parser)
     parser.add_argument("-o", "--output", required=True, metavar="OUT.npz", help="where to write the outputs")
-    arguments.add_arithmetic(parser, kernels=True)
+    arguments.add_arithmetic(parser)
     arguments.add_backend(arguments.add_resources(parser))
 
 

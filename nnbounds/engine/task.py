@@ -89,6 +89,9 @@ class RegionTask:
     claims: Claims
     budget: float
     """Seconds for subdivision, and as many for the search for a witness."""
+    reference: Workspace | None = None
+    fail_fast: bool = False
+    """Whether an enumeration stops at the first input that is refuted."""
 
 
 def shards(workspace: Workspace, task: Task) -> Iterator[Shard]:

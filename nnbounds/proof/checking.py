@@ -28,7 +28,7 @@ _ALWAYS = Basis(
         "the rule that finds the padded axes; the diagnosis, reasons and warnings, which are not claims",
     ),
 )
-_RUNTIME = Basis(trusted=("that the stored graph, and the steps that nnbounds gives its nodes, are onnxruntime's",))
+RUNTIME = Basis(trusted=("that the stored graph, and the steps that nnbounds gives its nodes, are onnxruntime's",))
 _RECORDED = Basis(
     recomputed=("the hash of the outputs. The float run named above is just those constants, and not the runtime's",),
     trusted=("the matching of saved arrays with the model's outputs",),
@@ -110,7 +110,7 @@ def _judged_set(
     every = of_the_set + findings
     if certificate.accuracy and sum(finding.outcome == "confirmed" for finding in findings) == total:
         every += accuracy_problems(certificate.accuracy, findings)
-    side = _RECORDED if certificate.recorded else _RUNTIME if certificate.kernels.runtime else Basis()
+    side = _RECORDED if certificate.recorded else RUNTIME if certificate.kernels.runtime else Basis()
     result = judged(certificate.status, every, checkers, total, _ALWAYS, side)
     if result and result.confirmed == total and _claims_nothing(certificate):
         result = replace(result, status="unknown", reason=NOTHING_CLAIMED)

@@ -41,6 +41,7 @@ def obligations(
     if sample is not None and not isinstance(certificate, Certificate):
         raise UsageError("a certificate for a region has no inputs to sample")
     if isinstance(certificate, PropertyCertificate):
+        header |= _caveat(STORED_GRAPH if certificate.kernels.runtime else None)
         return exporter_for(certificate, "property", to)(certificate, sources), header
     if isinstance(certificate, RegionCertificate):
         exporter, region = exporter_for(certificate, "ranges", to), RegionSubject.open(certificate, sources)

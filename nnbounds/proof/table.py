@@ -10,10 +10,11 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 from nnbounds.errors import UsageError
+from nnbounds.semantics.kernels import PINNED
 
 Part = Literal["inputs", "tokens", "nodes", "ranges", "subdivision", "property"]
-"""What is checked: the inputs of a set, one by one; generated texts; the steps of some nodes on them; a region's
-ranges; its round-off bound; or a property."""
+"""What is checked: the inputs of a set or an enumeration, one by one; generated texts; the steps of some nodes on them;
+a region's ranges; its round-off bound; or a property."""
 
 
 class NotCovered(UsageError):
@@ -77,7 +78,9 @@ TABLE: dict[Part, tuple[Row, ...]] = {
             lambda c: c.claims.profile and c.reference, _BY_AFFINE, _OF_MEMBERS, "{} takes a reference only for one run"
         ),
         Row(
-            lambda c: c.claims.kernels.runtime and any(result.verdict == "unknown" for result in c.inputs),
+            lambda c: (
+                c.claims.kernels.runtime and any(result.verdict == "unknown" for result in getattr(c, "inputs", ()))
+            ),
             {},
             {},
             "the certificate claims nothing of inputs on which onnxruntime's bits were not reproduced",
@@ -118,6 +121,12 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         Row(lambda c: True, _BY_RANGES, _OF_RANGES | _OF_SCALARS, "only z3 and coq check ranges"),
         Row(lambda c: not c.proofs, _BY_RANGES, _OF_SCALARS, "the certificate has no range proof to export"),
         Row(lambda c: c.claims.profile, _BY_RANGES, _OF_RANGES, "{} describes one way to round, and not a profile"),
+        Row(
+            lambda c: c.reference or c.claims.kernels != PINNED,
+            _BY_RANGES,
+            _OF_RANGES,
+            "{} describes the pinned run of one model, with no reference",
+        ),
     ),
     "property": (
         Row(

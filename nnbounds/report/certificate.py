@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nnbounds.certificate.claims import InputResult, Status, Tolerance
+from nnbounds.certificate.claims import InputResult, Status
 from nnbounds.certificate.diagnosis import FaultReport, Headroom, OutputSize
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
@@ -25,17 +25,14 @@ _SHOWN_NODES = 3
 _AMPLE_HEADROOM = 1e6
 _EMBEDDING = re.compile(r"hidden|embed|pooler|pooled|feature|latent|encoder_out", re.IGNORECASE)
 """An output with such a name has no classes, so its argmax tells nothing."""
-
-
-def claimed(tolerance: Tolerance | None) -> str:
-    return "no NaN or overflow" + (", and every error within the tolerance" if tolerance else "")
+FAULTS_ONLY = "faults only: the error is not bounded"
 
 
 def with_scope(headline: str, certificate: Certificate) -> str:
     """What a hurried reader must not take a headline to cover."""
     if certificate.not_run:
         return f"{headline}; stopped there, with {counted(certificate.not_run, 'more input')} not run"
-    return f"{headline}; faults only: the error is not bounded" if certificate.faults_only else headline
+    return f"{headline}; {FAULTS_ONLY}" if certificate.faults_only else headline
 
 
 def certificate_summary(certificate: Certificate) -> Summary:

@@ -13,17 +13,18 @@ from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.certificate.status import unmet
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.common.subject import STORED_GRAPH
 from nnbounds.proof.result import CheckResult
-from nnbounds.report.certificate import claimed, described, with_scope
+from nnbounds.report.certificate import described, with_scope
 from nnbounds.report.gates import gates_missed, proved_claim
 from nnbounds.report.generated import decoding_words, generation_claim, text_rows
 from nnbounds.report.kernels import INSTRUCTION_ONLY
 from nnbounds.report.properties import property_headline, property_rows
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
-from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_parts, with_property_note
+from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_claim, region_parts, with_limits_of
 from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.kernels import PINNED
@@ -32,6 +33,8 @@ from nnbounds.wording import counted
 
 _SHOWN = 4
 _LONG_KEYS = ("inputs", "tensors", "proofs", "subdivisions", "structure", "diagnosis")
+_NO_REALS = "the size of the error, and all else about the real meaning"
+_RUNTIME_NOT_RUN = "whether onnxruntime runs that graph and gives those bits, since no checker runs it"
 
 
 @singledispatch
@@ -153,14 +156,14 @@ def _other_claims(certificate: Certificate) -> Iterator[str]:
 
 def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
     if certificate.faults_only:
-        yield "the size of the error, and all else about the real meaning"
+        yield _NO_REALS
     if certificate.not_run:
         yield f"the last {counted(certificate.not_run, 'input')} of the set"
     if (padding := certificate.padding) and padding.axes:
         outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
         yield f"padding, where {padding.mask} is 0, in {outputs}"
     if certificate.claims.kernels.runtime:
-        yield "whether onnxruntime runs that graph and gives those bits, since no checker runs it"
+        yield _RUNTIME_NOT_RUN
     yield NOT_COVERED if certificate.recorded else f"any other input, and {_other_runtimes(certificate.claims)}"
 
 
@@ -171,7 +174,7 @@ def _of_generated_text(certificate: GenerationCertificate) -> Summary:
     passes = "one pass over each text" if all(text.one_pass for text in texts) else "passes over each text's prefixes"
     left_out = [f"any other prompt, sampling, and {_other_runtimes(certificate.claims)}"]
     if certificate.kernels.runtime:
-        left_out.insert(0, "whether onnxruntime runs that graph and gives those bits, since no checker runs it")
+        left_out.insert(0, _RUNTIME_NOT_RUN)
     rows = [
         ("Model", _model(certificate.model)),
         ("Real side", f"{_model(certificate.reference) if certificate.reference else 'the model'}, in {passes}"),
@@ -187,42 +190,54 @@ def _of_generated_text(certificate: GenerationCertificate) -> Summary:
 @claim_summary.register
 def _of_a_region(certificate: RegionCertificate) -> Summary:
     ranges = f"no NaN or overflow, and the ranges of {counted(len(certificate.tensors), 'tensor')}"
-    left_out = f"inputs outside the region, and {_other_runtimes(certificate.claims)}"
+    top_k = f"the top {certificate.top_k} is the real one for every input"
+    also = [*[ranges] * bool(certificate.tensors), *[top_k] * bool(certificate.top_k_stable)]
+    left_out = [
+        *["the VNN-LIB property"] * leaves_property(certificate),
+        *[_NO_REALS] * bool(certificate.faults_only),
+        *[_RUNTIME_NOT_RUN] * bool(certificate.kernels.runtime),
+        f"inputs outside the region, and {_other_runtimes(certificate.claims)}",
+    ]
     trees = certificate.subdivisions
     rows = [
         ("Model", _model(certificate.model)),
+        ("Real side", _model(certificate.reference) if certificate.reference else ""),
         ("Region", "; ".join(region_parts(certificate))),
         ("Arithmetic", _arithmetic(certificate)),
         ("Tolerance", _tolerance(certificate.tolerance)),
         ("Bound", "none" if certificate.max_error is None else f"|float - real| <= {certificate.max_error!r}"),
         ("Found in", counted(sum(len(tree.leaves) for tree in trees), "part") + " of the region" if trees else ""),
-        ("Also", ranges if certificate.tensors else ""),
-        ("Left out", f"the VNN-LIB property; {left_out}" if leaves_property(certificate) else left_out),
+        ("Also", "; ".join(also)),
+        ("No claim", large_error(certificate.diagnosis.sizes or ()) or ""),
+        ("Left out", "; ".join(left_out)),
     ]
-    return _summary(certificate, with_property_note(_region_headline(certificate), certificate), rows)
+    return _summary(certificate, with_limits_of(_region_headline(certificate), certificate), rows)
 
 
 def _region_headline(certificate: RegionCertificate) -> str:
     witness = certificate.witness
     if certificate.status == "proved":
-        return f"{claimed(certificate.tolerance)}, for every input of the region"
+        return region_claim(certificate)
     if certificate.status == "unknown":
-        return "the tolerance is not decided" if certificate.proofs else "NaN and overflow are not ruled out"
+        limits = "the gates are" if certificate.require or certificate.min_cosine else "the tolerance is"
+        return f"{limits} not decided" if certificate.proofs else "NaN and overflow are not ruled out"
     if witness and witness.verdict != "finite":
         return f"{witness.verdict} at {witness.first_fault!r}, for an input of the region"
-    return "the error exceeds the tolerance, for an input of the region"
+    return f"{unmet((witness and witness.missed) or 'tolerance', certificate.claims)}, for an input of the region"
 
 
 @claim_summary.register
 def _of_a_property(certificate: PropertyCertificate) -> Summary:
     in_floats = "every run in floats" if certificate.real else _other_runtimes(certificate.claims)
     proved = certificate.status == "proved"
+    left_out = [_RUNTIME_NOT_RUN] * bool(certificate.kernels.runtime)
+    left_out += [f"inputs outside the region, and {in_floats}"] * proved
     rows = [
         ("Model", _model(certificate.model)),
         *property_rows(certificate),
         ("Arithmetic", "exact" if certificate.real else _arithmetic(certificate)),
         ("Also", "no NaN or overflow" if proved and not certificate.real else ""),
-        ("Left out", f"inputs outside the region, and {in_floats}" if proved else ""),
+        ("Left out", "; ".join(left_out)),
     ]
     return _summary(certificate, property_headline(certificate), rows)
 

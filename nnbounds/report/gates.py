@@ -69,8 +69,8 @@ def flip_rows(flips: Sequence[ArgmaxFlip]) -> Iterator[Row]:
         yield "", f"and {len(flips) - _SHOWN:,} more, in the JSON"
 
 
-def flip_in_words(flip: ArgmaxFlip) -> str:
-    place = f"input {flip.input}" + (f", row {list(flip.row)}" if flip.row else "")
+def flip_in_words(flip: ArgmaxFlip, title: str | None = None) -> str:
+    place = (title or f"input {flip.input}") + (f", row {list(flip.row)}" if flip.row else "")
     others = f" (the first of {flip.rows:,})" if flip.rows > 1 else ""
     floats = "a NaN" if flip.float_class is None else f"class {flip.float_class}"
     reals = "an undefined value" if flip.real_class is None else f"class {flip.real_class}"

@@ -12,11 +12,11 @@ from nnbounds.wording import counted
 
 _SHOWN_ELEMENTS = 16
 _DOWN, _UP = Context(7, ROUND_FLOOR), Context(7, ROUND_CEILING)
-_MEANINGS = {"pinned": "the pinned run", "real": "the real meaning"}
 
 
-def range_rows(found: Mapping[str, Enclosure], profile: str, path: str | None) -> Iterator[Row]:
-    yield "Ranges of", _MEANINGS.get(profile, f"every runtime in the profile {profile}") + ", over the whole region"
+def range_rows(found: Mapping[str, Enclosure], profile: str, kernels: str, path: str | None) -> Iterator[Row]:
+    meanings = {"pinned": f"the {kernels} run", "real": "the real meaning"}
+    yield "Ranges of", meanings.get(profile, f"every runtime in the profile {profile}") + ", over the whole region"
     for name, x in found.items():
         whole = _span(x.lower.min(initial=np.inf), x.upper.max(initial=-np.inf)) if x.lower.size else "it is empty"
         how = "; exact, since every input was run" if x.tight else ""

@@ -51,5 +51,5 @@ def family_of(side: FloatSide) -> Profile:
         raise UsageError(f"{side.name} is a record of outputs, which says nothing of the steps that gave them")
     family = side.family if isinstance(side, Kernels) else side
     if family is None:
-        raise UsageError(f"the kernels {side.name!r} go only with a set of inputs: regions need pinned or a profile")
+        raise UsageError(f"the kernels {side.name!r} are followed input by input, and no profile stands for them")
     return family

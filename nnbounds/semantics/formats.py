@@ -10,6 +10,7 @@ from typing import Literal
 import ml_dtypes
 import numpy as np
 
+from nnbounds.combinations import flags
 from nnbounds.errors import UsageError
 
 Overflow = Literal["infinity", "nan", "saturate"]
@@ -169,6 +170,11 @@ class Arithmetic:
         names = format, str(accumulate)[:-1] if or_wider else accumulate
         formats = (None if name is None else format_named(name) for name in names)
         return Arithmetic(next(formats), next(formats), keep_float32, constants, or_wider)
+
+    def asked(self) -> list[str]:
+        """The flags that give it."""
+        formats = flags(format=self.format, accumulate=self.accumulate, keep_float32=self.keep_float32)
+        return formats + flags(constants=self.constants != "cast")
 
     def accumulator(self, node_format: Format) -> Format:
         if self.accumulate and self.or_wider and node_format.holds(self.accumulate):

@@ -177,7 +177,7 @@ def test_outputs_that_are_not_finite_leave_everything_unexplained():
 
 
 def test_a_region_has_nothing_to_explain():
-    with pytest.raises(nnbounds.UsageError, match="explain goes with a set of inputs"):
+    with pytest.raises(nnbounds.UsageError, match="--explain does not go with a region"):
         nnbounds.certify(layers(), ranges={"x": (0, 1)}, explain=True)
 
 

@@ -47,9 +47,9 @@ def test_no_headline_for_faults_only_reads_as_a_bound(tmp_path):
         assert "proved bound" not in path.read_text()
 
 
-@pytest.mark.parametrize("option", [{"atol": 1}, {"top_k": 1}, {"labels": [0]}, {"profile": "portable"}])
+@pytest.mark.parametrize("option", [{"atol": 1}, {"top_k": 1}, {"labels": [0]}])
 def test_faults_only_refuses_what_needs_the_real_meaning(option):
-    with pytest.raises(nnbounds.UsageError, match="faults_only"):
+    with pytest.raises(nnbounds.UsageError, match="--faults-only"):
         nnbounds.certify(square(), feeds(1), faults_only=True, **option)
 
 
@@ -85,3 +85,18 @@ def test_a_log_gets_a_line_of_progress_now_and_then(monkeypatch, capsys):
         "nnbounds: Certifying: 1,000 of 4,000 done after 16 s",
         "nnbounds: Certifying: 2,500 of 4,000 done after 40 s",
     ]
+
+
+@pytest.mark.parametrize(
+    ("op", "rows", "verdicts"),
+    [
+        ("ReduceSum", [[1, 2, 3], [4, 5, 6]], ["finite", "finite"]),
+        ("Reciprocal", [[-1, 2, 3], [1, 2, 3]], ["finite", "finite"]),  # a box around both holds 0
+        ("ReduceSum", [[3e38, -3e38, 3e38], [1, 2, 3], [3e38, 3e38, 0]], ["unknown", "finite", "overflow"]),
+    ],
+)
+def test_faults_alone_are_judged_for_every_order_in_a_profile(op, rows, verdicts):
+    m = ModelBuilder()
+    model = m.finish(m.node(op, m.input("x", [1, 3])))
+    certificate = nnbounds.certify(model, np.float32(rows), profile="portable", faults_only=True)
+    assert [(x.verdict, x.max_error) for x in certificate.inputs] == [(verdict, None) for verdict in verdicts]

@@ -26,13 +26,6 @@ def test_a_certificate_keeps_every_claim_through_its_file(side, tmp_path):
     assert nnbounds.Certificate.load(tmp_path / "c.json").claims == claims
 
 
-def test_a_claim_is_refused_where_nothing_would_judge_it():
-    with pytest.raises(nnbounds.UsageError, match="allow_absorbed goes only with the pinned profile"):
-        nnbounds.certify(MODEL, [FEEDS], allow_absorbed=True, profile="portable")
-    with pytest.raises(nnbounds.UsageError, match="top_k goes with a set of inputs"):
-        nnbounds.certify(MODEL, ranges={"x0": (0, 1)}, top_k=2)
-
-
 @pytest.mark.parametrize("k", [0, 1.5, "2"])
 def test_a_top_k_is_a_count(k):
     with pytest.raises(nnbounds.UsageError, match="whole number from 1"):

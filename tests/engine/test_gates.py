@@ -155,7 +155,7 @@ def test_recorded_outputs_are_gated_too(given, flags, exit_status, tmp_path, mon
         ({"require": "top-k"}, "say how many"),
         ({"require": "argmax"}, "two classes or more"),
         *(({"min_cosine": least}, "above 0 and at most 1") for least in (0, 99, float("nan"), "0.9")),
-        ({"allow_absorbed": True, "faults_only": True}, "about the real meaning"),
+        ({"allow_absorbed": True, "faults_only": True}, "needs the exact values"),
     ],
 )
 def test_a_meaningless_gate_is_refused(options, cause):

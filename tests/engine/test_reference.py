@@ -5,7 +5,13 @@ import numpy as np
 import pytest
 
 import nnbounds
+from nnbounds.certificate.claims import Claims
+from nnbounds.frontend.graph import read_model
+from nnbounds.proof.common.subject import lowered
+from nnbounds.semantics.formats import FLOAT16, Arithmetic
+from nnbounds.semantics.profiles import PORTABLE
 from tests.onnx_models import ModelBuilder
+from tests.profile_members import hostile_members
 
 
 def scaling(dtype, output="y", source="x"):
@@ -23,8 +29,11 @@ def test_the_error_includes_what_the_conversion_did_to_weights_and_inputs(tmp_pa
     assert nnbounds.Certificate.load(tmp_path / "c.json").reference == certificate.reference != certificate.model
 
 
-def test_an_input_that_the_converted_model_cannot_take_is_its_fault():
-    certificate = nnbounds.certify(scaling(np.float16), {"x": np.float32([[7e4]])}, reference=scaling(np.float32))
+@pytest.mark.parametrize("profile", ["pinned", "portable"])
+def test_an_input_that_the_converted_model_cannot_take_is_its_fault(profile):
+    inputs = {"x": np.float32([[7e4]])}
+    certificate = nnbounds.certify(scaling(np.float16), inputs, reference=scaling(np.float32), profile=profile)
+    assert certificate.max_error is None
     assert (certificate.inputs[0].verdict, certificate.inputs[0].first_fault) == ("overflow", "x")
 
 
@@ -43,3 +52,44 @@ def test_arb_checks_against_the_reference():
     true = nnbounds.certify(inputs={"x": np.float32([[0.5]])}, **models)
     false = replace(true, inputs=own.inputs, max_error=own.max_error)
     assert nnbounds.check(false, **models, jobs=1).status == "refuted"
+
+
+def layers(first, second):
+    m = ModelBuilder()
+    hidden = m.node("Relu", m.node("MatMul", m.input("x", [1, len(first)]), np.float32(first)))
+    return m.finish(m.node("MatMul", hidden, np.float32(second), name="y"))
+
+
+@pytest.mark.parametrize("change", [1e-4, 1e-2, 1.0])
+def test_no_member_of_a_profile_is_further_from_the_reference_than_the_bound(change):
+    random, exact = np.random.default_rng(0), np.vectorize(lambda x: Fraction(float(x)), [object])
+    x, first, second = (np.float32(random.normal(size=shape)) for shape in ((1, 6), (6, 5), (5, 3)))
+    other = np.float32(first + change * random.normal(size=first.shape))
+    model, real = layers(first, second), np.maximum(exact(x) @ exact(other), 0) @ exact(second)
+    bound = nnbounds.certify(model, x, reference=layers(other, second), profile="portable", format="float16").max_error
+    program = lowered(read_model(model), {"x": x.shape}, Claims(arithmetic=Arithmetic(FLOAT16)))[0]
+    members = hostile_members(PORTABLE, program, {"x": x}, "y")
+    worst = max(np.abs(exact(member.run(program, {"x": x})["y"]) - real).max() for member in members)
+    assert worst <= bound <= 4 * worst
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "status"),
+    [([2, 1], [3, 1], "proved"), ([2, 1], [1, 2], "refuted"), ([1 + 2**-23, 1], [3, 1], "unknown")],
+)
+def test_every_member_of_a_profile_must_have_the_argmax_of_the_reference(own, theirs, status):
+    models = {"model": layers([[1]], [own]), "reference": layers([[1]], [theirs])}
+    certificate = nnbounds.certify(inputs=np.float32([[0.7]]), profile="portable", require="argmax", **models)
+    assert certificate.status == status
+
+
+@pytest.mark.parametrize(
+    ("own", "theirs", "bounded"), [(-np.inf, -np.inf, True), (-np.inf, 0, False), (0, -np.inf, False)]
+)
+def test_under_a_profile_a_mask_is_near_only_to_a_mask(own, theirs, bounded):
+    def masked(value):
+        m = ModelBuilder()
+        return m.finish(m.node("Concat", m.input("x", [1, 2]), np.float32([[value]]), axis=1, name="y"))
+
+    certificate = nnbounds.certify(masked(own), np.float32([[1, 2]]), reference=masked(theirs), profile="portable")
+    assert (certificate.max_error is not None) == bounded

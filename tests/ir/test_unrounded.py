@@ -305,7 +305,7 @@ def test_recorded_outputs_may_be_quantised_integers():
 
 @pytest.mark.parametrize("layer", [static, dynamic])
 def test_fix_refuses_a_quantised_model(layer, tmp_path):
-    with pytest.raises(nnbounds.UsageError, match="is quantised"):
+    with pytest.raises(nnbounds.UsageError, match="a quantised model"):
         nnbounds.fix(one_layer(layer), [{"x": ROW}], output=tmp_path / "fixed.onnx")
 
 

@@ -7,6 +7,7 @@ import pytest
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.coq import library
+from tests.proof.judges import CoqSession
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +19,13 @@ def compiled():
         if isinstance(error, library.CoqFailed) or os.environ.get("CI"):
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def coq_session(compiled, tmp_path_factory):
+    session = CoqSession(compiled, tmp_path_factory.mktemp("coq"))
+    yield session
+    session.close()
 
 
 @pytest.fixture

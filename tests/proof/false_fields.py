@@ -17,7 +17,7 @@ import onnx
 
 import nnbounds
 from nnbounds.certificate.kernels import StoredKernels
-from nnbounds.semantics.kernels import PINNED
+from nnbounds.semantics.kernels import NAMED_KERNELS, PINNED
 from nnbounds.semantics.profiles import PORTABLE
 from tests import decoders
 from tests.onnx_models import ModelBuilder
@@ -87,6 +87,12 @@ def of_generated_text(table=decoders.NEAR_TIE, then="Identity", reference=None, 
 def of_a_region(gain=1.0, ends=(1, 2), tokens=False, **options):
     options = {"dims": {"length": 1}, "budget": 0, "jobs": 1} | options
     return nnbounds.certify(layer(gain, tokens, masked=False), ranges={"x": ends}, **options)
+
+
+def of_each_token(reference=None, **options):
+    """`reference` is its gain."""
+    original = reference and layer(reference, tokens=True, masked=False)
+    return of_a_region(ends=(0, 1), tokens=True, reference=original, **options)
 
 
 def of_ranges(**options):
@@ -166,6 +172,8 @@ KINDS = {
     "refuted": (lambda: of_a_set(1000.0, format="float16"), ONE_RUN),
     "intolerable": (lambda: of_a_set(atol=1e-12), ONE_RUN),
     "profile": (lambda: of_a_set(profile="portable", atol=1e-2, labels=[[0, 1]]), FAMILY),
+    "profile and reference": (lambda: of_a_set(profile="portable", reference=layer(1.001), atol=1.0), FAMILY[:2]),
+    "profile faults only": (lambda: of_a_set(1000.0, profile="portable", faults_only=True), FAMILY),
     "own profile": (lambda: of_a_set(profile=custom_profile()), FAMILY),
     "onnxruntime": (lambda: of_a_set(kernels="onnxruntime-1.24-avx2"), ONE_RUN),
     "tensor cores": (lambda: of_a_set(kernels="h100"), ("arb",)),
@@ -179,7 +187,12 @@ KINDS = {
     "masks": (of_masks, RANGES),
     "softmax": (of_a_softmax, RANGES),
     "bounded": (lambda: of_a_region(atol=1e-5), ("z3", "make", "gappa")),
-    "enumerated": (lambda: of_a_region(ends=(0, 1), tokens=True, rtol=1e-3), RANGES),
+    "enumerated": (lambda: of_each_token(rtol=1e-3), RANGES),
+    "region gated": (lambda: of_each_token(1.001, top_k=2, min_cosine=0.99, format="bfloat16"), ("z3", "smtlib")),
+    "region flipped": (lambda: of_each_token(-1.0, top_k=1), RANGES),
+    "region gate missed": (lambda: of_each_token(-1.0, require="argmax"), ("z3",)),
+    "region faults only": (lambda: of_a_region(1e5, faults_only=True), ("z3",)),
+    "region on tensor cores": (lambda: of_each_token(kernels="h100"), ("arb",)),
     "tokens": (lambda: of_generated_text(format="bfloat16", keep_float32="."), ("arb",)),
     "diverging": (lambda: of_generated_text(format="bfloat16"), ("arb",)),
     "faulty step": (lambda: of_generated_text(decoders.COUNTING * 12, "Exp", format="float16"), ("arb",)),
@@ -198,6 +211,7 @@ KINDS = {
     "lead kept": (lambda: of_a_lead(gain=1e5, label=0, format="float16", keep_float32="."), ("arb",)),
     "lead or wider": (lambda: of_a_lead(gain=1e5, label=0, accumulate="float16+"), ("arb",)),
     "lead of tokens": (lambda: of_a_lead(tokens=True, margin=0.5), ("arb",)),
+    "lead on tensor cores": (lambda: of_a_lead(tokens=True, margin=0.5, kernels="h100"), ("arb",)),
     "witness": (lambda: of_a_region(ends=(0, 65000), gain=2.0, format="float16"), ("arb", "z3")),
 }
 """How to make each in the current folder, and judges that accept it. `make` is the export to Coq.
@@ -348,12 +362,27 @@ def under_the_name_portable(data):
     data["arithmetic"]["family"].update(name="portable", flush=False)
 
 
-def with_other_kernels(data):
-    """They do not fuse, and pass for the pinned ones."""
-    kernels = StoredKernels.of(replace(PINNED, matmul_order=replace(PINNED.matmul_order, fused=False)))
-    rules = ("rounding", "dot_products", "sums", "functions")
-    data["arithmetic"] = {key: value for key, value in data["arithmetic"].items() if key not in rules}
-    data["arithmetic"]["kernels"] = kernels.to_json()
+def with_kernels(kernels):
+    def change(data):
+        rules = ("rounding", "dot_products", "sums", "functions")
+        data["arithmetic"] = {key: value for key, value in data["arithmetic"].items() if key not in rules}
+        data["arithmetic"]["kernels"], data["profile"] = StoredKernels.of(kernels).to_json(), kernels.name
+
+    return change
+
+
+with_other_kernels = with_kernels(replace(PINNED, matmul_order=replace(PINNED.matmul_order, fused=False)))
+"""They do not fuse, and pass for the pinned ones."""
+
+
+def added(key, value, *kinds):
+    return Edit(key, lambda data: data.update({key: value}), kinds)
+
+
+def with_a_reference(data):
+    """With its true hashes."""
+    data["reference"] = {"reading": data["model"]["reading"]}
+    other_model("reference", 1000.1)(data)
 
 
 def with_another_graph(data):
@@ -475,7 +504,7 @@ EDITS = [
     put("inputs[].absorbed", True, "harmful"),
     Edit("arithmetic.or_wider", lambda data: data["arithmetic"].pop("or_wider"), ("or wider", "ranges or wider")),
     put("faults_only", False, "faults only"),
-    Edit("faults_only", lambda data: data.update(faults_only=True), ("pinned",)),
+    added("faults_only", True, "pinned"),
     put("max_error", 1e3, "faults only", "stopped"),
     put("inputs[].outputs_finite", False, "faults only"),
     put("not_run", 1, "stopped"),
@@ -492,6 +521,11 @@ EDITS = [
     Edit("arithmetic.recorded", lambda data: data["arithmetic"].update(recorded=True), BOTH),
     put("inputs[].verdict", "finite", "recorded"),
     *model_edits("reference", "reference"),
+    put("max_error", halved, "profile and reference"),
+    put("tolerance.atol", 0.1, "profile and reference"),
+    Edit("reference.sha256", other_model("reference", 1000.1), ("profile and reference",)),
+    put("arithmetic.format", "float16", "profile faults only", "region faults only"),
+    put("max_error", 1e9, "profile faults only", "region faults only"),
     put("tokenizer.path", "lines.txt", "text"),
     put("tokenizer.sha256", NO_HASH, "text"),
     Edit("padding.mask", pad_by_x, ("pinned", "profile", "padding")),
@@ -595,6 +629,9 @@ EDITS = [
     *repacked("slopes", "u1", 0, kind="hinge"),
     *repacked("weights", "<u2", 0),
     *repacked("leaders", "<u4", 2, kind="lead"),
+    Edit("arithmetic.kernels", with_kernels(NAMED_KERNELS["a100"]), ("property",)),
+    Edit("arithmetic.kernels", with_shorter_blocks, ("lead on tensor cores", "region on tensor cores")),
+    put("property.boxes[].lead.margin", "100", "lead on tensor cores"),
     put("witness.box", 1, "violation"),
     put("witness.feeds.*.dtype", "float64", "violation"),
     put("witness.feeds.*.shape", [1], "violation"),
@@ -611,6 +648,21 @@ EDITS = [
     put("witness.feeds.*.shape", [1, 2, 1], "witness"),
     put("witness.feeds.*.values", [1.0, 1.0], "witness"),
     put("witness.verdict", "nan", "witness"),
+    put("witness.missed", "cosine", "region gate missed"),
+    Edit("reference.sha256", lambda data: data.pop("reference"), ("region gate missed",)),
+    Edit("reference.sha256", with_a_reference, ("bounded",)),
+    put("reference.path", lambda _: layer(7.0), "region gated"),
+    put("reference.sha256", NO_HASH, "region gated"),
+    put("reference.external_data.*", NO_HASH, "region gated"),
+    put("max_error", halved, "region flipped", "region on tensor cores"),
+    Edit("arithmetic.kernels", with_kernels(NAMED_KERNELS["a100"]), ("ranges", "bounded", "enumerated")),
+    put("min_cosine", 1 - 1e-12, "region gated"),
+    Edit("top_k", lambda data: data.pop("top_k"), ("region gated",)),
+    added("top_k_stable", True, "region flipped", "ranges"),
+    added("require", ["argmax"], "region flipped", "ranges"),
+    added("require", ["top-k"], "region flipped"),
+    added("min_cosine", 0.5, "region flipped", "ranges"),
+    added("faults_only", True, "enumerated"),
     put("witness.first_fault", "chosen", "witness"),
     put("witness.outputs_finite", True, "witness"),
     put("tensors[].name", "other", "ranges"),

@@ -28,6 +28,11 @@ class CoqSession:
     def close(self):
         self.process.communicate()
 
+    def stand_in(self, monkeypatch):
+        """The checker then asks this Coq."""
+        monkeypatch.setattr(library, "compiled", lambda deadline: None)
+        monkeypatch.setattr(library, "answers", self.answers)
+
     def output(self, text):
         """The lines that Coq prints, without its prompts. Nothing is remembered."""
         return self._lines(text, "Definition beginning := tt.\n", "Reset beginning.\n")

@@ -9,7 +9,6 @@ import pytest
 
 import nnbounds
 from nnbounds.certificate.encoding import Document
-from nnbounds.proof.coq import library
 from nnbounds.proof.smt import solver
 from nnbounds.proof.table import CHECKERS, LANGUAGES
 from nnbounds.report.claimed import claim_summary
@@ -74,13 +73,6 @@ def issued(tmp_path_factory):
     return issue
 
 
-@pytest.fixture(scope="module")
-def session(compiled, tmp_path_factory):
-    coq = judges.CoqSession(compiled, tmp_path_factory.mktemp("coq"))
-    yield coq
-    coq.close()
-
-
 def test_every_kind_of_certificate_checker_and_export_is_tried():
     assert set(FILES) == set(Document.__subclasses__())
     tried = {judge for _, own in KINDS.values() for judge in own}
@@ -111,10 +103,9 @@ def _each_judge():
 def test_a_true_certificate_is_accepted_and_no_false_field_is(kind, judge, issued, request, monkeypatch):
     monkeypatch.chdir(issued(kind))
     monkeypatch.setattr(solver, "_run", judges.z3_output)
-    coq = request.getfixturevalue("session") if judge in ("coq", "make") else None
+    coq = request.getfixturevalue("coq_session") if judge in ("coq", "make") else None
     if coq:
-        monkeypatch.setattr(library, "compiled", lambda deadline: None)
-        monkeypatch.setattr(library, "answers", coq.answers)
+        coq.stand_in(monkeypatch)
 
     def accepts(data):
         Path("edited.json").write_text(json.dumps(data))

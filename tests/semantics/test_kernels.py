@@ -51,8 +51,8 @@ def test_kernels_cannot_take_a_name_that_nnbounds_gives_to_none(model, name):
     ("options", "message"),
     [
         ({"inputs": [FEEDS], "kernels": "tpu"}, "unknown kernels 'tpu': choose from pinned"),
-        ({"inputs": [FEEDS], "kernels": "lanes", "profile": "portable"}, "kernels or a profile, not both"),
-        ({"ranges": {"x": (0, 1)}, "kernels": "lanes"}, "only with a set of inputs"),
+        ({"inputs": [FEEDS], "kernels": "lanes", "profile": "portable"}, "--kernels does not go with a profile"),
+        ({"ranges": {"x": (0, 1)}, "kernels": "lanes"}, "too large to run input by input"),
     ],
 )
 def test_kernels_that_cannot_be_used_are_refused(model, options, message):

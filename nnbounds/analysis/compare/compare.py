@@ -32,6 +32,7 @@ from nnbounds.environment import untold
 from nnbounds.errors import UsageError
 from nnbounds.ir.program import Program
 from nnbounds.semantics.float_side import RecordedOutputs
+from nnbounds.semantics.profiles import PORTABLE
 
 _WORSE = 4
 """A runtime is not the nearer if, beside the scales of the elements, it errs over so many times more."""
@@ -48,6 +49,9 @@ class Comparing:
         self._sizes = OutputSizes()
         self._fragile: dict[str, None] = {}
         self._warnings = dict.fromkeys(task.inputs.notes)
+        if task.claims.is_gated and (side := task.claims.float_side) != PORTABLE:
+            note = f"the profile {side.name!r} was not judged: the limits that were given take its place"
+            self._warnings[note] = None
         self._explanations: list[Explanation] = []
 
     def measure(self, progress: Progress = untold) -> None:

@@ -143,7 +143,7 @@ class Trials:
     def _prepared(self, graph: Graph) -> Iterator[tuple[Shard, Prepared]]:
         workspace = Workspace(graph)
         for shard in list(self.shards):
-            prepared = workspace.prepare(shard.inputs.shapes, self.claims.arithmetic)
+            prepared = workspace.prepare(shard.inputs.shapes, self.claims.arithmetic, kernels=self.claims.kernels)
             self.work += _work(prepared.program, shard.inputs.count)
             yield shard, prepared
 

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +14,22 @@ from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
 from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import InputResult
-from nnbounds.certificate.diagnosis import Diagnosis
+from nnbounds.certificate.diagnosis import Diagnosis, OutputSize
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.region import RegionCertificate, Witness
+from nnbounds.certificate.status import gate_answers, outcome
+from nnbounds.combinations import LARGE_REGION, flags, require_combinable
+from nnbounds.engine.gates import require_judgeable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.roundoff import largest_bound
-from nnbounds.engine.task import Progress, RegionTask, Task, prepare_pair
+from nnbounds.engine.task import Progress, RegionTask, Task, real_model
 from nnbounds.environment import untold
+from nnbounds.errors import ModelError
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Sizes
+from nnbounds.semantics.kernels import PINNED
 
 _MOST_SAMPLES = 256
 
@@ -43,9 +49,15 @@ class _Certifier:
         self.random = np.random.default_rng(0)
 
     def certificate(self) -> RegionCertificate:
+        points = self._points()
+        if self.claims.kernels != PINNED:
+            assert points
+            return self._enumerated(self._by_ranges(proof.Attempt(reason="the inputs were not all proved")), points)
         attempt = proof.prove(self.workspace, self.region, self.claims, self.progress)
         result = self._by_ranges(attempt)
-        if points := affordable_points(self.region, self._prepared(self.greatest).program):
+        if self.claims.faults_only and not attempt.reason:
+            return result
+        if points:
             result = self._enumerated(result, points)
         elif not attempt.reason:
             result = self._bounded(result)
@@ -54,15 +66,30 @@ class _Certifier:
         found = self._fault(attempt) if attempt.reason else None
         return self._refuted(result, [found] if found else self._samples_for_tolerance())
 
+    def _points(self) -> InputSet | None:
+        """Every input, if they are few enough. What cannot be judged of this region is refused here."""
+        program, reference = self._prepared(self.greatest).program, self.task.reference
+        points = affordable_points(self.region, program)
+        if points is None:
+            require_combinable(LARGE_REGION, *self.claims.asked(), *flags(reference=reference))
+        require_judgeable(self.claims, program)
+        theirs = real_model(self.workspace, reference).feeding(self.region.ends).inputs
+        for name, (lower, _) in self.region.ends.items():
+            if theirs[name].dtype != lower.dtype:
+                types = f"{lower.dtype} in the model, but {theirs[name].dtype} in its reference"
+                raise ModelError(f"input {name!r} is {types}: a region needs one type, so give inputs")
+        return points
+
     def _prepared(self, sizes: Sizes) -> Prepared:
-        return prepare_pair(self.workspace, None, self.region.shapes(sizes), self.claims)
+        """The model's own program, on the pinned kernels."""
+        return self.workspace.prepare(self.region.shapes(sizes), self.claims.arithmetic)
 
     def _by_ranges(self, attempt: proof.Attempt) -> RegionCertificate:
         graph, claims = self.workspace.graph, self.claims
         runs = [] if attempt.reason else [run for _, _, run in attempt.runs]
         return RegionCertificate(
-            status="unknown" if attempt.reason or claims.tolerance else "proved",
-            reason=attempt.reason or ("the tolerance is not proved" if claims.tolerance else None),
+            status="unknown" if attempt.reason or claims.is_gated else "proved",
+            reason=attempt.reason or ("the limits are not proved" if claims.is_gated else None),
             max_error=None,
             output_errors=dict.fromkeys(graph.outputs),
             enumerated=None,
@@ -77,17 +104,27 @@ class _Certifier:
             tensors=tuple(proof.tensor_ranges(runs)),
             proofs=tuple(proof.evidence(attempt)) if runs else (),
             diagnosis=Diagnosis(headroom=tuple(proof.headroom(runs))),
+            kernels=claims.kernels,
+            reference=model_subject(self.task.reference.graph) if self.task.reference else None,
+            faults_only=claims.faults_only,
+            top_k=claims.top_k,
+            require=claims.require,
+            min_cosine=claims.min_cosine,
         )
 
     def _enumerated(self, result: RegionCertificate, points: InputSet) -> RegionCertificate:
-        each = certify(self.workspace, Task(points, self.claims), self.effort, self.progress)
+        task = Task(points, self.claims, reference=self.task.reference)
+        each = certify(self.workspace, task, self.effort, self.progress, fail_fast=self.task.fail_fast)
+        if self.task.reference or self.claims.kernels != PINNED:  # the ranges did not look at that program
+            result = replace(result, warnings=tuple(dict.fromkeys([*result.warnings, *each.warnings])))
         if each.status == "refuted":
             return self._refuted(result, [_first_refuting(points, each)[1]])
         if each.status == "unknown":
-            return result
+            return _undecided(result, each)
         errors = {name: largest_bound(x.output_errors[name] for x in each.inputs) for name in result.output_errors}
         result = replace(result, max_error=each.max_error, output_errors=errors, enumerated=len(points))
-        return replace(result, status="proved", reason=None, structure=each.structure)
+        result = replace(result, diagnosis=replace(result.diagnosis, sizes=_wrong_sizes(each)))
+        return _with_top_k(replace(result, status="proved", reason=None, structure=each.structure), each)
 
     def _bounded(self, result: RegionCertificate) -> RegionCertificate:
         try:
@@ -143,8 +180,9 @@ class _Certifier:
         if not points:
             return result
         inputs = InputSet((Stacked.of(points),))
-        replay = Task(inputs, replace(self.claims, float_side=self.claims.kernels))
-        if nodes_outside(replay.prepare(self.workspace, inputs.runs[0].shapes).program, self.claims.family):
+        replay = Task(inputs, replace(self.claims, float_side=self.claims.kernels), reference=self.task.reference)
+        profile = self.claims.profile
+        if profile and nodes_outside(replay.prepare(self.workspace, inputs.runs[0].shapes).program, profile):
             return result
         each = certify(self.workspace, replay, self.effort, self.progress)
         return _with_witness(result, inputs, each) if each.status == "refuted" else result
@@ -155,20 +193,44 @@ def _unbounded(result: RegionCertificate, why: str) -> RegionCertificate:
     return replace(result, reason=result.reason and note, warnings=(*result.warnings, note))
 
 
+def _undecided(result: RegionCertificate, each: Certificate) -> RegionCertificate:
+    """Ranges may have proved all that the status needs, or have said where they stop. Else the inputs say why not."""
+    why = next(outcome(each.claims, x)[1] for x in each.inputs if outcome(each.claims, x)[0] == "unknown")
+    if result.status == "proved":
+        return _unbounded(result, str(why))
+    return replace(result, reason=why) if result.proofs or result.kernels != PINNED else result
+
+
+def _wrong_sizes(each: Certificate) -> tuple[OutputSize, ...] | None:
+    return tuple(size for size in each.diagnosis.sizes or () if size.wrong) or None
+
+
+def _with_top_k(result: RegionCertificate, each: Certificate) -> RegionCertificate:
+    answers = [x.top_k_stable for x in each.inputs]
+    if not result.top_k or all(answers):
+        return replace(result, top_k_stable=bool(result.top_k) or None)
+    counts = f"differs from the real one for {answers.count(False):,} and is undecided for {answers.count(None):,}"
+    note = f"of {len(answers):,} inputs, the top {result.top_k} {counts}: --require top-k makes that the status"
+    return replace(result, warnings=(note, *result.warnings))
+
+
 def _first_refuting(inputs: InputSet, each: Certificate) -> tuple[InputResult, witness.Point]:
     faulty = [x for x in each.inputs if x.verdict in ("overflow", "nan")]
-    first = (faulty or [x for x in each.inputs if x.within_tolerance is False])[0]
+    first = (faulty or [x for x in each.inputs if outcome(each.claims, x)[0] == "refuted"])[0]
     return first, next(feeds for index, feeds in enumerate(inputs) if index == first.index)
 
 
 def _with_witness(result: RegionCertificate, inputs: InputSet, each: Certificate) -> RegionCertificate:
-    """`each` is for the pinned run."""
+    """`each` is for the run of the kernels."""
     first, feeds = _first_refuting(inputs, each)
     reports = tuple(replace(fault, input=0) for fault in each.diagnosis.faults[:1])
+    unmet = [] if first.first_fault else [key for key, met in gate_answers(each.claims, first) if met is False]
+    missed: Any = unmet[0] if unmet and unmet[0] != "tolerance" else None
+    flips = tuple(flip for flip in each.diagnosis.flips or () if missed == "argmax")
     return replace(
         result,
         status="refuted",
-        reason=f"{first.verdict} at {first.first_fault!r}" if first.first_fault else "the error exceeds the tolerance",
-        witness=Witness(feeds, first.verdict, first.first_fault, first.outputs_finite),
-        diagnosis=replace(result.diagnosis, faults=reports),
+        reason=outcome(each.claims, first)[1],
+        witness=Witness(feeds, first.verdict, first.first_fault, first.outputs_finite, missed),
+        diagnosis=replace(result.diagnosis, faults=reports, flips=flips or None),
     )

@@ -13,11 +13,14 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linear_bounds import LinearBounds
 from nnbounds.backends.ranges import Range, analyse
 from nnbounds.backends.ranges.values import NAN
+from nnbounds.certificate.claims import Claims
+from nnbounds.combinations import LARGE_REGION, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.refine import Judged, RealRun, refine
 from nnbounds.engine.roundoff import missing_relative_bits
+from nnbounds.engine.runtimes.deployed import require_reproduced
 from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import InputSet, Stacked
@@ -38,25 +41,34 @@ Ends = Mapping[str, Interval]
 class RangeTask:
     region: Region
     tensors: Sequence[str] | None
-    arithmetic: Arithmetic
-    family: Profile | None
-    """None for the real meaning."""
+    claims: Claims
+    real: bool
+    """Whether the ranges are of the real meaning. Otherwise they are of the claims' float side."""
     budget: float
     """Seconds for tightening the inner tensors, and as many for those that are asked for."""
 
+    @property
+    def family(self) -> Profile | None:
+        return None if self.real else self.claims.family
+
 
 def enclose(workspace: Workspace, task: RangeTask, effort: Effort) -> dict[str, Enclosure]:
-    region, family = task.region, task.family
+    region, claims = task.region, task.claims
     if spans := [name for name, (least, most) in region.dims.items() if least < most]:
         raise UsageError(f"a range for each element needs one shape: give dimension {spans[0]!r} one size")
     sizes = next(region.sizes())
-    arithmetic = task.arithmetic if family else Arithmetic(format=FLOAT64)
+    arithmetic = Arithmetic(format=FLOAT64) if task.real else claims.arithmetic
     prepared = workspace.prepare(region.shapes(sizes), arithmetic, task.tensors)
     points = affordable_points(region, prepared.program)
-    if points and (family is None or family.rounds_as_written):
-        one = _real_ends if family is None else _pinned_ends
+    if points is None:
+        require_combinable(LARGE_REGION, *claims.asked())
+    elif not claims.profile:
+        prepared = workspace.prepare(region.shapes(sizes), arithmetic, task.tensors, claims.kernels)
+        for some in _batches(points, prepared):
+            require_reproduced(workspace, claims.kernels, some, effort)
+        one = _real_ends if task.real else _pinned_ends
         found = _joined([one(prepared, some, effort) for some in _batches(points, prepared)])
-        unknown = {name for name, x in found.items() if not family and (x.lower == -np.inf)[x.upper == np.inf].any()}
+        unknown = {name for name, x in found.items() if task.real and (x.lower == -np.inf)[x.upper == np.inf].any()}
         return {name: between(x.lower, x.upper, tight=name not in unknown) for name, x in found.items()}
     bounded = _over_boxes(prepared, region.box(sizes), points, task)
     return {name: between(x.lower, x.upper) for name, x in bounded.items()}

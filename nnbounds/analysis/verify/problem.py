@@ -16,10 +16,12 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linear_bounds import LinearBounds
 from nnbounds.certificate.claims import Claims
 from nnbounds.certificate.properties import Counterexample
+from nnbounds.combinations import LARGE_REGION, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.profiles.membership import nodes_outside
+from nnbounds.engine.runtimes.deployed import require_reproduced
 from nnbounds.engine.task import prepare_pair
 from nnbounds.errors import InputError, NNBoundsError
 from nnbounds.inputs.input_set import Stacked
@@ -50,14 +52,18 @@ class Violated(Exception):
 
 class Problem:
     def __init__(self, workspace: Workspace, task: PropertyTask, effort: Effort) -> None:
-        self.task, self.effort = task, effort
+        self.workspace, self.task, self.effort = workspace, task, effort
         self.domain = Domain(task.property, workspace.graph, task.real)
+        self.points = None if task.claims.profile else self.domain.points()
+        """Every input of each box, if the claim is about one run and they are few."""
+        if not self.points:
+            require_combinable(LARGE_REGION, *task.claims.asked())
         self.model = prepare_pair(workspace, None, self.domain.signature, task.claims)
         program, self.size = self.domain.watching(self.model.program)
         self.prepared = Prepared(program)
         self.conditions = [Conditions(box, self.size) for box in task.property.boxes]
-        self.is_member = task.real or not nodes_outside(program, task.claims.family)
-        """Whether the pinned run can show the property false."""
+        self.is_member = not (task.claims.profile and nodes_outside(program, task.claims.profile))
+        """Whether the kernels' run can show the property false."""
 
     @cached_property
     def bounds(self) -> LinearBounds:
@@ -134,6 +140,7 @@ class Problem:
             ends = watched_ranges(self.bounds.over(self.around(box, point)))[0, : self.size]
         if self.is_member and np.isfinite(ends.mag).all() and self.conditions[box].are_met(ends):
             feeds = {name: x[0, ...] for name, x in self.domain.fed(point[None]).arrays.items()}
+            require_reproduced(self.workspace, self.task.claims.kernels, Stacked.of([feeds]), self.effort)
             raise Violated(Counterexample(box, feeds, tuple(ends.mid.tolist() if self.task.real else values.tolist())))
 
     def around(self, box: int, point: np.ndarray) -> Interval:

@@ -16,8 +16,10 @@ from nnbounds.certificate.properties import OUT_OF_TIME, BoxProof, PropertyCerti
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_watched
 from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.runtimes.deployed import require_reproduced
 from nnbounds.engine.task import Progress
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.ir.onnxruntime.steps import NotReproduced
 
 _SEARCH_SHARE = 0.15
 _TURN = 1.0
@@ -40,10 +42,13 @@ def verify(workspace: Workspace, task: PropertyTask, effort: Effort, progress: P
             warnings=(*task.notes, *problem.model.warnings.possible()),
             model=model_subject(workspace.graph),
             property=task.property,
+            kernels=task.claims.kernels,
         )
-        points = None if task.claims.profile else problem.domain.points()
+        points = problem.points
         try:
             found = _enumerated(problem, points, deadline) if points else _split(problem, deadline, progress)
+        except NotReproduced as error:
+            found = str(error)
         except Violated as violated:
             return replace(
                 open_answer, status="refuted", reason="an input violates the property", witness=violated.witness
@@ -56,13 +61,14 @@ def verify(workspace: Workspace, task: PropertyTask, effort: Effort, progress: P
 
 
 def _enumerated(problem: Problem, points: list[Stacked], deadline: float) -> int | str:
-    """How many inputs there are, if the pinned run of each is safe, or else why that is not known."""
+    """How many inputs there are, if the run of each is safe, or else why that is not known."""
     reason, step = None, problem.prepared.inputs_at_once
     for box, every in enumerate(points):
         for start in range(0, every.count, step):
             if (box or start) and time.monotonic() > deadline:
                 return reason or _out_of_time(problem)
             inputs = every.take(np.arange(start, min(start + step, every.count)))
+            require_reproduced(problem.workspace, problem.task.claims.kernels, inputs, problem.effort)
             run = run_watched(problem.prepared, inputs, problem.effort)
             each = zip(
                 problem.domain.joined(inputs.arrays), problem.watched(dict(run.outputs)), run.faults, strict=True

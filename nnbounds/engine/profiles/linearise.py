@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.arith.directed import or_infinite
+from nnbounds.arith.directed import or_infinite, plus
 from nnbounds.arith.intervals import Interval
 from nnbounds.arith.reals import Reals
 from nnbounds.backends.decided import Decided
@@ -25,8 +25,9 @@ from nnbounds.engine.refine import per_input_maximum, run_real
 from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.allowances import with_allowances
+from nnbounds.ir.evaluate import Observer
 from nnbounds.ir.patterns import only_carries
-from nnbounds.ir.program import BOOL, Binding, Source, Var
+from nnbounds.ir.program import BOOL, Binding, Program, Source, Var
 from nnbounds.semantics.formats import FLOAT32, is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -84,12 +85,18 @@ def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[M
             value = value.moved(lambda x: np.broadcast_to(x, binding.var.sizes))
         values[binding.var] = value
 
+    return _real_outputs(runnable, inputs, effort, record), values
+
+
+def _real_outputs(
+    runnable: Runnable, inputs: Stacked, effort: Effort, observe: Observer | None = None
+) -> Mapping[str, Reals]:
     native, bits = Effort("native", effort.jobs, effort.max_bits), _BITS
     while True:
-        outputs = run_real(runnable, inputs, native, bits, record).outputs
+        outputs = run_real(runnable, inputs, native, bits, observe).outputs
         missing = (missing_relative_bits(x, FLOAT32, _ENOUGH_BITS).max() for x in outputs.values())
         if bits >= effort.max_bits or all(own <= 0 for own in missing):
-            return outputs, values
+            return outputs
         bits *= 3
 
 
@@ -137,6 +144,37 @@ class ProfileBounds:
 
 
 def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort: Effort) -> ProfileBounds:
+    """Of every member that runs the float program, from the real one. The inputs are in the real program's types."""
+    found = _from_own_meaning(prepared, prepared.fed(inputs), profile, effort)
+    if prepared.pair.is_one_program:
+        return found
+    reference = _real_outputs(prepared.stacked_real(inputs.count), inputs, effort)
+    errors = {name: _moved(x, found.bounds.real[name], reference[name]) for name, x in found.bounds.errors.items()}
+    return replace(found, bounds=replace(found.bounds, real=reference, errors=errors))
+
+
+def _moved(error: np.ndarray, own: Reals, reference: Reals) -> np.ndarray:
+    """|member − reference| ≤ |member − own| + |own − reference|, where `error` bounds the first term.
+
+    The two real values are the same for every member, and are enclosed. Two masks differ by 0. If either value is
+    otherwise not finite, or is not known, there is no bound.
+    """
+    with np.errstate(all="ignore"):
+        a, b = Interval.of_reals(own), Interval.of_reals(reference)
+        gap = np.where((a.upper == -np.inf) & (b.upper == -np.inf), 0.0, (a - b).mag)
+        return or_infinite(plus(error, gap))
+
+
+def hull_is_finite(program: Program, inputs: Stacked, profile: Profile) -> bool:
+    """Whether ranges show that no member faults or gives a mask, anywhere in the least box that holds the inputs."""
+    if not all(np.isfinite(x).all() for x in inputs.arrays.values()):
+        return False
+    hull = {name: (np.asarray(x.min(0)), np.asarray(x.max(0))) for name, x in inputs.arrays.items()}
+    run = analyse(program, hull, profile)
+    return not (run.possible_fault or any(run.ranges[var].kinds.any() for var in run.program.outputs.values()))
+
+
+def _from_own_meaning(prepared: Prepared, inputs: Stacked, profile: Profile, effort: Effort) -> ProfileBounds:
     found = linearise(prepared.stacked(inputs.count), inputs, profile, effort)
     possible_faults: list[str | None] = [None] * inputs.count
     if not any(found.diverges_at):

@@ -14,7 +14,7 @@ from nnbounds.arith.kinds import FINITE
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared
-from nnbounds.engine.profiles.linearise import Linearised, profile_bounds
+from nnbounds.engine.profiles.linearise import Linearised, hull_is_finite, profile_bounds
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import largest_bound
@@ -24,13 +24,13 @@ from nnbounds.semantics.formats import is_float
 
 _SLACK = 1.005
 """Adjoints depend on the BLAS in their last digits, and so does a bound. This lets another machine prove it again."""
-PROFILE_CLAIMS = ("tolerance", "padding", "top_k", "require", "min_cosine")
-"""The fields of `Claims` that are judged here."""
 
 
 def certify_profile_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:
     """The count of correct labels in floats is the pinned run's. It is every member's if every argmax is stable."""
     pinned, profile = certify_shard(prepared, shard, effort), shard.claims.family
+    if shard.claims.faults_only:
+        return replace(pinned, inputs=_faults_alone(prepared, shard, effort, pinned.inputs))
     found = profile_bounds(prepared, shard.inputs, profile, effort)
     bounds = found.bounds
     with np.errstate(all="ignore"):
@@ -43,6 +43,25 @@ def certify_profile_shard(prepared: Prepared, shard: Shard, effort: Effort) -> S
     ]
     warnings = [note for note, result in zip(notes, results, strict=True) if note and result.verdict == "finite"]
     return replace(pinned, inputs=results, warnings=list(dict.fromkeys([*pinned.warnings, *warnings])))
+
+
+def _faults_alone(prepared: Prepared, shard: Shard, effort: Effort, pinned: list[InputResult]) -> list[InputResult]:
+    """One pass of ranges over all the inputs is quick, and often enough. If it is not, errors are followed too."""
+    profile = shard.claims.family
+    if hull_is_finite(prepared.program, shard.inputs, profile):
+        return [replace(own, verdict="finite", first_fault=None, outputs_finite=True) for own in pinned]
+    found, outside = profile_bounds(prepared, shard.inputs, profile, effort), nodes_outside(prepared.program, profile)
+    results = []
+    for own, doubt, finite in zip(pinned, found.possible_faults, _all_finite(found.bounds).tolist(), strict=True):
+        proved = replace(own, verdict="unknown" if doubt else "finite", first_fault=None, outputs_finite=finite)
+        results.append(_with_witness(replace(proved, reason=doubt or own.reason), own, outside))
+    return results
+
+
+def _all_finite(bounds: Linearised) -> np.ndarray:
+    """For each input, whether every member's outputs are."""
+    each = (~(np.isfinite(bounds.lower[name]) & np.isfinite(bounds.upper[name])) for name in bounds.errors)
+    return np.asarray(~np.logical_or.reduce([per_input_maximum(doubtful, False) for doubtful in each]))
 
 
 def _divergence(bounds: Linearised, at: int) -> str | None:
@@ -68,11 +87,10 @@ class _Proved:
     def of(program: Program, shard: Shard, bounds: Linearised) -> "_Proved":
         count, tolerance = shard.inputs.count, shard.claims.tolerance
         counted = {name: shard.counted(name, var.sizes) for name, var in program.outputs.items()}
-        largest, within, finite = {}, np.full(count, tolerance is not None), np.ones(count, bool)
+        largest, within, finite = {}, np.full(count, tolerance is not None), _all_finite(bounds)
         for name, error in bounds.errors.items():
             error = np.where(counted[name], error, 0.0)
             largest[name] = per_input_maximum(error, 0)
-            finite &= ~per_input_maximum(~(np.isfinite(bounds.lower[name]) & np.isfinite(bounds.upper[name])), False)
             if tolerance:
                 least = Interval.point(Interval.of_reals(bounds.real[name]).mig)
                 allowed = (Interval.point(tolerance.atol) + Interval.point(tolerance.rtol) * least).lower

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from nnbounds.certificate.claims import Claims, InputResult
+from nnbounds.combinations import ONNXRUNTIME, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
@@ -46,7 +47,7 @@ def fitted(workspace: Workspace, claims: Claims) -> Claims:
     floats = set(filter(is_float, types))
     as_stored = (Arithmetic(), Arithmetic(FLOAT32)) if floats <= {FLOAT32.dtype} else (Arithmetic(),)
     if claims.arithmetic not in as_stored:
-        raise UsageError("onnxruntime runs a model in its stored formats: to certify other formats, convert the model")
+        require_combinable(ONNXRUNTIME, *claims.arithmetic.asked())
     major, minor, *_ = installed().__version__.split(".")
     here = (int(major), int(minor)), instructions_here()
     version, instructions = request[0] or here[0], request[1] or here[1]

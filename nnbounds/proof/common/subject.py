@@ -133,15 +133,21 @@ def sampled_indices(inputs: DataSubject, total: int, count: int | None) -> Seque
     return sorted(random.Random(inputs.values_sha256).sample(range(total), count))
 
 
-def open_subject(certificate: Certificate, sources: Sources | None = None) -> Subject:
-    """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
-    claims, sources = certificate.claims, sources or Sources()
+def _verified_models(certificate: Certificate | RegionCertificate, sources: Sources) -> tuple[Graph, Graph | None]:
+    """The model and its reference."""
     if sources.reference is not None and not certificate.reference:
         raise UsageError("a reference was given, but the certificate was made without one")
     graph = verified_model(certificate.model, sources.model)
     real = verified_model(certificate.reference, sources.reference, "reference") if certificate.reference else None
     if real and real.inputs.keys() != graph.inputs.keys():
         raise CertificateError("the reference does not have the model's inputs")
+    return graph, real
+
+
+def open_subject(certificate: Certificate, sources: Sources | None = None) -> Subject:
+    """Raises `CertificateError` if a file is missing or changed, or if the claims are not about these files."""
+    claims, sources = certificate.claims, sources or Sources()
+    graph, real = _verified_models(certificate, sources)
     inputs = verified_inputs(certificate, real or graph, sources).apart(flags_of(graph))
     if certificate.not_run:
         inputs = inputs.first(len(inputs) - certificate.not_run)
@@ -248,23 +254,27 @@ class RegionSubject:
     certificate: RegionCertificate
     graph: Graph
     region: Region
+    reference: Graph | None = None
 
     @staticmethod
     def open(certificate: RegionCertificate, sources: Sources) -> "RegionSubject":
-        if any(
-            given is not None
-            for given in (sources.inputs, sources.labels, sources.tokenizer, sources.reference, sources.outputs)
-        ):
-            raise UsageError("a certificate for a region has no inputs, labels, tokenizer, reference or outputs")
-        graph = verified_model(certificate.model, sources.model)
+        if any(given is not None for given in (sources.inputs, sources.labels, sources.tokenizer, sources.outputs)):
+            raise UsageError("a certificate for a region has no inputs, labels, tokenizer or outputs")
+        graph, real = _verified_models(certificate, sources)
         try:
             region = read_region(graph, certificate.ranges, certificate.dims)
-            fitting = certificate.claims.family.applied_to(certificate.arithmetic) == certificate.arithmetic
+            family = certificate.family
+            fitting = not family or family.applied_to(certificate.arithmetic) == certificate.arithmetic
         except (InputError, UsageError) as error:
             raise CertificateError(f"the certificate does not fit the model: {error}") from None
         if not fitting or certificate.output_errors.keys() != set(graph.outputs):
             raise CertificateError("the certificate's formats or bounds are not for this profile and model")
-        return RegionSubject(certificate, graph, region)
+        return RegionSubject(certificate, graph, region, real)
+
+    @property
+    def sources(self) -> Sources:
+        """For checking some of its inputs as a set."""
+        return Sources(self.graph, reference=self.reference)
 
     @property
     def profile(self) -> Profile:
@@ -272,15 +282,19 @@ class RegionSubject:
 
     @property
     def caveat(self) -> str | None:
-        """Whether the model is read otherwise today, at any of the sizes."""
-        each_shapes = map(self.region.shapes, self.region.sizes() if self.graph.reading != READING else ())
-        found = (reading_caveat(self.graph, shapes, self.certificate.arithmetic) for shapes in each_shapes)
-        return next(filter(None, found), None)
+        """Whether either model is read otherwise today, at any of the sizes."""
+        is_old = any(graph and graph.reading != READING for graph in (self.graph, self.reference))
+        each_shapes = map(self.region.shapes, self.region.sizes() if is_old else ())
+        return next(filter(None, map(self.caveat_at, each_shapes)), None)
+
+    def caveat_at(self, shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+        own = reading_caveat(self.graph, shapes, self.certificate.arithmetic)
+        return own or (reading_caveat(self.reference, shapes, Arithmetic()) if self.reference else None)
 
     def program(self, sizes: Sizes) -> tuple[Program, list[Structure]]:
         """Lowered, with its fixed integers as constants."""
-        program, structure = lowered(self.graph, self.region.shapes(sizes), self.certificate.claims)
-        return with_fixed_integers(program), structure
+        programs, structure = own_pair(self.graph, self.region.shapes(sizes), self.certificate.claims)
+        return with_fixed_integers(programs.float), structure
 
 
 def with_fixed_integers(program: Program) -> Program:

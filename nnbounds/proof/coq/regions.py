@@ -12,7 +12,6 @@ from nnbounds.ir.covering import reported_tensors
 from nnbounds.ir.patterns import subtracted_maxima
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.findings import Basis, Finding, Obligation, Progress
-from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import RegionSubject, open_subject
 from nnbounds.proof.coq import exporter, family, library, members, notation
 from nnbounds.proof.coq.folder import ending, file, folder
@@ -20,6 +19,7 @@ from nnbounds.proof.coq.listing import MOST_CELLS, WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
 from nnbounds.proof.coq.translation import Translation, translate
 from nnbounds.proof.region_checking import enumerated_set
+from nnbounds.proof.table import NotCovered, exporter_for
 from nnbounds.semantics.formats import is_float
 
 _BASIS = Basis(
@@ -196,8 +196,9 @@ def _of_every_point(subject: RegionSubject, written: WeightNames) -> tuple[list[
     """Nothing, if the enumeration is false or is not covered. Another checker's answer on it ends every export."""
     if (certificate := enumerated_set(subject)) is None:
         return [], []
-    points = open_subject(certificate, Sources(subject.graph))
+    points = open_subject(certificate, subject.sources)
     try:
+        exporter_for(certificate, "inputs", "coq")
         return exporter.stated(points, points.cases, "pinned", "Enumerated", written)
-    except Uncovered:
+    except (NotCovered, Uncovered):
         return [], []

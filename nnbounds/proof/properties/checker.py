@@ -31,7 +31,7 @@ _ALWAYS = Basis(
     ),
 )
 _REPLAYED = Basis(
-    recomputed=("the pinned run and its faults, bit for bit, and the conditions on its outputs, exactly",),
+    recomputed=("the float run and its faults, bit for bit, and the conditions on its outputs, exactly",),
     trusted=("NumPy's IEEE 754 arithmetic",),
 )
 _ENCLOSED = Basis(recomputed=("the real outputs at the witness, and the conditions on them, in Arb",), trusted=("Arb",))
@@ -64,8 +64,9 @@ def check(certificate: PropertyCertificate, sources: Sources, options: CheckOpti
                 break
     except OutOfTime:
         found.append(Finding(None, "unknown", "status", "the time limit was reached"))
+    side = checking.RUNTIME if certificate.kernels.runtime else Basis()
     used = ("linear", "z3") if certificate.proofs else ("arb",)
-    result = checking.judged(certificate.status, found, used, max(len(certificate.proofs), len(found)), _ALWAYS)
+    result = checking.judged(certificate.status, found, used, max(len(certificate.proofs), len(found)), _ALWAYS, side)
     result = replace(result, caveat=reading_caveat(subject.graph, subject.domain.signature, certificate.arithmetic))
     return result if found else replace(result, status="unknown", reason=checking.NOTHING_CLAIMED, checkers=())
 

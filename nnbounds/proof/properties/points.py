@@ -66,7 +66,7 @@ def violates(subject: PropertySubject, at: int, point: np.ndarray, deadline: Dea
     """Whether this point of the inner box shows the property false. None if that cannot be told."""
     certificate, box = subject.certificate, subject.certificate.property.boxes[at]
     if not certificate.real:
-        if outside(subject.program, certificate.claims.family):
+        if certificate.family and outside(subject.program, certificate.family):
             return None
         return bool(next(pinned_runs(subject, box, subject.domain.fed(point[None]), deadline))[0])
     for bits in _PRECISIONS:

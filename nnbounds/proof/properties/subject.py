@@ -15,7 +15,7 @@ from nnbounds.inputs.properties import Domain
 from nnbounds.ir.program import Program
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.sources import Sources, verified_model
-from nnbounds.proof.common.subject import lowered, with_fixed_integers
+from nnbounds.proof.common.subject import own_pair, with_fixed_integers
 from nnbounds.proof.linear.bounds import Bounds
 from nnbounds.proof.linear.ends import Ends
 from nnbounds.proof.linear.trees import Subdivision
@@ -40,10 +40,10 @@ class PropertySubject:
         try:
             graph = cut_at(graph, certificate.property.shapes)
             domain = Domain(certificate.property, graph, certificate.real)
-            if claims.family.applied_to(claims.arithmetic) != claims.arithmetic:
+            if claims.profile and claims.profile.applied_to(claims.arithmetic) != claims.arithmetic:
                 raise UsageError("its formats are not those of its profile")
-            program, structure = lowered(graph, domain.signature, claims)
-            return PropertySubject(certificate, graph, domain, *domain.watching(program), tuple(structure))
+            programs, structure = own_pair(graph, domain.signature, claims)
+            return PropertySubject(certificate, graph, domain, *domain.watching(programs.float), tuple(structure))
         except (InputError, UsageError) as error:
             raise CertificateError(f"the certificate does not fit the model: {error}") from None
 
