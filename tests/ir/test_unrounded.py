@@ -170,6 +170,8 @@ BEYOND_PROFILES = [
     ("DynamicQuantizeMatMul", [floats(1, 2), I8([[64], [65]]), F(1)], MS, "saturate"),
     ("DynamicQuantizeMatMul", [floats(1, 2), I8([[-1], [-128]]), F(1)], MS, "saturate"),
     ("QLinearSoftmax", [Fed(U8([[9, 0]])), F(1), U8(0), F(0.0099), U8(0)], MS | {"replaced_opset": 13}, "y_scale"),
+    ("QLinearMul", [Fed(U8([7])), F(2e19), U8(7), U8([1]), F(2e19), U8(0), F(1e36), U8(99)], MS, "scales"),
+    ("QLinearMul", [Fed(U8([255])), F(1e-23), U8(0), U8([255]), F(1e-23), U8(0), F(1e-43), U8(0)], MS, "scales"),
     ("ConvInteger", [Fed(whole(U8, 1, 1, 3)), I8([[[100, 0, 100]]])], {}, "saturate"),
 ]
 

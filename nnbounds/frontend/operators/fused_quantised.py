@@ -32,6 +32,7 @@ from nnbounds.ir import composites
 from nnbounds.ir.primitives import IllTyped, require
 from nnbounds.ir.program import Var
 from nnbounds.ir.quantised import beyond_profiles, with_leeway
+from nnbounds.semantics.formats import FLOAT32
 
 _LARGEST_GAIN = 2**10
 
@@ -163,18 +164,28 @@ def _largest_size(x: np.ndarray) -> np.ndarray:
 def _in_result_steps(b: FoldingBuilder, result: Var, *scales: Var | None, multiplied: bool = False) -> Var:
     """The result's scale comes first. The gain g is how many of its steps one step of each operand makes.
 
-    onnxruntime computes in those steps, with the zero points folded into one term: at most 8 roundings of sizes up to
-    255(g + 1), which is under 2^-13 (g + 1) steps in all. It then converts to int32 before it saturates. Up to
-    g = 2^10, 255² g fits that.
+    onnxruntime computes in those steps, and errs by under 2^-13 (g + 1) of them, or 2048u(g + 1) with u = 2^-24:
+
+    - On x86 a sum has 7 stages that round sizes of 255(g + 1) at most: the two ratios of scales, their products with
+      the zero points, the sum of those, the result's zero point less that, the products with the operands, and two
+      additions.
+    - On Arm a sum is exact but for its ratios r ≥ s, which are rounded to within 5ur and u(4r + s). Unless it
+      saturates, r's term is at most 256 + 255s, so it errs by 5u(256 + 255s) + 255u(4r + s) at most.
+    - A product has 4 roundings, of sizes up to 256 unless it saturates. It first multiplies its scales, which must give
+      a normal number. A pool adds the zero point before it rounds.
+
+    The result goes to int32 before it saturates. Up to g = 2^10, 255² g fits that.
     """
     if None in scales:
         return result
+    reason = f"a step of its operands may be over {_LARGEST_GAIN:,} of its result, where onnxruntime loses whole steps"
     if is_stored(b, *scales):
         step, *sizes = (float(from_stored(b, _largest_size, scale)) for scale in scales)
         reach = math.prod(sizes) if multiplied else sum(sizes)
-        if reach <= _LARGEST_GAIN * step < math.inf:
+        if multiplied and not FLOAT32.smallest_normal <= reach <= FLOAT32.largest:
+            reason = "onnxruntime multiplies its operands' scales, which underflows or overflows"
+        elif reach <= _LARGEST_GAIN * step < math.inf:
             return with_leeway(b, result, 2**-13 * (reach + step))
-    reason = f"a step of its operands may be over {_LARGEST_GAIN:,} of its result, where onnxruntime loses whole steps"
     b.warn_once(reason)
     return beyond_profiles(b, result, reason)
 
