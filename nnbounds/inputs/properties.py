@@ -116,12 +116,25 @@ class Box(Record):
 
 
 @dataclass(frozen=True)
-class Property:
+class Property(Record):
     shapes: Mapping[str, tuple[Count, ...]]
     """Of each input, in the model's order."""
     watched: tuple[str, ...]
     """The tensors that the conditions are about: outputs, inner tensors or inputs."""
     boxes: tuple[Box, ...]
+
+    def _require_consistent(self) -> None:
+        if self.misfit:
+            raise ValueError(self.misfit)
+
+    @property
+    def misfit(self) -> str | None:
+        """Why the boxes are not those of inputs of these shapes."""
+        size = sum(map(math.prod, self.shapes.values()))
+        for box in self.boxes:
+            if {len(box.lower), len(box.upper)} != {size} or max((-1, *box.open_lower, *box.open_upper)) >= size:
+                return f"a box does not have the {size:,} elements of the inputs"
+        return None if self.boxes else "the property has no box"
 
 
 class Domain:
@@ -136,16 +149,13 @@ class Domain:
     def __init__(self, property: Property, graph: Graph, real: bool) -> None:
         self.property, self.real = property, real
         inputs = graph.feeding(property.shapes).inputs
-        if list(inputs) != list(property.shapes) or not property.boxes:
-            raise InputError("the property must have a box, and the model's inputs in the model's order")
+        if list(inputs) != list(property.shapes):
+            raise InputError("the property must have the model's inputs in the model's order")
+        if property.misfit:
+            raise InputError(property.misfit)
         self.types = {name: declared.dtype for name, declared in inputs.items()}
         counts = [math.prod(shape) for shape in property.shapes.values()]
         self.size = sum(counts)
-        for box in property.boxes:
-            if {len(box.lower), len(box.upper)} != {self.size} or max(
-                (-1, *box.open_lower, *box.open_upper)
-            ) >= self.size:
-                raise InputError(f"a box does not have the {self.size:,} elements of the inputs")
         starts = np.cumsum([0, *counts]).tolist()
         self.places = {name: slice(start, end) for name, start, end in zip(inputs, starts, starts[1:], strict=False)}
         self.whole = np.repeat([not is_float(dtype) for dtype in self.types.values()], counts).astype(bool)

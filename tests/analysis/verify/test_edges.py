@@ -1,5 +1,6 @@
 """Properties that are easily answered wrongly: at the ends of boxes, of types, and beside a fault."""
 
+import json
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -112,3 +113,12 @@ def test_no_large_integer_falls_between_the_halves_of_a_cut(cut):
     root = Ends(np.array([[-(2.0**60)]]), np.array([[2.0**60]]))
     x = Subdivision(None, {"x": Var(np.dtype(np.int64), (1,))}, root, tree, None).boxes(tree.leaves)["x"]
     assert int(x.lower[1, 0]) <= int(x.upper[0, 0]) + 1
+
+
+@pytest.mark.parametrize("change", [{"lower": ["0", "0"]}, {"upper": []}, {"open_upper": [1]}])
+def test_a_saved_box_that_does_not_fit_its_inputs_is_refused_when_it_is_read(change):
+    stored = answer("(assert (<= 0 X_0 1)) (assert (>= Y_0 2))").to_json()
+    stored["property"]["boxes"][0] |= change
+    Path("p.json").write_text(json.dumps(stored))
+    with pytest.raises(nnbounds.CertificateError, match="a box does not have the 1 elements"):
+        nnbounds.PropertyCertificate.load("p.json")
