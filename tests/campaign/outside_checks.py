@@ -88,8 +88,13 @@ def _apart(proto, nodes, values):
     def is_plain(node):
         return all(values[name].dtype.isbuiltin == 1 for name in (*node.input, *node.output) if name)
 
+    def is_in_reach(node):
+        """It goes by way of int32, before it saturates."""
+        x, scale, *_ = (np.abs(np.float64(values[name])) for name in (*node.input, node.input[0]))
+        return node.op_type != "QuantizeLinear" or x.max() < 2**30 * scale.min()
+
     for plain in (True, False):
-        if some := [node for node in nodes if is_plain(node) == plain]:
+        if some := [node for node in nodes if is_plain(node) == plain and (plain or is_in_reach(node))]:
             model, feeds = _side_by_side(proto, some, values)
             found = iter(session_for(model).run(None, feeds) if plain else by_reference(model, feeds))
             yield from ((node, {name: next(found) for name in node.output}) for node in some)

@@ -12,17 +12,12 @@ import onnx
 from onnx import numpy_helper
 
 import nnbounds
-from nnbounds.frontend.tensors import DTYPES
+from nnbounds.certificate.encoding import Document
 from tests import decoders
-from tests.frontend import node_cases
-from tests.frontend.operators.test_fused import FUSIONS
-from tests.frontend.test_bodies import BRANCHING, calling, parsed
-from tests.frontend.test_importer import attention_model
 from tests.inputs.test_input_files import FORMS, TOKENIZER, X, polygraphy, saved
-from tests.onnx_models import ModelBuilder, single_node
-from tests.region_models import attention
-from tests.thorough.fuzz import damage
-from tests.thorough.fuzz.model_damage import in_model
+from tests.onnx_models import ModelBuilder
+from tests.thorough.fuzz import damage, model_cases
+from tests.thorough.fuzz.arguments import AT_ONCE, ONE_CORE, shown
 
 IDS = np.array([[1, 2, 0], [2, 2, 1]])
 TOKENS = {"input_ids": IDS, "attention_mask": np.array([[1, 1, 0], [1, 1, 1]])}
@@ -44,8 +39,6 @@ variance = "one-pass"\n[functions]\nexp = { ulps = 2, normals = 1.5 }\ntanh = { 
 BOX = """; a box\n(declare-const X_0 Real)\n(assert (and (<= X_0 2) (>= X_0 (- 1.5))))\n(assert (= X_1 0.25))
 (assert (or (and (<= 1e-3 X_2) (<= X_2 4) (<= Y_0 Y_1))))\n"""
 NETWORK = "(vnnlib-version <2.0>) (declare-network f (declare-input X Real [1,3]) (declare-output Y Real [1,2]))"
-ONE_CORE = ["--jobs", "1"]
-AT_ONCE = [*ONE_CORE, "--budget", "0"]
 
 
 def prepare():
@@ -59,11 +52,20 @@ def prepare():
     ids, mask = (m.input(name, ["n", "length"], np.int64) for name in TOKENS)
     kept = m.node("Cast", m.node("Unsqueeze", mask, [2]), to=onnx.TensorProto.FLOAT)
     onnx.save(m.finish(m.node("Mul", m.node("Gather", weights, ids), kept, name="y")), "tokens.onnx")
+    m = ModelBuilder(20)
+    scaled = m.node("Div", m.node("MatMul", m.input("x", ["n", 3]), m.node("Transpose", weights.T.copy())), 3.0)
+    onnx.save(m.finish(m.node("Mul", scaled, m.node("Sigmoid", scaled), name="y")), "fusable.onnx")
+    m = ModelBuilder()
+    x = m.input("x", [1, 3])
+    size = m.node("Sub", m.node("Abs", x), m.node("Add", m.node("Relu", x), m.node("Relu", m.node("Neg", x))))
+    onnx.save(m.finish(m.node("Add", size, [0.3, 0.0, -1.0], name="y")), "kinked.onnx")
+    np.save("recorded.npy", X * weights[:, 0])
     Path("decoder").mkdir(exist_ok=True)
     onnx.save(decoders.bigram(decoders.NEAR_TIE), "decoder/model.onnx")
     np.save("x.npy", X)
     np.save("labels.npy", [1, 0])
     Path("tokenizer.json").write_text(json.dumps(TOKENIZER))
+    Path("sound.vnnlib").write_text(BOX.replace("Y_1", "(- 1e3)"))
     Path("text.txt").write_text("a b b\nb\n")
     _issued.cache_clear()
 
@@ -75,17 +77,13 @@ def _damaged(forms, rng):
     return f"damaged-{name}"
 
 
-def _shown(rng):
-    return rng.choice([[], ["--json"]])
-
-
 def inputs(rng):
     model, forms = rng.choice([("dense.onnx", FORMS), ("dense.onnx", FORMS), ("tokens.onnx", TOKEN_FORMS)])
     path = _damaged(forms, rng)
     if path.endswith(".pb") and rng.random() < 0.5:
         Path("damaged/test_data_set_0").mkdir(parents=True, exist_ok=True)
         path = str(Path(path).replace("damaged/test_data_set_0/input_0.pb").parent.parent)
-    return [["certify", model, path, *ONE_CORE, *_shown(rng)]]
+    return [["certify", model, path, *ONE_CORE, *shown(rng)]]
 
 
 def text(rng):
@@ -104,11 +102,11 @@ def prompts(rng):
         path = _damaged({"texts.json": '["a b", "b"]', "texts.jsonl": '{"prompt": "a\\nb"}\n"b"\n'}, rng)
     Path("decoder/config.json").write_bytes(config)
     given = ["decoder", path, "--tokenizer", "tokenizer.json", "--max-new-tokens", "3"]
-    return [["generate", *given, *ONE_CORE, *_shown(rng)]]
+    return [["generate", *given, *ONE_CORE, *shown(rng)]]
 
 
 def labels(rng):
-    return [["certify", "dense.onnx", "x.npy", "--labels", _damaged(LABEL_FORMS, rng), *ONE_CORE, *_shown(rng)]]
+    return [["certify", "dense.onnx", "x.npy", "--labels", _damaged(LABEL_FORMS, rng), *ONE_CORE, *shown(rng)]]
 
 
 def outputs(rng):
@@ -122,7 +120,7 @@ def outputs(rng):
         "out.csv": saved(lambda stream: np.savetxt(stream, y, "%.6g", ",")),
         "results.json": json.dumps({"lst": [["trt", runs]], "polygraphy_class": "RunResults"}),
     }
-    return [["compare", "scale.onnx", "x.npy", "--outputs", _damaged(forms, rng), *ONE_CORE, *_shown(rng)]]
+    return [["compare", "scale.onnx", "x.npy", "--outputs", _damaged(forms, rng), *ONE_CORE, *shown(rng)]]
 
 
 def profiles(rng):
@@ -133,19 +131,14 @@ def profiles(rng):
 
 
 def vnnlib(rng):
-    return [["certify", "dense.onnx", "--vnnlib", _damaged({"box.vnnlib": BOX}, rng), *AT_ONCE, *_shown(rng)]]
+    return [["certify", "dense.onnx", "--vnnlib", _damaged({"box.vnnlib": BOX}, rng), *AT_ONCE, *shown(rng)]]
 
 
 def properties(rng):
-    """A damaged VNN-LIB file of either version, or the damaged certificate of a sound one."""
+    """A VNN-LIB file of either version."""
     newer = re.sub(r"([XY])_(\d)", r"\1[0,\2]", BOX.replace("(declare-const X_0 Real)", NETWORK))
     forms = {"old.vnnlib": BOX, "new.vnnlib": newer, "old.vnnlib.gz": gzip.compress(BOX.encode(), mtime=0)}
-    if rng.random() < 0.6:
-        return [["verify", "dense.onnx", _damaged(forms, rng), *AT_ONCE, "--result", "result.txt", *_shown(rng)]]
-    Path("sound.vnnlib").write_text(BOX.replace("Y_1", rng.choice(["1e3", "(- 1e3)"])))
-    nnbounds.verify("dense.onnx", "sound.vnnlib", budget=0, jobs=1).save("property.json")
-    damaged = _damaged({"property.json": Path("property.json").read_text()}, rng)
-    return [["check", damaged, *ONE_CORE, *_shown(rng)], ["show", damaged]]
+    return [["verify", "dense.onnx", _damaged(forms, rng), *AT_ONCE, "--result", "result.txt", *shown(rng)]]
 
 
 def flags(rng):
@@ -161,7 +154,7 @@ def flags(rng):
     given[at] = f"{flag}={damage.in_words(value, rng)}".replace("\0", "")
     if flag == "--dim" and rng.random() < 0.3:
         return [["inspect", model, given[at].replace("1:", "")]]
-    return [["certify", model, *given, *AT_ONCE, *_shown(rng)]]
+    return [["certify", model, *given, *AT_ONCE, *shown(rng)]]
 
 
 ISSUED = {
@@ -170,6 +163,24 @@ ISSUED = {
         ("scale.onnx", {"inputs": {"x": X * 9}, "labels": [1, 0], "format": "float16", "keep_float32": "none"}),
         ("scale.onnx", {"inputs": "x.npy", "top_k": 2, "reference": "scale.onnx"}),
         ("tokens.onnx", {"inputs": "text.txt", "tokenizer": "tokenizer.json", "ignore_padding": True}),
+        ("dense.onnx", {"inputs": "x.npy", "top_k": 1, "require": "argmax,top-k", "min_cosine": 0.99}),
+        ("dense.onnx", {"inputs": {"x": X * 9}, "format": "float16", "allow_absorbed": True}),
+        ("scale.onnx", {"inputs": {"x": X[::-1] * 9}, "format": "float16", "faults_only": True, "fail_fast": True}),
+    ],
+    "kernels": [
+        ("fusable.onnx", {"inputs": "x.npy", "kernels": "onnxruntime"}),
+        ("dense.onnx", {"inputs": "x.npy", "kernels": "h100"}),
+    ],
+    "recorded": [
+        ("scale.onnx", {"inputs": "x.npy", "outputs": "recorded.npy", "atol": 1e-2}),
+        ("scale.onnx", {"inputs": "x.npy", "outputs": {"y": X}, "top_k": 2, "min_cosine": 0.9}),
+    ],
+    "property": [
+        ("kinked.onnx", {"ranges": {"x": (-1, 1)}, "label": 0}),
+        ("kinked.onnx", {"ranges": {"x": (-1, 1)}, "margin": 0.1, "profile": "portable"}),
+        ("kinked.onnx", {"around": "x.npy", "epsilon": 0.1, "profile": "real"}),
+        ("kinked.onnx", {"ranges": {"x": (-1, 1)}, "label": 1}),
+        ("dense.onnx", {"property": "sound.vnnlib"}),
     ],
     "profile": [
         ("dense.onnx", {"inputs": "x.npy", "labels": "labels.npy", "profile": "portable", "atol": 1.0}),
@@ -183,6 +194,7 @@ ISSUED = {
         ("scale.onnx", {"ranges": {"x": ([-1, 0, 1], 2)}, "atol": 1.0}),
         ("scale.onnx", {"ranges": {"x": (0, 99)}, "format": "float16", "budget": 60}),
         ("dense.onnx", {"ranges": {"x": (-1, 1)}, "dims": {"n": (1, 2)}, "profile": "portable"}),
+        ("kinked.onnx", {"ranges": {"x": (-1, 1)}, "atol": 1e-5, "budget": 1}),
         ("tokens.onnx", {"ranges": {"input_ids": (0, 2), "attention_mask": 1}, "dims": {"length": 1}}),
     ],
 }
@@ -192,16 +204,18 @@ ISSUED = {
 def _issued(kind, number):
     model, options = ISSUED[kind][number]
     more = {"region": {"budget": 0}, "generated": {"max_new_tokens": 3, "stop_tokens": [0]}}.get(kind, {})
-    (nnbounds.generate if kind == "generated" else nnbounds.certify)(model, **more | options, jobs=1).save(
-        "issued.json"
-    )
+    options = more | options | {"jobs": 1}
+    if kind == "recorded":
+        nnbounds.compare(model, options.pop("inputs"), options.pop("outputs"), output="issued.json", **options)
+    else:
+        issue = {"generated": nnbounds.generate, "property": nnbounds.verify}.get(kind, nnbounds.certify)
+        issue(model, **options).save("issued.json")
     return Path("issued.json").read_bytes()
 
 
-def _is_refused(path, kind):
+def _is_refused(path):
     try:
-        kinds = {"region": nnbounds.RegionCertificate, "generated": nnbounds.GenerationCertificate}
-        kinds.get(kind, nnbounds.Certificate).load(path)
+        Document.load(path)
     except Exception as error:  # the command will meet any other again
         return isinstance(error, nnbounds.CertificateError)
     return False
@@ -211,10 +225,10 @@ def _certificate(kind, checkers, languages, rng):
     """Most are damaged afresh until they meet the schema."""
     original = {"certificate.json": _issued(kind, rng.randrange(len(ISSUED[kind])))}
     for _ in range(rng.choice((1, 20, 20))):
-        if not _is_refused(path := _damaged(original, rng), kind):
+        if not _is_refused(path := _damaged(original, rng)):
             break
-    check = ["check", path, *rng.choice(checkers), *ONE_CORE, *_shown(rng)]
-    return [rng.choice([check, ["export", path, "--to", rng.choice(languages), "-o", "exported"]])]
+    check = ["check", path, *rng.choice(checkers), *ONE_CORE, *shown(rng)]
+    return [["show", path], rng.choice([check, ["export", path, "--to", rng.choice(languages), "-o", "exported"]])]
 
 
 def set_certificates(rng):
@@ -226,7 +240,20 @@ def profile_certificates(rng):
 
 
 def generated_certificates(rng):
-    return [*_certificate("generated", [[]], ["smtlib"], rng), ["show", "damaged-certificate.json"]]
+    return _certificate("generated", [[]], ["smtlib"], rng)
+
+
+def kernel_certificates(rng):
+    """onnxruntime's fused graph and a GPU's figures are stored in them."""
+    return _certificate("kernels", [["--with", "arb"]], ["smtlib"], rng)
+
+
+def recorded_certificates(rng):
+    return _certificate("recorded", [["--with", "arb"]], ["smtlib", "coq"], rng)
+
+
+def property_certificates(rng):
+    return _certificate("property", [[]], ["smtlib"], rng)
 
 
 def region_certificates(rng):
@@ -246,70 +273,16 @@ def journals(rng):
         line = hashlib.sha256(record).hexdigest().encode() + b" " + record
     journal.write_bytes(header + b"\n" + (damage.in_bytes(line, rng) if rng.random() < 0.1 else line) + b"\n")
     issue = ["certify", "dense.onnx", "x.npy", "--labels", "labels.npy", "-o", "damaged.json", "--resume", *ONE_CORE]
-    return [[*issue, *_shown(rng)]]
-
-
-@cache
-def _whole_models():
-    function = "f<a: float = 0.25>(x, low) => (y) { t = LeakyRelu<alpha: float = @a>(x) y = Clip(t, low) }"
-    graphs = [attention_model(), attention(), attention("spelled", "guarded", "spelled"), parsed(BRANCHING)]
-    graphs.append(calling("t = my.f<a = 0.5>(x) y = my.f(t)", function))
-    return graphs * 3 + [single_node(op, *operands, **attributes)[0] for op, operands, attributes in FUSIONS]
-
-
-def models(rng):
-    return _model(rng.choice(_whole_models()), rng)
-
-
-def operators(rng):
-    """ONNX's own small test of an operator, with its shapes, axes and the like stored."""
-    cases = node_cases.cases_by_operator()[rng.choice(node_cases.SUPPORTED)]
-    plain = [case for case in cases if all(isinstance(x, np.ndarray | np.generic) for x in case.data_sets[0][0])]
-    small = [case for case in plain if all(x.size < 400 and x.dtype != object for x in case.data_sets[0][0])]
-    if not small:
-        return models(rng)
-    case = rng.choice(small)
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    model.opset_import[0].version = max(model.opset_import[0].version, node_cases.OLDEST_OPSET)
-    for at, (value, array) in enumerate(zip(list(model.graph.input), case.data_sets[0][0], strict=True)):
-        if (array.dtype.kind == "i" and at) or array.size == 1 or rng.random() < 0.2:
-            model.graph.input.remove(value)
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
-    for output in model.graph.output:
-        output.ClearField("type")
-    return _model(model, rng)
-
-
-def _model(model, rng):
-    blindly = rng.random() < 0.1
-    model = model if blindly else in_model(model, rng)
-    data = model.SerializeToString()
-    Path("damaged.onnx").write_bytes(damage.in_bytes(data, rng) if blindly else data)
-    if rng.random() < 0.05:  # an unknown field of 32 MiB, since large files have a reader of their own
-        with open("damaged.onnx", "ab") as stream:
-            stream.write(b"\xc2\x3e\x80\x80\x80\x10")
-            stream.truncate(stream.tell() + 2**25)
-    feeds, ranges, dims = {}, [], set()
-    for value in model.graph.input:
-        declared = value.type.tensor_type
-        dtype = DTYPES.get(declared.elem_type, np.dtype(np.float32))
-        shape = [3 if dim.dim_param or not 0 <= dim.dim_value < 400 else dim.dim_value for dim in declared.shape.dim]
-        values = np.resize([1, 0, 1] if dtype.kind in "iub" else [0.3, -1.5, 0, 2, 7], [1, *shape])
-        feeds[value.name] = values.astype(np.int8 if dtype.name == "bfloat16" else dtype)  # an npz has no bfloat16
-        ranges.append(f"--range={value.name}=0:1")
-        dims |= {f"--dim={dim.dim_param}=3" for dim in declared.shape.dim if dim.dim_param}
-    np.savez("damaged.npz", **feeds)
-    format = rng.choice([[], [], ["--format", "float16"]])
-    about = [["damaged.npz", *ONE_CORE]] * 4
-    about += [["damaged.npz", "--profile", "portable", *ONE_CORE], [*ranges, *sorted(dims), *AT_ONCE]]
-    inspect = ["inspect", "damaged.onnx", *rng.choice([[], sorted(dims)]), *format, *_shown(rng)]
-    return [inspect, ["certify", "damaged.onnx", *rng.choice(about), *format, *_shown(rng)]]
+    return [[*issue, *shown(rng)]]
 
 
 KINDS = {
     kind.__name__: kind
     for kind in (
         *(inputs, text, prompts, labels, outputs, profiles, vnnlib, properties, flags, journals),
-        *(set_certificates, generated_certificates, profile_certificates, region_certificates, models, operators),
+        *(set_certificates, generated_certificates, profile_certificates, region_certificates),
+        *(kernel_certificates, recorded_certificates, property_certificates),
+        *(model_cases.models, model_cases.quantised_models, model_cases.decoders, model_cases.data_files),
+        model_cases.operators,
     )
 }

@@ -17,6 +17,7 @@ WORDS = [*map(str, NUMBERS), "nan", "inf", "-inf", "1e999", "1e-999999999", "0e9
 WORDS += ["1_0", "0x10", "٣", "²", "1,5", "true", "null", "", '""', "[]", "{}", "[" * 3000, "(" * 3000, "1979-05-27"]
 WORDS += [*'[]{}()",;:=#-. \t\r\n\0\ufeff']
 TYPES = ["?", "i1", "u8", ">i4", "f2", ">f4", "f8", "g", "c8", "U3", "S3", "V4", "M8[s]", "m8[s]", "f4,f4"]
+_PACKED = {"ends": np.array([np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324]), "packed": np.uint8([0, 1, 7, 127, 255])}
 
 
 def in_bytes(data, rng):
@@ -45,8 +46,8 @@ def in_tree(tree, rng):
         for path, place in _places(holder, ()):
             by_key.setdefault(path, []).append(place)
         parent, key = rng.choice(rng.choice(list(by_key.values())))
-        packed = key == "ends" and isinstance(parent[key], str) and rng.random() < 0.8
-        parent[key] = _in_packed_floats(parent[key], rng) if packed else _other(parent[key], rng)
+        packed = key in _PACKED and isinstance(parent[key], str) and rng.random() < 0.8
+        parent[key] = _in_packed(parent[key], _PACKED[key], rng) if packed else _other(parent[key], rng)
     return holder[0]
 
 
@@ -78,14 +79,14 @@ def _other(value, rng):
     return rng.choice([{}, rest, rest | renamed, value | renamed])
 
 
-def _in_packed_floats(text, rng):
-    """The ends of ranges in a certificate, which are in zlib and base64."""
+def _in_packed(text, choices, rng):
+    """An array of a certificate, in zlib and base64."""
     try:
-        ends = np.frombuffer(zlib.decompress(base64.b64decode(text))).copy()
-    except (ValueError, zlib.error):  # they are damaged already
+        entries = np.frombuffer(zlib.decompress(base64.b64decode(text)), choices.dtype).copy()
+        entries[rng.randrange(len(entries))] = rng.choice(choices)
+    except (ValueError, zlib.error):  # it is empty, or damaged already
         return text
-    ends[rng.randrange(len(ends))] = rng.choice([np.nan, np.inf, -np.inf, 1e308, -1e308, 5e-324])
-    return base64.b64encode(zlib.compress(ends.tobytes())).decode()
+    return base64.b64encode(zlib.compress(entries.tobytes())).decode()
 
 
 def in_array(array, rng):

@@ -66,13 +66,18 @@ def _changed_array(array, rng):
     with np.errstate(all="ignore"):
         match rng.randrange(4):
             case 0:
-                return array.astype(rng.choice(list(DTYPES.values())))
+                return _converted(array, rng.choice(list(DTYPES.values())))
             case 1:
                 return np.resize(array, _changed_list(list(array.shape), [0, 1, 2, 3], rng))
         choices = INTEGERS if array.dtype.kind in "iub" else FLOATS
         array = array.copy()
         array.reshape(-1)[: rng.choice((1, 1, array.size))] = np.array(rng.choice(choices)).astype(array.dtype)
         return array
+
+
+def _converted(array, dtype):
+    """NumPy has no cast between some of the narrow types."""
+    return (array if np.can_cast(array.dtype, dtype, "unsafe") else array.astype(np.float64)).astype(dtype)
 
 
 def _weight(model, rng):
