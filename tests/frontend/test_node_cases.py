@@ -11,7 +11,7 @@ from nnbounds.frontend.operators.table import FUSED, NEWEST_OPSET, OLDEST_OPSET
 from tests.frontend.node_cases import SUPPORTED, outcomes, row
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text(encoding="utf-8")
-ROWS = re.findall(r"^\| (\w+) \| (\d+) \|", PAGE, re.MULTILINE)
+ROWS = re.findall(r"^\| (\w+) \| (\d+) \|", PAGE.partition("## ONNX's node tests")[2], re.MULTILINE)
 
 
 @pytest.mark.slow
