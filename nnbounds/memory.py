@@ -167,14 +167,16 @@ def _shown(size: float) -> str:
 
 
 @contextmanager
-def reserved(needed: int, subject: str) -> Iterator[None]:
+def reserved(needed: int, subject: str, before_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Room for work that takes at most `needed` more bytes. It waits for other threads' work, if both do not fit."""
     thread = threading.get_ident()
     with _CHANGED:
         outer = _RESERVED.pop(thread, 0)
         _CHANGED.notify_all()  # a thread that waits holds nothing, so that none waits for it
         try:
-            _CHANGED.wait_for(lambda: not _RESERVED or needed <= spare())
+            while _RESERVED and needed > spare():
+                before_waiting()
+                _CHANGED.wait()
             require_memory(needed, subject)
             _RESERVED[thread] = max(needed, outer)
         except BaseException:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.parallel.local import map_in_threads
+from nnbounds.engine.parallel.lockstep import in_lockstep
 from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.resume import ShardJournal
@@ -29,6 +32,7 @@ from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.runtimes.deployed import with_first_difference, with_own_outputs
 from nnbounds.engine.runtimes.same_bits import unknown_result
 from nnbounds.engine.shard import Shard, ShardResult, certify_shard, require_room_for
+from nnbounds.engine.sharing import cohorts
 from nnbounds.engine.task import Progress, Task
 from nnbounds.engine.work import Work
 from nnbounds.environment import untold
@@ -65,9 +69,10 @@ def certify(
             gathering = Gathering(workspace, task)
         except NotReproduced as error:
             return _without_claims(workspace, task, effort, str(error))
+        each_bytes = 0
         if not effort.scheduler:
             largest = max(gathering.shapes, key=lambda shapes: sum(map(math.prod, shapes.values())))
-            require_room_for(task.prepare(workspace, largest), task.claims, effort, len(task.inputs))
+            each_bytes = require_room_for(task.prepare(workspace, largest), task.claims, effort, len(task.inputs))
         done, wanted = [], np.ones(len(task.inputs), bool)
         end = len(task.inputs)
 
@@ -83,9 +88,15 @@ def certify(
         planned = list(gathering.divided(wanted))
         if fail_fast:
             planned.sort(key=lambda indices: indices[0])
-        remaining = (with_own_outputs(workspace, task, gathering.shard(own)) for own in planned if own[0] < end)
+        lanes = effort.jobs if effort.jobs <= min(len(planned) // 2, _MOST_SHARD_THREADS) else 1
+        shares = not (fail_fast or effort.scheduler or task.claims.profile or effort.backend == "rational")
+        remaining = (
+            [with_own_outputs(workspace, task, gathering.shard(planned[at])) for at in cohort]
+            for cohort in cohorts([gathering.rows(own) if shares else math.inf for own in planned], lanes, each_bytes)
+            if planned[cohort[0]][0] < end
+        )
         progress(count := len(wanted) - int(wanted.sum()), len(wanted))
-        with closing(_mapped(workspace, task, effort, remaining, len(planned))) as results:
+        with closing(_mapped(workspace, task, effort, remaining, lanes)) as results:
             while wanted[:end].any():
                 note(result := next(results))
                 if journal:
@@ -127,16 +138,15 @@ def _without_claims(workspace: Workspace, task: Task, effort: Effort, reason: st
 
 
 def _mapped(
-    workspace: Workspace, task: Task, effort: Effort, remaining: Iterator[Shard], count: int
+    workspace: Workspace, task: Task, effort: Effort, remaining: Iterator[list[Shard]], lanes: int
 ) -> Generator[ShardResult]:
-    """A shard for each core if there are enough of them, else all cores on each shard in turn."""
-    side_by_side = effort.jobs <= min(count // 2, _MOST_SHARD_THREADS)
-    each = replace(effort, jobs=1) if side_by_side or effort.scheduler else effort
-    work = Work(workspace, task.reference, each)
-    if effort.scheduler and count:
-        yield from map_on_cluster(work, remaining, effort.scheduler)
-    else:
-        yield from map_in_threads(work, remaining, effort.jobs if side_by_side else 1)
+    """A cohort of shards for each core if there are several `lanes`, else all cores on each cohort in turn."""
+    work = Work(workspace, task.reference, replace(effort, jobs=1) if lanes > 1 or effort.scheduler else effort)
+    if effort.scheduler:
+        yield from map_on_cluster(work, chain.from_iterable(remaining), effort.scheduler)
+        return
+    with closing(map_in_threads(partial(in_lockstep, work), remaining, lanes)) as results:
+        yield from chain.from_iterable(results)
 
 
 def _certificate(

@@ -7,7 +7,7 @@ what the backends allocate.
 
 import math
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -16,6 +16,7 @@ from nnbounds.arith.balls.tables import MAX_TABLE_LIMBS
 from nnbounds.arith.balls.tensor import DIGITS
 from nnbounds.arith.floats import NATIVE_FUNCTIONS
 from nnbounds.arith.native import limit_unused, thread_count
+from nnbounds.engine.parallel.lockstep import aside
 from nnbounds.ir.cut import stored_variables
 from nnbounds.ir.program import BOOL, Binding, Program, Source, Var
 from nnbounds.semantics.formats import is_float
@@ -268,5 +269,7 @@ def require_room(needed: Footprint, besides: int = 0) -> None:
 @contextmanager
 def room_for(needed: Footprint) -> Iterator[None]:
     limit_unused(_unused_limit())
-    with memory.reserved(needed.size, needed.problem):
+    with ExitStack() as stack:
+        with aside() as before_waiting:
+            stack.enter_context(memory.reserved(needed.size, needed.problem, before_waiting))
         yield

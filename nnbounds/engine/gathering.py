@@ -1,5 +1,6 @@
 """Shards that gather inputs of one shape from anywhere in a set, so that those share each pass over the weights."""
 
+import math
 from collections.abc import Iterator
 from itertools import groupby
 
@@ -9,6 +10,7 @@ from nnbounds.certificate.claims import Structure
 from nnbounds.engine.gates import require_judgeable
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.shard import Shard
+from nnbounds.engine.sharing import rows_in_a_pass
 from nnbounds.engine.task import Task, labels_by_run, real_model
 from nnbounds.frontend.flags import Signature
 from nnbounds.inputs.input_set import Stacked
@@ -28,12 +30,14 @@ class Gathering:
         self.shapes = list(numbers)
         """In the order in which they first come."""
         self._at_once: list[int] = []
+        self._rows: list[float] = []
         self._structure: list[tuple[Structure, ...]] = []
         outputs = []
         for shapes in self.shapes:
             prepared = task.prepare(workspace, shapes)
             require_judgeable(task.claims, prepared.program)
             self._at_once.append(prepared.inputs_at_once * (_FLOATS_IN_A_BALL if task.claims.faults_only else 1))
+            self._rows.append(rows_in_a_pass(prepared.program) if len(task.inputs) > 1 else math.inf)
             self._structure.append(prepared.structure)
             outputs.append(next(iter(prepared.program.outputs.values())).sizes)
         self._labels = labels_by_run(task, [outputs[number] for number in of_runs])
@@ -57,6 +61,10 @@ class Gathering:
             for stretch in np.split(own, np.flatnonzero(np.diff(wanted[own])) + 1):
                 if wanted[stretch[0]]:
                     yield from (stretch[start : start + at_once] for start in range(0, len(stretch), at_once))
+
+    def rows(self, indices: np.ndarray) -> float:
+        """How many a shard multiplies by each weight, if it may share its pass with another."""
+        return len(indices) * self._rows[int(self._shape_of[indices[0]])]
 
     def shard(self, indices: np.ndarray) -> Shard:
         parts, labels, done = [], [], 0

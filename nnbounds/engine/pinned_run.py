@@ -12,6 +12,7 @@ from nnbounds.engine.faults import Fault, FaultWatch
 from nnbounds.engine.footprint import FloatCosts, Footprint, room_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Cutting, Prepared, Runnable
+from nnbounds.engine.sharing import sharing
 from nnbounds.errors import InputError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.evaluate import Observer, evaluate
@@ -54,7 +55,7 @@ def _run(runnable: Runnable, inputs: Stacked, effort: Effort, observe: Observer 
     if effort.backend == "native" and observe is None:
         outputs = evaluate(runnable.program, PINNED, inputs.arrays, known=runnable.pinned_constants)
     else:
-        rules = ROUNDED if effort.backend == "rational" else PINNED
+        rules = ROUNDED if effort.backend == "rational" else sharing(PINNED, "pinned")
         outputs = evaluate(runnable.program, rules, inputs.arrays, observe)
     return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
 

@@ -27,8 +27,9 @@ from nnbounds.engine.footprint import JUDGED_ELEMENTS, Footprint, RealCosts, roo
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.local import stop_if_abandoned
 from nnbounds.engine.prepared import Cutting, PrecisionHint, Prepared, Runnable
+from nnbounds.engine.sharing import common_bits, sharing
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.evaluate import Observer, evaluate
+from nnbounds.ir.evaluate import Observer, Rule, evaluate
 from nnbounds.ir.patterns import must_fit
 from nnbounds.ir.program import Binding, Source
 from nnbounds.memory import tidy
@@ -133,6 +134,7 @@ def _left_by_fixed_point(
     for turn in range(_FIXED_POINT_TRIES * is_promising):
         if not len(which) or total + extra > limit:
             break
+        extra = common_bits(total + extra) - total
         try:
             judged = attempt(which, extra, True)
         except _Diverged as stop:
@@ -199,10 +201,11 @@ def _run_real(
 ) -> RealRun:
     loss = runnable.expected_loss
     most = min(bits + int(max(loss.values(), default=0)), effort.max_bits)
+    rules: Mapping[str, Rule]
     if effort.backend == "rational":
         rules = rational_rules(most)
     elif fixed_point:
-        rules = fixed_point_rules(most)
+        rules = sharing(fixed_point_rules(most), ("fixed point", most))
     else:
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
     first: dict[int, Binding] = {}

@@ -72,16 +72,18 @@ class ShardResult:
         return np.array([result.index for result in self.inputs])
 
 
-def require_room_for(prepared: Prepared, claims: Claims, effort: Effort, count: int) -> None:
-    """Before any work is done: for one input of this shape, and the results of `count`."""
+def require_room_for(prepared: Prepared, claims: Claims, effort: Effort, count: int) -> int:
+    """Before any work is done: for one input of this shape, which takes so many bytes, and the results of `count`."""
     results = count * (_RESULT_BYTES + _BOUND_BYTES * len(prepared.program.outputs))
     require_memory(results, f"the results of {count:,} inputs do not fit")
-    require_room(pinned_fitted(prepared.stacked(1), effort, "joined")[1])
-    if not claims.faults_only:
-        bits = bits_for_bounds(prepared.program) + prepared.hint.extra_bits
-        floats = sum(max(var.dtype.itemsize, 4) * math.prod(var.sizes) for var in prepared.program.outputs.values())
-        cutting: Cutting = "whole" if claims.profile else "streamed"
-        require_room(real_fitted(prepared.stacked_shortened(1), effort, bits, cutting, floats)[1], floats)
+    require_room(pinned := pinned_fitted(prepared.stacked(1), effort, "joined")[1])
+    if claims.faults_only:
+        return pinned.size
+    bits = bits_for_bounds(prepared.program) + prepared.hint.extra_bits
+    floats = sum(max(var.dtype.itemsize, 4) * math.prod(var.sizes) for var in prepared.program.outputs.values())
+    cutting: Cutting = "whole" if claims.profile else "streamed"
+    require_room(real := real_fitted(prepared.stacked_shortened(1), effort, bits, cutting, floats)[1], floats)
+    return max(pinned.size, real.size + floats)
 
 
 def certify_shard(prepared: Prepared, shard: Shard, effort: Effort) -> ShardResult:

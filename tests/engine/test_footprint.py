@@ -68,7 +68,7 @@ def estimates_held(monkeypatch):
     checked = []
 
     @contextmanager
-    def traced(needed, subject):
+    def traced(needed, subject, before_waiting):
         tracemalloc.start()
         try:
             yield
