@@ -123,7 +123,7 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
         real = f"{least:,}" if least == most else f"{least:,} to {most:,}"
         yield "Accuracy", f"{accuracy.correct:,} of {accuracy.total:,} in floats, {real} in the reals"
     if reference := certificate.reference:
-        yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
+        yield "Reference", f"errors are measured from the exact outputs of {reference.path or 'another model'}"
     if certificate.recorded:
         yield "Left out", NOT_COVERED
     else:

@@ -33,7 +33,7 @@ from nnbounds.wording import counted
 
 _SHOWN = 4
 _LONG_KEYS = ("inputs", "tensors", "proofs", "subdivisions", "structure", "diagnosis")
-_NO_REALS = "the size of the error, and all else about the real meaning"
+_NO_REALS = "the size of the error, and all else about the exact result"
 _RUNTIME_NOT_RUN = "whether onnxruntime runs that graph and gives those bits, since no checker runs it"
 
 

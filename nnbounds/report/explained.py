@@ -18,7 +18,7 @@ def explanation_rows(diagnosis: Diagnosis) -> Iterator[Row]:
     if diagnosis.unexplained is None:
         yield "Unexplained", "everything: there is no float run with finite outputs to follow"
     elif not diagnosis.unexplained and not diagnosis.departures:
-        yield "Unexplained", f"nothing: no difference from the real side is found in input {diagnosis.explained_input}"
+        yield "Unexplained", f"nothing: no error is found in input {diagnosis.explained_input}"
     else:
         whole = f"of the squared error of input {diagnosis.explained_input}"
         yield "Unexplained", f"{diagnosis.unexplained:z.1%} {whole} (these shares are estimates)"

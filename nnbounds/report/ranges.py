@@ -15,7 +15,7 @@ _DOWN, _UP = Context(7, ROUND_FLOOR), Context(7, ROUND_CEILING)
 
 
 def range_rows(found: Mapping[str, Enclosure], profile: str, kernels: str, path: str | None) -> Iterator[Row]:
-    meanings = {"pinned": f"the {kernels} run", "real": "the real meaning"}
+    meanings = {"pinned": f"the {kernels} run", "real": "the values in exact arithmetic"}
     yield "Ranges of", meanings.get(profile, f"every runtime in the profile {profile}") + ", over the whole region"
     for name, x in found.items():
         whole = _span(x.lower.min(initial=np.inf), x.upper.max(initial=-np.inf)) if x.lower.size else "it is empty"

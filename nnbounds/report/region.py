@@ -98,7 +98,7 @@ def _rows(certificate: RegionCertificate) -> Iterator[Row]:
         otherwise = ", or is a mask" if tensor.masked else ""
         yield "Output", f"{tensor.name} lies in [{tensor.lower!r}, {tensor.upper!r}]{otherwise}"
     if reference := certificate.reference:
-        yield "Reference", f"the real meaning is that of {reference.path or 'another model'}"
+        yield "Reference", f"errors are measured from the exact outputs of {reference.path or 'another model'}"
     yield "Arithmetic", described(certificate.arithmetic)
     yield "Profile", profile_note(certificate.claims.float_side, certificate.status)
     yield from (("Note", warning) for warning in certificate.warnings[:_SHOWN])
