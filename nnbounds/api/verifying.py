@@ -67,7 +67,7 @@ def verify(
     `property` is a VNN-LIB file, and `result` a file for the answer in VNN-COMP's form. Without one, the claim is that
     the class `label` is above every other, by `margin` if that is given. It is made for every point within `epsilon`
     of the inputs `around`, where `label` is by default each one's own class, or else for every point of `ranges`.
-    `kernels` other than the pinned ones need inputs that are few enough to run each.
+    A GPU's `kernels` need inputs that are few enough to run each.
     """
     budget = BUDGET if budget is None else float(_exact("budget", budget))
     claims, real = claims_or_reals(profile, Arithmetic.named(format, accumulate, keep_float32, constants), kernels)

@@ -85,7 +85,7 @@ class PropertyCertificate(Document):
     def _require_consistent(self) -> None:
         if self.real and (self.family or self.kernels != PINNED or self.arithmetic != Arithmetic()):
             raise ValueError("the exact meaning has no formats, kernels or family")
-        if self.proofs and self.kernels != PINNED:
-            raise ValueError("linear bounds are for the pinned kernels or a profile")
+        if self.proofs and self.kernels.tensor_cores:
+            raise ValueError("linear bounds do not follow tensor cores")
         if self.family and self.family.name == REAL:
             raise ValueError(f"a family cannot be named {REAL!r}")

@@ -8,11 +8,12 @@ PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For others, see `--k
 INSTRUCTION_ONLY = "this models the instruction, and not TensorRT or any other library"
 
 
-def kernels_note(kernels: Kernels) -> str:
+def kernels_note(kernels: Kernels, by_bounds: bool = False) -> str:
+    """`by_bounds` says that the claim is about inputs that were not run."""
     if kernels == PINNED:
         return PINNED_NOTE
     if kernels.runtime:
-        return _runtime_note(kernels.runtime)
+        return _runtime_note(kernels.runtime, by_bounds)
     if kernels.tensor_cores:
         return _gpu_note(kernels.name, kernels.tensor_cores)
     return f"{kernels.name}: this is about the run of these kernels"
@@ -27,9 +28,14 @@ def _gpu_note(name: str, cores: tuple[TensorCore, ...]) -> str:
     )
 
 
-def _runtime_note(runtime: Runtime) -> str:
+def _runtime_note(runtime: Runtime, by_bounds: bool) -> str:
     variant = runtime.variant
     title = f"onnxruntime {variant.version} on the CPU, with {variant.instructions.upper()} and one thread"
+    if runtime.compared and by_bounds:
+        return (
+            f"{title}, as nnbounds models it: it gave the same outputs, bit for bit, on samples of the region. "
+            "About its other inputs that is evidence, not proof"
+        )
     if runtime.compared:
         return (
             f"{title}: a claim is made only where it gave the same outputs, bit for bit. "

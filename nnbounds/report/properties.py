@@ -22,14 +22,15 @@ def property_summary(certificate: PropertyCertificate) -> Summary:
     headline = certificate.reason if certificate.status == "unknown" else property_headline(certificate)
     rows = [*property_rows(certificate), *_evidence(certificate)]
     rows += [("Arithmetic", "exact" if certificate.real else described(certificate.arithmetic))]
-    rows += [("Kernels", kernels_note(certificate.kernels))] * (certificate.kernels != PINNED)
+    rows += [("Kernels", kernels_note(certificate.kernels, bool(certificate.proofs)))] * (certificate.kernels != PINNED)
     rows += [("Note", warning) for warning in certificate.warnings[:_SHOWN]]
     return Summary(certificate.status, certificate.status.upper(), headline or "", rows)
 
 
 def property_headline(certificate: PropertyCertificate) -> str:
     """It names the arithmetic, since the same property may hold in one and fail in another."""
-    side = "in the reals" if certificate.real else f"on the {certificate.kernels.name} kernels"
+    copy = "nnbounds' copy of " if certificate.proofs and certificate.kernels.runtime else ""
+    side = "in the reals" if certificate.real else f"on {copy}the {certificate.kernels.name} kernels"
     leads = {box.lead for box in certificate.property.boxes}
     claim = _lead(lead) if len(leads) == 1 and (lead := leads.pop()) else "the property holds"
     if certificate.status == "proved":

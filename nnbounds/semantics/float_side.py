@@ -53,3 +53,12 @@ def family_of(side: FloatSide) -> Profile:
     if family is None:
         raise UsageError(f"the kernels {side.name!r} are followed input by input, and no profile stands for them")
     return family
+
+
+def family_of_steps(side: FloatSide) -> Profile:
+    """The same, for bounds on the program that the side's own kernels lower a model to.
+
+    onnxruntime's program is made of correctly rounded steps, and of sums in orders of its own. The pinned kernels'
+    family holds every such run of the program that it is applied to, since it lets each sum take any tree.
+    """
+    return family_of(PINNED if kernels_of(side).runtime else side)

@@ -27,6 +27,7 @@ from nnbounds.errors import InputError, NNBoundsError
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.inputs.properties import Domain, Property
 from nnbounds.ir.differentiate import differentiate
+from nnbounds.semantics.float_side import family_of_steps
 from nnbounds.semantics.formats import is_float
 
 _TRIED = 3
@@ -56,7 +57,7 @@ class Problem:
         self.domain = Domain(task.property, workspace.graph, task.real)
         self.points = None if task.claims.profile else self.domain.points()
         """Every input of each box, if the claim is about one run and they are few."""
-        if not self.points:
+        if not (self.points or task.claims.kernels.runtime):
             require_combinable(LARGE_REGION, *task.claims.asked())
         self.model = prepare_pair(workspace, None, self.domain.signature, task.claims)
         program, self.size = self.domain.watching(self.model.program)
@@ -67,7 +68,7 @@ class Problem:
 
     @cached_property
     def bounds(self) -> LinearBounds:
-        family = None if self.task.real else self.task.claims.family
+        family = None if self.task.real else family_of_steps(self.task.claims.float_side)
         return LinearBounds(self.domain.unflushed(self.prepared.program, family), family)
 
     @cached_property

@@ -39,13 +39,16 @@ class Search:
             self.nearest, self.record = points[scores.argmax()], scores.max()
         return values, scores, seeds
 
-    def once(self, deadline: float) -> None:
+    def drawn(self) -> np.ndarray:
         """Extremes often lie on faces, so each sample has its own share of elements at their ends."""
         shape = self.samples, len(self.lower)
         at_an_end = self.random.random(shape) < self.random.random((self.samples, 1)) ** 2
         shares = np.where(at_an_end, self.random.integers(0, 2, shape), self.random.random(shape))
         shares[:3] = np.array([[0.5], [0], [1]])
-        points = self.problem.domain.inside(self.box, self.lower * (1 - shares) + self.upper * shares)
+        return self.problem.domain.inside(self.box, self.lower * (1 - shares) + self.upper * shares)
+
+    def once(self, deadline: float) -> None:
+        points = self.drawn()
         self.tried(points)
         starts = np.vstack([self._starts, points[: self.climbers - len(self._starts)]])
         self._starts, self._scores = self._starts[:0], self._scores[:0]

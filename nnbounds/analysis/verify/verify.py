@@ -19,9 +19,11 @@ from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.runtimes.deployed import require_reproduced
 from nnbounds.engine.task import Progress
 from nnbounds.inputs.input_set import Stacked
-from nnbounds.ir.onnxruntime.steps import NotReproduced
+from nnbounds.ir.onnxruntime.steps import NotReproduced, no_rule
 
 _SEARCH_SHARE = 0.15
+_COMPARED = 256
+"""Inputs on which onnxruntime is run, if there are too many to run each."""
 _TURN = 1.0
 """Seconds for one box, before the next has its turn."""
 _PERSISTENCE = 8
@@ -89,6 +91,8 @@ def _split(problem: Problem, deadline: float, progress: Progress) -> tuple[BoxPr
     searches = [Search(problem, box) for box in range(len(problem.conditions))]
     for search in searches:
         search.once(min(deadline, time.monotonic() + budget * _SEARCH_SHARE / len(searches)))
+    if problem.task.claims.kernels.runtime:
+        _require_faithful(problem, searches)
     every = [Splitting(problem, search) for search in searches]
     waiting, stuck = deque(every), None
     while waiting:
@@ -115,6 +119,16 @@ def _split(problem: Problem, deadline: float, progress: Progress) -> tuple[BoxPr
         return _obstacle(problem, stuck.search.box, stuck.stuck)
     parts = sum(len(own.open) for own in every)
     return f"{_out_of_time(problem)}, with {parts:,} of {sum(len(own.splits) + 1 for own in every):,} parts still open"
+
+
+def _require_faithful(problem: Problem, searches: list[Search]) -> None:
+    """Bounds follow our copy of onnxruntime's steps. It must guess at none, and give onnxruntime's bits on samples."""
+    for step in problem.prepared.program.bindings:
+        if step.primitive.library and step.op != "sqrt":
+            raise no_rule(step.source, f"own {step.op}, on inputs that are too many to compare,")
+    for search in searches:
+        samples = problem.domain.fed(search.drawn()[: max(_COMPARED // len(searches), 4)])
+        require_reproduced(problem.workspace, problem.task.claims.kernels, samples, problem.effort)
 
 
 def _with_values(problem: Problem, box: int, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

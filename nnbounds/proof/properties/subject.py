@@ -19,6 +19,7 @@ from nnbounds.proof.common.subject import own_pair, with_fixed_integers
 from nnbounds.proof.linear.bounds import Bounds
 from nnbounds.proof.linear.ends import Ends
 from nnbounds.proof.linear.trees import Subdivision
+from nnbounds.semantics.float_side import family_of_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class PropertySubject:
     def subdivisions(self, deadline: Deadline, recording: bool = False) -> list[Subdivision]:
         """One for each box. Raises `CertificateError` if the proofs do not have the shapes that the property needs."""
         certificate, found = self.certificate, []
-        family = None if certificate.real else certificate.claims.family
+        family = None if certificate.real else family_of_steps(certificate.claims.float_side)
         bounds = Bounds(with_fixed_integers(self.domain.unflushed(self.program, family)), family, deadline, recording)
         for at, (box, proof) in enumerate(zip(certificate.property.boxes, certificate.proofs, strict=True)):
             tree, leaves = proof.tree, len(proof.tree.leaves)

@@ -13,6 +13,8 @@ import pytest
 import nnbounds
 from nnbounds.analysis.verify import verify as verifying
 from nnbounds.cli.main import main
+from nnbounds.engine.runtimes.onnxruntime import Session
+from nnbounds.engine.runtimes.same_bits import DIFFERENT
 from nnbounds.proof.smt import solver
 from tests.certificate.schemas import schema
 from tests.onnx_models import ModelBuilder
@@ -62,15 +64,17 @@ def on_a_grid(model, steps=101):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("profile", "jobs"), [("pinned", 1), ("portable", 2), ("real", 1)])
-def test_the_answer_changes_at_the_greatest_value_that_onnxruntime_finds(profile, jobs):
+@pytest.mark.parametrize(
+    "options", [{}, {"profile": "portable", "jobs": 2}, {"profile": "real"}, {"kernels": "onnxruntime"}], ids=str
+)
+def test_the_answer_changes_at_the_greatest_value_that_onnxruntime_finds(options):
     model = network(3)
     y = on_a_grid(model)
     greatest = np.minimum(y[:, 0] - y[:, 1], 0.3 * y[:, 2] - y[:, 0]).max()
 
     def at(level):
         unsafe = f"(assert (>= (- Y_0 Y_1) {level})) (assert (>= (- (* 0.3 Y_2) Y_0) {level}))"
-        return answer(model, UNIT_SQUARE + unsafe, profile=profile, jobs=jobs)
+        return answer(model, UNIT_SQUARE + unsafe, **options)
 
     proved = at(greatest + 0.05)
     assert proved.status == "proved" and len(proved.proofs[0].tree.leaves) > 1
@@ -96,6 +100,27 @@ def test_what_is_unsafe_only_in_another_order_of_summation_is_not_proved_for_a_p
     for own in (text, text.replace("0.75 X_2", "1 X_2")):
         result = answer(model, own, profile="portable")
         assert result.status == "unknown" and "round-off" in result.reason
+
+
+def test_what_only_onnxruntime_loses_is_refuted_on_its_kernels():
+    """It adds each block of 256 terms by itself, and the second block loses x beside a large term."""
+    weights, ends = np.zeros((258, 2), np.float32), np.ones((2, 258))
+    weights[[0, 256, 257], 0], weights[0, 1], ends[0, 257] = (2**26, -(2**26), 1), 0.5, 0.75
+    m = ModelBuilder()
+    model = m.finish(m.node("MatMul", m.input("x", [1, 258]), weights))
+    witness = answer(model, ranges={"x": tuple(ends)}, label=0, kernels="onnxruntime").witness
+    assert onnxruntime.InferenceSession(model.SerializeToString()).run(None, dict(witness.feeds))[0].argmax() == 1
+    assert next(iter(nnbounds.load(model).run(witness.feeds).values())).argmax() == 0
+
+
+def test_bounds_on_onnxruntime_need_a_rule_for_each_step_and_its_bits_on_samples(monkeypatch):
+    m = ModelBuilder()
+    power, text = m.finish(m.node("Pow", m.input("x", [1, 2]), 1.5)), UNIT_SQUARE + "(assert (>= Y_0 9))"
+    assert "no rule for onnxruntime's own pow" in answer(power, text, kernels="onnxruntime").reason
+    assert "on nnbounds' copy of the onnxruntime" in str(answer(total(1, 2), text, kernels="onnxruntime"))
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *given: {name: -x for name, x in run(*given).items()})
+    assert answer(total(1, 2), text, kernels="onnxruntime").reason.startswith(DIFFERENT)
 
 
 def test_a_fault_inside_the_box_is_never_proved_safe():
