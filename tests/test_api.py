@@ -2,12 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests import example_files
 from tests.onnx_models import Fed, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 FEEDS = {"tokens": example_files.some_tokens(4)}
 
@@ -18,7 +18,7 @@ def model():
 
 
 def test_the_run_and_the_enclosure_are_near_onnxruntime(model):
-    (theirs,) = onnxruntime.InferenceSession(example_files.MODEL).run(None, FEEDS)
+    (theirs,) = by_onnxruntime(example_files.MODEL, FEEDS)
     assert (model.input_names, model.output_names) == (("tokens",), ("logits",))
     np.testing.assert_allclose(model.run(FEEDS)["logits"], theirs, atol=1e-4, strict=True)
     np.testing.assert_allclose(model.enclose(FEEDS)["logits"].lower, theirs, atol=1e-4)

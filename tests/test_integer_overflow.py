@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import accumulate, product
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import helper
 
@@ -14,6 +13,7 @@ from nnbounds.proof.smt import solver
 from tests.campaign.trial import REMEMBERING_Z3
 from tests.edited_certificates import without_bounds
 from tests.onnx_models import Fed, ModelBuilder, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 TYPES = [np.uint8, np.int32, np.int64, np.uint64]
 TRUE = {
@@ -156,7 +156,7 @@ def test_the_error_is_the_distance_from_onnxruntime_to_the_true_value():
     x = m.input("x", [1, 1], np.int32)
     model = m.finish(m.node("Cast", m.node("Div", m.node("Mul", x, x, name="square"), np.int32(1000)), to=11))
     feeds = {"x": np.int32([[100_000]])}
-    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (theirs,) = by_onnxruntime(model, feeds)
     certificate = nnbounds.certify(model, feeds["x"])
     assert certificate.max_error == pytest.approx(10**7 - theirs.item(), rel=0.01)
     (fault,) = certificate.diagnosis.faults

@@ -1,10 +1,10 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from nnbounds.testing import assert_close, assert_finite
 from tests.onnx_models import ModelBuilder
+from tests.onnxruntime_runs import by_onnxruntime
 
 FEEDS = {"x": np.float32([[0.5, 300, -2], [1, 2, 3]])}
 
@@ -18,7 +18,7 @@ def model():
 
 @pytest.fixture
 def outputs(model):
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, FEEDS)
+    return by_onnxruntime(model, FEEDS)
 
 
 def test_a_fault_is_explained(model):

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 import pytest
 from flint import arb, ctx
 
 from benchmarks.flint_reference import BoundCheck, check_bounds, evaluate
+from tests.onnxruntime_runs import by_onnxruntime
 
 SPELLED_OUT = """
 <ir_version: 8, opset_import: ["": 11]>
@@ -53,14 +53,11 @@ g (double[2, 3, 4] x, double[4] scale, double[4] bias, bool[3, 4] kept, double l
 
 def assert_agrees_with_onnxruntime(text, feeds):
     model = onnx.parser.parse_model(text)
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     precision = ctx.prec
     real = evaluate(model, feeds, 192)["y"]
     assert ctx.prec == precision
     assert all(ball.rad() < 2.0**-160 for ball in real.flat)
-    np.testing.assert_allclose(real.astype(float), session.run(None, feeds)[0], rtol=0, atol=1e-13)
+    np.testing.assert_allclose(real.astype(float), by_onnxruntime(model, feeds, optimised=False)[0], rtol=0, atol=1e-13)
 
 
 def unary(op):

@@ -10,9 +10,9 @@ import pytest
 import nnbounds
 from nnbounds.cli.main import main
 from nnbounds.ir.onnxruntime import functions
-from tests.ir.onnxruntime.test_lowering import outputs_of_onnxruntime
 from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.onnxruntime_cases import fusions, normal, other
+from tests.onnxruntime_runs import by_onnxruntime
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -35,7 +35,7 @@ def test_the_bound_is_the_distance_of_onnxruntimes_own_outputs_from_the_model_as
     model, feeds = next(fusions())
     certificate = saved(tmp_path, model, feeds, report=[tmp_path / "r.html", tmp_path / "r.csv"])
     (real,) = nnbounds.load(model).enclose(feeds).values()
-    distance = np.abs(outputs_of_onnxruntime(model, feeds)[0] - real.lower).max()
+    distance = np.abs(by_onnxruntime(model, feeds)[0] - real.lower).max()
     assert (certificate.status, certificate.tight) == ("proved", True)
     assert distance <= certificate.max_error <= distance * 1.01
     assert "evidence, not proof" in str(certificate)
@@ -130,7 +130,7 @@ def test_the_command_writes_onnxruntimes_outputs(tmp_path, capsys):
     np.savez(tmp_path / "in.npz", **feeds)
     files = [str(tmp_path / name) for name in ("m.onnx", "in.npz", "out.npz")]
     assert main(["run", *files[:2], "-o", files[2], "--kernels", "onnxruntime"]) == 0
-    assert np.array_equal(np.load(files[2])["y"], *outputs_of_onnxruntime(tmp_path / "m.onnx", feeds))
+    assert np.array_equal(np.load(files[2])["y"], *by_onnxruntime(tmp_path / "m.onnx", feeds))
 
 
 def test_inspect_lists_the_kernels_steps_and_compare_measures_their_run(tmp_path, capsys):

@@ -11,13 +11,13 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import nnbounds
 from nnbounds.frontend.operators.table import OLDEST_OPSET, OPERATORS
 from nnbounds.semantics.formats import SUB_BYTE_INTEGERS, integer_limits, is_float, is_narrow
+from tests.onnxruntime_runs import by_onnxruntime
 
 SUPPORTED = sorted([*OPERATORS, "If"])
 
@@ -69,7 +69,7 @@ def row(op_type, counts):
 
 def _by_onnxruntime(model, inputs):
     feeds = dict(zip((value.name for value in model.graph.input), inputs, strict=True))
-    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    return by_onnxruntime(model, feeds)
 
 
 def _array(value):

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from nnbounds.backends.discrete import DISCRETE, is_discrete
@@ -16,6 +15,7 @@ from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.lower import lower
 from nnbounds.semantics.formats import Arithmetic
 from tests.onnx_models import Fed, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 _ON_FLOATS = {
     "div": np.divide,
@@ -56,11 +56,7 @@ def run(model, feeds):
 
 def assert_model_agrees(model, feeds, tolerance=1e-5):
     """The model gives onnxruntime's types, shapes and values."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    expected = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    expected = by_onnxruntime(model, feeds, optimised=False)
     for ours, theirs in zip(run(model, feeds), expected, strict=True):
         if theirs.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance, strict=True)

@@ -1,11 +1,11 @@
 import hashlib
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.onnx_models import ModelBuilder
+from tests.onnxruntime_runs import by_onnxruntime
 
 FEEDS = {"x": np.float32([[10, 20, 30]])}
 
@@ -60,7 +60,7 @@ def masked_softmax(mask):
 @pytest.mark.parametrize("make", [shares, masked_softmax(-np.inf)])
 def test_a_guard_among_constants_works_as_in_onnxruntime(make, negated):
     model = guarded(make, negated, fill=0.25)
-    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, FEEDS)
+    (expected,) = by_onnxruntime(model, FEEDS)
     assert (nnbounds.load(model).run(FEEDS)["y"] == expected).all()
     certificate = nnbounds.certify(model, FEEDS, atol=0)
     assert certificate.status == nnbounds.check(certificate, "arb", model=model, jobs=1).status == "proved"

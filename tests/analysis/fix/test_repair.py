@@ -19,6 +19,7 @@ from nnbounds.frontend import model_files
 from nnbounds.inputs.input_reading import read_inputs
 from tests.example_files import MODEL, some_tokens
 from tests.onnx_models import ModelBuilder
+from tests.onnxruntime_runs import by_onnxruntime
 
 X = {"x": np.float32([[1, 2, 300], [0.5, -1, 2]])}
 
@@ -208,7 +209,7 @@ def test_the_branch_that_is_taken_is_converted_and_the_other_still_works(out):
         ("Sqrt", "fault"),
         ("Add", "unused"),
     ]
-    assert onnxruntime.InferenceSession(out).run(None, {"x": np.float32([[1, 2]])})[0].tolist() == [[-2, -1]]
+    assert by_onnxruntime(out, {"x": np.float32([[1, 2]])})[0].tolist() == [[-2, -1]]
 
 
 def test_a_model_that_is_stored_in_float16_is_widened_where_it_must_be(out):

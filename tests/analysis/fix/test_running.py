@@ -1,9 +1,9 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.onnx_models import ModelBuilder
+from tests.onnxruntime_runs import by_onnxruntime
 
 
 @pytest.mark.parametrize(
@@ -21,5 +21,5 @@ def test_the_fixed_file_runs_where_the_original_did(tmp_path, operator, indices,
     scattered = m.node(operator, doubled, np.int64(indices), np.float32([1, 2]), reduction=reduction)
     feeds, path = {"x": np.float32([1, 2, 3, 4])}, tmp_path / "fixed.onnx"
     result = nnbounds.fix(m.finish(m.node("Abs", scattered)), [feeds], output=path)
-    assert onnxruntime.InferenceSession(path).run(None, feeds)[0].tolist() == expected
+    assert by_onnxruntime(path, feeds)[0].tolist() == expected
     assert {entry.op_type for entry in result.conversion.kept} <= {operator}

@@ -5,18 +5,15 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import defs, helper, inliner
 from onnx.reference import ReferenceEvaluator
 
+from tests import onnxruntime_runs
+
 
 def by_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
-        return session.run(None, feeds)
+        return onnxruntime_runs.by_onnxruntime(model, feeds, optimised=False)
     except Exception:
         return None
 

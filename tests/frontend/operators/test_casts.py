@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper
 
@@ -11,6 +10,7 @@ import nnbounds
 from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.semantics.formats import NARROW_FORMATS
 from tests.onnx_models import ModelBuilder
+from tests.onnxruntime_runs import by_onnxruntime
 
 each_format = pytest.mark.parametrize("format", NARROW_FORMATS, ids=lambda format: format.name)
 FLOAT8 = [format for format in NARROW_FORMATS if format.name.startswith("float8")]
@@ -55,10 +55,8 @@ def test_saturating_casts_and_quantisation_agree_with_onnxruntime(format):
     x, m = boundaries(format), ModelBuilder(21)
     parameters = m.weight(np.float32(0.7)), m.weight(np.zeros((), format.dtype))
     y = m.node("DequantizeLinear", m.node("QuantizeLinear", m.input("x", x.shape), *parameters), *parameters, name="y")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for model in (there_and_back(format, x, 1, opset=21), m.finish(y)):
-        (theirs,) = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+        (theirs,) = by_onnxruntime(model, {"x": x}, optimised=False)
         assert_same_floats(nnbounds.load(model).run({"x": x})["y"], theirs)
 
 

@@ -1,10 +1,10 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats, run
 from tests.onnx_models import Fed, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 MS = {"domain": "com.microsoft"}
 ANGLES = floats(12, 8).value
@@ -57,7 +57,7 @@ SLIDING = HEADS | {"sliding_window_cache": 1, "local_window_size": 3, "do_rotary
 def test_a_sliding_cache_agrees_with_onnxruntime_where_it_holds_tokens(capacity, new, lengths):
     operands = [*grouped(new, capacity, lengths, total=max(lengths)), COS, SIN]
     model, feeds = single_node("GroupQueryAttention", *operands, **SLIDING)
-    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    theirs = by_onnxruntime(model, feeds)
     ours = run(model, feeds)
     for row, length in enumerate(lengths):
         np.testing.assert_allclose(ours[0][row, :length], theirs[0][row, :length], atol=1e-5)

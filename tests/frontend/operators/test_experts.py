@@ -1,10 +1,10 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.frontend.numpy_meaning import floats
 from tests.onnx_models import Fed, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 SWIGLU = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.7, "activation_beta": 1.0}
 
@@ -24,7 +24,7 @@ def test_moe_agrees_with_onnxruntime(attributes):
     inner = 6 * (1 + ("swiglu_fusion" in attributes))
     weights = [floats(*shape).value / 2 for shape in ((4, inner, 8), (4, inner), (4, 8, 6), (4, 8))]
     model, feeds = single_node("MoE", floats(2, 3, 8), floats(6, 4), *weights, domain="com.microsoft", **attributes)
-    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (theirs,) = by_onnxruntime(model, feeds)
     np.testing.assert_allclose(nnbounds.load(model).run(feeds)["it"], theirs, atol=1e-5)
 
 

@@ -1,10 +1,10 @@
 import numpy as np
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats
 from tests.onnx_models import Fed, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 MS = {"domain": "com.microsoft"}
 X, SKIP = floats(2, 3, 8), floats(2, 3, 8, seed=1)
@@ -53,7 +53,7 @@ FUSIONS = [
 def test_a_fusion_agrees_with_onnxruntime(op, operands, attributes):
     model, feeds = single_node(op, *operands, **attributes)
     ours = nnbounds.load(model)
-    theirs = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    theirs = by_onnxruntime(model, feeds)
     for pinned, real, expected in zip(ours.run(feeds).values(), ours.enclose(feeds).values(), theirs, strict=True):
         np.testing.assert_allclose(pinned, expected, atol=1e-5, strict=True)
         np.testing.assert_allclose(real.lower, expected, atol=1e-5)

@@ -5,13 +5,13 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 
 import nnbounds
 from nnbounds.api.model import workspace_of
 from nnbounds.semantics.formats import Arithmetic
+from tests import onnxruntime_runs
 from tests.frontend.numpy_meaning import assert_refused, floats
 from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.quantised_nodes import (
@@ -33,10 +33,7 @@ from tests.quantised_nodes import (
 
 
 def by_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return onnxruntime_runs.by_onnxruntime(model, feeds, optimised=False)
 
 
 def each(nodes):

@@ -2,13 +2,13 @@ import itertools
 from fractions import Fraction
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
 
 import nnbounds
 from tests.frontend.numpy_meaning import assert_agrees, assert_refused, floats, imported, integers, run
 from tests.onnx_models import Fed, ModelBuilder, single_node
+from tests.onnxruntime_runs import by_onnxruntime
 
 IMAGE = floats(1, 2, 5, 6)
 TRANSFORMATIONS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -31,9 +31,7 @@ def test_every_mode_agrees_with_the_reference_and_with_onnxruntime_unless_it_war
         if imported(model, feeds).warnings:
             continue
         (ours,) = run(model, feeds)
-        np.testing.assert_allclose(
-            ours, onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)[0], atol=1e-5
-        )
+        np.testing.assert_allclose(ours, by_onnxruntime(model, feeds)[0], atol=1e-5)
         np.testing.assert_allclose(ours, ReferenceEvaluator(model).run(None, feeds)[0], atol=1e-5)
 
 
@@ -80,7 +78,7 @@ def test_a_scale_that_the_graph_computes_has_its_real_meaning():
 )
 def test_where_onnxruntime_differs_the_node_is_warned_of(length, scales, sizes, options, warning):
     model, feeds = single_node("Resize", floats(1, length), None, scales, sizes, **options)
-    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (theirs,) = by_onnxruntime(model, feeds)
     assert run(model, feeds)[0].tolist() != theirs.tolist()
     assert any(warning in text for text in nnbounds.certify(model, [feeds]).warnings)
 
@@ -96,7 +94,7 @@ def test_what_is_refused_is_named():
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_the_portable_profile_holds_onnxruntime(mode):
     model, feeds = single_node("Resize", floats(1, 1, 37, 37), None, None, [1, 1, 16, 111], mode=mode)
-    (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (theirs,) = by_onnxruntime(model, feeds)
     ours = nnbounds.load(model)
     bound = ours.roundoff(feeds, profile="portable")["it"]
     assert np.all(np.abs(theirs - ours.enclose(feeds)["it"].lower) <= bound)

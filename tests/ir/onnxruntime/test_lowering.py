@@ -1,14 +1,12 @@
-from pathlib import Path
-
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import nnbounds
 from tests.frontend.test_exports import FOLDER, feeds_for
 from tests.onnx_models import Fed, ModelBuilder, single_node
 from tests.onnxruntime_cases import FAMILIES, normal, same_bits
+from tests.onnxruntime_runs import by_onnxruntime
 
 VARIANTS = ["onnxruntime-1.32-avx2", "onnxruntime-1.32-avx512", "onnxruntime-1.21-neon"]
 WITHOUT_RULE = {
@@ -19,19 +17,11 @@ WITHOUT_RULE = {
 TRANSFORMERS = sorted(x for x in FOLDER.glob("*.onnx") if not x.name.startswith("cnn") and x.stem not in WITHOUT_RULE)
 
 
-def outputs_of_onnxruntime(model, feeds):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    source = str(model) if isinstance(model, Path) else model.SerializeToString()
-    return onnxruntime.InferenceSession(source, options).run(None, feeds)
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_bit_is_that_of_the_installed_onnxruntime(family):
     for number, (model, feeds) in enumerate(FAMILIES[family]()):
         ours = nnbounds.load(model).run(feeds, kernels="onnxruntime").values()
-        assert all(same_bits(*pair) for pair in zip(ours, outputs_of_onnxruntime(model, feeds), strict=True)), number
+        assert all(same_bits(*pair) for pair in zip(ours, by_onnxruntime(model, feeds), strict=True)), number
 
 
 @pytest.mark.slow
@@ -39,7 +29,7 @@ def test_every_bit_is_that_of_the_installed_onnxruntime(family):
 def test_every_bit_of_an_exported_transformer_is_onnxruntimes(path):
     feeds = feeds_for(onnx.load(path), right=2)
     ours = nnbounds.load(path).run(feeds, kernels="onnxruntime").values()
-    assert all(map(same_bits, ours, outputs_of_onnxruntime(path, feeds)))
+    assert all(map(same_bits, ours, by_onnxruntime(path, feeds)))
 
 
 @pytest.mark.parametrize(("name", "op_type"), WITHOUT_RULE.items())
@@ -91,7 +81,7 @@ def test_the_tail_of_the_sigmoid_is_zero_though_the_true_one_is_not():
     m = ModelBuilder()
     model = m.finish(m.node("Log", m.node("Sigmoid", m.input("x", [4])), name="log"))
     feeds = {"x": np.float32([2, -17, -18, -21])}
-    assert np.isinf(outputs_of_onnxruntime(model, feeds)).any()
+    assert np.isinf(by_onnxruntime(model, feeds)).any()
     (fault,) = nnbounds.certify(model, [feeds], kernels="onnxruntime").diagnosis.faults
     assert (fault.node, fault.real_fails) == ("log", False)
     assert float(fault.real_value) == pytest.approx(feeds["x"][fault.element])
