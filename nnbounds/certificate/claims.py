@@ -28,6 +28,8 @@ HARMLESS_RATIO = 32
 """The signal is at least so many times the error that an absorbed fault leaves."""
 MASK_LEVEL = -1e4
 """An entry at or below this is taken for a mask, and says nothing of the size of the signal."""
+MASKED_BELOW = -1e30
+"""Entries under this are left out of the largest magnitude, by which a bound is tight. That only asks for more."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import numpy as np
 
+from nnbounds.certificate.arrays import FEEDS, packed
 from nnbounds.certificate.claims import Status, Structure
 from nnbounds.certificate.encoding import ASSUMED, Document
-from nnbounds.certificate.region import FEEDS
-from nnbounds.certificate.splits import SplitTree, packed
+from nnbounds.certificate.splits import SplitTree
 from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.files import StrPath
 from nnbounds.inputs.numpy_files import write_npz

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import math
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 
+from nnbounds.certificate.arrays import deflated, inflated
 from nnbounds.records import Count, Key, Magnitude, Record, Stored
 
 _MOST_ENTRIES = 1 << 24
@@ -63,14 +62,13 @@ class _StoredStep:
     def of(step: StepRange) -> _StoredStep:
         if step.lower.size == 1:
             return _StoredStep(step.node, step.op, step.lower.item(), step.upper.item(), radius=step.radius)
-        packed = zlib.compress(np.stack([step.lower, step.upper]).astype("<f8").tobytes())
-        ends = base64.b64encode(packed).decode()
+        ends = deflated(np.stack([step.lower, step.upper]), "<f8")
         return _StoredStep(step.node, step.op, shape=step.lower.shape, ends=ends, radius=step.radius)
 
     def restored(self) -> StepRange:
         try:
             lower, upper = (np.asarray(end, np.float64) for end in self._ends())
-        except (ValueError, zlib.error) as error:
+        except ValueError as error:
             raise ValueError(f"a range of node {self.node!r} is damaged: {error}") from None
         return StepRange(self.node, self.op, lower, upper, self.radius)
 
@@ -80,10 +78,9 @@ class _StoredStep:
             return self.lower, self.upper
         if has_numbers or self.ends is None or self.shape is None:
             raise ValueError("it needs either lower and upper, or shape and ends")
-        if not 0 < (size := math.prod(self.shape)) <= _MOST_ENTRIES:
+        if not 0 < math.prod(self.shape) <= _MOST_ENTRIES:
             raise ValueError(f"it cannot have shape {list(self.shape)}")
-        raw = zlib.decompressobj().decompress(base64.b64decode(self.ends, validate=True), 16 * size + 1)
-        return np.frombuffer(raw, "<f8").reshape(2, *self.shape)
+        return inflated(self.ends, "<f8", (2, *self.shape))
 
 
 @dataclass(frozen=True, eq=False)

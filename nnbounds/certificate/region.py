@@ -6,32 +6,19 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
+from nnbounds.certificate.arrays import FEEDS, as_lists
 from nnbounds.certificate.claims import Cosine, Gate, Status, Structure, Tolerance, Verdict
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.encoding import ASSUMED, Document
 from nnbounds.certificate.ranges import RangeProof, TensorRange
 from nnbounds.certificate.splits import SplitTree
-from nnbounds.certificate.subjects import ElementType, ModelSubject
+from nnbounds.certificate.subjects import ModelSubject
 from nnbounds.files import StrPath
 from nnbounds.inputs.numpy_files import write_npz
 from nnbounds.records import Count, Key, Magnitude, Positive, Record, Stored
-from nnbounds.semantics.formats import Arithmetic, is_float
+from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import PINNED, Kernels
 from nnbounds.semantics.profiles import Profile
-
-
-@dataclass(frozen=True)
-class _ListedArray:
-    dtype: ElementType
-    shape: tuple[Count, ...]
-    values: list[Any]
-
-    @staticmethod
-    def of(array: np.ndarray) -> "_ListedArray":
-        return _ListedArray(array.dtype.name, array.shape, _listed(array.ravel()))
-
-    def restored(self) -> np.ndarray:
-        return np.array(self.values, self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -49,7 +36,7 @@ class _Region:
 
     @staticmethod
     def of(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], dims: Mapping[str, tuple[int, int]]) -> "_Region":
-        return _Region({name: _Box(*map(_listed, ends)) for name, ends in ranges.items()}, dims)
+        return _Region({name: _Box(*map(as_lists, ends)) for name, ends in ranges.items()}, dims)
 
     def restored(self) -> dict[str, Any]:
         ranges = {name: (np.array(box.lower), np.array(box.upper)) for name, box in self.ranges.items()}
@@ -59,11 +46,6 @@ class _Region:
         return {"ranges": ranges, "dims": self.dims}
 
 
-def _listed(x: np.ndarray) -> Any:
-    return (x.astype(np.float64) if is_float(x.dtype) else x.astype(np.uint8) if x.dtype == bool else x).tolist()
-
-
-FEEDS = Stored(_ListedArray, _ListedArray.of, _ListedArray.restored).by_name()
 _REGION = Stored(_Region, _Region.of, _Region.restored, key="region")
 
 
@@ -134,22 +116,22 @@ class RegionCertificate(Document):
     def profile(self) -> str:
         return (self.family or self.kernels).name
 
-    @property
-    def is_bounded(self) -> bool:
-        return any(bound is not None for bound in (self.max_error, *self.output_errors.values()))
-
     def _require_consistent(self) -> None:
         for key in ("faults_only", "top_k_stable"):
             if getattr(self, key) is False:
                 raise ValueError(f"{key} must be true, or left out")
-        of_the_reals = self.claims.beyond("faults_only") or self.reference or self.top_k_stable or self.is_bounded
+        of_the_reals = self.claims.beyond("faults_only") or self.reference or self.top_k_stable or is_bounded(self)
         if self.faults_only and of_the_reals:
             raise ValueError("it is for faults only, and yet claims something of the real meaning")
 
-    @property
-    def least_bounds(self) -> dict[str, float | None]:
-        """For each output. `max_error` is a claim about every one of them."""
-        return {
-            name: min((bound for bound in (own, self.max_error) if bound is not None), default=None)
-            for name, own in self.output_errors.items()
-        }
+
+def is_bounded(certificate: RegionCertificate) -> bool:
+    return any(bound is not None for bound in (certificate.max_error, *certificate.output_errors.values()))
+
+
+def least_bounds(certificate: RegionCertificate) -> dict[str, float | None]:
+    """For each output. `max_error` is a claim about every one of them."""
+    return {
+        name: min((bound for bound in (own, certificate.max_error) if bound is not None), default=None)
+        for name, own in certificate.output_errors.items()
+    }

@@ -2,42 +2,16 @@
 
 from __future__ import annotations
 
-import base64
-import math
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 
-from nnbounds.records import Count, Positive, Record, Stored
+from nnbounds.certificate.arrays import packed
+from nnbounds.records import Positive, Record
 
-_MOST_BYTES = 1 << 30
-
-
-@dataclass(frozen=True)
-class _Packed:
-    shape: tuple[Count, ...]
-    packed: str
-
-
-def packed(dtype: str) -> Stored:
-    """Marks an array of this little-endian type, which is stored by zlib and then Base64."""
-
-    def write(array: np.ndarray) -> _Packed:
-        return _Packed(array.shape, base64.b64encode(zlib.compress(array.astype(dtype).tobytes())).decode())
-
-    def read(stored: _Packed) -> np.ndarray:
-        if (size := math.prod(stored.shape) * np.dtype(dtype).itemsize) > _MOST_BYTES:
-            raise ValueError(f"an array cannot have shape {list(stored.shape)}")
-        try:
-            raw = zlib.decompressobj().decompress(base64.b64decode(stored.packed, validate=True), size + 1)
-            return np.frombuffer(raw, dtype).reshape(stored.shape)
-        except (ValueError, zlib.error) as error:
-            raise ValueError(f"an array is damaged: {error}") from None
-
-    return Stored(_Packed, write, read)
+_MOST_ROOTS = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +30,7 @@ class SplitTree(Record):
     def __post_init__(self) -> None:
         if not (self.parents.ndim == 1 and self.parents.shape == self.axes.shape == self.cuts.shape):
             raise ValueError("each split needs one parent, one axis and one cut")
-        if self.roots > _MOST_BYTES >> 6:
+        if self.roots > _MOST_ROOTS:
             raise ValueError("the tree has too many roots")
         made_before = self.parents < self.roots + 2 * np.arange(len(self.parents))
         if not made_before.all() or len(np.unique(self.parents)) < len(self.parents):

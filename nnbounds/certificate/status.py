@@ -8,6 +8,7 @@ from nnbounds.semantics.float_side import RecordedOutputs
 
 Demand = Literal["faults", "bound", "tolerance", "argmax", "top-k", "cosine"]
 
+WORST_FIRST = ("refuted", "unknown", "proved")
 _UNMET = {
     "tolerance": "the error exceeds the tolerance",
     "argmax": "the argmax is not the real one",
@@ -68,7 +69,7 @@ def status_of(claims: Claims, results: Sequence[InputResult]) -> tuple[Status, s
     def rank(result: InputResult) -> tuple[int, bool]:
         status = outcome(claims, result)[0]
         faults = result.verdict in ("overflow", "nan") and not result.absorbed
-        return ("refuted", "unknown", "proved").index(status), not faults
+        return WORST_FIRST.index(status), not faults
 
     worst = min(results, key=rank)
     status, reason = outcome(claims, worst)

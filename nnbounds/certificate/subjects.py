@@ -1,6 +1,5 @@
 """What a certificate is about: the files, their hashes, and values that have no file."""
 
-import base64
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,10 +9,8 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from nnbounds.records import Count, Key, Record, Sha256, Stored
-
-_NARROW = "float8_e(4m3fn(uz)?|5m2(fnuz)?|8m0fnu)|float6_e(2m3|3m2)fn|float4_e2m1fn"
-ElementType = Annotated[str, Meta(pattern=rf"^(bool|u?int(2|4|8|16|32|64)|float(16|32|64)|bfloat16|{_NARROW})\Z")]
+from nnbounds.certificate.arrays import RUNS
+from nnbounds.records import Count, Key, Record, Sha256
 
 
 @dataclass(frozen=True)
@@ -54,27 +51,6 @@ class ModelSubject(Record):
 
 
 @dataclass(frozen=True)
-class _EncodedArray:
-    dtype: ElementType
-    shape: tuple[Count, ...]
-    base64: str
-
-    @staticmethod
-    def of(array: np.ndarray) -> "_EncodedArray":
-        return _EncodedArray(array.dtype.name, array.shape, base64.b64encode(array.tobytes()).decode())
-
-    def restored(self) -> np.ndarray:
-        try:
-            content = base64.b64decode(self.base64, validate=True)
-            return np.frombuffer(content, self.dtype).reshape(self.shape).copy()
-        except ValueError as error:
-            raise ValueError(f"an array is damaged: {error}") from None
-
-
-_RUNS = Stored(_EncodedArray, _EncodedArray.of, _EncodedArray.restored).by_name().each()
-
-
-@dataclass(frozen=True)
 class DataSubject(Record):
     """Inputs or labels."""
 
@@ -83,7 +59,7 @@ class DataSubject(Record):
     """Of the file."""
     values_sha256: Sha256
     count: Count
-    values: Annotated[tuple[Mapping[str, np.ndarray], ...] | None, _RUNS, Key.OMITTED_IF_NONE] = field(
+    values: Annotated[tuple[Mapping[str, np.ndarray], ...] | None, RUNS, Key.OMITTED_IF_NONE] = field(
         default=None, compare=False, repr=False
     )
     """If there is no file: runs of arrays by name, whose axis 0 counts the entries."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.region import least_bounds
 from nnbounds.inputs.regions import Sizes
 from nnbounds.ir.covering import reported_tensors
 from nnbounds.ir.evaluate import BadOperand
@@ -50,7 +51,7 @@ def against_ranges(subject: RegionSubject, deadline: Deadline) -> Iterator[Findi
 def against_bounds(subject: RegionSubject, deadline: Deadline) -> Iterator[Finding]:
     certificate, claims = subject.certificate, subject.certificate.claims
     within = True if claims.tolerance and certificate.status == "proved" else None
-    result = InputResult(0, "finite", None, False, None, certificate.least_bounds, False, None, within, None)
+    result = InputResult(0, "finite", None, False, None, least_bounds(certificate), False, None, within, None)
     for program, point in _trials(subject, deadline):
         case = Case(0, ProgramPair.of(program), point, point, None, claims, result)
         try:

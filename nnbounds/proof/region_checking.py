@@ -6,7 +6,7 @@ from typing import Any
 
 from nnbounds.certificate.claims import Claims, InputResult, Status, Structure
 from nnbounds.certificate.document import Certificate
-from nnbounds.certificate.region import RegionCertificate, Witness
+from nnbounds.certificate.region import RegionCertificate, Witness, is_bounded
 from nnbounds.certificate.subjects import DataSubject
 from nnbounds.environment import untold
 from nnbounds.errors import UsageError
@@ -66,7 +66,7 @@ def _beyond_ranges(certificate: RegionCertificate) -> str | None:
     Ranges and subdivision are about the pinned kernels or a profile, the model's own real meaning, and single elements.
     """
     proved, alone = certificate.status == "proved", not certificate.enumerated
-    measured = certificate.is_bounded or (proved and certificate.tolerance)
+    measured = is_bounded(certificate) or (proved and certificate.tolerance)
     made = {
         "arithmetic": certificate.kernels != PINNED and (certificate.proofs or (alone and measured)),
         "reference": alone and certificate.reference and measured,
@@ -118,7 +118,7 @@ class _Checker:
             yield self._witness(certificate.witness)
         if certificate.enumerated:
             yield self._enumeration()
-        elif certificate.is_bounded or (certificate.claims.tolerance and certificate.status == "proved"):
+        elif is_bounded(certificate) or (certificate.claims.tolerance and certificate.status == "proved"):
             yield from self._part("subdivision", "max_error")
 
     def _has_structure(self) -> bool:
@@ -162,7 +162,7 @@ class _Checker:
         certificate, subject = self.certificate, self.subject
         if not subject.region.holds(witness.feeds):
             return Finding(None, "rejected", "witness", "the witness is not in the region")
-        inputs = InputSet((Stacked.of([dict(witness.feeds)]),))
+        inputs = InputSet((Stacked.of([witness.feeds]),))
         program = own_pair(subject.graph, inputs.runs[0].shapes, certificate.claims)[0].float
         beyond = certificate.family and outside(program, certificate.family)
         if beyond and (witness.first_fault is None or witness.first_fault in beyond):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nnbounds.certificate.region import least_bounds
 from nnbounds.certificate.splits import SplitTree
 from nnbounds.inputs.regions import Sizes
 from nnbounds.proof.common.deadline import Deadline
@@ -81,7 +82,7 @@ def _holds(subject: RegionSubject, parts: Subdivision, leaves: np.ndarray, integ
     relaxed = parts.bounds.over(parts.boxes(leaves), integers=integers)
     differences = Differences(relaxed)
     for name, var in parts.bounds.program.outputs.items():
-        error, bound = differences.largest(var), certificate.least_bounds[name]
+        error, bound = differences.largest(var), least_bounds(certificate)[name]
         within = np.ones(error.shape, bool) if bound is None else error <= bound
         if tolerance:
             with np.errstate(all="ignore"):

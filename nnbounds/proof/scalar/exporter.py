@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nnbounds.certificate.region import least_bounds
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.common.subject import RegionSubject
@@ -22,7 +23,7 @@ def _programs(subject: RegionSubject) -> Iterator[tuple[str, Scalars]]:
 def _elements(subject: RegionSubject, scalars: Scalars) -> Iterator[tuple[str, int, float | None]]:
     """A name, the step and the least bound claimed, for each output element."""
     for index, (output, places) in enumerate(scalars.outputs.items()):
-        bound = subject.certificate.least_bounds[output]
+        bound = least_bounds(subject.certificate)[output]
         for element, place in enumerate(places):
             yield f"output-{index}-{element}", place, None if bound is None else float(bound)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nnbounds
@@ -17,7 +18,6 @@ from nnbounds.engine.runtimes.same_bits import DIFFERENT
 from nnbounds.proof.smt import solver
 from tests.certificate.schemas import schema
 from tests.onnx_models import ModelBuilder
-from tests.onnxruntime_runs import by_onnxruntime
 from tests.proof import judges
 
 UNIT_SQUARE = "(assert (<= 0 X_0 1)) (assert (<= 0 X_1 1))"
@@ -60,7 +60,7 @@ def on_a_grid(model, steps=101):
     model = onnx.ModelProto.FromString(model.SerializeToString())
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     points = np.float32(np.mgrid[0 : 1 : steps * 1j, 0 : 1 : steps * 1j].reshape(2, -1).T)
-    return by_onnxruntime(model, {"x": points})[0]
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": points})[0]
 
 
 @pytest.mark.slow
@@ -178,7 +178,7 @@ def test_a_class_stays_within_epsilon_as_far_as_onnxruntime_says():
 def test_the_margin_of_every_pair_of_tokens_is_that_of_onnxruntime():
     model, ranges = onnx.load(EXAMPLE), {"tokens": (0, 7)}
     pairs = np.indices((8, 8)).reshape(2, -1).T
-    top = np.sort(by_onnxruntime(EXAMPLE, {"tokens": pairs})[0], -1)
+    top = np.sort(onnxruntime.InferenceSession(EXAMPLE).run(None, {"tokens": pairs})[0], -1)
     least = float((top[:, -1] - top[:, -2]).min())
     assert answer(model, ranges=ranges, margin=least - 1e-3).enumerated == 64
     assert answer(model, ranges=ranges, margin=least + 1e-3).status == "refuted"
