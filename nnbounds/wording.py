@@ -15,3 +15,8 @@ def counted(count: int, noun: str) -> str:
 def first_few(texts: Sequence[str], most: int) -> str:
     """With commas, and how many are left out."""
     return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def abridged(texts: Sequence[object], most: int) -> str:
+    """With commas, and dots for those that are left out."""
+    return ", ".join(map(str, texts[:most])) + (", ..." if len(texts) > most else "")

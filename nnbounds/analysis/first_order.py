@@ -22,7 +22,7 @@ from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.real import enclosed, real_rules
-from nnbounds.engine.roundoff import MASKED_BELOW
+from nnbounds.certificate.claims import MASKED_BELOW
 from nnbounds.ir.differentiate import differentiate
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.matching import matched_tensors

@@ -10,6 +10,7 @@ from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.floats import all_finite
 from nnbounds.arith.kinds import FINITE, MINUS_INFINITY
 from nnbounds.backends.real import enclosed
+from nnbounds.certificate.claims import MASKED_BELOW
 from nnbounds.certificate.ranges import TensorRange
 from nnbounds.engine.faults import FaultWatch
 from nnbounds.engine.options import Effort
@@ -17,7 +18,7 @@ from nnbounds.engine.output_sizes import Sizing, typical_size
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import run_real
-from nnbounds.engine.roundoff import MASKED_BELOW, Roundoff
+from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.frontend.graph import Graph
 from nnbounds.inputs.input_set import Stacked

@@ -22,7 +22,7 @@ from nnbounds.certificate.claims import Claims
 from nnbounds.combinations import WITH_ONNXRUNTIME, flags, require_combinable
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
+from nnbounds.engine.runtimes.deployed import require_reproduced, with_runtime
 from nnbounds.engine.task import Progress
 from nnbounds.engine.tensors import Query
 from nnbounds.environment import contained
@@ -113,7 +113,7 @@ def compare(
             name = str(path or f"outputs {number}")
             runtimes += saved_runtimes(name, path or source, workspace.graph, len(task.inputs))
         if modelled != PINNED:
-            own = fitted(workspace, replace(claims, float_side=modelled))
+            own = with_runtime(workspace, replace(claims, float_side=modelled))
             runs = [_run(workspace, own, feeds, effort) for feeds in task.inputs]
             runtimes += saved_runtimes(f"{own.kernels.name} kernels", runs, workspace.graph, len(task.inputs))
             runtimes[-1].notes.append(kernels_note(own.kernels))
@@ -141,6 +141,6 @@ def compare(
 def _run(
     workspace: Workspace, claims: Claims, feeds: Mapping[str, np.ndarray], effort: Effort
 ) -> dict[str, np.ndarray]:
-    stacked = Stacked.of([dict(feeds)])
+    stacked = Stacked.of([feeds])
     require_reproduced(workspace, claims.kernels, stacked, effort)
     return Query(workspace.prepare(stacked.shapes, claims.arithmetic, None, claims.kernels), stacked, effort).values()

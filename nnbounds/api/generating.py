@@ -12,7 +12,7 @@ from nnbounds.arith.native import computing
 from nnbounds.certificate.generation import GenerationCertificate
 from nnbounds.engine.decoding import Decoding
 from nnbounds.engine.options import MAX_BITS, Effort
-from nnbounds.engine.runtimes.deployed import fitted
+from nnbounds.engine.runtimes.deployed import with_runtime
 from nnbounds.engine.task import Progress
 from nnbounds.environment import contained
 from nnbounds.errors import UsageError
@@ -71,7 +71,7 @@ def generate(
         stops, notes = _stops(
             listed if stop_tokens is not None else None, [workspace.graph.path, tokenizer], vocabulary
         )
-        decoding = Decoding(workspace, decoder, fitted(workspace, claims), int(max_new_tokens), stops, effort)
+        decoding = Decoding(workspace, decoder, with_runtime(workspace, claims), int(max_new_tokens), stops, effort)
         certificate = Generation(decoding, prompts, vocabulary, real).certificate(notes, contained(progress))
     if output is not None:
         certificate.save(output)

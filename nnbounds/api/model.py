@@ -18,7 +18,7 @@ from nnbounds.certificate.claims import Claims
 from nnbounds.combinations import INNER_RANGE, require_combinable
 from nnbounds.engine.options import MAX_BITS, Effort
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
+from nnbounds.engine.runtimes.deployed import require_reproduced, with_runtime
 from nnbounds.engine.tensors import Query
 from nnbounds.engine.work import error_bounds
 from nnbounds.errors import UsageError
@@ -182,7 +182,7 @@ class Model:
     def _query(self, feeds: Feeds, claims: Claims, tensors: Sequence[str] | None, effort: Effort) -> Iterator[Query]:
         with computing(effort.jobs):
             stacked, names = self._stacked(feeds), _names(tensors)
-            claims = fitted(self._workspace, claims)
+            claims = with_runtime(self._workspace, claims)
             require_reproduced(self._workspace, claims.kernels, stacked, effort)
             prepared = self._workspace.prepare(stacked.shapes, claims.arithmetic, names, claims.kernels)
             yield Query(prepared, stacked, effort)

@@ -102,7 +102,7 @@ def report_on_region(
         if certificate.witness is None:
             along = region_survey(workspace.graph, certificate.tensors)
             return Content(certificate.model, summary, along, "the proved ranges over the whole region")
-        feeds = Stacked.of([dict(certificate.witness.feeds)])
+        feeds = Stacked.of([certificate.witness.feeds])
         prepared = prepare_pair(workspace, task.reference, feeds.shapes, task.claims)
         along = survey(prepared, feeds, None, effort, errors=not task.claims.faults_only)
         run = f"the {task.claims.kernels.name} run of the witness"

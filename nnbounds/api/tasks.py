@@ -11,7 +11,7 @@ from nnbounds.certificate.padding import find_padding
 from nnbounds.certificate.properties import REAL
 from nnbounds.combinations import EXACT, PROFILE, flags, require_combinable
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted
+from nnbounds.engine.runtimes.deployed import with_runtime
 from nnbounds.engine.task import RegionTask, Task, real_model
 from nnbounds.errors import UsageError
 from nnbounds.files import StrPath
@@ -77,7 +77,7 @@ def set_task(
     classes = None if labels is None else read_labels(labels)
     input_set = read_inputs(real, inputs, tokenizer).apart(flags_of(workspace.graph))
     padding = find_padding(workspace.graph, *(run.shapes for run in input_set.runs)) if ignore_padding else None
-    return Task(input_set, fitted(workspace, replace(claims, padding=padding)), classes, reference)
+    return Task(input_set, with_runtime(workspace, replace(claims, padding=padding)), classes, reference)
 
 
 def region_task(
@@ -91,4 +91,4 @@ def region_task(
     if budget is not None and not (isinstance(budget, Real) and 0 <= float(budget) < math.inf):
         raise UsageError(f"budget must be a number of seconds that is not negative, not {budget!r}")
     region = read_region(workspace.graph, ranges, dims, vnnlib)
-    return RegionTask(region, fitted(workspace, claims), BUDGET if budget is None else float(budget))
+    return RegionTask(region, with_runtime(workspace, claims), BUDGET if budget is None else float(budget))

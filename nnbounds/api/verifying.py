@@ -22,7 +22,7 @@ from nnbounds.combinations import INNER_RANGE, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted
+from nnbounds.engine.runtimes.deployed import with_runtime
 from nnbounds.engine.task import Progress, prepare_pair
 from nnbounds.environment import contained
 from nnbounds.errors import InputError, UsageError
@@ -81,7 +81,7 @@ def verify(
         require_combinable(INNER_RANGE, *claims.asked())
         notes.append(f"tensor {quoted(inner)} is taken as an input: no input of the model need give all its values")
         workspace = Workspace(graph)
-    claims = fitted(workspace, claims)
+    claims = with_runtime(workspace, claims)
     asked = {"around": around, "epsilon": epsilon, "label": label, "margin": margin}
     if property is not None:
         if given := [name for name, value in asked.items() if value is not None]:

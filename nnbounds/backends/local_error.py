@@ -38,6 +38,9 @@ from nnbounds.ir.program import Binding
 from nnbounds.semantics.formats import FLOAT32, FLOAT64, FORMATS, OPERAND_FORMATS, Format
 from nnbounds.semantics.profiles import EXP_REACH, Profile
 
+DEAD_GAP = 2000.0
+"""A softmax's score this far under another has a weight under 2^-1400, even after rounding their difference."""
+
 
 @dataclass(frozen=True)
 class Error:

@@ -14,6 +14,7 @@ from nnbounds.certificate.claims import Claims
 from nnbounds.certificate.document import Certificate, UnwrittenReport
 from nnbounds.certificate.generalisation import ASSUMPTIONS, require_confidence
 from nnbounds.certificate.region import RegionCertificate
+from nnbounds.certificate.status import WORST_FIRST
 from nnbounds.cli import arguments, regions
 from nnbounds.cli.main import EXIT_STATUS, remark
 from nnbounds.cli.terminal import progress_bar, show, show_json
@@ -183,7 +184,7 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
 
 
 def _worst(statuses: Iterable[str]) -> str:
-    return min(statuses, key=("refuted", "unknown", "proved").index)
+    return min(statuses, key=WORST_FIRST.index)
 
 
 def _saved(model: Model, reference: Model | None, run: _Run, options: Namespace) -> Certificate | RegionCertificate:

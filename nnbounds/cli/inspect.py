@@ -10,7 +10,7 @@ from nnbounds.certificate.claims import Claims
 from nnbounds.cli import arguments
 from nnbounds.cli.terminal import show_json, show_lines
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted
+from nnbounds.engine.runtimes.deployed import with_runtime
 from nnbounds.errors import UsageError
 from nnbounds.frontend.flags import Signature, flags_of
 from nnbounds.frontend.fusions import fused_graph
@@ -39,7 +39,7 @@ def declare(parser: ArgumentParser) -> None:
 def execute(options: Namespace) -> int:
     arithmetic, kernels = arguments.arithmetic(options), kernels_named(options.kernels)
     graph = read_model(options.model)
-    shapes, kernels = _shapes(graph, options.dim), fitted(Workspace(graph), Claims(kernels, arithmetic)).kernels
+    shapes, kernels = _shapes(graph, options.dim), with_runtime(Workspace(graph), Claims(kernels, arithmetic)).kernels
     try:
         program = import_program(fused_graph(graph, kernels.runtime.fusions) if kernels.runtime else graph, shapes)
         program = program.returning(program.outputs)

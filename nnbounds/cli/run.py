@@ -13,7 +13,7 @@ from nnbounds.engine.faults import Fault
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import handed_over, run_watched
 from nnbounds.engine.prepared import Workspace
-from nnbounds.engine.runtimes.deployed import fitted, require_reproduced
+from nnbounds.engine.runtimes.deployed import require_reproduced, with_runtime
 from nnbounds.engine.task import Progress, Task, shards
 from nnbounds.files import require_destination
 from nnbounds.frontend.graph import read_model
@@ -36,7 +36,7 @@ def execute(options: Namespace) -> int:
     graph = read_model(options.model)
     require_destination(options.output, *graph.files, options.inputs, options.tokenizer)
     workspace = Workspace(graph)
-    claims = fitted(workspace, claims)
+    claims = with_runtime(workspace, claims)
     task = Task(read_inputs(graph, options.inputs, options.tokenizer), claims)
     with progress_bar("Running") as progress:
         values, first_faults, warnings = _run_set(workspace, task, effort, progress)

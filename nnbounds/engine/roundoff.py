@@ -12,12 +12,9 @@ from nnbounds.arith.directed import rounded_up, up
 from nnbounds.arith.intervals import Interval
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
-from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.claims import MASKED_BELOW, Tolerance
 from nnbounds.engine.refine import missing_bits, per_input_maximum
 from nnbounds.semantics.formats import FLOAT64, FORMATS, Format
-
-MASKED_BELOW = -1e30
-"""Entries under this are taken for masks. Leaving them out of the largest magnitude only asks for more."""
 
 
 def _sizes(x: Balls) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,13 @@
 """Values, enclosures and error bounds of whole tensors, for one set of feeds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnbounds.arith.enclosure import Enclosure
+from nnbounds.arith.intervals import Interval
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import handed_over, run_pinned
@@ -20,11 +21,30 @@ from nnbounds.semantics.formats import FLOAT64, FORMATS
 RELATIVE_WIDTH_BITS = 40
 _GUARD_BITS = 16
 
+_Counted = Callable[[str, tuple[int, ...], np.ndarray], np.ndarray | bool]
+"""As `Shard.counted`."""
+
 
 def bits_for_bounds(program: Program) -> int:
     """What tight bounds need of the outputs' enclosures, with some to spare."""
     precisions = [FORMATS[var.dtype].precision for var in program.outputs.values() if var.dtype in FORMATS]
     return max(precisions, default=24) + 16 + _GUARD_BITS
+
+
+def real_ends(
+    prepared: Prepared, inputs: Stacked, effort: Effort, width_bits: int, counted: _Counted = lambda *_: True
+) -> list[dict[str, Interval]]:
+    """For each input, float64 ends for the real outputs, within about 2^-width_bits of the largest magnitude."""
+
+    def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, Interval]]:
+        found, missing = {}, np.full(len(which), -np.inf)
+        for name, real in run.outputs.items():
+            own = missing_relative_bits(real, FLOAT64, width_bits, counted(name, real.shape[1:], which))
+            found[name], missing = Enclosure(real, tight=False), np.maximum(missing, own)
+        each = [{name: Interval(x.lower[at], x.upper[at]) for name, x in found.items()} for at in range(len(which))]
+        return Judged(each, missing)
+
+    return refine(prepared, inputs, effort, RELATIVE_WIDTH_BITS + _GUARD_BITS, judge)
 
 
 @dataclass(frozen=True, eq=False)

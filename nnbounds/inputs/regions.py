@@ -16,6 +16,7 @@ from nnbounds.semantics.formats import is_float
 Sizes = Mapping[str, int]
 
 MOST_POINTS = 1 << 16
+_SHORT = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,10 @@ class Region:
         """Every choice of sizes. The first is the greatest, and the last is the least."""
         choices = (range(most, least - 1, -1) for least, most in self.dims.values())
         return (dict(zip(self.dims, chosen, strict=True)) for chosen in itertools.product(*choices))
+
+    def short_sizes(self) -> dict[str, int]:
+        """For samples, which are then quick to run and to read."""
+        return {name: min(max(_SHORT, least), most) for name, (least, most) in self.dims.items()}
 
     def shapes(self, sizes: Sizes) -> Signature:
         """With the value of each single integer or boolean that the region fixes."""

@@ -10,7 +10,7 @@ from nnbounds.certificate.diagnosis import FaultReport, Headroom, OutputSize
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.generalisation import ASSUMPTIONS, Generalisation
 from nnbounds.report.explained import explanation_rows
-from nnbounds.report.gates import absorbed_rows, cosine_rows, flip_rows, proved_claim
+from nnbounds.report.gates import absorbed_rows, cosine_rows, flip_rows, proved_claim, tolerance_in_words
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
 from nnbounds.report.sizes import beside, is_loose, large_error, loose_bound, size_at, wrong_element
@@ -18,11 +18,11 @@ from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
 from nnbounds.semantics.kernels import Kernels
-from nnbounds.wording import counted
+from nnbounds.wording import abridged, counted
 
 _SHOWN = 5
 _SHOWN_NODES = 3
-_AMPLE_HEADROOM = 1e6
+AMPLE_HEADROOM = 1e6
 _EMBEDDING = re.compile(r"hidden|embed|pooler|pooled|feature|latent|encoder_out", re.IGNORECASE)
 """An output with such a name has no classes, so its argmax tells nothing."""
 FAULTS_ONLY = "faults only: the error is not bounded"
@@ -90,8 +90,8 @@ def described(arithmetic: Arithmetic) -> str:
     return ", ".join(parts)
 
 
-def _some(results: Sequence[InputResult]) -> str:
-    listed = ", ".join(str(result.index) for result in results[:_SHOWN]) + (", ..." if len(results) > _SHOWN else "")
+def _which_inputs(results: Sequence[InputResult]) -> str:
+    listed = abridged([result.index for result in results], _SHOWN)
     return f"input {listed}" if len(results) == 1 else f"{len(results):,} inputs ({listed})"
 
 
@@ -107,11 +107,11 @@ def _rows(certificate: Certificate) -> Iterator[Row]:
     yield from _errors(certificate)
     yield from explanation_rows(certificate.diagnosis)
     if padding := certificate.padding:
-        outputs = ", ".join(list(padding.axes)[:_SHOWN]) + (", ..." if len(padding.axes) > _SHOWN else "")
+        outputs = abridged(list(padding.axes), _SHOWN)
         yield "Padding", f"positions where {padding.mask} is 0 are left out of: {outputs or 'no output'}"
     if tolerance := certificate.tolerance:
         met = _split([result.within_tolerance for result in results], results, "met by", "exceeded by")
-        yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}: {met}"
+        yield "Tolerance", f"{tolerance_in_words(tolerance)}: {met}"
     if not certificate.faults_only and _has_classes(certificate):
         yield "Argmax", _split([result.argmax_stable for result in results], results)
         yield from flip_rows(certificate.diagnosis.flips or ())
@@ -139,14 +139,14 @@ def _faults(results: Sequence[InputResult]) -> Iterator[Row]:
     faults = Counter((result.verdict, result.first_fault) for result in results if result.first_fault is not None)
     doubtful = [result for result in results if result.verdict == "unknown"]
     if doubtful:
-        yield "Faults", f"not ruled out for {_some(doubtful)}: {doubtful[0].reason}"
+        yield "Faults", f"not ruled out for {_which_inputs(doubtful)}: {doubtful[0].reason}"
     elif not faults:
         yield "Faults", "none"
     for place, (fault, _) in enumerate(faults.most_common(_SHOWN)):
         hit = [result for result in results if (result.verdict, result.first_fault) == fault]
         reaching = sum(not result.outputs_finite for result in hit)
         effect = f"outputs not finite for {reaching:,}" if reaching else "outputs stay finite"
-        yield "" if place else "Faults", f"{fault[0]} at {fault[1]!r}: {_some(hit)}; {effect}"
+        yield "" if place else "Faults", f"{fault[0]} at {fault[1]!r}: {_which_inputs(hit)}; {effect}"
     if len(faults) > _SHOWN:
         yield "", f"and at {counted(len(faults) - _SHOWN, 'more node')}"
 
@@ -169,7 +169,7 @@ def _errors(certificate: Certificate) -> Iterator[Row]:
     if unbounded:
         first = unbounded[0]
         reason = "the outputs are not finite" if first.first_fault and not first.outputs_finite else first.reason
-        yield "" if bounded or wrong else "Error", f"no bound for {_some(unbounded)}: {reason}"
+        yield "" if bounded or wrong else "Error", f"no bound for {_which_inputs(unbounded)}: {reason}"
 
 
 def _split(
@@ -184,7 +184,7 @@ def _split(
         words: [r for r, a in zip(results, answers, strict=True) if a is answer]
         for words, answer in ((no, False), ("undecided for", None))
     }
-    return "; ".join(f"{words} {_some(group)}" for words, group in groups.items() if group)
+    return "; ".join(f"{words} {_which_inputs(group)}" for words, group in groups.items() if group)
 
 
 def fault_rows(fault: FaultReport, size: OutputSize | None = None) -> Iterator[Row]:
@@ -212,7 +212,7 @@ def fault_rows(fault: FaultReport, size: OutputSize | None = None) -> Iterator[R
 
 
 def headroom_rows(nodes: Sequence[Headroom], verb: str = "reaches") -> Iterator[Row]:
-    for place, node in enumerate([node for node in nodes if node.factor < _AMPLE_HEADROOM][:_SHOWN_NODES]):
+    for place, node in enumerate([node for node in nodes if node.factor < AMPLE_HEADROOM][:_SHOWN_NODES]):
         reach = f"{verb} {node.largest:.4g} in {node.format}"
         yield "" if place else "Headroom", f"{node.factor:.3g} times at {node.node} ({node.op_type}), which {reach}"
 
@@ -245,7 +245,7 @@ def key_figures(certificate: Certificate) -> dict[str, str]:
 
 
 def _least_headroom(factor: float) -> str:
-    return f"{factor:.3g} times" if factor < _AMPLE_HEADROOM else "ample"
+    return f"{factor:.3g} times" if factor < AMPLE_HEADROOM else "ample"
 
 
 def unseen_inputs(bounds: Generalisation) -> list[Row]:

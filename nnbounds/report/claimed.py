@@ -19,17 +19,17 @@ from nnbounds.proof.common.set_claims import float_side_problems
 from nnbounds.proof.common.subject import STORED_GRAPH
 from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import described, with_scope
-from nnbounds.report.gates import gates_missed, proved_claim
+from nnbounds.report.gates import gates_missed, proved_claim, tolerance_in_words
 from nnbounds.report.generated import decoding_words, generation_claim, text_rows
 from nnbounds.report.kernels import INSTRUCTION_ONLY
 from nnbounds.report.properties import property_headline, property_rows
-from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
+from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs, whereabouts
 from nnbounds.report.region import PROPERTY_NOTE, leaves_property, region_claim, region_parts, with_limits_of
 from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.semantics.profiles import NAMED_PROFILES, RELEASED_PROFILES, Profile
-from nnbounds.wording import counted
+from nnbounds.wording import counted, first_few
 
 _SHOWN = 4
 _LONG_KEYS = ("inputs", "tensors", "proofs", "subdivisions", "structure", "diagnosis")
@@ -77,11 +77,10 @@ def _summary(certificate: Any, headline: str, rows: Sequence[Row]) -> Summary:
 @claim_summary.register
 def _of_a_set(certificate: Certificate) -> Summary:
     data = certificate.input_set
-    place = f"in {data.path}" if data.path else "held in the certificate"
     rows = [
         ("Model", _model(certificate.model)),
         ("Real side", _model(certificate.reference) if certificate.reference else ""),
-        ("Inputs", f"{data.count:,} {place} (SHA-256 of the values {data.values_sha256[:12]})"),
+        ("Inputs", f"{data.count:,} {whereabouts(data)}"),
         ("Outputs", recorded_outputs(certificate))
         if certificate.recorded
         else ("Arithmetic", _arithmetic(certificate)),
@@ -149,7 +148,8 @@ def _other_claims(certificate: Certificate) -> Iterator[str]:
     if cosines := [result.cosine for result in results if result.cosine]:
         yield f"every row's cosine is at least {min(cosines)!r} for {_share(len(cosines), results)}"
     if absorbed := [f"{result.verdict} at {result.first_fault!r}" for result in results if result.absorbed]:
-        yield f"faults are absorbed for {_share(len(absorbed), results)}: first {_some([*dict.fromkeys(absorbed)])}"
+        faults = first_few([*dict.fromkeys(absorbed)], _SHOWN)
+        yield f"faults are absorbed for {_share(len(absorbed), results)}: first {faults}"
     if accuracy := certificate.accuracy:
         yield f"{accuracy.correct:,} of {counted(accuracy.total, 'label')} are right"
 
@@ -160,7 +160,7 @@ def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
     if certificate.not_run:
         yield f"the last {counted(certificate.not_run, 'input')} of the set"
     if (padding := certificate.padding) and padding.axes:
-        outputs = _some([f"{name} (axis {axis})" for name, axis in padding.axes.items()])
+        outputs = first_few([f"{name} (axis {axis})" for name, axis in padding.axes.items()], _SHOWN)
         yield f"padding, where {padding.mask} is 0, in {outputs}"
     if certificate.claims.kernels.runtime:
         yield _RUNTIME_NOT_RUN
@@ -170,7 +170,6 @@ def _left_out_of_a_set(certificate: Certificate) -> Iterator[str]:
 @claim_summary.register
 def _of_generated_text(certificate: GenerationCertificate) -> Summary:
     data, texts = certificate.input_set, certificate.inputs
-    place = f"in {data.path}" if data.path else "held in the certificate"
     passes = "one pass over each text" if all(text.one_pass for text in texts) else "passes over each text's prefixes"
     left_out = [f"any other prompt, sampling, and {_other_runtimes(certificate.claims)}"]
     if certificate.kernels.runtime:
@@ -178,7 +177,7 @@ def _of_generated_text(certificate: GenerationCertificate) -> Summary:
     rows = [
         ("Model", _model(certificate.model)),
         ("Real side", f"{_model(certificate.reference) if certificate.reference else 'the model'}, in {passes}"),
-        ("Prompts", f"{data.count:,} {place} (SHA-256 of the values {data.values_sha256[:12]})"),
+        ("Prompts", f"{data.count:,} {whereabouts(data)}"),
         ("Decoding", decoding_words(certificate)),
         ("Arithmetic", _arithmetic(certificate)),
         *text_rows(certificate),
@@ -247,7 +246,7 @@ def _model(model: ModelSubject) -> str:
 
 
 def _tolerance(tolerance: Tolerance | None) -> str:
-    return f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}" if tolerance else "none, so any error is allowed"
+    return tolerance_in_words(tolerance) if tolerance else "none, so any error is allowed"
 
 
 def _arithmetic(certificate: Certificate | GenerationCertificate | PropertyCertificate | RegionCertificate) -> str:
@@ -282,7 +281,7 @@ def _profile(profile: Profile) -> str:
         for name, base in NAMED_PROFILES.items()
     }
     nearest = min(changes, key=lambda name: len(changes[name]))
-    return f"{profile.name!r} (today's {nearest} with {_some(changes[nearest]) or 'no change'})"
+    return f"{profile.name!r} (today's {nearest} with {first_few(changes[nearest], _SHOWN) or 'no change'})"
 
 
 def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -291,7 +290,3 @@ def _settings(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _settings(value, f"{prefix}{key}.")
         elif prefix + key != "name":
             yield prefix + key, value
-
-
-def _some(texts: Sequence[str]) -> str:
-    return ", ".join(texts[:_SHOWN]) + (f" and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else "")

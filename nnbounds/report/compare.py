@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from nnbounds.analysis.compare.results import OUT_OF_TIME, ComparedRuntime, Comparison, Explanation, SpanReport
 from nnbounds.certificate.claims import Claims
-from nnbounds.report.gates import cosine_rows, flip_rows, gates_met, gates_missed
+from nnbounds.report.gates import cosine_rows, flip_rows, gates_met, gates_missed, tolerance_in_words
 from nnbounds.report.sizes import beside, large_error, size_at
 from nnbounds.report.summary import Row, Summary, under
-from nnbounds.wording import counted, printable
+from nnbounds.wording import abridged, counted, printable
 
 _SHOWN = 3
 
@@ -41,7 +41,7 @@ def _conclusion(comparison: Comparison) -> str:
     if missed := next(gates_missed(gates, comparison.inputs, False if comparison.status == "refuted" else None), None):
         return f"in the outputs given {missed[0]}, for {missed[1]:,} of {inputs}"
     if tolerance := comparison.tolerance:
-        limit = f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r} of the real value"
+        limit = f"{tolerance_in_words(tolerance)} of the real value"
         answer = {"proved": True, "refuted": False, "unknown": None}[comparison.status]
         hit = sum(one.within_tolerance is answer for one in comparison.inputs)
         inputs = ("" if answer else f"{hit:,} of ") + counted(len(comparison.inputs), "input")
@@ -86,7 +86,7 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
 
 
 def _cause(explanation: Explanation) -> str:
-    tensors = ", ".join(map(repr, explanation.tensors[:_SHOWN])) + (", ..." if explanation.tensors[_SHOWN:] else "")
+    tensors = abridged([*map(repr, explanation.tensors)], _SHOWN)
     fit = {
         "exact": f"reproduces {tensors} exactly",
         "close": f"reproduces {tensors}, leaving {100 * (explanation.left or 0):.2g}% of the difference",

@@ -9,6 +9,7 @@ from nnbounds.analysis.fix.result import FixResult, KeptNode, Share
 from nnbounds.certificate.claims import HARMLESS_RATIO
 from nnbounds.certificate.document import Certificate
 from nnbounds.engine.output_sizes import LARGE_SHARE
+from nnbounds.report.certificate import AMPLE_HEADROOM
 from nnbounds.report.sizes import large_error
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted, printable
@@ -27,7 +28,6 @@ _REASONS = {
     "unsupported": "left as stored, for want of the format at this opset or in onnxruntime",
     "unused": "left as stored, in branches that no input takes",
 }
-_AMPLE = 1e6
 _TRTEXEC_FLAGS = {"float16": "--fp16", "bfloat16": "--bf16"}
 
 
@@ -86,7 +86,7 @@ def _rows(result: FixResult) -> Iterator[Row]:
     if len(conversion.constants) > _SHOWN:
         yield "", f"and {len(conversion.constants) - _SHOWN} more, in the JSON"
     if room and room.asked <= room.least:
-        least = f"{room.least:.3g} times, at {room.node}" if room.least < _AMPLE else "ample"
+        least = f"{room.least:.3g} times, at {room.node}" if room.least < AMPLE_HEADROOM else "ample"
         yield "Margin", f"a headroom of {room.asked:g} was asked for other inputs, and the least is {least}"
     if conversion.relative_error is not None:
         tried = "the inputs" if isinstance(result.certificate, Certificate) else "samples"

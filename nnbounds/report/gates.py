@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nnbounds.certificate.claims import HARMLESS_RATIO, Claims, InputResult
+from nnbounds.certificate.claims import HARMLESS_RATIO, Claims, InputResult, Tolerance
 from nnbounds.certificate.diagnosis import ArgmaxFlip
 from nnbounds.report.summary import Row
 from nnbounds.wording import counted
 
 _SHOWN = 3
+
+
+def tolerance_in_words(tolerance: Tolerance) -> str:
+    return f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}"
 
 
 def gates_met(claims: Claims) -> list[str]:

@@ -12,7 +12,7 @@ from nnbounds.report.certificate import described
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.kernels import PINNED
-from nnbounds.wording import counted
+from nnbounds.wording import abridged, counted
 
 _SHOWN = 5
 _LONGEST_NUMBER = 14
@@ -46,7 +46,7 @@ def property_rows(certificate: PropertyCertificate) -> Iterator[Row]:
     """The property, with distinct labels."""
     property, boxes = certificate.property, certificate.property.boxes
     regions, claims = (list(dict.fromkeys(map(words, boxes))) for words in (lambda box: _region(property, box), _claim))
-    yield "Region", _some(regions, " or ", 2) + (f" ({len(boxes):,} boxes)" if len(boxes) > 1 else "")
+    yield "Region", _joined(regions, " or ", 2) + (f" ({len(boxes):,} boxes)" if len(boxes) > 1 else "")
     yield "Property", claims[0] if len(claims) == 1 else f"each box has its own. In the first, {claims[0]}"
     yield "Y", ", then ".join(property.watched) + ", flattened"
 
@@ -66,10 +66,10 @@ def _evidence(certificate: PropertyCertificate) -> Iterator[Row]:
 
 
 def _values(x: np.ndarray) -> str:
-    return "[" + ", ".join(map(str, x.ravel()[: 2 * _SHOWN])) + (", ...]" if x.size > 2 * _SHOWN else "]")
+    return f"[{abridged(list(x.flat[: 2 * _SHOWN + 1]), 2 * _SHOWN)}]"
 
 
-def _some(texts: Sequence[str], between: str, most: int = _SHOWN) -> str:
+def _joined(texts: Sequence[str], between: str, most: int = _SHOWN) -> str:
     return between.join([*texts[:most], *([f"{len(texts) - most:,} more"] if len(texts) > most else [])])
 
 
@@ -101,8 +101,8 @@ def _span(box: Box, at: int) -> str:
 def _claim(box: Box) -> str:
     if box.lead:
         return _lead(box.lead)
-    each = [_some([_inequality(one) for one in conjunction], " and ") or "anything" for conjunction in box.unsafe]
-    return f"never {_some(each, '; nor ')}"
+    each = [_joined([_inequality(one) for one in conjunction], " and ") or "anything" for conjunction in box.unsafe]
+    return f"never {_joined(each, '; nor ')}"
 
 
 def _lead(lead: Lead) -> str:
@@ -117,7 +117,7 @@ def _inequality(one: Inequality) -> str:
         terms = ((at, sign * factor) for at, factor in zip(one.elements, one.factors, strict=True))
         return [f"Y_{at}" if factor == 1 else f"{_number(factor)} Y_{at}" for at, factor in terms if factor > 0]
 
-    more, less = (_some(side(sign), " + ") for sign in (1, -1))
+    more, less = (_joined(side(sign), " + ") for sign in (1, -1))
     equal = "" if one.strict else "="
     if not more:
         return f"{less or 0} <{equal} {_number(-one.bound)}"

@@ -1,6 +1,7 @@
 """The words that differ for a certificate about recorded outputs."""
 
 from nnbounds.certificate.document import Certificate
+from nnbounds.certificate.subjects import DataSubject
 from nnbounds.report.gates import gates_met, gates_missed
 from nnbounds.wording import counted
 
@@ -30,5 +31,9 @@ def recorded_outputs(certificate: Certificate) -> str:
     data = certificate.outputs
     assert data is not None
     names = ", ".join(dict.fromkeys(repr(name) for result in certificate.inputs[:1] for name in result.output_errors))
+    return f"{names}, as recorded {whereabouts(data)}"
+
+
+def whereabouts(data: DataSubject) -> str:
     place = f"in {data.path}" if data.path else "held in the certificate"
-    return f"{names}, as recorded {place} (SHA-256 of the values {data.values_sha256[:12]})"
+    return f"{place} (SHA-256 of the values {data.values_sha256[:12]})"

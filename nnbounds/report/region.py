@@ -9,7 +9,7 @@ from nnbounds.certificate.encoding import Document
 from nnbounds.certificate.region import RegionCertificate
 from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY
 from nnbounds.report.certificate import FAULTS_ONLY, described, fault_rows, headroom_rows, profile_note
-from nnbounds.report.gates import flip_in_words, proved_claim
+from nnbounds.report.gates import flip_in_words, proved_claim, tolerance_in_words
 from nnbounds.report.sizes import is_loose, large_error, loose_bound
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted
@@ -87,7 +87,7 @@ def _rows(certificate: RegionCertificate) -> Iterator[Row]:
         method = f"each of {counted(certificate.enumerated, 'input')}" if certificate.enumerated else "subdivision"
         yield "Error", f"|float - real| <= {certificate.max_error!r}, by {method}"
     if tolerance := certificate.tolerance:
-        yield "Tolerance", f"atol {tolerance.atol!r}, rtol {tolerance.rtol!r}"
+        yield "Tolerance", tolerance_in_words(tolerance)
     for flip in certificate.diagnosis.flips or ():
         yield "Argmax", flip_in_words(flip, "the witness")
     if certificate.top_k and certificate.status == "proved":

@@ -8,8 +8,8 @@ import numpy as np
 from nnbounds.analysis.compare.judge import UNDECIDED, UNEXPLAINED, Judge, Judgement, span_to
 from nnbounds.analysis.compare.observed import judgeable
 from nnbounds.analysis.compare.structure import Structures
+from nnbounds.certificate.claims import MASKED_BELOW
 from nnbounds.engine.parallel.local import stop_if_abandoned
-from nnbounds.engine.roundoff import MASKED_BELOW
 from nnbounds.ir.patterns import bypassed, free_of_data
 from nnbounds.proof.common.deadline import OutOfTime
 

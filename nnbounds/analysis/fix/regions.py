@@ -30,8 +30,6 @@ from nnbounds.inputs.regions import Region
 from nnbounds.semantics.formats import Format
 
 _SAMPLES = 24
-_SHORT = 16
-"""The size that samples have where the region allows it."""
 _SHARES = (1 / 2, 1 / 4, 1 / 16, 1 / 64)
 """Of the tolerance, for the samples to meet in turn. A bound over a region is well above the errors of samples."""
 _WORK_PER_RANGE = 10
@@ -49,7 +47,7 @@ def repair_region(
 ) -> FixResult:
     """`progress` is told how many trials there have been."""
     region, tolerance = task.region, task.claims.tolerance
-    short = {name: min(max(_SHORT, least), most) for name, (least, most) in region.dims.items()}
+    short = region.short_sizes()
     network = Network(flat, format, [(region.shapes(next(region.sizes())), 1), (region.shapes(short), 0)])
     budget = task.budget if tolerance else 0
     widest = certify_region(Workspace(network.variant(network.free, {}).graph), replace(task, budget=budget), effort)

@@ -12,21 +12,19 @@ from functools import cache, partial
 import numpy as np
 
 from nnbounds.analysis.fix.margins import Margin, margins
-from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.floats import largest_abs
 from nnbounds.certificate.claims import HARMLESS_RATIO, MASK_LEVEL
 from nnbounds.engine.gates import signal
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import WatchedRun, run_pinned, run_watched
 from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
-from nnbounds.engine.roundoff import missing_relative_bits
+from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.task import Task, shards
-from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
+from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS, real_ends
 from nnbounds.frontend.graph import Graph
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FLOAT64, Arithmetic, is_float
+from nnbounds.semantics.formats import Arithmetic, is_float
 
 _OUTLYING = 7
 """A size of over so many times the mean hides no error of other elements."""
@@ -230,23 +228,14 @@ class Trials:
             for name, var in prepared.program.outputs.items()
             if is_float(var.dtype)
         }
-        feeds = {name: array[at, ...] for name, array in shard.inputs.arrays.items()}
-        return Exceeded(float(worst[at]), prepared.program, feeds, seeds)
+        return Exceeded(float(worst[at]), prepared.program, shard.inputs.feeds(at), seeds)
 
     def _enclose(self, shard: Shard) -> dict[str, Ends]:
-        def judge(run: RealRun, which: np.ndarray) -> Judged[dict[str, Ends]]:
-            missing, ends = [], {}
-            for name, real in run.outputs.items():
-                counted = shard.counted(name, real.shape[1:], which)
-                missing.append(missing_relative_bits(real, FLOAT64, RELATIVE_WIDTH_BITS, counted))
-                enclosure = Enclosure(real, tight=False)
-                ends[name] = enclosure.lower, enclosure.upper
-            answers = [{name: (x[at], y[at]) for name, (x, y) in ends.items()} for at in range(len(which))]
-            return Judged(answers, np.max(missing, axis=0))
-
         prepared = self.original.prepare(shard.inputs.shapes, Arithmetic())
-        each = refine(prepared, shard.inputs, self.effort, RELATIVE_WIDTH_BITS + 16, judge)
-        return {name: (np.stack([x[name][0] for x in each]), np.stack([x[name][1] for x in each])) for name in each[0]}
+        each = real_ends(prepared, shard.inputs, self.effort, RELATIVE_WIDTH_BITS, shard.counted)
+        return {
+            name: (np.stack([x[name].lower for x in each]), np.stack([x[name].upper for x in each])) for name in each[0]
+        }
 
 
 def _note_sizes(

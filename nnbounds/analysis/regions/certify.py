@@ -160,7 +160,7 @@ class _Certifier:
     def _fault(self, attempt: proof.Attempt) -> witness.Point | None:
         """Short inputs are tried first, since they are quick to run and to read."""
         failed, _, run = attempt.runs[-1]
-        short = {name: min(max(16, least), most) for name, (least, most) in self.region.dims.items()}
+        short = self.region.short_sizes()
         for sizes in [failed] if short == failed else [short, failed]:
             prepared = self._prepared(sizes)
             points = self._samples(sizes, 12)

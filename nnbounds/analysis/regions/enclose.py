@@ -18,10 +18,8 @@ from nnbounds.combinations import LARGE_REGION, require_combinable
 from nnbounds.engine.options import Effort
 from nnbounds.engine.pinned_run import run_pinned
 from nnbounds.engine.prepared import Prepared, Workspace
-from nnbounds.engine.refine import Judged, RealRun, refine
-from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.engine.runtimes.deployed import require_reproduced
-from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
+from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS, real_ends
 from nnbounds.errors import UsageError
 from nnbounds.inputs.input_set import InputSet, Stacked
 from nnbounds.inputs.regions import Region
@@ -76,8 +74,7 @@ def enclose(workspace: Workspace, task: RangeTask, effort: Effort) -> dict[str, 
 
 def _batches(points: InputSet, prepared: Prepared) -> Iterator[Stacked]:
     for run in points.runs:
-        for start in range(0, run.count, prepared.inputs_at_once):
-            yield run.take(np.arange(start, min(start + prepared.inputs_at_once, run.count)))
+        yield from run.batches(prepared.inputs_at_once)
 
 
 def _hull(x: Interval) -> Interval:
@@ -98,13 +95,7 @@ def _pinned_ends(prepared: Prepared, inputs: Stacked, effort: Effort) -> Ends:
 
 
 def _real_ends(prepared: Prepared, inputs: Stacked, effort: Effort) -> Ends:
-    def judge(run: RealRun, which: np.ndarray) -> Judged[Ends]:
-        found = {name: Enclosure(real, False) for name, real in run.outputs.items()}
-        missing = [missing_relative_bits(real, FLOAT64, RELATIVE_WIDTH_BITS + 1) for real in run.outputs.values()]
-        each = [{name: Interval(x.lower[at], x.upper[at]) for name, x in found.items()} for at in range(len(which))]
-        return Judged(each, np.max([np.full(len(which), -np.inf), *missing], 0))
-
-    return _joined(refine(prepared, inputs, effort, RELATIVE_WIDTH_BITS + 16, judge))
+    return _joined(real_ends(prepared, inputs, effort, RELATIVE_WIDTH_BITS + 1))
 
 
 def _over_boxes(

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nnbounds.analysis.verify.conditions import Conditions, watched_ranges
-from nnbounds.arith.directed import above
+from nnbounds.arith.directed import above, below
 from nnbounds.arith.intervals import Interval
 from nnbounds.backends.linear_bounds import LinearBounds
 from nnbounds.certificate.claims import Claims
@@ -140,7 +140,7 @@ class Problem:
         if self.task.real:
             ends = watched_ranges(self.bounds.over(self.around(box, point)))[0, : self.size]
         if self.is_member and np.isfinite(ends.mag).all() and self.conditions[box].are_met(ends):
-            feeds = {name: x[0, ...] for name, x in self.domain.fed(point[None]).arrays.items()}
+            feeds = self.domain.fed(point[None]).feeds(0)
             require_reproduced(self.workspace, self.task.claims.kernels, Stacked.of([feeds]), self.effort)
             raise Violated(Counterexample(box, feeds, tuple(ends.mid.tolist() if self.task.real else values.tolist())))
 
@@ -149,4 +149,4 @@ class Problem:
         if not self.task.real:
             return Interval.point(point[None])
         exact = self.domain.exact_point(box, point)
-        return Interval(np.array([[-above(-x) for x in exact]]), np.array([[above(x) for x in exact]]))
+        return Interval(np.array([[below(x) for x in exact]]), np.array([[above(x) for x in exact]]))

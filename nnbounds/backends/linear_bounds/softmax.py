@@ -10,10 +10,7 @@ from nnbounds.arith.intervals import ONE, ZERO, Interval, exp_above, function
 from nnbounds.backends.linear_bounds.curves import curve
 from nnbounds.backends.linear_bounds.elementwise import LINES, unless_level
 from nnbounds.backends.linear_bounds.terms import UNIT, Lines, Step
-from nnbounds.backends.local_error import LocalError
-
-_FAR = 2000.0
-"""A score this far under another has a weight under 2^-1400, even after rounding their difference."""
+from nnbounds.backends.local_error import DEAD_GAP, LocalError
 
 
 class Softmax:
@@ -21,7 +18,7 @@ class Softmax:
 
     def __init__(self, x: Interval, mask: np.ndarray) -> None:
         self.x, self.mask = x, mask
-        self.dead = mask | (x.upper < sum_below(_top(x.lower, mask), -_FAR))
+        self.dead = mask | (x.upper < sum_below(_top(x.lower, mask), -DEAD_GAP))
 
     def _exponentials(self, scores: np.ndarray, shift: np.ndarray) -> Interval:
         """Of the live scores less the shift, and 0 for the others."""
@@ -71,7 +68,7 @@ class Softmax:
         return LINES["sub"](step, ends)
 
     def weights(self, step: Step) -> Lines:
-        logarithms = Interval.point(-_FAR).where(self.dead, step.operands[0])
+        logarithms = Interval.point(-DEAD_GAP).where(self.dead, step.operands[0])
         live = Step(step.binding, [logarithms], step.varying)
         ends = function("exp", logarithms).within(0, 1)
         return curve(live, ends) if step.varying[0] else Lines.level(ends)
@@ -86,7 +83,7 @@ class Softmax:
         """Of a member's result. There is no bound if a row is all masks, or if a difference may overflow."""
         depth = np.where(self.mask, 0.0, sum_above(_top(self.x.upper, self.mask), -self.x.lower))
         sound = model.fits(depth) & ~self.mask.all(-1, keepdims=True)
-        error = model.softmax(weights.upper, np.where(self.dead, np.minimum(depth, _FAR), depth))
+        error = model.softmax(weights.upper, np.where(self.dead, np.minimum(depth, DEAD_GAP), depth))
         return np.where(sound, or_infinite(error), np.inf)
 
 

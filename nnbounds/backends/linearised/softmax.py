@@ -7,10 +7,7 @@ from nnbounds.arith.intervals import ONE, ZERO, Interval, exp_above
 from nnbounds.backends.linearised import terms
 from nnbounds.backends.linearised.adjoints import Deviation
 from nnbounds.backends.linearised.bounded import Bounded, assembled
-from nnbounds.backends.local_error import LocalError
-
-_DEAD = 2000.0
-"""A score this far under another has a weight under 2^-1400, even after rounding their difference."""
+from nnbounds.backends.local_error import DEAD_GAP, LocalError
 
 
 def softmax(model: LocalError, real: Interval, x: Bounded, tighten: bool) -> Bounded:
@@ -20,7 +17,7 @@ def softmax(model: LocalError, real: Interval, x: Bounded, tighten: bool) -> Bou
     """
     floats = x.floats
     top = np.where(x.mask, -np.inf, floats.lower).max(-1, keepdims=True)
-    dead = floats.upper < sum_below(top, -_DEAD)
+    dead = floats.upper < sum_below(top, -DEAD_GAP)
     lowest = np.where(x.mask, np.inf, floats.lower)
     highest = np.where(x.mask, -np.inf, floats.upper).max(-1, keepdims=True)
     depth = np.where(x.mask, 0.0, sum_above(highest, -lowest))
@@ -30,7 +27,7 @@ def softmax(model: LocalError, real: Interval, x: Bounded, tighten: bool) -> Bou
     centred = _centred(x, weights, dead)
     centred = centred.tightened() if tighten else centred
     ceiling = np.fmin(times(weights.mag, exp_above(centred.error)), 1.0)
-    own = model.softmax(ceiling, np.minimum(depth, _DEAD))
+    own = model.softmax(ceiling, np.minimum(depth, DEAD_GAP))
     rest = _second_order(weights.mag, centred.error)
     # An exact weight is in [0, 1] whatever the scores.
     anyhow = np.maximum(real.mag, sum_above(ceiling, -real.lower))

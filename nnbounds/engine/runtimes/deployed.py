@@ -37,7 +37,7 @@ _LOADED: WeakKeyDictionary[Workspace, _Loaded] = WeakKeyDictionary()
 _LOADING = threading.Lock()
 
 
-def fitted(workspace: Workspace, claims: Claims) -> Claims:
+def with_runtime(workspace: Workspace, claims: Claims) -> Claims:
     """Claims about onnxruntime by name, completed with its variant and with the graph that it makes of this model."""
     request = requested(claims.kernels.name)
     if request is None or claims.kernels.runtime:

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from flint import arb
 
-from nnbounds.certificate.claims import Tolerance
+from nnbounds.certificate.claims import MASKED_BELOW, Tolerance
 from nnbounds.proof.arb import gates, scalars
 from nnbounds.proof.arb.scalars import Answer, Real, every, less, negation, some
 from nnbounds.proof.arb.tensors import as_reals
@@ -17,8 +17,6 @@ from nnbounds.proof.common.faults import Run
 from nnbounds.proof.common.findings import Tally
 from nnbounds.proof.common.subject import Case
 from nnbounds.semantics.formats import FLOAT64, FORMATS
-
-_MASKED_BELOW = -1e30
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class _Output:
             return negation(_at_most(self.largest_error, arb(2.0**1023)))
         format = FORMATS.get(self.dtype, FLOAT64)
         balls = [x for x in self.real if isinstance(x, arb)]
-        unmasked = [x for x in balls if not x < _MASKED_BELOW] or balls
+        unmasked = [x for x in balls if not x < MASKED_BELOW] or balls
         magnitude = _largest([abs(x) for x in unmasked], format.smallest_normal)
         allowance = scalars.add(
             scalars.multiply(self.largest_error, arb(101) / 100),

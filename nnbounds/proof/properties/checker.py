@@ -133,11 +133,11 @@ def _enumeration(subject: PropertySubject, deadline: Deadline) -> Finding:
 def _proofs(subject: PropertySubject, options: CheckOptions, progress: Progress) -> Iterator[Finding]:
     """A leaf that fails is taken again with wide integers, in case it lacked only precision."""
     from nnbounds.proof.linear.lemmas import LEMMAS  # Z3 is slow to import
-    from nnbounds.proof.smt.solver import SolverFailure, proves
+    from nnbounds.proof.smt.solver import SolverFailure, first_unproved
 
     certificate, deadline = subject.certificate, options.deadline
     try:
-        unproved = next((lemma.title for lemma in LEMMAS if not proves(lemma, deadline)), None)
+        unproved = lemma.title if (lemma := first_unproved(LEMMAS, deadline)) else None
     except SolverFailure as error:
         unproved = f"its lemmas: {error}"
     if unproved:

@@ -51,9 +51,8 @@ def pinned_runs(
 ) -> Iterator[tuple[Answer, bool]]:
     """For each input: whether its outputs are unsafe (None if not finite), and whether its batch has a fault."""
     step = max(_ELEMENTS_AT_ONCE // max(int(np.prod(var.sizes)) + 1 for var in subject.program.varying), 1)
-    for start in range(0, inputs.count, step):
+    for batch in inputs.batches(step):
         deadline.require_time()
-        batch = inputs.take(np.arange(start, min(start + step, inputs.count)))
         run = judged_run(stack(subject.program, batch.count), batch.arrays)
         for values in subject.watched(dict(run.outputs), batch.count):
             yield (

@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from nnbounds.certificate.claims import MASKED_BELOW
 from nnbounds.ir.program import Var
 from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.subject import Case
@@ -30,8 +31,6 @@ from nnbounds.proof.smt.terms import (
     total,
 )
 from nnbounds.semantics.formats import FLOAT64, FORMATS
-
-_MASKED_BELOW = -1e30
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ class Outputs:
     def _magnitudes(self, reals: list[Enclosure]) -> tuple[str, str]:
         """Bounds on the largest finite size. Masks are left out, unless there is nothing else."""
         t, finite = self._tape, [x for x in reals if x.kind == FINITE]
-        mask = t.named("Real", f"(* {t.scale_term} {rational(_MASKED_BELOW)})")
+        mask = t.named("Real", f"(* {t.scale_term} {rational(MASKED_BELOW)})")
 
         def bound(distance: str, ends: list[int], other_ends: list[int]) -> str:
             only_masks = t.named("Bool", all_of(f"(< {real(end)} {mask})" for end in other_ends))
