@@ -140,7 +140,7 @@ def test_a_comparison_is_charted_at_the_runtimes_own_tensors(tmp_path):
     nnbounds.compare(model(), X, given, report=[tmp_path / "r.csv", tmp_path / "r.html", tmp_path / "r.xml"])
     first = next(csv.DictReader((tmp_path / "r.csv").read_text("utf-8").splitlines()))
     assert (first["input"], float(first["max_error"])) == ("2", pytest.approx(1, 0.01))
-    assert float(first["relative_error"]) == pytest.approx(1 / np.mean(X[2] ** 2), 0.01)
+    assert float(first["relative_error"]) == pytest.approx(1 / X[2, 0] ** 2, 0.01)  # 49 is an outlier beside it
     assert ElementTree.parse(tmp_path / "r.xml").find("testsuite").get("failures") == "1"
 
 
