@@ -3,6 +3,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -110,6 +111,21 @@ def test_a_node_with_no_rule_leaves_the_answer_unknown(tmp_path, op_type, x, ker
     assert "no rule" in certificate.reason
     assert "node 'it'" in certificate.reason
     assert nnbounds.check(certificate).status == "unknown"
+
+
+def test_the_node_with_other_bits_is_found_past_a_type_that_numpy_lacks(monkeypatch):
+    monkeypatch.setattr(functions, "_EXP", (0, *functions._EXP[1:]))
+    for dtype in (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2):
+        m = ModelBuilder(21)
+        narrow = m.node("Cast", m.input("x", [2, 9]), to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+        model = m.finish(m.node("Softmax", m.node("Cast", narrow, to=onnx.TensorProto.FLOAT), name="y"))
+        assert "first at node 'y'" in nnbounds.certify(model, [{"x": normal(2, 9)}], kernels="onnxruntime").reason
+
+
+def test_heads_of_one_feature_have_no_rule():
+    m = ModelBuilder(23)
+    model = m.finish(m.node("Attention", *[m.input("x", [1, 3, 2])] * 3, q_num_heads=2, kv_num_heads=2))
+    assert "no rule" in nnbounds.certify(model, [{"x": normal(1, 3, 2)}], kernels="onnxruntime-avx2").reason
 
 
 def test_a_fault_in_a_fused_node_names_a_node_of_the_model():

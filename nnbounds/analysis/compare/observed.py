@@ -13,7 +13,7 @@ from nnbounds.inputs.recorded import widened
 from nnbounds.ir.patterns import fault_rules
 from nnbounds.ir.program import Program
 from nnbounds.semantics.float_side import RecordedOutputs
-from nnbounds.semantics.formats import BFLOAT16, is_float
+from nnbounds.semantics.formats import is_float
 
 
 class Runtime(Protocol):
@@ -60,11 +60,10 @@ class Onnxruntime:
         return RecordedOutputs(self.name, _run(self._plain, list(program.outputs), shard))
 
     def tensors(self, shard: Shard, program: Program) -> RecordedOutputs:
-        # It cannot hand bfloat16 to NumPy.
-        names = [name for name in judgeable(program) if program.tensors[name].dtype != BFLOAT16.dtype]
+        names = judgeable(program)
         if not set(names) <= set(self._names):
             self._names, self._collecting = names, onnxruntime.Session(self._model, self._jobs, names)
-        return RecordedOutputs(self.name, _run(self._collecting, names, shard))
+        return RecordedOutputs(self.name, _run(self._collecting, self._collecting.readable(names), shard))
 
 
 def _run(session: onnxruntime.Session, names: Sequence[str], shard: Shard) -> dict[str, np.ndarray]:

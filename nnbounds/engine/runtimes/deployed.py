@@ -138,7 +138,8 @@ def _difference(workspace: Workspace, kernels: Kernels, one: Stacked, effort: Ef
         saved = Path(folder, "optimised.onnx")
         _saving(workspace, saved)
         names = [name for name in tensors if name not in one.arrays]
-        theirs = Session(saved, 1, names, optimise=False).run(names, _feeds(one, 0))
-    wrong = {tensors[name] for name in names if not is_same(ours[name][0], theirs[name])}
+        session = Session(saved, 1, names, optimise=False)
+        theirs = session.run(session.readable(names), _feeds(one, 0))
+    wrong = {tensors[name] for name, x in theirs.items() if not is_same(ours[name][0], x)}
     where = next((f", first at {binding.source}" for binding in program.bindings if binding.var in wrong), "")
     return NotReproduced(DIFFERENT + where)

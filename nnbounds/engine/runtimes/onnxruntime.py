@@ -1,5 +1,6 @@
 """The installed onnxruntime, on its CPU provider with its default optimisations."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from nnbounds.files import GZIP_MAGIC
 from nnbounds.frontend.graph import unpacked
 
 _FATAL_ONLY = 4
+_NOT_IN_NUMPY = re.compile(r"bfloat16|float[48]|int[24]")
 
 
 def installed() -> Any:
@@ -63,8 +65,16 @@ class Session:
             self._session = runtime.InferenceSession(
                 content, options, ["CPUExecutionProvider"], disabled_optimizers=set(without)
             )
+        self._unreadable = {x.name: x.type for x in self._session.get_outputs() if _NOT_IN_NUMPY.search(x.type)}
+
+    def readable(self, names: Sequence[str]) -> list[str]:
+        """For a type that NumPy lacks, onnxruntime fails, or gives the raw bytes as if they were the values."""
+        return [name for name in names if name not in self._unreadable]
 
     def run(self, names: Sequence[str], feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        for name in names:
+            if name in self._unreadable:
+                raise ModelError(f"onnxruntime cannot hand {name!r} to NumPy, as it is a {self._unreadable[name]}")
         with _explained("run"):
             return dict(zip(names, self._session.run(list(names), dict(feeds)), strict=True))
 

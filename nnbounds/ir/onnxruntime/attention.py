@@ -25,6 +25,8 @@ def attention(
     """If `guarded`, a row whose bias is all minus infinity has weights of 0."""
     if softcap or precision not in (None, queries.dtype):
         raise no_rule(s.source, "Attention with a softcap or a softmax_precision")
+    if guarded and values.sizes[-1] == 1 and math.prod(queries.sizes[1:-2]) > 1:  # the kernel depends on their stride
+        raise no_rule(s.source, "Attention with several heads of one feature")
     root = math.sqrt(queries.sizes[-1])  # onnxruntime's own operator, which has no guard, takes it in float32
     alpha = 1 / (root if guarded else float(np.float32(root))) if scale is None else scale
     layout = Layout(right_transposed=True)

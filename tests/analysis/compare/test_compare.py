@@ -1,5 +1,6 @@
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -33,6 +34,17 @@ def block(scale=0.25, dtype=np.float32):
 def tensors_of(model, names, x=X):
     found = planted_bugs.all_tensors(model, {"x": x})
     return {name: found[name] for name in names}
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4])
+def test_a_tensor_that_onnxruntime_cannot_hand_to_numpy_is_not_judged(dtype):
+    m, grid = ModelBuilder(21), (np.float32(0.3), np.zeros((), dtype))
+    steps = m.node("QuantizeLinear", m.input("x", ["batch", 8]), *grid)
+    model = m.finish(m.node("Exp", m.node("DequantizeLinear", steps, *grid)))
+    result = compare(model, {"x": X}, runtime="onnxruntime")
+    assert result.finding != "not-round-off" and result.max_error < 10
+    with pytest.raises(nnbounds.ModelError, match="to NumPy"):
+        Session(model, 1, [steps]).run([steps], {"x": X})
 
 
 def test_onnxruntime_on_the_trained_example_is_round_off_within_the_stated_distance():
