@@ -57,7 +57,9 @@ def exact_nodes(trial):
     for node, theirs in _apart(trial.proto, tested, ours):
         if not all(np.array_equal(np.float64(ours[name]), np.float64(x), True) for name, x in theirs.items()):
             is_warned = any(f"'{node.name}'" in text for text in _warnings(certificate()))
-            assert is_warned or (node.op_type != "Cast" and certificate().status == "refuted"), (node.name, theirs)
+            # Quantised integers are held as floats, so after a fault they may hide a NaN.
+            is_plain_cast = node.op_type == "Cast" and ours[node.input[0]].dtype.kind not in "iu"
+            assert is_warned or (not is_plain_cast and certificate().status == "refuted"), (node.name, theirs)
     return bool(tested)
 
 
@@ -96,7 +98,9 @@ def _apart(proto, nodes, values):
     for plain in (True, False):
         if some := [node for node in nodes if is_plain(node) == plain and (plain or is_in_reach(node))]:
             model, feeds = _side_by_side(proto, some, values)
-            found = iter(session_for(model).run(None, feeds) if plain else by_reference(model, feeds))
+            if plain and not (session := session_for(model, feeds)):
+                continue
+            found = iter(session.run(None, feeds) if plain else by_reference(model, feeds))
             yield from ((node, {name: next(found) for name in node.output}) for node in some)
 
 
@@ -141,8 +145,8 @@ def onnxruntime_bits(trial):
 
 
 def _may_differ(trial, reason):
-    """ONNX leaves a cast out of range open, and that is a fault."""
-    if "(Cast)" in reason:
+    """ONNX leaves open a cast out of range and the order of a NaN, and both are faults."""
+    if any(f"({op})" in reason for op in ("Cast", "ArgMax", "TopK", "ReduceMax", "ReduceMin")):
         return trial.in_formats({}).certify([trial.feeds], faults_only=True).status == "refuted"
     return any(f"({op})" in reason for op in BY_THE_C_LIBRARY)
 

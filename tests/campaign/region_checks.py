@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import nnbounds
+from nnbounds.semantics.formats import is_float
 from tests.campaign.outside_checks import departs
 from tests.campaign.trial import EFFORT, exactly, least_error
 
@@ -28,11 +29,19 @@ def region_points(trial):
         for claimed in computed:
             x = found[claimed.name].astype(np.float64)
             x = x[np.isfinite(x)] if claimed.masked else x
-            assert ((claimed.lower <= x) & (x <= claimed.upper)).all(), claimed.name
+            # A quantised node gives its stored format, and `run` rounds that as the next node would.
+            lower, upper = _as_read(claimed, found[claimed.name].dtype)
+            assert ((lower <= x) & (x <= upper)).all(), claimed.name
     if region.max_error is not None:
         real = trial.model.enclose(points[1], **EFFORT)[trial.output]
         assert least_error(trial.run(points[1])[trial.output], real).max() <= region.max_error
     return True
+
+
+def _as_read(claimed, dtype):
+    ends = np.array([claimed.lower, claimed.upper])
+    with np.errstate(over="ignore"):
+        return ends.astype(dtype).astype(np.float64) if dtype.name != claimed.format and is_float(dtype) else ends
 
 
 def range_checker(trial):

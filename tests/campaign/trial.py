@@ -5,10 +5,9 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
-from onnx import helper
 
 import nnbounds
 from nnbounds.api.model import workspace_of
@@ -21,6 +20,8 @@ from tests.random_programs import VOCABULARY
 
 EFFORT = {"jobs": 1, "max_bits": 384}
 PROFILES = (PORTABLE, PORTABLE, GPU, replace(PORTABLE, name="shallow", sum_depth=3, flush=False))
+REFUSALS = ("parameter out of computation range", "for blocked quantization")
+"""onnxruntime does not run a pool whose scales are far apart, or a tensor that is one block."""
 REMEMBERING_Z3 = lru_cache(maxsize=2048)(solver._run)
 """Every check asks for the same lemmas, which take longer than a small program does."""
 
@@ -61,12 +62,12 @@ class Trial:
     @cached_property
     def onnxruntime(self):
         """With its optimiser off, it runs the graph as written. None if it lacks a kernel."""
-        return session_for(self.proto)
+        return session_for(self.proto, self.feeds)
 
     @cached_property
     def optimised(self):
         """A default session. None if its optimiser fails too, as it does on some quantised graphs."""
-        return session_for(self.proto, optimised=True)
+        return session_for(self.proto, self.feeds, optimised=True)
 
     @cached_property
     def floats(self):
@@ -130,19 +131,20 @@ class Trial:
             yield Member(self.profile, order, push=push).run(lowered, self.feeds)[self.output]
 
 
-def session_for(proto, optimised=False):
+def session_for(proto, feeds, optimised=False):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     if not optimised:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        return onnxruntime.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
-    except Exception:
-        if optimised or any(
-            helper.tensor_dtype_to_np_dtype(code) == ml_dtypes.float4_e2m1fn for code in _types_in(proto)
-        ):
+        session = onnxruntime.InferenceSession(proto.SerializeToString(), options, enable_fallback=False)
+        session.run(None, feeds)
+    except Exception as error:
+        lacks_kernel = onnx.TensorProto.FLOAT4E2M1 in _types_in(proto)
+        if optimised or lacks_kernel or any(words in str(error) for words in REFUSALS):
             return None
         raise
+    return session
 
 
 def _types_in(proto):
