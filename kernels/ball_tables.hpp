@@ -15,18 +15,23 @@
 INLINE void evaluate(const Table& table, const Index* rows, const Vec* t, Ball& out) {
     const int limbs = table.limbs;
     Vec* value = out.digit + 1;
-    float columns[(MAX_LIMBS + 8) * LANES];
-    int column = 0;
+    Vec sums[CAPACITY];
+    float gathered[(MAX_LIMBS + 8) * LANES];  // the columns from `first` to `end`
+    int column = 0, first = 0, end = 0;
     for (int j = table.terms - 1, previous = limbs; j >= 0; previous = table.lead[j--]) {
         const int lead = table.lead[j];
         // Rows are read four digits at a time, so each is followed by at least three spare floats.
-        for (int i = 0; i < limbs - lead; i += 4) gather_four(table.coefficients + column + i, rows, columns + i * LANES, LANES);
-        // Place p needs only places before p, so it can be overwritten from the last one up.
+        if (column + limbs - lead > end) {
+            first = column, end = lesser(column + greater(limbs, 32), table.width - 3);
+            gather_columns(table.coefficients + first, rows, end - first, gathered);
+        }
+        const float* columns = gathered + (column - first) * LANES;
+        triangle<1>(limbs - previous, value + previous, t + 1, sums);
         Vec up = 0;
         for (int place = limbs; place >= lead; --place) {
             Vec sum = 0;
-            if (place < limbs) sum = load(columns + (place - lead) * LANES);
-            for (int i = previous; i < place; ++i) sum = mul_add(value[i], t[place - i], sum);
+            if (place > previous) sum = sums[place - previous - 1];
+            if (place < limbs) sum = sum + load(columns + (place - lead) * LANES);
             if (place > lead) up = split(sum + up, value[place]);
             else value[place] = sum + up;
         }

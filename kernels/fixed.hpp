@@ -8,10 +8,27 @@
 // The caller chooses the places of each result. Whatever lies below them is added to the radius. If they do not reach
 // high enough, or a radius is too large, the `Extent` shows that, and the caller must drop the result.
 
+constexpr int PADDING = 3;
+
+// There are PADDING zeros before the last digit, so that a product may read past it.
 struct Digits {
     int last, count;
     Vec radius;
-    Vec digit[CAPACITY];
+    Vec* digit;
+
+    INLINE int top() const { return last + count - 1; }
+
+    INLINE void lay_out(Vec* room) {
+        for (int i = 0; i < PADDING; ++i) room[i] = 0;
+        digit = room + PADDING;
+    }
+};
+
+struct OwnDigits : Digits {
+    Vec room[PADDING + CAPACITY];
+
+    OwnDigits() { lay_out(room); }
+    OwnDigits(const OwnDigits&) = delete;
 };
 
 // BASE^places, held within 2^±400. Raising a small factor raises a bound. A large one makes any radius but 0 too large.
@@ -37,21 +54,33 @@ template <class Use> INLINE void reading(const Strided& from, const Place& at, c
         use([=, &at](int i) { return gather(data + i * plane, at.offsets); });
 }
 
-// The digits from the place `lowest` up, or the top one alone. The radius covers the rest, in units of the new last place.
-INLINE void load(const Fixed& from, const Place& at, int lowest, Digits& x) {
-    const int stored = from.planes.planes - 1, skipped = greater(0, lesser(lowest - from.last, stored - 1));
-    x.last = from.last + skipped, x.count = stored - skipped;
+INLINE void load(const Fixed& from, const Place& at, Digits& x) {
+    const int count = from.planes.planes - 1;
+    Vec* const digit = x.digit;
+    x.last = from.last, x.count = count;
     reading(from.planes, at, [&](const auto& plane) __attribute__((always_inline)) {
-        x.radius = mul_add(plane(0), place_value(-skipped), skipped ? TAIL : 0);
-        for (int i = 0; i < x.count; ++i) x.digit[i] = plane(1 + skipped + i);
+        x.radius = plane(0);
+        for (int i = 0; i < count; ++i) digit[i] = plane(1 + i);
     });
 }
 
-INLINE void load(const Fixed& from, const Place& at, Digits& x) { load(from, at, from.last, x); }
+// Raises the radius to one that could be stored, and says where the ball is then as a stored one must be.
+INLINE Mask fits(Digits& x) {
+    const Mask inside = (x.radius <= 0x1p120) & (abs(x.digit[x.count - 1]) <= BASE / 2);
+    x.radius = select(x.radius == 0, 0, max(x.radius, 0x1p-60));
+    return inside;
+}
+
+// About the midpoint, in units of the top place. It has the midpoint's sign, or is 0.
+INLINE Vec estimate(const Digits& x) {
+    Vec near = x.digit[0];
+    for (int i = 1; i < x.count; ++i) near = mul_add(near, 1 / BASE, x.digit[i]);
+    return near;
+}
 
 // At least the size of the midpoint, in units of the top place, and never 0.
 INLINE Vec top_size(const Vec& top, const Vec& next) { return abs(mul_add(next, 1 / BASE, top)) + 1 / BASE; }
-INLINE Vec top_size(const Digits& x) { return top_size(x.digit[x.count - 1], x.count > 1 ? x.digit[x.count - 2] : Vec(0)); }
+INLINE Vec top_size(const Digits& x) { return top_size(x.digit[x.count - 1], x.digit[x.count - 2]); }
 
 // Stores results, and adds what it has seen of them to the `Extent` when it ends.
 class FixedWriter {
@@ -117,7 +146,7 @@ void fixed_from_balls(const Strided& x, const Fixed& out, Extent& extent) {
 void fixed_to_balls(const Fixed& x, const Strided& out) {
     parallel(out.count, fixed_grain(x), [&](Index begin, Index end) {
         Cursor source(x.planes, begin), target(out, begin);
-        Digits value;
+        OwnDigits value;
         Ball ball;
         Place at;
         for (Index i = begin; i < end; i += LANES) {

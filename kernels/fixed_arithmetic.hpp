@@ -1,28 +1,36 @@
 // Sums, products and maxima in fixed point. A result's `last` and `count` are set by the caller.
 
-// Loads an operand with exactly the result's places, which must reach at least as high as its own.
-INLINE void load_aligned(const Fixed& from, const Place& at, int last, int count, Digits& x) {
-    const int stored = from.planes.planes - 1, offset = from.last - last;
-    const int begin = greater(offset, 0), end = greater(offset + stored, 0);
-    for (int i = 0; i < begin; ++i) x.digit[i] = 0;
-    for (int i = end; i < count; ++i) x.digit[i] = 0;
-    reading(from.planes, at, [&](const auto& plane) __attribute__((always_inline)) {
-        x.radius = mul_add(plane(0), place_value(offset), offset < 0 ? TAIL : 0);
-        for (int i = begin; i < end; ++i) x.digit[i] = plane(1 + i - offset);
-    });
+// The radius in units of the place `last`, with whatever digits lie below that.
+INLINE Vec radius_at(const Digits& x, int last) { return mul_add(x.radius, place_value(x.last - last), x.last < last ? TAIL : 0); }
+
+// The same ball in these places, which must reach at least as high as its own.
+INLINE void align(const Digits& x, int last, int count, Digits& out) {
+    out.last = last, out.count = count, out.radius = radius_at(x, last);
+    for (int place = 0, i = last - x.last; place < count; ++place, ++i) out.digit[place] = unsigned(i) < unsigned(x.count) ? x.digit[i] : Vec(0);
 }
 
-// Aligned operands. The result replaces `a`.
-INLINE void add(Digits& a, const Digits& b, double sign, int count) {
+// a + sign × b. The result's places must reach at least as high as those of each operand.
+INLINE void add(const Digits& a, const Digits& b, double sign, Digits& out) {
+    const int count = out.count, a_count = a.count, b_count = b.count;
+    const Vec *const left = a.digit, *const right = b.digit;
+    Vec* const digit = out.digit;
     Vec up = 0;
-    for (int i = 0; i < count - 1; ++i) up = split(mul_add(b.digit[i], sign, a.digit[i]) + up, a.digit[i]);
-    a.digit[count - 1] = mul_add(b.digit[count - 1], sign, a.digit[count - 1]) + up;
-    a.radius = a.radius + b.radius;
+    for (int place = 0, i = out.last - a.last, j = out.last - b.last;; ++place, ++i, ++j) {
+        Vec sum = 0;
+        if (unsigned(i) < unsigned(a_count)) sum = left[i];
+        if (unsigned(j) < unsigned(b_count)) sum = mul_add(right[j], sign, sum);
+        if (place == count - 1) {
+            digit[place] = sum + up;
+            break;
+        }
+        up = split(sum + up, digit[place]);
+    }
+    out.radius = radius_at(a, out.last) + radius_at(b, out.last);
 }
 
-// As `add`. The gap between the midpoints is exact until it passes 2^53, and after that no digit can change its sign
-// or halve it, even at infinity. If the balls are certainly apart, the result is the upper one. Otherwise, moving each
-// operand by at most r moves the maximum by at most r.
+// Aligned operands, and the result replaces `a`. The gap between the midpoints is exact until it passes 2^53, and after
+// that no digit can change its sign or halve it, even at infinity. If the balls are certainly apart, the result is the
+// upper one. Otherwise, moving each operand by at most r moves the maximum by at most r.
 INLINE void take_maximum(Digits& a, const Digits& b, double sign, int count) {
     Vec gap = 0;
     for (int i = count - 1; i >= 0; --i) gap = mul_add(gap, BASE, a.digit[i] - b.digit[i]);
@@ -35,45 +43,36 @@ INLINE void take_maximum(Digits& a, const Digits& b, double sign, int count) {
 //
 // The products in the place below the last are summed and carried, which leaves at most 1/2. Those further down are
 // under (n / 4)(1 + 2 / BASE) units, as for balls, where n is the length of the shorter operand.
-// `plus` has a digit to add in each place of the result, or is null.
-INLINE void multiply(const Digits& a, const Digits& b, Digits& out, const float* plus = nullptr) {
-    const int offset = out.last - a.last - b.last;
-    Vec up = 0;
-    for (int place = -1; place < out.count; ++place) {
-        const int level = place + offset, end = lesser(level + 1, a.count);
-        Vec sum = plus && place >= 0 ? plus[place] : 0;
-        for (int i = greater(0, level - b.count + 1); i < end; ++i) sum = mul_add(a.digit[i], b.digit[level - i], sum);
-        if (place < out.count - 1) up = split(sum + up, out.digit[greater(place, 0)]);
-        else out.digit[place] = sum + up;
+// `plus` has a digit to add in each place of the result, or is null. The result's top place must be at least the sum
+// of the operands'.
+APART void multiply(const Digits& a, const Digits& b, Digits& out, const float* plus = nullptr) {
+    const int offset = out.last - a.last - b.last, count = out.count, levels = a.count + b.count - offset;
+    const Vec *const left = a.digit, *const right = b.digit;
+    Vec* const digit = out.digit;
+    Vec sums[CAPACITY + 1], up = 0;  // from the top level down to the place below the last
+    if (levels <= lesser(a.count, b.count) + PADDING) {
+        triangle<-1>(levels, left + a.count - 1, right + b.count - 1, sums);
+    } else {
+        for (int k = 0, level = a.count + b.count - 2; k < levels; ++k, --level) {
+            Vec sum = 0;
+            for (int i = greater(0, level - b.count + 1), end = lesser(level + 1, a.count); i < end; ++i) sum = mul_add(left[i], right[level - i], sum);
+            sums[k] = sum;
+        }
+    }
+    if (levels > 0) up = nearest(sums[levels - 1] * (1 / BASE));
+    for (int place = 0, k = levels - 2;; ++place, --k) {
+        Vec sum = 0;
+        if (k >= 0) sum = sums[k];
+        if (plus) sum = sum + plus[place];
+        if (place == count - 1) {
+            digit[place] = sum + up;
+            break;
+        }
+        up = split(sum + up, digit[place]);
     }
     const double dropped = (offset > 0 ? 0.5 : 0) + (offset > 1 ? lesser(a.count, b.count) * (0.25 + 0.5 / BASE) : 0);
     const Vec of_b = mul_add(top_size(a), place_value(a.count - 1 - offset), a.radius * place_value(-offset)) * b.radius;
     out.radius = mul_add(top_size(b) * place_value(b.count - 1 - offset), a.radius, of_b + dropped);
-}
-
-// The result's top place must be at least that of each operand, or for a product the sum of theirs.
-void fixed_binary(Op op, const Fixed& a, const Fixed& b, const Fixed& out, Extent& extent) {
-    const int count = out.planes.planes - 1, a_top = a.last + a.planes.planes - 2, b_top = b.last + b.planes.planes - 2;
-    parallel(out.planes.count, fixed_grain(out), [&](Index begin, Index end) {
-        Cursor left(a.planes, begin), right(b.planes, begin), target(out.planes, begin);
-        FixedWriter writer(out, extent);
-        Digits x, y, z;
-        z.last = out.last, z.count = count;
-        Place at;
-        for (Index i = begin; i < end; i += LANES) {
-            if (op == Op::mul) {
-                left.next(end - i, at), load(a, at, out.last - 1 - b_top, x);
-                right.next(end - i, at), load(b, at, out.last - 1 - a_top, y);
-                multiply(x, y, z);
-            } else {
-                left.next(end - i, at), load_aligned(a, at, out.last, count, z);
-                right.next(end - i, at), load_aligned(b, at, out.last, count, y);
-                if (op == Op::add || op == Op::sub) add(z, y, op == Op::add ? 1 : -1, count);
-                else take_maximum(z, y, op == Op::max ? 1 : -1, count);
-            }
-            target.next(end - i, at), writer.write(at, z.radius, z.digit);
-        }
-    });
 }
 
 INLINE Vec lane_numbers() {
@@ -94,7 +93,7 @@ void fixed_fold(Op op, const Fixed& x, Index length, const Fixed& out, Extent& e
         double* partial = scratch.take<double>(LANES * (count + 1) * LANES);  // [plane, row, lane]
         Cursor source(x.planes, begin * length), target(out.planes, begin);
         FixedWriter writer(out, extent);
-        Digits total, term;
+        OwnDigits total, term;
         Place at;
         const auto join = [&](bool first) {
             if (first) {

@@ -4,8 +4,6 @@
 // moduli up to MAX_MODULUS, with a product M of at least 3 |X|. The radius comes from the norms of rows and columns.
 // Weights are read where they lie. Their residues are made a panel of LANES columns at a time, and never kept.
 
-#define APART __attribute__((noinline))  // so that its loops have the registers to themselves
-
 // `count` elements `apart` from each other, and then zeros.
 template <class T> void copy_span(const T* from, Index apart, Index count, T* lanes) {
     for (int lane = 0; lane < LANES; ++lane) lanes[lane] = lane < count ? from[lane * apart] : 0;
@@ -61,6 +59,26 @@ void fixed_norms(const Lines& x, double* norms) {
     });
 }
 
+// errors = radius × to_errors + rounding, and sizes = `top_size` + errors × to_sizes. Each is rounded a few times in
+// double, and then once to a float.
+void fixed_sizes(const Fixed& x, double to_errors, double rounding, double to_sizes, float* errors, float* sizes) {
+    const int count = x.planes.planes - 1;
+    parallel(x.planes.count, 256 * LANES, [&](Index begin, Index end) {
+        Cursor source(x.planes, begin);
+        Place at;
+        for (Index i = begin; i < end; i += LANES) {
+            Vec error, size;
+            source.next(end - i, at);
+            reading(x.planes, at, [&](const auto& plane) __attribute__((always_inline)) {
+                error = mul_add(plane(0), to_errors, rounding);
+                size = mul_add(error, to_sizes, top_size(plane(count), count > 1 ? plane(count - 1) : Vec(0)));
+            });
+            if (at.count == LANES) store(errors + i, error), store(sizes + i, size);
+            else for (int lane = 0; lane < at.count; ++lane) errors[i + lane] = float(error[lane]), sizes[i + lane] = float(size[lane]);
+        }
+    });
+}
+
 INLINE const char* weight_address(const Lines& w, Index k, Index column) {
     return static_cast<const char*>(w.batch.data) + (k * w.depth_stride + column * w.line_stride) * (w.batch.wide ? 8 : 4);
 }
@@ -102,7 +120,7 @@ struct Reducer {
     Reducer() {}
     INLINE explicit Reducer(const Modulus& m) : inverse(splat<Doubles>(m.inverse)), modulus(Halves{} + std::uint16_t(m.value)) {}
 
-    // x − m × round(x / m), which is under m / 2 in size, for integers under 2^50: the quotient's error is under 2^-14.
+    // x − m × round(x / m), which is under m / 2 in size, for integers under 2^50: the quotient's error is under 2^-15.
     // It fits in 16 bits, so it is computed modulo 2^16. `low` holds the last bits of x.
     INLINE Words residues(const Vec& x, Halves low) const {
         Vec by;
@@ -110,7 +128,7 @@ struct Reducer {
         return Words(low - low_halves(mul_add(x, by, LOW_BITS)) * modulus);
     }
 
-    // Those of Σ digit[i] × factor[i], which is exact and under 2^41.
+    // Those of Σ digit[i] × factor[i], which is exact and under 2^42.
     INLINE Words residues(const Vec* digit, const double* factors, int count) const {
         Vec sum = digit[0] * factors[0];
         for (int i = 1; i < count; ++i) sum = mul_add(digit[i], factors[i], sum);
@@ -126,34 +144,36 @@ INLINE void load_integers(const Rounded& x, const float* from, Index apart, Inde
 }
 
 // A step takes LANES terms. A sum of CHUNK_STEPS of them, and one that has been folded, is under 2^31 in size.
-constexpr int PAIRS = LANES / 2, CHUNK_STEPS = 128 / LANES, SLAB_STEPS = 3 * CHUNK_STEPS, MOST_ROWS = 32 * TILE_ROWS, GROUP = 64 / LANES;
-static_assert(128 * Index(MAX_MODULUS / 2) * (MAX_MODULUS / 2) + 32768 * (MAX_MODULUS / 2 + 1) < Index(1) << 31);
+constexpr int PAIRS = LANES / 2, CHUNK_STEPS = 64 / LANES, SLAB_STEPS = 6 * CHUNK_STEPS, MOST_ROWS = 32 * TILE_ROWS, GROUP = 64 / LANES;
+static_assert(64 * Index(MAX_MODULUS / 2) * (MAX_MODULUS / 2) + 32768 * (MAX_MODULUS / 2 + 1) < Index(1) << 31);
 
-// With s = low + 2^16 high, this is (low − 2^15) + (2^16 mod m) high ≡ s − 2^15. The first fold leaves at most 2^27,
-// the second 2^23 and the third 2^19.1. Sums start from what all their folds will take away.
+// With s = low + 2^16 high, this is (low − 2^15) + (2^16 mod m) high ≡ s − 2^15. The first fold leaves at most 2^27.5,
+// the second 2^23.9 and the third 2^20.4. Sums start from what all their folds will take away.
 INLINE Words folded(Words sum, Words one_and_carry) { return pair_products(sum ^ 0x8000, one_and_carry); }
 
 // a[step, row] holds pairs of terms, and panel[step, pair, 2] the same pairs of LANES columns.
-template <int ROWS> INLINE void extend_sums(const Words* a, const Words* panel, Index steps, const Words* from, Index from_row, Words* to, Index to_row, const Words& fold) {
+template <int ROWS> APART void extend_sums(const Words* a, const Words* panel, Index steps, const Words* from, Words* to, const Words& fold) {
     Words sum[ROWS][2];
 #pragma GCC unroll 8
-    for (int r = 0; r < ROWS; ++r) sum[r][0] = from[r * from_row], sum[r][1] = from[r * from_row + 1];
-    for (; steps > 0; steps -= CHUNK_STEPS) {
+    for (int r = 0; r < ROWS; ++r) sum[r][0] = from[2 * r], sum[r][1] = from[2 * r + 1];
+    do {
+#pragma GCC unroll 1
         for (Index step = lesser<Index>(steps, CHUNK_STEPS); step > 0; --step, a += TILE_ROWS, panel += 2 * PAIRS) {
-            for (int line = 0; line < TILE_ROWS * REGISTER_BYTES; line += 64) __builtin_prefetch(reinterpret_cast<const char*>(a) + 2048 + line);
-#pragma GCC unroll 8
-            for (int pair = 0; pair < PAIRS; ++pair)
+#pragma GCC unroll 16
+            for (int pair = 0; pair < PAIRS; ++pair) {
+                if (pair % 2 == 0 && 32 * pair < TILE_ROWS * REGISTER_BYTES) __builtin_prefetch(reinterpret_cast<const char*>(a) + 2048 + 32 * pair);
 #pragma GCC unroll 8
                 for (int r = 0; r < ROWS; ++r) {
                     const Words both = Words{} + read<std::int32_t>(reinterpret_cast<const std::int32_t*>(a + r) + pair);
                     sum[r][0] = add_pairs(sum[r][0], both, panel[2 * pair]), sum[r][1] = add_pairs(sum[r][1], both, panel[2 * pair + 1]);
                 }
+            }
         }
 #pragma GCC unroll 8
         for (int r = 0; r < ROWS; ++r) sum[r][0] = folded(sum[r][0], fold), sum[r][1] = folded(sum[r][1], fold);
-    }
+    } while ((steps -= CHUNK_STEPS) > 0);
 #pragma GCC unroll 8
-    for (int r = 0; r < ROWS; ++r) to[r * to_row] = sum[r][0], to[r * to_row + 1] = sum[r][1];
+    for (int r = 0; r < ROWS; ++r) to[2 * r] = sum[r][0], to[2 * r + 1] = sum[r][1];
 }
 
 // Some rows of one matrix of the batch.
@@ -190,7 +210,7 @@ class RowBlock {
     struct Room {
         Vec* right;       // [step, pair, 2, digit]: laid out so that `residues` gives a register of the panel
         Halves* low;      // the last bits of weights
-        Words* sums;      // [row, modulus, 2]
+        Words* sums;      // [tile, modulus, row in the tile, 2]
         double* weights;  // [depth, column], or as many floats
     };
 
@@ -214,16 +234,15 @@ class RowBlock {
                 const Modulus& m = p.modulus[i];
                 right_residues(room, length * LANES, i, panel);
                 const Words fold = fold_of(m), origin = Words{} + std::int32_t(32768 * ((steps + CHUNK_STEPS - 1) / CHUNK_STEPS + 2) % Index(m.value));
-                const Words fresh[2] = {origin, origin};
+                Words fresh[2 * TILE_ROWS];
+                for (Words& sum : fresh) sum = origin;
                 for (Index row = 0; row < rows; row += TILE_ROWS, left += length * TILE_ROWS) {
-                    const Index apart = 2 * p.moduli;
-                    Words* to = sums + row * apart + 2 * i;
-                    for (int r = 0; r < TILE_ROWS; ++r) __builtin_prefetch(to + (TILE_ROWS + r) * apart, 1);
+                    Words* to = sums + 2 * (row * p.moduli + i * TILE_ROWS);
                     if (start + length == steps) prefetch_results(column, row, p.moduli - 1 - i);
                     const Words* from = start ? to : fresh;
-                    if (rows - row > 4) extend_sums<6>(left, panel, length, from, start ? apart : 0, to, apart, fold);
-                    else if (rows - row > 2) extend_sums<4>(left, panel, length, from, start ? apart : 0, to, apart, fold);
-                    else extend_sums<2>(left, panel, length, from, start ? apart : 0, to, apart, fold);
+                    if (rows - row > 4) extend_sums<6>(left, panel, length, from, to, fold);
+                    else if (rows - row > 2) extend_sums<4>(left, panel, length, from, to, fold);
+                    else extend_sums<2>(left, panel, length, from, to, fold);
                 }
             }
         }
@@ -268,12 +287,14 @@ class RowBlock {
             for (Index j = 0; j < terms; ++j) panel[j] = m.residues(room.right[j], room.low[j]);
     }
 
-    // The processor has time for this while it multiplies: each of the last moduli fetches a plane of the results.
-    INLINE void prefetch_results(Index column, Index row, int plane) const {
+    // The processor has time for this while it multiplies: each of the last moduli fetches a line of a plane of the results.
+    INLINE void prefetch_results(Index column, Index row, int turn) const {
+        constexpr int LINES = (LANES + 15) / 16;
+        const int plane = turn / LINES;
         const Strided& out = p.out.planes;
         const Index columns = p.b.lines.lines;
         if (plane >= out.planes) return;
-        const float* to = static_cast<const float*>(out.data) + plane * out.plane + (batch * p.a.lines.lines + first + row) * columns + column;
+        const float* to = static_cast<const float*>(out.data) + plane * out.plane + (batch * p.a.lines.lines + first + row) * columns + column + turn % LINES * 16;
         for (int r = 0; r < TILE_ROWS; ++r) __builtin_prefetch(to + r * columns, 1, 2);
     }
 
@@ -290,11 +311,11 @@ class RowBlock {
     }
 
     // X = Σ y[i] M / m[i] − q M, with the cofactors rounded to the place below the last. Every sum is under 2^52.
-    // As |y| < 2^19.1 and |q| is far less, that rounding and the digit that is dropped cost under moduli / 8 + 1 units.
+    // As |y| < 2^20.4 and |q| is far less, that rounding and the digit that is dropped cost under moduli / 6 + 1 units.
     APART void finish(Index column, const Words* sums, FixedWriter& writer) const {
         const Index columns = p.b.lines.lines, all_rows = p.a.lines.batch.count * p.a.lines.lines, all_columns = p.a.lines.batch.count * columns;
         const int places = p.out.planes.planes, count = int(lesser<Index>(LANES, columns - column));
-        Vec y[MAX_MODULI + 1], digit[CAPACITY], norms[2 * NORMS], floor = p.moduli / 8.0 + 1;
+        Vec y[MAX_MODULI + 1], digit[CAPACITY], norms[2 * NORMS], floor = p.moduli / 6.0 + 1;
         for (int n = 0; n < p.terms * NORMS; ++n) norms[n] = load_span(p.column_norms + n * all_columns + batch * columns + column, 1, count);
         const Stray *strays = p.strays + (p.strays ? p.first_stray[column] : 0), *strays_end = p.strays + (p.strays ? p.first_stray[column + count] : 0);
         floor = floor + double(strays_end - strays) * 0.26;
@@ -305,9 +326,11 @@ class RowBlock {
         at.count = count, at.kind = count == LANES ? Place::contiguous : Place::scattered;
         for (Index row = 0; row < rows; ++row) {
             Vec quotient = 0;
-            for (int i = 0; i < moduli; ++i) {
-                const Words fold = folds[i], *sum = sums + (row * moduli + i) * 2;
-                __builtin_prefetch(sum + 4 * moduli);
+            const Index within = row % TILE_ROWS;
+            const Words *sum = sums + 2 * ((row - within) * moduli + within), *ahead = sums + 2 * (row + TILE_ROWS) * moduli;
+            for (int i = 0; i < moduli; ++i, sum += 2 * TILE_ROWS, ahead += 2) {
+                const Words fold = folds[i];
+                for (int line = 0; line < 2 * REGISTER_BYTES; line += 64) __builtin_prefetch(reinterpret_cast<const char*>(ahead) + line);
                 const Words small[2] = {folded(folded(sum[0], fold), fold), folded(folded(sum[1], fold), fold)};
                 y[i] = from_words(small);
                 quotient = mul_add(y[i], p.modulus[i].inverse, quotient);

@@ -1,5 +1,7 @@
 // All kernels, for the instruction set that this file is compiled for.
 // They use no template from the standard library: see interface.hpp.
+#include <new>
+
 #include "interface.hpp"
 
 #if defined(__x86_64__)
@@ -18,6 +20,7 @@ namespace {
 #include "lanes.hpp"
 #include "walk.hpp"
 #include "words.hpp"
+#include "triangles.hpp"
 
 #include "pinned_elementwise.hpp"
 #include "pinned_functions.hpp"
@@ -35,6 +38,7 @@ namespace {
 #include "fixed.hpp"
 #include "fixed_arithmetic.hpp"
 #include "fixed_functions.hpp"
+#include "fixed_chain.hpp"
 #include "fixed_products.hpp"
 
 }  // namespace
@@ -44,7 +48,7 @@ extern const Kernels kernels = {
     unary, binary, fma, function, reduce, matmul, scheduled_matmul, tensor_core_matmul, largest_size,
     ball_from_floats, ball_bounds, ball_binary, ball_fold, ball_tabulated, ball_slice, ball_combine,
     multiply_by_residues,
-    fixed_from_balls, fixed_to_balls, fixed_binary, fixed_fold, fixed_tabulated, fixed_norms, weight_norms, fixed_product, fixed_exp,
+    fixed_from_balls, fixed_to_balls, fixed_chain, fixed_fold, fixed_norms, weight_norms, fixed_product, fixed_sizes,
 };
 
 }  // namespace nnbounds::NNBOUNDS_ISA

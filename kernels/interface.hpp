@@ -134,7 +134,26 @@ struct ExpTables {
     double most_whole;
 };
 
-constexpr int NORMS = 3, MAX_MODULUS = 7901, STRAY_GROUP = 32;
+// A step of a chain reads the results of the steps `a` and `b`. For `load`, `a` is one of the operands. For `exp` and
+// `tabulated`, `b` is a table, and for the inverses a number of places. The dear steps come last.
+enum class Link { load, add, sub, mul, max, min, sign, exp, tabulated, reciprocal, inverse_root };
+constexpr int MAX_STEPS = 64;
+
+struct Step {
+    Link link;
+    int a, b, last, count;
+};
+
+// See fixed_chain.hpp.
+struct Chain {
+    const Step* steps;
+    int length;
+    const Fixed* operands;
+    const ExpTables* exponentials;
+    const Table* tables;
+};
+
+constexpr int NORMS = 3, MAX_MODULUS = 11083, STRAY_GROUP = 32;
 
 // The rows of left operands, or the columns of right ones.
 struct Lines {
@@ -195,13 +214,12 @@ struct Kernels {
 
     void (*fixed_from_balls)(const Strided& x, const Fixed& out, Extent&);
     void (*fixed_to_balls)(const Fixed& x, const Strided& out);
-    void (*fixed_binary)(Op, const Fixed& a, const Fixed& b, const Fixed& out, Extent&);
+    void (*fixed_chain)(const Chain&, const Fixed& out, Extent&);
     void (*fixed_fold)(Op, const Fixed& x, Index length, const Fixed& out, Extent&);
-    void (*fixed_tabulated)(const Table&, const Fixed& x, const Fixed& scale, const Fixed& out, Extent&);
     void (*fixed_norms)(const Lines& x, double* norms);
     void (*weight_norms)(const Lines& weights, double scale, double* norms, std::uint8_t* strays);
     void (*fixed_product)(const FixedProduct&, Extent&);
-    void (*fixed_exp)(const ExpTables&, const Fixed& x, const Fixed& out, Extent&);
+    void (*fixed_sizes)(const Fixed& x, double to_errors, double rounding, double to_sizes, float* errors, float* sizes);
 };
 
 // Calls `work(context, begin, end)` on pieces of [0, count), none but the last shorter than `grain`,

@@ -1,6 +1,7 @@
 // Doubles side by side, in four registers: enough independent work to hide the latency of each step.
 
 #define INLINE inline __attribute__((always_inline))
+#define APART __attribute__((noinline))  // so that its loops have the registers to themselves
 
 #if defined(__AVX512F__)
 constexpr int REGISTER_BYTES = 64;
@@ -95,12 +96,19 @@ INLINE Vec copy_sign(const Vec& size, const Vec& sign) {
 }
 
 // a × b + c, fused or not: for where the product is exact, or where the error analysis allows for either.
-INLINE Vec mul_add(const Vec& a, const Vec& b, const Vec& c) {
+INLINE Doubles mul_add(Doubles a, Doubles b, Doubles c) {
 #ifdef NNBOUNDS_SLOW_FMA
     return a * b + c;
 #else
-    LANEWISE(fused(a.part[p], b.part[p], c.part[p]));
+    return fused(a, b, c);
 #endif
+}
+INLINE Vec mul_add(const Vec& a, const Vec& b, const Vec& c) { LANEWISE(mul_add(a.part[p], b.part[p], c.part[p])); }
+
+INLINE Vec sqrt(const Vec& x) {
+    Vec result;
+    EACH_PART for (int lane = 0; lane < WIDTH; ++lane) result.part[p][lane] = __builtin_sqrt(x.part[p][lane]);
+    return result;
 }
 
 // The nearest integer, for |x| ≤ 2^51.
@@ -184,6 +192,9 @@ INLINE Vec load(const float* from) { LANEWISE(widened(from + p * WIDTH)); }
 INLINE void store(double* to, const Vec& x) { EACH_PART write(to + p * WIDTH, x.part[p]); }
 INLINE void store(float* to, const Vec& x) { EACH_PART write(to + p * WIDTH, __builtin_convertvector(x.part[p], HalfOfFloats)); }
 
+// For integers from 0 to 2^52.
+INLINE void store_indices(Index* to, const Vec& x) { EACH_PART write(to + p * WIDTH, Bits(x.part[p] + 0x1p52) & FRACTION_BITS); }
+
 // The processors' own gather instructions are slower than this, under the microcode that mends Downfall.
 template <class T> INLINE Vec gather(const T* base, const Index* offsets) {
     T lanes[LANES];
@@ -222,16 +233,19 @@ INLINE Floats zip_low(Floats a, Floats b) { return _mm_unpacklo_ps(a, b); }
 INLINE Floats zip_high(Floats a, Floats b) { return _mm_unpackhi_ps(a, b); }
 #endif
 
-// to[c × apart + lane] = base[offsets[lane] + c], for four values of c.
-INLINE void gather_four(const float* base, const Index* offsets, float* to, Index apart) {
-#pragma GCC unroll 4
+// columns[c × LANES + lane] = rows[offsets[lane] + c], for c up to `count`, rounded up to a multiple of four.
+APART void gather_columns(const float* rows, const Index* __restrict offsets, int count, float* __restrict columns) {
+#pragma GCC unroll 1
     for (int lane = 0; lane < LANES; lane += 2 * WIDTH) {
-        const Floats a = quads(base, offsets + lane, 4), b = quads(base, offsets + lane + 1, 4);
-        const Floats c = quads(base, offsets + lane + 2, 4), d = quads(base, offsets + lane + 3, 4);
-        const Floats low[2] = {zip_low(a, c), zip_low(b, d)}, high[2] = {zip_high(a, c), zip_high(b, d)};
-        write(to + lane, zip_low(low[0], low[1]));
-        write(to + apart + lane, zip_high(low[0], low[1]));
-        write(to + 2 * apart + lane, zip_low(high[0], high[1]));
-        write(to + 3 * apart + lane, zip_high(high[0], high[1]));
+        float* to = columns + lane;
+        for (const float* base = rows; base < rows + count; base += 4, to += 4 * LANES) {
+            const Floats a = quads(base, offsets + lane, 4), b = quads(base, offsets + lane + 1, 4);
+            const Floats c = quads(base, offsets + lane + 2, 4), d = quads(base, offsets + lane + 3, 4);
+            const Floats low[2] = {zip_low(a, c), zip_low(b, d)}, high[2] = {zip_high(a, c), zip_high(b, d)};
+            write(to, zip_low(low[0], low[1]));
+            write(to + LANES, zip_high(low[0], low[1]));
+            write(to + 2 * LANES, zip_low(high[0], high[1]));
+            write(to + 3 * LANES, zip_high(high[0], high[1]));
+        }
     }
 }

@@ -171,6 +171,61 @@ Fixed fixed(const FixedParts& x, const Shape& shape, std::size_t dropped = 0) {
     return found;
 }
 
+// The tables of whole numbers, of high and low parts and of the series, and the largest whole number.
+using ExpParts = std::tuple<FloatArray<2>, FloatArray<2>, FloatArray<2>, FloatArray<2>, int>;
+
+ExpTables exp_tables(const ExpParts& parts) {
+    const auto& [whole, high, low, series, most_whole] = parts;
+    const int width = int(whole.shape(1));
+    const auto rows = [width](const FloatArray<2>& table, std::size_t least) {
+        require(table.shape(0) >= least && int(table.shape(1)) == width && width > 6, "not a table");
+        return FixedRows{table.data(), int(table.shape(0)), width, 5 - width, width - 4};
+    };
+    return {rows(whole, 1), rows(high, 2049), rows(low, 2049), rows(series, 2), double(most_whole)};
+}
+
+// A step's name, `a`, `b`, and its last and top places.
+using StepParts = std::tuple<std::string, int, int, int, int>;
+
+// Each step is held to what its kernel asks of the places.
+struct CheckedChain {
+    std::vector<Step> steps;
+    std::vector<Fixed> operands;
+    std::vector<ExpTables> exponentials;
+    std::vector<Table> tables;
+
+    Chain plain() const { return {steps.data(), int(steps.size()), operands.data(), exponentials.data(), tables.data()}; }
+
+    void add(const StepParts& parts) {
+        static const char* const NAMES[] = {"load", "add", "sub", "mul", "max", "min", "sign", "exp", "tabulated", "reciprocal", "inverse_root"};
+        const auto& [name, a, b, last, top] = parts;
+        const auto named = std::find(std::begin(NAMES), std::end(NAMES), name);
+        const Step step{Link(named - NAMES), a, b, last, top - last + 1};
+        require(named != std::end(NAMES) && steps.size() < MAX_STEPS && std::abs(last) < 1 << 16 && step.count > 0 && step.count <= MAX_LIMBS, "not a step");
+        require(has_places(step), "a step has the wrong places");
+        steps.push_back(step);
+    }
+
+  private:
+    static int top(const Step& step) { return step.last + step.count - 1; }
+
+    bool has_places(const Step& step) const {
+        if (step.link == Link::load) return operands.at(step.a).last == step.last && operands[step.a].planes.planes == step.count + 1;
+        const Step& x = steps.at(step.a);
+        switch (step.link) {
+            case Link::mul: return top(step) >= top(x) + top(steps.at(step.b));
+            case Link::sign: return step.last == 0 && step.count == 1;
+            case Link::exp: return top(step) == 0 && step.last == exponentials.at(step.b).whole.last && top(x) - step.last < MAX_LIMBS;
+            case Link::tabulated: {
+                const Table& t = tables.at(step.b);
+                return !t.exponential && top(step) == 0 && step.last == 1 - t.limbs && t.tail_exponent <= LIMB_BITS * step.last && x.last == -t.limbs && top(x) >= 0;
+            }
+            case Link::reciprocal: case Link::inverse_root: return step.b >= 2 && step.b < MAX_LIMBS - 3 * std::abs(top(step)) - std::abs(top(x)) - 2;
+            default: return top(step) >= std::max(top(x), top(steps.at(step.b)));
+        }
+    }
+};
+
 // The last two axes are the lines and their depth.
 Lines lines(const Array& x, const Strided& batch) {
     const std::size_t i = x.ndim() - 2, j = i + 1;
@@ -331,6 +386,7 @@ void bind_balls(nb::module_& m) {
 
 void bind_fixed(nb::module_& m) {
     m.attr("MAX_MODULUS") = MAX_MODULUS;
+    m.attr("MAX_STEPS") = MAX_STEPS;
     m.attr("STRAY_GROUP") = STRAY_GROUP;
     m.def("fixed_from_balls", [](const Array& x, const FixedParts& out) {
         const Shape shape = shape_of(out);
@@ -340,11 +396,17 @@ void bind_fixed(nb::module_& m) {
         const Shape shape = shape_of(out, 1);
         kernels().fixed_to_balls(fixed(x, shape), balls(out, shape));
     }, Unlocked());
-    m.def("fixed_binary", [](const std::string& name, const FixedParts& a, const FixedParts& b, const FixedParts& out) {
-        const Op op = op_named(name, {Op::add, Op::sub, Op::mul, Op::max, Op::min});
+    m.def("fixed_chain", [](const std::vector<StepParts>& steps, const std::vector<FixedParts>& operands, const std::vector<ExpParts>& exponentials,
+                            const std::vector<TableParts>& tables, const FixedParts& out) {
         const Shape shape = shape_of(out);
-        require(top(out) >= (op == Op::mul ? top(a) + top(b) : std::max(top(a), top(b))), "the result has too few places");
-        return extent_of([&](Extent& e) { kernels().fixed_binary(op, fixed(a, shape), fixed(b, shape), fixed(out, shape), e); });
+        const Fixed to = fixed(out, shape);
+        CheckedChain chain;
+        for (const FixedParts& x : operands) chain.operands.push_back(fixed(x, shape));
+        for (const ExpParts& parts : exponentials) chain.exponentials.push_back(exp_tables(parts));
+        for (const TableParts& parts : tables) chain.tables.push_back(table(parts));
+        for (const StepParts& parts : steps) chain.add(parts);
+        require(!steps.empty() && chain.steps.back().last == to.last && chain.steps.back().count == to.planes.planes - 1, "wrong places");
+        return extent_of([&](Extent& e) { kernels().fixed_chain(chain.plain(), to, e); });
     }, Unlocked());
     m.def("fixed_fold", [](const std::string& name, const FixedParts& x, const FixedParts& out) {
         const Op op = op_named(name, {Op::add, Op::max});
@@ -353,29 +415,16 @@ void bind_fixed(nb::module_& m) {
         require(length > 0 && length <= 1 << 24 && to.last == from.last && top(out) >= top(x), "not a fold");
         return extent_of([&](Extent& e) { kernels().fixed_fold(op, from, length, to, e); });
     }, Unlocked());
-    m.def("fixed_tabulated", [](const TableParts& parts, const FixedParts& x, const FixedParts& scale, const FixedParts& out) {
-        const Table t = table(parts);
-        const Shape shape = shape_of(out);
-        require(!t.exponential && top(out) == 0 && std::get<1>(out) == 1 - t.limbs && t.tail_exponent <= LIMB_BITS * (1 - t.limbs) &&
-                    t.limbs + top(x) + top(scale) < MAX_LIMBS && std::get<0>(scale).size() == std::get<0>(scale).shape(0), "wrong places");
-        return extent_of([&](Extent& e) { kernels().fixed_tabulated(t, fixed(x, shape), fixed(scale, {}), fixed(out, shape), e); });
-    }, Unlocked());
-    m.def("fixed_exp", [](FloatArray<2> whole, FloatArray<2> high, FloatArray<2> low, FloatArray<2> series, int most_whole,
-                          const FixedParts& x, const FixedParts& out) {
-        const Shape shape = shape_of(out);
-        const int last = std::get<1>(out);
-        const auto rows = [&](const FloatArray<2>& table, std::size_t least) {
-            require(table.shape(0) >= least && int(table.shape(1)) >= 5 - last, "not a table");
-            return FixedRows{table.data(), int(table.shape(0)), int(table.shape(1)), last, 1 - last};
-        };
-        const ExpTables e{rows(whole, 1), rows(high, 2049), rows(low, 2049), rows(series, 2), double(most_whole)};
-        require(top(out) == 0 && last < -1 && top(x) - last < MAX_LIMBS, "wrong places");
-        return extent_of([&](Extent& extent) { kernels().fixed_exp(e, fixed(x, shape), fixed(out, shape), extent); });
-    }, Unlocked());
     m.def("fixed_norms", [](const FixedParts& x, const Array& norms) {
         const Lines from = lines(std::get<0>(x), fixed(x, shape_of(std::get<0>(x), 1, 2), 2).planes);
         require(is_wide(norms) && Index(norms.size()) == 2 * NORMS * from.batch.count * from.lines, "wrong norms");
         kernels().fixed_norms(from, static_cast<double*>(contiguous(norms).data));
+    }, Unlocked());
+    m.def("fixed_sizes", [](const FixedParts& x, double to_errors, double rounding, double to_sizes, const Array& out) {
+        const Fixed from = fixed(x, shape_of(x));
+        require(!is_wide(out) && Index(out.size()) == 2 * from.planes.count, "wrong sizes");
+        float* errors = static_cast<float*>(contiguous(out).data);
+        kernels().fixed_sizes(from, to_errors, rounding, to_sizes, errors, errors + from.planes.count);
     }, Unlocked());
     m.def("weight_norms", [](const Array& columns, double scale, const Array& norms, nb::ndarray<std::uint8_t, nb::ndim<2>, nb::c_contig> strays) {
         const Lines from = lines(columns, walk(columns, {}, 0, 2));

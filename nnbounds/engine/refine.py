@@ -8,6 +8,7 @@ A large program is first tried in fixed point, which is quicker. Whatever that l
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
@@ -19,6 +20,7 @@ from nnbounds.arith.balls.tensor import LIMB_BITS, RADIUS_EXPONENT, RANGE, limbs
 from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import FINITE, UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
+from nnbounds.backends.chaining import ChainBroken, chaining, give_up_chains
 from nnbounds.backends.decided import Decided
 from nnbounds.backends.fixed_point import fixed_point_rules, most_limbs
 from nnbounds.backends.rational import rational_rules
@@ -144,7 +146,8 @@ def _left_by_fixed_point(
         if (missing <= 0).any() and np.isfinite(missing).any():
             needed = max(extra + math.ceil(missing[np.isfinite(missing)].max()) + _SPARE_BITS, 32 - total)
             known = needed if hint.fixed_point_bits is None else hint.fixed_point_bits
-            hint.fixed_point_bits = max(needed, (needed + 3 * known) // 4)
+            is_near = abs(needed - known) <= _SPARE_BITS // 2  # each new precision costs new tables
+            hint.fixed_point_bits = known if is_near else max(needed, (needed + 3 * known) // 4)
         which = which[(missing > 0) | judged.undecided]
         if turn and missing.max() <= 0:
             break
@@ -186,6 +189,9 @@ def run_real(
     cutting: Cutting = "whole" if observe else "streamed" if digest else "joined"
     running, needed = real_fitted(runnable, effort, bits, cutting, fixed_point=fixed_point)
     with room_for(needed):
+        with suppress(ChainBroken):
+            return _run_real(runnable, running, inputs, effort, bits, observe, digest, fixed_point)
+        give_up_chains(running.program)
         return _run_real(runnable, running, inputs, effort, bits, observe, digest, fixed_point)
 
 
@@ -205,7 +211,7 @@ def _run_real(
     if effort.backend == "rational":
         rules = rational_rules(most)
     elif fixed_point:
-        rules = sharing(fixed_point_rules(most), ("fixed point", most))
+        rules = sharing(fixed_point_rules(most, chaining(runnable.program, runnable.streamed)), ("fixed point", most))
     else:
         rules = real_rules(lambda binding: limbs_for(min(bits + int(loss[binding.var]), most)))
     first: dict[int, Binding] = {}

@@ -10,7 +10,9 @@ from flint import arb, ctx, fmpq
 
 from nnbounds.arith.balls.tensor import Balls
 from nnbounds.arith.fixed import algebra, functions, products
-from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, in_common_places
+from nnbounds.arith.fixed.algebra import in_common_places
+from nnbounds.arith.fixed.chains import evaluated
+from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed
 from nnbounds.arith.fixed.weights import grid_of
 from nnbounds.arith.native import computing, instruction_sets
 from tests.instruction_sets import instruction_set
@@ -76,6 +78,10 @@ SHAPES = [((3, 37), (3, 37)), ((2, 48), (2, 1)), ((1,), (5, 7)), ((2, 32), (32,)
 OPERATIONS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "max": np.maximum, "min": np.minimum}
 
 
+def step(op, a, b):
+    return algebra.mul(a, b, 40) if op == "mul" else algebra.aligned(op, a, b)
+
+
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_an_elementwise_step_holds_every_corner(op):
     rng = np.random.default_rng(len(op) + ord(op[1]))
@@ -83,16 +89,70 @@ def test_an_elementwise_step_holds_every_corner(op):
         a, b = (drawn(rng, shape) for shape in SHAPES[turn % 4])
         if op in ("max", "min") and turn % 4 == 0:  # near ties
             b = made([-a.planes[1], *a.planes[2:]], a.planes[0, ::-1], a.last)
-        result = algebra.mul(a, b, 40) if op == "mul" else algebra.aligned(op, a, b)
+        result = evaluated(step(op, a, b))
         corners = hull([OPERATIONS[op](x, y) for x in ends(a) for y in ends(b)])
         loose = 8 * Fraction(2) ** math.ceil(max(result.doubt, 22 * result.last)) if op != "add" else None
         assert_encloses(result, *corners, floor=loose)
 
 
+@pytest.mark.parametrize("counts", [(3, 3), (9, 7), (14, 14), (17, 19), (2, 12)])
+def test_a_product_of_long_operands_holds_every_corner(counts):
+    rng = np.random.default_rng(counts)
+    for _ in range(4):
+        a, b = (made(drawn(rng, (5,), count).planes[1:], np.full(5, 0.01), -count) for count in counts)
+        result = evaluated(algebra.mul(a, b, 40))
+        assert_encloses(result, *hull([x * y for x in ends(a) for y in ends(b)]))
+
+
+def test_a_chain_holds_what_its_steps_give_one_by_one():
+    """The last is longer than one kernel takes. Operands are whole, or one for each row, column or tensor."""
+    rng = np.random.default_rng(4)
+    for length in (2, 3, 5, 8, 40):
+        chain = drawn(rng, (3, 37), 3, -2, 2)
+        lower, upper = ends(chain)
+        for turn in range(length):
+            op, other = rng.choice(list(OPERATIONS)), drawn(rng, [(3, 37), (3, 1), (37,), (1,)][turn % 4], 3, -2, 0)
+            chain = step(op, chain, other)
+            lower, upper = hull([OPERATIONS[op](x, y) for x in (lower, upper) for y in ends(other)])
+        assert_encloses(evaluated(chain), lower, upper, looser=2**length, floor=Fraction(1, 2**20))
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_an_inverse_holds_both_ends(power):
+    """From radii that are a quarter of the operand, down to none."""
+    rng = np.random.default_rng(power)
+    for count, radius in [(1, 0.2), (2, 2.0**-4), (2, 2.0**-12), (3, 2.0**-43), (4, 0), (7, 2.0**-130), (12, 0)]:
+        digits = rng.integers(-HALF, HALF, (count, 21))
+        digits[-1] = rng.integers(200, 400, 21) * (rng.choice([-1, 1], 21) if power == 1 else 1)
+        x = made(digits, np.full(21, radius * 200 * 2.0 ** (22 * min(count - 1, 6))), int(rng.integers(-2, 2)) - count)
+        middle, width = exact(evaluated(algebra.inverse(x, 22 * count, root=power == 2)))
+        assert (width < abs(middle) * max(8 * radius, 2.0 ** (4 - 22 * count))).all()
+        assert power == 1 or (middle > width).all()
+        for end in ends(x):
+            assert ((abs(middle) - width) ** power * abs(end) <= 1).all()
+            assert ((abs(middle) + width) ** power * abs(end) >= 1).all()
+            assert (middle * end > 0).all()
+
+
+@pytest.mark.parametrize(("digit", "radius", "root"), [(0, 0, False), (5, 5, False), (5, 5, True), (-5, 0, True)])
+def test_an_inverse_that_may_not_exist_is_out_of_reach(digit, radius, root):
+    with pytest.raises(OutOfReach):
+        evaluated(algebra.inverse(made([[2**20, digit]], [0, radius], 0), 40, root))
+
+
+def test_a_near_maximum_is_exact_and_near():
+    rng = np.random.default_rng(5)
+    for last in (-5, -2, 0):
+        x = drawn(rng, (3, 37), 4, last)
+        middle, radius = exact(algebra.near_maximum(x))
+        assert not radius.any()
+        assert (abs(middle - exact(x)[0].max(axis=1, keepdims=True)) <= 1).all()
+
+
 def test_sums_of_exact_operands_are_exact():
     values = np.float32([[1e30, 1e-30, -3.5, 0.0] * 5]).T
     x, y = Fixed.of(Balls.exactly(values)), Fixed.of(Balls.exactly(values.T))
-    middle, radius = exact(algebra.aligned("sub", x, y))
+    middle, radius = exact(evaluated(algebra.aligned("sub", x, y)))
     assert not radius.any()
     assert (middle == fractions(values.astype(float)) - fractions(values.T.astype(float))).all()
 
@@ -132,16 +192,16 @@ def test_common_places_hold_the_largest_top_digit():
 def test_what_does_not_fit_is_out_of_reach():
     x = made(np.full((2, 20), HALF), np.zeros(20), 0)
     with pytest.raises(OutOfReach):  # a size that is wrong leaves too few places
-        algebra.aligned("add", *[Fixed(x.planes, 0, 0.0, -math.inf)] * 2)
+        evaluated(algebra.aligned("add", *[Fixed(x.planes, 0, 0.0, -math.inf)] * 2))
     with pytest.raises(OutOfReach):
-        algebra.mul(*[Fixed(made([[1]], [2.0**100], 0).planes, 0, 0.0, 0.0)] * 2, 40)
+        evaluated(algebra.mul(*[Fixed(made([[1]], [2.0**100], 0).planes, 0, 0.0, 0.0)] * 2, 40))
     with pytest.raises(OutOfReach):
         computed((1,), 0, 500, None)
     for value in (14.0, 1e30):
         with pytest.raises(OutOfReach):
-            functions.exp(Fixed.of(Balls.exactly(np.array([0.0, value]))), 40)
+            functions.FUNCTIONS["exp"](Fixed.of(Balls.exactly(np.array([0.0, value]))), 40)
     with pytest.raises(OutOfReach):
-        functions.erf(made([[0]], [0.01], 0), 40)
+        evaluated(functions.erf(made([[0]], [0.01], 0), 40))
 
 
 def as_fraction(x):
@@ -162,7 +222,7 @@ def test_a_function_holds_arbs_values(name, places):
         x = algebra.aligned(
             "add", whole, made(rng.integers(-HALF, HALF, (1, len(points))), points * 0 + radius, -places)
         )
-        result = functions.FUNCTIONS[name](x, 22 * places)
+        result, x = evaluated(functions.FUNCTIONS[name](x, 22 * places)), evaluated(x)
         with ctx.workprec(400):
             function = (lambda x: 1 / (1 + (-x).exp())) if name == "sigmoid" else getattr(arb, name)
             clipped = (np.clip(end, -1000, 1000) for end in ends(x))

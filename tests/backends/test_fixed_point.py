@@ -1,5 +1,7 @@
 """The backend in fixed point against the real one, which has far more bits, with every size taken to be large."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import FINITE, UNKNOWN
 from nnbounds.arith.native import computing
 from nnbounds.backends import fixed_point
+from nnbounds.backends.chaining import ChainBroken, chaining
 from nnbounds.backends.real import enclosed, real_rules
 from nnbounds.engine import prepared, refine
 from nnbounds.ir.evaluate import evaluate
@@ -31,21 +34,42 @@ def each_step(program, rules, feeds):
     return values
 
 
+def drawn_program(seed):
+    drawn = random_programs.program(seed)
+    shapes = {name: x.shape for name, x in drawn.feeds.items()}
+    return workspace_of(nnbounds.load(drawn.proto)).prepare(shapes, Arithmetic()).program, drawn.feeds
+
+
+def assert_meets(value, narrow, seed):
+    truth = enclosed(narrow)
+    assert np.isin(truth.kinds, (FINITE, UNKNOWN)).all(), seed
+    gap = algebra.sub(value.as_balls(), truth.balls, 40).bounds()
+    assert ((gap.lower <= 0) & (gap.upper >= 0) | (truth.kinds == UNKNOWN)).all(), seed
+
+
 def test_every_step_of_random_programs_meets_the_real_backends_ball():
     met = 0
     for seed in range(40):
-        drawn = random_programs.program(seed)
-        shapes = {name: x.shape for name, x in drawn.feeds.items()}
-        program = workspace_of(nnbounds.load(drawn.proto)).prepare(shapes, Arithmetic()).program
-        narrow = each_step(program, real_rules(lambda binding: 12), drawn.feeds)
-        for var, value in each_step(program, fixed_point.fixed_point_rules(70), drawn.feeds).items():
+        program, feeds = drawn_program(seed)
+        narrow = each_step(program, real_rules(lambda binding: 12), feeds)
+        for var, value in each_step(program, fixed_point.fixed_point_rules(70), feeds).items():
             if isinstance(value, Fixed):
-                truth = enclosed(narrow[var])
-                assert np.isin(truth.kinds, (FINITE, UNKNOWN)).all(), seed
-                gap = algebra.sub(value.as_balls(), truth.balls, 40).bounds()
-                assert ((gap.lower <= 0) & (gap.upper >= 0) | (truth.kinds == UNKNOWN)).all(), seed
+                assert_meets(value, narrow[var], seed)
                 met += 1
     assert met > 200
+
+
+def test_the_outputs_of_chained_random_programs_meet_the_real_backends_balls():
+    met = 0
+    for seed in range(40):
+        program, feeds = drawn_program(seed)
+        with computing(1), suppress(ChainBroken):
+            outputs = evaluate(program, fixed_point.fixed_point_rules(70, chaining(program)), feeds)
+            for name, truth in evaluate(program, real_rules(lambda binding: 12), feeds).items():
+                if isinstance(outputs[name], Fixed):
+                    assert_meets(outputs[name], truth, seed)
+                    met += 1
+    assert met > 15
 
 
 def block(mask, depth=2):
@@ -89,6 +113,19 @@ def test_what_fixed_point_leaves_open_goes_to_the_real_backend(monkeypatch):
     certificate = nnbounds.certify(model, inputs, jobs=1)
     assert [(one.tight, one.argmax_stable) for one in certificate.inputs] == [(True, True)] * 3
     assert (runs[0], runs[-1][1]) == ((3, True), False)
+
+
+def test_a_chain_that_breaks_is_run_again_step_by_step(monkeypatch):
+    """The root is left to the division, and has no real value."""
+    m = ModelBuilder()
+    x = m.node("MatMul", m.input("x", [1, 16]), np.eye(16, dtype=np.float32))
+    model, inputs = m.finish(m.node("Div", x, m.node("Sqrt", x))), np.float32([np.arange(16) - 0.5])
+    given_up, give_up = [], refine.give_up_chains
+    monkeypatch.setattr(refine, "give_up_chains", lambda program: given_up.append(give_up(program)))
+    quick = nnbounds.certify(model, inputs, jobs=1)
+    assert given_up
+    monkeypatch.setattr(prepared, "_FIXED_POINT_WORK", 2**60)
+    assert quick.to_json() == nnbounds.certify(model, inputs, jobs=1).to_json()
 
 
 def test_a_run_that_has_lost_its_bits_stops_and_starts_again_with_more(monkeypatch):

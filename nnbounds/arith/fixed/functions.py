@@ -1,4 +1,4 @@
-"""Elementary functions in fixed point: see kernels/fixed_functions.hpp.."""
+"""Elementary functions in fixed point: see kernels/fixed_functions.hpp."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,12 @@ import numpy as np
 
 from nnbounds import _kernels
 from nnbounds.arith.balls import series
-from nnbounds.arith.balls.algebra import reciprocal, widen
+from nnbounds.arith.balls.algebra import widen
 from nnbounds.arith.balls.tables import MAX_TABLE_LIMBS, Table, erf_table
 from nnbounds.arith.balls.tensor import LIMB_BITS, Balls, where
-from nnbounds.arith.fixed.algebra import aligned, mul
-from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place
+from nnbounds.arith.fixed.algebra import aligned, exactly, inverse, mul, mul_down_to, sign
+from nnbounds.arith.fixed.chains import Operand, Pending, evaluated, joinable
+from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place, top_place
 
 _MOST_WHOLE = 13
 """The exponential of half a unit more is under 2^21."""
@@ -21,7 +22,7 @@ _PLACES_AT_A_TIME = 6
 """Tables are computed with a multiple of so many places, and then cut."""
 
 
-def _places(x: Fixed, bits: int) -> int:
+def _places(x: Operand, bits: int) -> int:
     """Below the units."""
     places = max(-last_place(x.doubt if x.doubt > -math.inf else -bits), 2)
     if max(places, x.top) >= MAX_TABLE_LIMBS:
@@ -53,10 +54,15 @@ def _as_rows(x: Balls, places: int) -> np.ndarray:
     return rows
 
 
-def exp(x: Fixed, bits: int) -> Fixed:
-    """Above about e^13 it is out of reach."""
+def _exp(x: Operand, bits: int) -> Pending:
+    """Its size and doubt are foreseen as if x were at most about 0."""
+    (x,) = joinable(x)
     places = _places(x, bits)
-    return computed(x.shape, -places, 0, partial(_kernels.fixed_exp, *_exp_tables(places), _MOST_WHOLE, x.parts))
+    return Pending("exp", (x,), -places, 0, 0, _doubt(x, places), (*_exp_tables(places), _MOST_WHOLE))
+
+
+def _doubt(x: Operand, places: int) -> float:
+    return max(x.doubt, 2 - LIMB_BITS * places)
 
 
 @cache
@@ -64,31 +70,23 @@ def _scale(table: Table) -> Fixed:
     return Fixed.of(table.scale)
 
 
-def erf(x: Fixed, bits: int) -> Fixed:
+def erf(x: Operand, bits: int) -> Pending:
     table = erf_table(_places(x, bits) + 1)
-    kernel = partial(_kernels.fixed_tabulated, table.parts, x.parts, _scale(table).parts)
-    return computed(x.shape, 1 - table.limbs, 0, kernel)
+    x, scale = joinable(x, _scale(table))
+    scaled = mul_down_to(x, scale, -table.limbs, max(top_place(x.size + scale.size + 0.01), 0), x.doubt + scale.size)
+    return Pending("tabulated", (scaled,), 1 - table.limbs, 0, 0, _doubt(x, table.limbs - 1), table.parts)
 
 
-@cache
-def _exactly(value: float) -> Fixed:
-    return Fixed.of(Balls.exactly(np.float32(value)))
-
-
-def _odd_part(x: Fixed, slope: int, bits: int) -> Fixed:
+def _odd_part(x: Operand, slope: int, bits: int) -> Pending:
     """sigmoid(slope × x) − 1/2, which is s (1 / (1 + e^(−s slope x)) − 1/2) for either sign s."""
-    leading = x.planes[-1]
-    for plane in x.planes[-2:0:-1][: max(x.top, 0)]:
-        leading = np.where(leading == 0, plane, leading)
-    sign = np.where(leading < 0, np.float32(-1), np.float32(1))
-    small = exp(mul(x.times_sign(sign), _exactly(-slope), bits), bits)
-    inverse = reciprocal(aligned("add", small, _exactly(1)).as_balls(), 2 - small.last)
-    return aligned("sub", Fixed.of(inverse), _exactly(0.5)).times_sign(sign)
+    side = sign(x)
+    small = _exp(mul(x, mul(side, exactly(-slope), bits), bits), bits)
+    return mul(aligned("sub", inverse(aligned("add", small, exactly(1)), bits, least=0), exactly(0.5)), side, bits)
 
 
-FUNCTIONS: dict[str, Callable[[Fixed, int], Fixed]] = {
-    "exp": exp,
+FUNCTIONS: dict[str, Callable[[Operand, int], Operand]] = {
+    "exp": lambda x, bits: evaluated(_exp(x, bits)),  # its size cannot be foreseen, and above e^13 it is out of reach
     "erf": erf,
-    "sigmoid": lambda x, bits: aligned("add", _odd_part(x, 1, bits), _exactly(0.5)),
-    "tanh": lambda x, bits: mul(_odd_part(x, 2, bits), _exactly(2), bits),
+    "sigmoid": lambda x, bits: aligned("add", _odd_part(x, 1, bits), exactly(0.5)),
+    "tanh": lambda x, bits: mul(_odd_part(x, 2, bits), exactly(2), bits),
 }

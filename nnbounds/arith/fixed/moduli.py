@@ -17,8 +17,8 @@ from nnbounds.arith.fixed.tensor import OutOfReach
 @cache
 def _primes() -> list[int]:
     """The largest that the kernel takes."""
-    odd = range(_kernels.MAX_MODULUS, 4096, -2)
-    return [n for n in odd if all(n % d for d in range(3, 90, 2))][: _kernels.MAX_MODULI]
+    odd = range(_kernels.MAX_MODULUS, 8192, -2)
+    return [n for n in odd if all(n % d for d in range(3, math.isqrt(n) + 1, 2))][: _kernels.MAX_MODULI]
 
 
 @cache

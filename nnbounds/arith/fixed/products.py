@@ -20,6 +20,7 @@ from nnbounds.arith.fixed import moduli
 from nnbounds.arith.fixed.algebra import LONGEST_ROW
 from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place, top_place
 from nnbounds.arith.fixed.weights import Grid
+from nnbounds.arith.native import empty
 from nnbounds.semantics.formats import FLOAT32
 
 _BITS_BELOW_RADII = 2
@@ -77,12 +78,16 @@ class _Lines:
         """In units of 2^unit: half of one and the digits below, which are then at most a quarter, or those alone."""
         return 0.76 if self.unit > LIMB_BITS * self.x.last else 0.0
 
-    def each(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each e and f, in the units of their norms, and but for two and four roundings to float32."""
-        planes, top = self.x.planes, LIMB_BITS * self.x.top
-        errors = planes[0] * _float_factor(LIMB_BITS * self.x.last - self.unit) + np.float32(self._rounding)
-        leading = planes[-1] + planes[-2] * _float_factor(-LIMB_BITS) if len(planes) > 2 else planes[-1]
-        return errors, np.abs(leading) + (errors * _float_factor(self.unit - top) + _float_factor(-LIMB_BITS))
+    def each(self, transposed: bool = False) -> np.ndarray:
+        """Each e and f, in the units of their norms, and but for what two roundings to float32 could take off."""
+        x = self.x.moved(lambda planes: planes.swapaxes(-1, -2)) if transposed else self.x
+        to_errors, to_sizes = (
+            _float_factor(LIMB_BITS * x.last - self.unit),
+            _float_factor(self.unit - LIMB_BITS * x.top),
+        )
+        both = empty((2, *x.shape), np.float32)
+        _kernels.fixed_sizes(x.parts, float(to_errors), self._rounding, float(to_sizes), both)
+        return both
 
     def errors(self) -> np.ndarray:
         """The norms of e, in units of 2^unit."""
@@ -166,7 +171,7 @@ def _spread(left: _Lines, right: _Lines, terms: list[_Term], last: int) -> np.nd
     if not (is_worthwhile and max(exponents) < 100 and left.depth < 2**18):
         return _NO_SPREAD
     with np.errstate(over="ignore", invalid="ignore"):
-        (errors, sizes), of_columns = left.each(), [x.swapaxes(-1, -2) for x in right.each()]
+        (errors, sizes), of_columns = left.each(), right.each(transposed=True)
         first = floats.matmul(FLOAT32, errors, of_columns[1]) * _float_factor(exponents[0])
         second = floats.matmul(FLOAT32, sizes, of_columns[0]) * _float_factor(exponents[1])
         return ((first + second) * np.float32(1 + (left.depth + 16) * 2.0**-23)).ravel()

@@ -57,12 +57,6 @@ class Fixed:
         missing = 1 + rank - self.planes.ndim
         return self.moved(lambda planes: planes[(slice(None), *(None,) * missing)]) if missing else self
 
-    def times_sign(self, sign: np.ndarray) -> Fixed:
-        """For signs that are 1 or −1, in this shape."""
-        planes = self.planes * sign
-        planes[0] = self.planes[0]
-        return Fixed(planes, self.last, self.size, self.doubt)
-
     def as_balls(self) -> Balls:
         result = Balls.uninitialised(self.shape, len(self.planes) - 1)
         _kernels.fixed_to_balls(self.parts, result.planes)
@@ -93,10 +87,16 @@ def top_place(size: float) -> int:
     return math.floor((size + 1.01) / LIMB_BITS)
 
 
+def require_places(last: int, top: int) -> None:
+    if not (top - last + 1 < MAX_LIMBS - DIGITS and abs(last) < _FARTHEST_PLACE):
+        raise OutOfReach
+
+
 def computed(shape: Sequence[int], last: int, top: int, kernel: Callable[[Parts], tuple[float, float]]) -> Fixed:
     """What a kernel writes in these places, less leading zeros. It reports whether the places and the radii fit."""
+    require_places(last, top)
     count, elements = top - last + 1, math.prod(shape)
-    if not (count < MAX_LIMBS - DIGITS and abs(last) < _FARTHEST_PLACE and elements):
+    if not elements:
         raise OutOfReach
     # Planes a multiple of 4 kB apart would fall in the same few cache sets.
     planes = empty((1 + count, elements + (0 if elements % 256 else 80)), np.float32)
@@ -110,20 +110,3 @@ def computed(shape: Sequence[int], last: int, top: int, kernel: Callable[[Parts]
     while not leading and len(planes) > 2 and not planes[-1].any():
         planes, size = planes[:-1], LIMB_BITS * (last + len(planes) - 2) - 1
     return Fixed(planes, last, size, math.log2(radius) + LIMB_BITS * last if radius else -math.inf)
-
-
-def in_common_places(operands: Sequence[Fixed]) -> list[Fixed]:
-    """The same balls. If some are not exact, digits far below the largest radius are dropped."""
-    doubt, top = max(x.doubt for x in operands), max(x.top for x in operands)
-    last = min(x.last for x in operands)
-    last = min(max(last, last_place(doubt)), top) if doubt > -math.inf else last
-    size = max(x.size for x in operands)
-
-    def placed(x: Fixed) -> Fixed:
-        if x.last != last:  # adding 0 carries nothing, so the top place is high enough
-            zero = np.zeros((2, *(1,) * len(x.shape)), np.float32), last
-            x = computed(x.shape, last, top, partial(_kernels.fixed_binary, "add", x.parts, zero))
-        zeros = np.zeros((top - x.top, *x.shape), np.float32)
-        return Fixed(np.concatenate([x.planes, zeros]) if len(zeros) else x.planes, last, size, doubt)
-
-    return [placed(x) for x in operands]
