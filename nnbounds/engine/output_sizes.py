@@ -83,10 +83,6 @@ def typical_size(parts: Sequence[Sizing]) -> np.ndarray:
         return np.asarray(totals.sum(1, where=taken) / np.maximum(counts.sum(1, where=taken), 1))
 
 
-def output_sizes(errors: Mapping[str, Roundoff], results: Sequence[InputResult]) -> list[OutputSize]:
-    return joined_sizes({name: [Sizing.of(error)] for name, error in errors.items()}, results)
-
-
 def joined_sizes(outputs: Mapping[str, Sequence[Sizing]], results: Sequence[InputResult]) -> list[OutputSize]:
     """For each input, the size of its first output with a large error, or else of that with the largest bound."""
     typical = {name: typical_size(parts) for name, parts in outputs.items()}

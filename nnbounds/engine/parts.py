@@ -3,20 +3,20 @@
 Axis 0 counts inputs, and so does each list.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from nnbounds.arith.kinds import UNDEFINED
-from nnbounds.certificate.claims import Claims
+from nnbounds.certificate.claims import Claims, Tolerance
 from nnbounds.certificate.diagnosis import ArgmaxFlip
 from nnbounds.engine.decisions import agreement, argmax_flips, argmax_stability, float_argmax
 from nnbounds.engine.gates import all_of, judge_gates
 from nnbounds.engine.output_sizes import Sizing
-from nnbounds.engine.refine import Key, per_input_maximum, placed
-from nnbounds.engine.roundoff import Extent, Roundoff, all_finite
+from nnbounds.engine.refine import Judged, Key, per_input_maximum, placed
+from nnbounds.engine.roundoff import Extent, Roundoff, all_finite, largest_bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,37 @@ def _correct(error: Roundoff, labels: np.ndarray) -> np.ndarray:
     return np.stack([(x & rows).reshape(len(labels), -1).sum(1) for x in tallies], 1)
 
 
-def joined_fields(parts: Iterable[Part]) -> dict[str, list[Any]]:
+def joined_parts(outputs: Mapping[str, Sequence[Part]], tolerance: Tolerance | None) -> Judged[dict[str, Any]]:
+    """For each input, the fields of `InputResult` that its outputs decide."""
+    parts = [part for own in outputs.values() for part in own]
+    extents = {name: Extent.joined([part.extent for part in own]) for name, own in outputs.items()}
+    missing = np.max([extent.missing_bits for extent in extents.values()], axis=0)
+    stored = {name: extent.stored_bounds() for name, extent in extents.items()}
+    fields = _joined_fields(parts)
+    unsettled = [*(part.open_gates for part in parts), *(straddles for _, straddles in stored.values())]
+    for name in ("within_tolerance", "argmax_stable"):
+        unsettled += [undecided(fields[name])] if name in fields else []
+        fields.setdefault(name, [None] * len(missing))
+    answers = []
+    for at, within in enumerate(fields["within_tolerance"]):
+        bounds = {name: capped(column[at], tolerance, within) for name, (column, _) in stored.items()}
+        own = {"max_error": largest_bound(bounds.values()), "output_errors": bounds, "tight": bool(missing[at] <= 0)}
+        answers.append(own | {name: column[at] for name, column in fields.items()})
+    return Judged(answers, missing, np.logical_or.reduce(unsettled))
+
+
+def capped(bound: float | None, tolerance: Tolerance | None, within: bool | None) -> float | None:
+    """A bound's slack never takes it past an absolute tolerance that has been proved."""
+    if bound is not None and within and tolerance and not tolerance.rtol:
+        return min(bound, tolerance.atol)
+    return bound
+
+
+def undecided(answers: list[bool | None]) -> np.ndarray:
+    return np.array([answer is None for answer in answers])
+
+
+def _joined_fields(parts: Iterable[Part]) -> dict[str, list[Any]]:
     """A claim holds if it holds of every part. The cosine is the least, and None is less than any."""
     columns: dict[str, list[list[Any]]] = {}
     for part in parts:

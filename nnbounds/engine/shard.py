@@ -5,21 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
 
 from nnbounds.arith.reals import Reals
-from nnbounds.certificate.claims import Claims, InputResult, Tolerance
+from nnbounds.certificate.claims import Claims, InputResult
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Headroom, OutputSize
 from nnbounds.engine.footprint import require_room
 from nnbounds.engine.gates import all_of, errors_are_small
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import joined_sizes
-from nnbounds.engine.parts import Part, joined_fields, joined_flips, judged_part
+from nnbounds.engine.parts import Part, joined_flips, joined_parts, judged_part, undecided
 from nnbounds.engine.pinned_run import WatchedRun, pinned_fitted, run_watched
 from nnbounds.engine.prepared import Cutting, Prepared
 from nnbounds.engine.refine import Judged, Key, RealRun, real_fitted, refine
-from nnbounds.engine.roundoff import Extent, Roundoff, largest_bound
+from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.runtimes.same_bits import differing, unknown_result
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.inputs.input_set import Stacked
@@ -150,63 +151,41 @@ class _Judge:
 
     def __call__(self, run: RealRun, which: np.ndarray) -> Judged[_Answer]:
         outputs = run.digests or {name: [self.part(which, name, (), x)] for name, x in run.outputs.items()}
-        parts, first = [part for own in outputs.values() for part in own], outputs[next(iter(self.program.outputs))]
-        extents = {name: Extent.joined([part.extent for part in outputs[name]]) for name in self.program.outputs}
-        missing = np.max([extent.missing_bits for extent in extents.values()], axis=0)
-        stored = {name: extent.stored_bounds() for name, extent in extents.items()}
-        fields, tolerance = joined_fields(parts), self.shard.claims.tolerance
+        first, tolerance = outputs[next(iter(self.program.outputs))], self.shard.claims.tolerance
+        joined = joined_parts({name: outputs[name] for name in self.program.outputs}, tolerance)
         counts = np.sum([part.correct for part in first], axis=0)
-        undefined = np.any([part.undefined for part in parts], axis=0)
-        unsettled = [counts[:, 1] != counts[:, 2], *(part.open_gates for part in parts)]
-        unsettled += (straddles for _, straddles in stored.values())
-        for name in ("within_tolerance", "argmax_stable"):
-            unsettled += [_undecided(fields[name])] if name in fields else []
-            fields.setdefault(name, [None] * len(which))
-        if self.weighs_faults:
-            fields["absorbed"], open_absorbed = self._absorbed(run, which, fields)
-            unsettled.append(open_absorbed)
+        undefined = np.any([part.undefined for own in outputs.values() for part in own], axis=0)
+        absorbed, open_absorbed = self._absorbed(run, which, joined.answers)
         results = []
         for at, index in enumerate(which.tolist()):
-            within, fault = fields["within_tolerance"][at], self.pinned.faults[index]
-            bounds = {name: capped(column[at], tolerance, within) for name, (column, _) in stored.items()}
+            fault = self.pinned.faults[index]
             result = InputResult(
                 index=int(self.shard.indices[index]),
                 verdict=fault.kind if fault else "finite",
                 first_fault=fault.binding.source.node if fault else None,
-                max_error=largest_bound(bounds.values()),
-                output_errors=bounds,
-                tight=bool(missing[at] <= 0),
                 reason=None,
-                **{name: column[at] for name, column in fields.items()},
+                absorbed=absorbed[at],
+                **joined.answers[at],
             )
-            if result.max_error is None or (tolerance and within is None):
+            if result.max_error is None or (tolerance and result.within_tolerance is None):
                 result = replace(result, reason=_reason(result, run, at, undefined[at]))
             results.append(result)
         sizes = joined_sizes({name: [part.sizing for part in own] for name, own in outputs.items()}, results)
         answers = list(zip(results, counts.tolist(), sizes, joined_flips(first), strict=True))
-        return Judged(answers, missing, np.logical_or.reduce(unsettled))
+        return Judged(answers, joined.missing_bits, joined.undecided | open_absorbed | (counts[:, 1] != counts[:, 2]))
 
-    def _absorbed(self, run: RealRun, which: np.ndarray, fields: Mapping[str, list]) -> _Answers:
+    def _absorbed(self, run: RealRun, which: np.ndarray, fields: Sequence[Mapping[str, Any]]) -> _Answers:
         """A run that goes on with a wrong integer is never harmless, whatever its outputs are."""
+        if not self.weighs_faults:
+            return [None] * len(which), np.zeros(len(which), bool)
         tolerance = self.shard.claims.tolerance
         faulty = np.array([self.pinned.faults[index] is not None for index in which])
         errors = [self._roundoff(which, name, (), real) for name, real in run.outputs.items()]
-        sound = (fields["outputs_finite"] & ~self.pinned.wrapped[which]).tolist()
+        sound = ([own["outputs_finite"] for own in fields] & ~self.pinned.wrapped[which]).tolist()
         parts = [errors_are_small(errors, by_row=not tolerance), sound]
-        each = zip(*parts, *([fields["within_tolerance"]] if tolerance else []), strict=True)
+        each = zip(*parts, *([[own["within_tolerance"] for own in fields]] if tolerance else []), strict=True)
         answers = [all_of(own) if has_fault else None for own, has_fault in zip(each, faulty, strict=True)]
-        return answers, faulty & _undecided(answers)
-
-
-def capped(bound: float | None, tolerance: Tolerance | None, within: bool | None) -> float | None:
-    """A bound's slack never takes it past an absolute tolerance that has been proved."""
-    if bound is not None and within and tolerance and not tolerance.rtol:
-        return min(bound, tolerance.atol)
-    return bound
-
-
-def _undecided(answers: list[bool | None]) -> np.ndarray:
-    return np.array([answer is None for answer in answers])
+        return answers, faulty & undecided(answers)
 
 
 def _reason(result: InputResult, run: RealRun, at: int, undefined: bool) -> str:

@@ -1,23 +1,23 @@
 """How far outputs are from the real value. This assumes nothing about the runtime."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import product
 
 import numpy as np
 
 from nnbounds.analysis.closeness import worst_element
 from nnbounds.analysis.compare.scales import element_scales, magnitudes, relative_difference
-from nnbounds.certificate.claims import InputResult
+from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.certificate.diagnosis import ArgmaxFlip, OutputSize
-from nnbounds.engine.decisions import argmax_flips, argmax_stability
-from nnbounds.engine.gates import judge_gates
 from nnbounds.engine.options import Effort
-from nnbounds.engine.output_sizes import output_sizes
+from nnbounds.engine.output_sizes import joined_sizes
+from nnbounds.engine.parts import Part, joined_parts, judged_part
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.refine import Judged, RealRun, per_input_maximum, refine
-from nnbounds.engine.roundoff import Roundoff, all_finite, estimates, largest_bound
-from nnbounds.engine.shard import Shard, capped
+from nnbounds.engine.roundoff import Roundoff, estimates
+from nnbounds.engine.shard import Shard
 from nnbounds.engine.tensors import bits_for_bounds
 from nnbounds.semantics.float_side import RecordedOutputs
 
@@ -76,7 +76,7 @@ def measure(prepared: Prepared, shard: Shard, recordings: Sequence[RecordedOutpu
                 for name in names
                 if name in given
             }
-            judged.append(_distances(errors, errors.get(next(iter(outputs))), shard, which))
+            judged.append(_distances(errors, next(iter(outputs)), shard, which))
         return Judged(
             list(zip(*(one.answers for one in judged), strict=True)),
             np.max([one.missing_bits for one in judged], axis=0),
@@ -94,54 +94,39 @@ def _bits(prepared: Prepared, recordings: Sequence[RecordedOutputs]) -> int:
     return bits_for_bounds(prepared.program) + 8 * max(max(widths, default=0) - stored, 0)
 
 
-def _distances(
-    errors: Mapping[str, Roundoff], first: Roundoff | None, shard: Shard, which: np.ndarray
-) -> Judged[Distance]:
-    """`first` is the model's first output, if that was recorded."""
-    tolerance = shard.claims.tolerance
-    stored = {name: error.stored_bounds() for name, error in errors.items()}
-    missing = np.max([error.missing_bits for error in errors.values()], axis=0)
-    least = np.max([per_input_maximum(error.interval[0], 0) for error in errors.values()], axis=0)
-    finite = all_finite(errors.values())
-    stable = argmax_stability(first) if first else [None] * len(which)
-    flips = argmax_flips(first, stable, shard.first + which) if first else [None] * len(which)
-    gated = judge_gates(shard.claims, errors, first)
-    tests = {name: error.within(tolerance) for name, error in errors.items()} if tolerance else {}
-    answers, undecided = [], np.any([straddles for _, straddles in stored.values()], axis=0)
-    for at, index in enumerate(which.tolist()):
-        exceeding = [name for name, (_, fails) in tests.items() if fails[at]]
-        unproved = exceeding or [name for name, (holds, _) in tests.items() if not holds[at]]
-        within = False if exceeding else None if unproved or not tolerance else True
-        bounds = {name: capped(column[at], tolerance, within) for name, (column, _) in stored.items()}
-        is_open = bool(unproved) and not exceeding
-        undecided[at] |= is_open or bool(first and first.has_rows and stable[at] is None)
-        result = InputResult(
-            index=shard.first + index,
-            verdict="unknown",
-            first_fault=None,
-            outputs_finite=bool(finite[at]),
-            max_error=largest_bound(bounds.values()),
-            output_errors=bounds,
-            tight=bool(missing[at] <= 0),
-            argmax_stable=stable[at],
-            within_tolerance=within,
-            reason=_reason(None in bounds.values(), is_open, bool(missing[at] <= 0)),
-            **gated.fields[at],
-        )
-        shortfall = None
-        if tolerance and unproved:
-            shortfall = worst_element(unproved[0], errors[unproved[0]], tolerance, bool(exceeding), at)
-        answers.append((result, float(least[at]), shortfall, flips[at]))
-    sizes = output_sizes(errors, [result for result, *_ in answers])
-    distances = [Distance(*one, size) for one, size in zip(answers, sizes, strict=True)]
-    return Judged(distances, missing, undecided | gated.undecided)
+def _distances(errors: Mapping[str, Roundoff], first: str, shard: Shard, which: np.ndarray) -> Judged[Distance]:
+    """`first` names the model's first output, which need not have been recorded."""
+    claims, indices = shard.claims, shard.first + which
+    parts = {name: judged_part(error, (), claims, name == first, indices, None) for name, error in errors.items()}
+    joined = joined_parts({name: [part] for name, part in parts.items()}, claims.tolerance)
+    results = []
+    for index, fields in zip(indices.tolist(), joined.answers, strict=True):
+        result = InputResult(index=index, verdict="unknown", first_fault=None, reason=None, **fields)
+        results.append(replace(result, reason=_reason(result, claims.tolerance)))
+    least = np.max([per_input_maximum(error.interval[0], 0) for error in errors.values()], axis=0).tolist()
+    shortfalls = [_shortfall(errors, parts, claims.tolerance, at) for at in range(len(which))]
+    flips = parts[first].flips if first in parts else [None] * len(which)
+    sizes = joined_sizes({name: [part.sizing] for name, part in parts.items()}, results)
+    distances = [Distance(*one) for one in zip(results, least, shortfalls, flips, sizes, strict=True)]
+    return Judged(distances, joined.missing_bits, joined.undecided)
 
 
-def _reason(unbounded: bool, tolerance_is_open: bool, tight: bool) -> str | None:
-    if not (unbounded or tolerance_is_open):
+def _shortfall(
+    errors: Mapping[str, Roundoff], parts: Mapping[str, Part], tolerance: Tolerance | None, at: int
+) -> str | None:
+    """In the first output that exceeds the tolerance, or else the first that may."""
+    if tolerance:
+        for answer, name in product((False, None), parts):
+            if parts[name].fields["within_tolerance"][at] is answer:
+                return worst_element(name, errors[name], tolerance, answer is False, at)
+    return None
+
+
+def _reason(result: InputResult, tolerance: Tolerance | None) -> str | None:
+    if result.max_error is not None and not (tolerance and result.within_tolerance is None):
         return None
-    if not tight:
+    if not result.tight:
         return "the real value cannot be told within the precision limit"
-    return (
-        "an output is not finite, or has no real value" if unbounded else "the error is too near the tolerance to tell"
-    )
+    if result.max_error is None:
+        return "an output is not finite, or has no real value"
+    return "the error is too near the tolerance to tell"

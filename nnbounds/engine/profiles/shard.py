@@ -13,12 +13,13 @@ from nnbounds.arith.intervals import Interval
 from nnbounds.arith.kinds import FINITE
 from nnbounds.certificate.claims import InputResult, Tolerance
 from nnbounds.engine.options import Effort
+from nnbounds.engine.parts import capped
 from nnbounds.engine.prepared import Prepared
 from nnbounds.engine.profiles.linearise import Linearised, hull_is_finite, profile_bounds
 from nnbounds.engine.profiles.membership import nodes_outside
 from nnbounds.engine.refine import per_input_maximum
 from nnbounds.engine.roundoff import largest_bound
-from nnbounds.engine.shard import Shard, ShardResult, capped, certify_shard
+from nnbounds.engine.shard import Shard, ShardResult, certify_shard
 from nnbounds.ir.program import Program
 from nnbounds.semantics.formats import is_float
 
