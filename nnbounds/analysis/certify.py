@@ -6,26 +6,25 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from nnbounds.analysis.diagnose import diagnose
 from nnbounds.analysis.remedies import Remedies
+from nnbounds.analysis.subjects import subjects
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import Accuracy, InputResult, Structure
 from nnbounds.certificate.diagnosis import ArgmaxFlip, Diagnosis, FaultReport
 from nnbounds.certificate.document import Certificate
 from nnbounds.certificate.status import outcome, status_of
-from nnbounds.certificate.subjects import DataSubject, FileSubject, ModelSubject
 from nnbounds.engine.gathering import Gathering
+from nnbounds.engine.headroom import least_headroom
 from nnbounds.engine.options import Effort
 from nnbounds.engine.output_sizes import notable
 from nnbounds.engine.parallel.cluster import map_on_cluster
 from nnbounds.engine.parallel.journal import Journal
 from nnbounds.engine.parallel.local import map_in_threads
 from nnbounds.engine.parallel.lockstep import in_lockstep
-from nnbounds.engine.pinned_run import least_headroom
 from nnbounds.engine.prepared import Prepared, Workspace
 from nnbounds.engine.resume import ShardJournal
 from nnbounds.engine.roundoff import largest_bound
@@ -36,10 +35,6 @@ from nnbounds.engine.sharing import cohorts
 from nnbounds.engine.task import Progress, Task
 from nnbounds.engine.work import Work
 from nnbounds.environment import untold
-from nnbounds.files import anchored
-from nnbounds.frontend.graph import Graph
-from nnbounds.inputs.input_set import InputSet
-from nnbounds.inputs.labels import Labels
 from nnbounds.ir.kept import kept_sources
 from nnbounds.ir.onnxruntime.steps import NotReproduced
 from nnbounds.memory import NoRoom
@@ -182,18 +177,6 @@ def _certificate(
     )
 
 
-def subjects(workspace: Workspace, task: Task) -> dict[str, Any]:
-    """The fields of a certificate that say which models and data it is about."""
-    graph, inputs, labels = workspace.graph, task.inputs, task.labels
-    return {
-        "reference": model_subject(task.reference.graph) if task.reference else None,
-        "model": model_subject(graph),
-        "input_set": data_subject(inputs, len(inputs), tuple(run.arrays for run in inputs.runs)),
-        "labels": data_subject(labels, len(labels.values), ({"labels": labels.values},)) if labels else None,
-        "tokenizer": FileSubject(anchored(inputs.tokenizer[0]), inputs.tokenizer[1]) if inputs.tokenizer else None,
-    }
-
-
 def _flips(done: Sequence[ShardResult], results: Sequence[InputResult]) -> tuple[ArgmaxFlip, ...] | None:
     unstable = {result.index for result in results if result.argmax_stable is False}
     flips = (flip for shard in done for flip in shard.flips if flip.input in unstable)
@@ -223,14 +206,3 @@ def _idle_pattern(prepared: Prepared, arithmetic: Arithmetic) -> list[str]:
     if not arithmetic.keep_float32 or kept_sources(prepared.program, arithmetic.keep_float32):
         return []
     return [f"no node matches {arithmetic.keep_float32!r}, so none is kept in float32"]
-
-
-def model_subject(graph: Graph) -> ModelSubject:
-    graph.require_unchanged()
-    return ModelSubject(graph.path and anchored(graph.path), graph.sha256, graph.external_sha256, graph.reading)
-
-
-def data_subject(data: InputSet | Labels, count: int, values: tuple) -> DataSubject:
-    if data.path is None:
-        return DataSubject(None, None, data.values_sha256(), count, values)
-    return DataSubject(anchored(data.path), data.file_sha256, data.values_sha256(), count)

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnbounds.analysis.certify import data_subject, model_subject
+from nnbounds.analysis.subjects import model_subject, set_subject, tokenizer_subject
 from nnbounds.certificate.claims import Status
 from nnbounds.certificate.generation import Divergence, GeneratedText, GenerationCertificate
-from nnbounds.certificate.subjects import FileSubject
 from nnbounds.engine.choices import Choice, RealSide, Rows
 from nnbounds.engine.decoding import Decoded, Decoding
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.roundoff import largest_bound
 from nnbounds.engine.task import Progress
 from nnbounds.errors import InputError
-from nnbounds.files import anchored
 from nnbounds.inputs.decoders import Decoder, Feeds
 from nnbounds.inputs.input_set import InputSet
 from nnbounds.inputs.sentences import most_tokens
@@ -58,7 +56,6 @@ class Generation:
             warnings |= dict.fromkeys([*decoded.warnings, *found])
         progress(len(pairs) * each, len(pairs) * each)
         status, reason = _status(texts)
-        tokenizer = prompts.tokenizer
         return GenerationCertificate(
             status=status,
             reason=reason,
@@ -72,8 +69,8 @@ class Generation:
             warnings=(*warnings, *notes, *prompts.notes),
             model=model_subject(decoding.workspace.graph),
             reference=model_subject(self.reference.graph) if self.reference else None,
-            input_set=data_subject(prompts, len(prompts), tuple(run.arrays for run in prompts.runs)),
-            tokenizer=FileSubject(anchored(tokenizer[0]), tokenizer[1]) if tokenizer else None,
+            input_set=set_subject(prompts),
+            tokenizer=tokenizer_subject(prompts),
         )
 
     def _checked(self, index: int, prompt: Feeds, real: Decoder) -> tuple[Feeds, Feeds]:

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from nnbounds.analysis.attribution import attribute
-from nnbounds.analysis.certify import model_subject
 from nnbounds.analysis.compare.compare import Comparing
 from nnbounds.analysis.compare.results import ComparedInput, Comparison
+from nnbounds.analysis.subjects import model_subject
 from nnbounds.analysis.survey import Survey, recorded_survey, region_survey, survey
 from nnbounds.certificate.claims import InputResult
 from nnbounds.certificate.document import Certificate, UnwrittenReport

@@ -9,11 +9,12 @@ import numpy as np
 
 from nnbounds.arith.floats import largest_abs
 from nnbounds.backends.discrete import overflowing
+from nnbounds.engine.headroom import mask_level
 from nnbounds.ir.cut import Piece
 from nnbounds.ir.evaluate import Observer
 from nnbounds.ir.patterns import FaultRules
 from nnbounds.ir.program import Binding, Program, Var
-from nnbounds.semantics.formats import FORMATS, is_float
+from nnbounds.semantics.formats import is_float
 
 Kind = Literal["overflow", "nan"]
 
@@ -99,10 +100,9 @@ class FaultWatch:
                 self._record("nan", program.definition[var], np.isnan(outputs[name]))
 
     def _note_size(self, binding: Binding, result: np.ndarray, size: float) -> None:
-        """On the way to a softmax, entries close to the format's lowest value are masks, there by design."""
-        mask_level = -0.9 * FORMATS[binding.var.dtype].largest
-        if not size < -mask_level:
-            counted = np.isfinite(result) & ((result > mask_level) | (binding.var not in self.rules.to_softmax))
+        level = mask_level(binding.var)
+        if not size < -level:
+            counted = np.isfinite(result) & ((result > level) | (binding.var not in self.rules.to_softmax))
             size = float(np.abs(result[counted]).max(initial=0))
         self.largest[binding] = max(size, self.largest.get(binding, 0))
 

@@ -1,6 +1,6 @@
 """The pinned run of stacked inputs."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from nnbounds.backends.rounded import ROUNDED
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.engine.faults import Fault, FaultWatch
 from nnbounds.engine.footprint import FloatCosts, Footprint, room_for
+from nnbounds.engine.headroom import headroom_at, least_headroom
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Cutting, Prepared, Runnable
 from nnbounds.engine.sharing import sharing
@@ -19,9 +20,6 @@ from nnbounds.ir.evaluate import Observer, evaluate
 from nnbounds.ir.patterns.grids import is_anchoring
 from nnbounds.ir.program import Binding, Program, Var
 from nnbounds.ir.unrounded import given_type
-from nnbounds.semantics.formats import FORMATS
-
-_HEADROOM_NODES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,25 +83,7 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     watch.finish(runnable.program, outputs)
     casts = watch.infinite_constants
     warnings = [f"a constant that {cast.source} reads rounds to infinity in {cast.var.dtype.name}" for cast in casts]
-    headroom = _headroom(
-        {step: size for step, size in watch.largest.items() if not is_anchoring(runnable.program, step)}
-    )
+    sized = ((step, size) for step, size in watch.largest.items() if size and not step.source.inside)
+    headroom = least_headroom(headroom_at(*one) for one in sized if not is_anchoring(runnable.program, one[0]))
     warnings = [*prepared.warnings.met_by(inputs), *warnings]
     return WatchedRun(outputs, watch.first, warnings, headroom, watch.wrapped, watch.largest, watch.unfinite)
-
-
-def least_headroom(entries: Iterable[Headroom]) -> list[Headroom]:
-    """The few nodes with the least. The result is the same however the entries were grouped before."""
-    nodes: dict[str, Headroom] = {}
-    for entry in sorted(entries, key=lambda entry: (entry.factor, entry.node, entry.format)):
-        nodes.setdefault(entry.node, entry)
-    return list(nodes.values())[:_HEADROOM_NODES]
-
-
-def _headroom(largest: Mapping[Binding, float]) -> list[Headroom]:
-    sized = ((binding, size) for binding, size in largest.items() if size and not binding.source.inside)
-    steps = ((binding.source, FORMATS[binding.var.dtype], size) for binding, size in sized)
-    return least_headroom(
-        Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
-        for source, format, size in steps
-    )

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnbounds.analysis.certify import data_subject, subjects
 from nnbounds.analysis.compare.saved import SavedRuntime
 from nnbounds.analysis.compare.tally import Tally
+from nnbounds.analysis.subjects import set_subject, subjects
 from nnbounds.certificate.claims import RECORDED
 from nnbounds.certificate.diagnosis import Diagnosis
 from nnbounds.certificate.document import Certificate
@@ -46,6 +46,6 @@ def certificate_for(workspace: Workspace, task: Task, tally: Tally, warnings: Se
         require=claims.require,
         min_cosine=claims.min_cosine,
         diagnosis=Diagnosis(sizes=tally.sizes, flips=tally.flips or None),
-        outputs=data_subject(outputs, len(outputs), tuple(run.arrays for run in outputs.runs)),
+        outputs=set_subject(outputs),
         **subjects(workspace, task),
     )

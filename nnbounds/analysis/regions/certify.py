@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nnbounds.analysis.certify import certify, model_subject
+from nnbounds.analysis.certify import certify
 from nnbounds.analysis.regions import proof, witness
 from nnbounds.analysis.regions.box_errors import BoxErrors, NoBound
 from nnbounds.analysis.regions.enumeration import MOST_WORK, affordable_points, work
 from nnbounds.analysis.regions.subdivide import BoxBound, bound_over
+from nnbounds.analysis.subjects import model_subject
 from nnbounds.arith.directed import rounded_up
 from nnbounds.arith.native import computing
 from nnbounds.certificate.claims import InputResult

@@ -8,7 +8,7 @@ from nnbounds.backends.ranges import Range, RangeRun, analyse, with_fixed_intege
 from nnbounds.certificate.claims import Claims, Structure
 from nnbounds.certificate.diagnosis import Headroom
 from nnbounds.certificate.ranges import RangeProof, StepRange, TensorRange
-from nnbounds.engine.pinned_run import least_headroom
+from nnbounds.engine.headroom import headroom_at, least_headroom, mask_level
 from nnbounds.engine.prepared import Workspace
 from nnbounds.engine.task import Progress, prepare_pair
 from nnbounds.inputs.regions import Region, Sizes
@@ -93,15 +93,13 @@ def headroom(runs: Sequence[RangeRun]) -> list[Headroom]:
 def _headroom(run: RangeRun) -> Iterator[Headroom]:
     to_softmax = fault_rules(run.program).to_softmax
     for binding in run.computed:
-        source, var = binding.source, binding.var
+        var = binding.var
         if is_anchoring(run.program, binding):
             continue
         if is_float(var.dtype) and (size := _size(run.ranges[var].hull(), var, to_softmax)):
-            format = FORMATS[var.dtype]
-            yield Headroom(source.node, source.op_type, source.module, format.name, size, format.largest)
+            yield headroom_at(binding, size)
 
 
 def _size(x: Range, var: Var, to_softmax: frozenset[Var]) -> float:
-    """On the way to a softmax, a lower end close to the format's lowest value is a mask, there by design."""
-    masked = var in to_softmax and x.lower < -0.9 * FORMATS[var.dtype].largest
+    masked = var in to_softmax and x.lower < mask_level(var)
     return max(float(x.upper), 0.0) if masked else float(x.mag)

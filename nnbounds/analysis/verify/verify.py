@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnbounds.analysis.certify import model_subject
+from nnbounds.analysis.subjects import model_subject
 from nnbounds.analysis.verify.problem import Problem, PropertyTask, Violated
 from nnbounds.analysis.verify.search import Search
 from nnbounds.analysis.verify.splitting import Splitting
