@@ -9,7 +9,9 @@ from nnbounds.backends.discrete import outside
 from nnbounds.backends.linearised.bounded import Bounded, assembled
 from nnbounds.backends.linearised.reductions import contenders
 from nnbounds.backends.local_error import LocalError
-from nnbounds.ir.program import BOOL, Binding
+from nnbounds.ir.patterns.tracing import behind, keeps_order
+from nnbounds.ir.program import BOOL, Binding, Program, Var
+from nnbounds.semantics.formats import is_narrow
 
 # Each of these four says where every member has the real meaning's value.
 
@@ -33,6 +35,12 @@ def truncated(binding: Binding, x: Bounded) -> np.ndarray:
     x = x.unmasked()
     agreed = x.floats.mig > 0 if binding.var.dtype == BOOL else x.floats.moved(np.trunc).is_point
     return np.asarray(agreed | (x.error == 0))
+
+
+def is_stored_infinity(program: Program, var: Var) -> bool:
+    """Whether every member, and the real meaning, has +∞ throughout. That is above whatever has a bound."""
+    origin, _ = behind(program, var, lambda step: keeps_order(step) and not is_narrow(step.var.dtype))
+    return origin.op == "constant" and bool((origin.params["value"] == np.inf).all())
 
 
 def _under(a: Bounded, b: Bounded) -> np.ndarray:

@@ -130,6 +130,14 @@ def _decision(agreed: Callable[..., np.ndarray]) -> Rule:
     return rule
 
 
+def _compared(run: Propagation, binding: Binding, a: Bounded, b: Bounded) -> Decided:
+    agreed = decisions.compared(binding, a, b)
+    for var, other in zip(binding.args, (b, a), strict=True):
+        if decisions.is_stored_infinity(run.program, var):
+            agreed = agreed | np.isfinite(other.error)
+    return _decision(lambda *_: agreed)(run, binding, a, b)
+
+
 def _cast(run: Propagation, binding: Binding, x: Bounded | Decided) -> Bounded | Decided:
     if not is_float(binding.var.dtype):
         return _decision(decisions.truncated)(run, binding, x)
@@ -212,8 +220,8 @@ RULES |= {
     "cast": _cast,
     "add": _computing(_add),
     "floor": _unmasked(floor),
-    "less": _decision(decisions.compared),
-    "equal": _decision(decisions.compared),
+    "less": _compared,
+    "equal": _compared,
     "is_nan": _decision(decisions.tested_for_nan),
     "argmax": _decision(decisions.greatest),
     "matmul": _computing(_matmul),

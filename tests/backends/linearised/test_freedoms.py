@@ -107,6 +107,21 @@ def test_comparing_with_an_infinity_is_no_fault(infinity):
     assert Case(*single_node("Less", Fed(ROW), np.float32([infinity]))).bounds().diverges_at == [None]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_every_member_is_under_a_stored_infinity(dtype):
+    """ReduceLogSumExp asks whether its row's maximum is infinite."""
+    model, feeds = single_node("ReduceLogSumExp", Fed(dtype([1, 2])), [0])
+    assert nnbounds.load(model).roundoff(feeds, profile=PORTABLE)["it"] < 64 * np.finfo(dtype).eps
+
+
+def test_a_stored_infinity_that_a_cast_saturates_may_be_reached():
+    m = ModelBuilder(21)
+    largest = m.node("Cast", m.node("Cast", np.float32([np.inf]), to=17), to=1)  # 448, in float8_e4m3fn
+    model = m.finish(m.node("Cast", m.node("Less", m.node("Exp", m.input("x", [1])), largest), to=1))
+    (bound,) = nnbounds.load(model).roundoff({"x": np.log(np.float32([448]))}, profile=PORTABLE).values()
+    assert bound >= 1
+
+
 @pytest.mark.parametrize(("shape", "axes"), [((8, 2), [0]), ((2, 4), [0, 1]), ((2, 8), [1])])
 @pytest.mark.parametrize("keepdims", [0, 1])
 def test_a_variance_over_any_axes_may_be_one_pass(shape, axes, keepdims):
