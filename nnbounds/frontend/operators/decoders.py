@@ -113,6 +113,7 @@ def group_query_attention(
     require(causal == 1 or (causal == 0 and local_window_size < 0), "causal must be 1, or 0 without a window")
     require(qk_output in range(3), "qk_output must be 0, 1 or 2")
     require((past_key is None) == (past_value is None), "past_key and past_value must be given together")
+    require(all(x.rank == 4 for x in (past_key, past_value) if x), "a past must be [batch, head, position, feature]")
     require((q_norm_weight is None) == (k_norm_weight is None), "the two norms' weights must be given together")
     if seqlens_k is None or total_sequence_length is None:
         raise IllTyped("seqlens_k and total_sequence_length are needed")
@@ -124,7 +125,7 @@ def group_query_attention(
     batch, _, new, _ = q.shape
     given = b.settled(total_sequence_length, "total_sequence_length", "take it from the shape of the mask")
     (total,) = b.sizes(b.reshape(given, ()), "total_sequence_length")
-    capacity = past_key.shape[2] if past_key and past_key.rank == 4 else 0
+    capacity = past_key.shape[2] if past_key else 0
     room = total if sliding_window_cache else _cache_length(total, capacity, new)
     is_prompt = total == new
     last = within(b, b.reshape(b.cast(seqlens_k, INT64), (batch, 1)), 0 if is_prompt else new - 1, room)

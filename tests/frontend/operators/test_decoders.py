@@ -87,6 +87,14 @@ def test_a_length_that_onnxruntime_refuses_is_refused(operands):
         nnbounds.load(model).run(feeds)
 
 
+@pytest.mark.parametrize("at", [3, 4])
+def test_a_past_of_another_rank_is_refused(at):
+    operands = grouped(2, 0, [1])
+    operands[3:5] = [floats(1, 2, 0, 16)] * 2
+    operands[at] = floats(2, 16)
+    assert_refused("a past must be", "GroupQueryAttention", *operands, **HEADS)
+
+
 def test_what_group_query_attention_lacks_is_named():
     assert_refused("total length of 9", "GroupQueryAttention", *grouped(1, 2, [3], total=9), **HEADS)
     assert_refused("quantised cache", "GroupQueryAttention", *grouped(1, 2, [3]), k_quant_type="PER_TENSOR", **HEADS)
