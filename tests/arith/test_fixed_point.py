@@ -95,6 +95,12 @@ def test_an_elementwise_step_holds_every_corner(op):
         assert_encloses(result, *corners, floor=loose)
 
 
+@pytest.mark.parametrize(("op", "sign"), [("max", 1), ("min", -1)])
+def test_a_wide_operand_may_pass_one_whose_midpoint_is_ahead(op, sign):
+    a, b = made([[10 * sign]], [0], 0), made([[9 * sign]], [300], 0)
+    assert_encloses(evaluated(step(op, a, b)), *hull([OPERATIONS[op](x, y) for x in ends(a) for y in ends(b)]))
+
+
 @pytest.mark.parametrize("counts", [(3, 3), (9, 7), (14, 14), (17, 19), (2, 12)])
 def test_a_product_of_long_operands_holds_every_corner(counts):
     rng = np.random.default_rng(counts)

@@ -146,7 +146,7 @@ def onnxruntime_bits(trial):
 
 def _may_differ(trial, reason):
     """ONNX leaves open a cast out of range and the order of a NaN, and both are faults."""
-    if any(f"({op})" in reason for op in ("Cast", "ArgMax", "TopK", "ReduceMax", "ReduceMin")):
+    if any(f"({op})" in reason for op in ("Cast", "ArgMax", "Hardmax", "TopK", "ReduceMax", "ReduceMin")):
         return trial.in_formats({}).certify([trial.feeds], faults_only=True).status == "refuted"
     return any(f"({op})" in reason for op in BY_THE_C_LIBRARY)
 

@@ -36,6 +36,12 @@ def batch_norm():
     ]
 
 
+def folded_underflow():
+    """The factor is about 7 of the least subnormal, and is rounded to 7."""
+    x, scale, zero, variance = F([[[1e30]]]), F([1e-30]), F([0]), F([1e28])
+    return single_node("BatchNormalization", Fed(x), scale, zero, zero, variance), x * (scale / np.sqrt(variance))
+
+
 def one_pass_norm():
     x = 100 + normal(4, 8)
     mean = chain(x) / F(8)
@@ -81,6 +87,22 @@ def rough_exp():
     return attention(F([[0]]), F([[0], [0]]), F([[1], [-1]]), 38 * 2.0**-24)
 
 
+def half_exponentials():
+    """Both round to 1, so the values cancel."""
+    operands = (Fed(H([rows])) for rows in ([[1]], [[0], [-2.2e-4]], [[1], [-1]]))
+    return single_node("MultiHeadAttention", *operands, num_heads=1, domain="com.microsoft"), H([[[0]]])
+
+
+ROUGH = replace(PORTABLE.functions, exp=replace(PORTABLE.functions.exp, ulps=100))
+
+
+def rescaled_blocks():
+    """Equal scores in 32 blocks. Each later block rescales the first by an exp(0) that is 100 ulp too large."""
+    weights = np.repeat((1 + 100 * 2.0**-23) ** np.arange(31, -1, -1), 16)
+    values = F([1] * 16 + [0] * 480 + [-1] * 16)
+    return attention(F([[0]]), np.zeros((512, 1), F), values[:, None], weights @ values / weights.sum())
+
+
 def stepped_range():
     m = ModelBuilder()
     model = m.finish(m.node("Mul", m.node("Range", F(0.1), F(20.05), F(0.1)), m.input("x", [1])))
@@ -114,6 +136,19 @@ def half_softsign():
     return single_node("Softsign", Fed(x)), x / (1 + np.abs(x))
 
 
+def half_gelu():
+    """1 + erf cancels, after erf has been rounded."""
+    x = H([-3])
+    erf = H(math.erf(x[0] / H(math.sqrt(2))))
+    return single_node("Gelu", Fed(x), opset=20), x * (1 + erf) / 2
+
+
+def half_softmax():
+    x = normal(2, 64).astype(H)
+    powers = np.exp((x - x.max(0)).astype(F)).astype(H).astype(F)
+    return single_node("Softmax", Fed(x), axis=0), (powers / powers.sum(0)).astype(H)
+
+
 def hard_swish():
     x = 4 + np.abs(normal(32))
     return single_node("HardSwish", Fed(x)), x * F(6) / F(6)
@@ -129,6 +164,7 @@ def flushed_negation():
 LARGE = np.full((2, 64), 3e18, F)
 FORMULAS = {
     "a folded norm": ({"folded_norms": ["BatchNormalization"]}, batch_norm),
+    "a folded factor that underflows": ({"folded_norms": ["BatchNormalization"]}, folded_underflow),
     "a one-pass norm": ({"one_pass_norms": ["LayerNormalization"]}, one_pass_norm),
     "a one-pass sum with another divisor": ({"variance": "one-pass"}, one_pass_off_centre),
     "squares that overflow": ({"variance": "one-pass"}, lambda: one_pass_sum(F([[2**64] * 2]), F([[np.nan]]))),
@@ -141,6 +177,8 @@ FORMULAS = {
         lambda: attention(F([[0]]), F([[0]] * 4), F([[1e38]] * 4), np.inf),
     ),
     "a rough exp": ({"flash_attention": True}, rough_exp),
+    "rescaled blocks": ({"flash_attention": True, "functions": ROUGH}, rescaled_blocks),
+    "exponentials that are equal in float16": ({"flash_attention": True}, half_exponentials),
     "a finite mask": (
         {"finite_masks": True},
         lambda: attention(H([[200], [200]]), H([[-200], [200]]), H([[0], [1]]), 1, is_causal=1),
@@ -161,6 +199,8 @@ FORMULAS = {
         lambda: (single_node("ReduceProd", Fed(F([1e30, 1e-30, 1e30])), [0]), F([np.inf])),
     ),
     "steps in float16": ({"half_steps": ["Softsign"]}, half_softsign),
+    "an erf in float16": ({"half_steps": ["Gelu"]}, half_gelu),
+    "exponentials in float16": ({"half_steps": ["Softmax"]}, half_softmax),
     "a split sum": ({"split_sums": 8}, split_sum),
     "a part that overflows": (
         {"split_sums": 2},
@@ -204,6 +244,20 @@ def test_the_affine_checker_holds_it_too(name):
     else:
         with pytest.raises(NoAffineForm):
             members.ends(feeds)
+
+
+def test_a_one_pass_sum_allows_the_underflow_that_its_rule_states():
+    """No formula is known to need it all, so this holds the rule to its own words: 16 normals for each term."""
+    (model, feeds), result = one_pass_sum(np.zeros((1, 4), F), F([[0]]))
+    bound, _ = bound_and_error(model, feeds, replace(WITHOUT, variance="one-pass"), result)
+    assert bound >= 8 * 4 * 16 * 2.0**-126
+
+
+def test_a_plain_sum_may_flush_all_but_its_largest_term():
+    model, feeds = single_node("ReduceLogSumExp", Fed(H([-84.5, -87.375])), [0])
+    for plain in (False, True):
+        bound, error = bound_and_error(model, feeds, Profile("own", flush=True, plain_log_sums=plain), H([-84.5]))
+        assert (error <= bound < np.inf) == plain
 
 
 def test_a_range_of_whole_numbers_costs_nothing_more():

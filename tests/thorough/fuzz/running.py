@@ -11,6 +11,8 @@ from nnbounds.cli.main import BAD_USAGE, EXIT_STATUS, main
 from tests.thorough.fuzz.cases import KINDS
 
 RESULT, REFUSED = "result", "refused"
+_PROGRESS = re.compile(r"^(damaged-\S+: (\|output - real\| <= |no bound: )|nnbounds: .* done after ).*\n", re.MULTILINE)
+"""`compare` shows its bound early, and any command that is slow says how far it is."""
 _NO_CAUSE = re.compile(r"nnbounds: error: (\[Errno .*|out of memory|.*: |cannot .*: None|)\n")
 
 
@@ -32,7 +34,7 @@ def _outcome_of(command):
             status = main(command)
         except SystemExit as stop:
             status = stop.code
-    printed, message = _written(out), _written(err)
+    printed, message = _written(out), _PROGRESS.sub("", _written(err))
     if status == BAD_USAGE and re.fullmatch(r"nnbounds: error: .*\n", message) and not _NO_CAUSE.fullmatch(message):
         return REFUSED
     if status not in EXIT_STATUS.values() or message or not printed:
