@@ -121,12 +121,8 @@ TABLE: dict[Part, tuple[Row, ...]] = {
         Row(lambda c: True, _BY_RANGES, _OF_RANGES | _OF_SCALARS, "only z3 and coq check ranges"),
         Row(lambda c: not c.proofs, _BY_RANGES, _OF_SCALARS, "the certificate has no range proof to export"),
         Row(lambda c: c.claims.profile, _BY_RANGES, _OF_RANGES, "{} describes one way to round, and not a profile"),
-        Row(
-            lambda c: c.reference or c.claims.kernels != PINNED,
-            _BY_RANGES,
-            _OF_RANGES,
-            "{} describes the pinned run of one model, with no reference",
-        ),
+        Row(lambda c: c.reference, _BY_RANGES, _OF_RANGES, "{} describes one model, with no reference"),
+        Row(lambda c: c.claims.kernels != PINNED, _BY_RANGES, {}, "these kernels have no range proof to export"),
     ),
     "property": (
         Row(

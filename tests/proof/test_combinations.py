@@ -5,6 +5,7 @@ import shlex
 from functools import cache
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import onnx
 import pytest
@@ -18,6 +19,7 @@ from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.smt import solver
 from nnbounds.proof.table import NotCovered
 from tests import decoders
+from tests.certificate.schemas import schema
 from tests.onnx_models import ModelBuilder
 from tests.proof import judges
 
@@ -180,6 +182,8 @@ def test_a_tool_takes_a_certificate_or_says_that_it_does_not(row, tool, cell, re
 
 @pytest.mark.slow
 @pytest.mark.parametrize("row", [row[0] for row in OF_CHECKERS[1]])
-def test_plain_check_takes_every_row(row, monkeypatch):
+def test_every_row_meets_its_schema_and_plain_check_takes_it(row, monkeypatch):
+    certificate = Document.load(issued(row))
+    jsonschema.validate(certificate.to_json(), schema(type(certificate)))
     monkeypatch.setattr(solver, "_run", judges.z3_output)
     assert nnbounds.check(issued(row), jobs=1).status == "proved"
