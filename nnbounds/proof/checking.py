@@ -85,7 +85,8 @@ def check(certificate: Certificate, sources: Sources, options: CheckOptions, pro
         if options.mapper:
             stream = workers.findings_elsewhere(checker.function, pending, options.mapper, deadline)
         else:
-            stream = workers.findings(checker.function, pending, _jobs(checker, pending, options.jobs), deadline)
+            jobs = _jobs(checker, pending, options.jobs)
+            stream = workers.findings(checker.function, pending, jobs, deadline, checker.takes_jobs)
         with closing(stream):
             for done, finding in enumerate(stream, len(cases) - len(pending) + 1):
                 found[finding.index] = finding

@@ -37,6 +37,8 @@ class Checker:
     """A function of the cases: whether they take about a minute at most. If not, plain `check` passes over it."""
     elements_for_a_job: int = 1
     """It computes about this many tensor elements in the time that a process takes to start."""
+    takes_jobs: bool = False
+    """Whether the function has the keyword `jobs`: how many cores it may use, if there are more of them than cases."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ DEFAULT = ("z3", "arb")
 """Each takes the inputs that those before it left unknown."""
 
 _Z3 = Checker("z3", "smt.checker:check", affordable="smt.checker:affordable")
-_COQ = Checker("coq", "coq.checker:check")
+_COQ = Checker("coq", "coq.checker:check", takes_jobs=True)
 _ARB = Checker("arb", "arb.checker:check", elements_for_a_job=200_000)
 _AFFINE = Checker("affine", "profiles.checker:check", elements_for_a_job=200_000)
 

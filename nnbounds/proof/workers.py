@@ -22,22 +22,32 @@ _Portion = tuple[list[dict[str, Any]], float]
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
 
 
-def findings(checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline) -> Generator[Finding, None, None]:
+def findings(
+    checker: str, cases: Sequence[Case], jobs: int, deadline: Deadline, takes_jobs: bool = False
+) -> Generator[Finding, None, None]:
     """In the order in which they come. Cases that time ran out for have none. `checker` names a function.
 
     One job needs a process only to be ended in the middle of a long step, with the findings so far kept.
+    A function that `takes_jobs` is given those that are left over when there are few cases.
     """
-    jobs = min(jobs, len(cases))
+    spare = {"jobs": max(jobs // len(cases), 1)} if takes_jobs else {}
+    jobs, function = min(jobs, len(cases)), partial(_called, checker, **spare)
     if jobs == 1 and (deadline.at == math.inf or (deadline.enforced and deadline.remaining() < _SHORT)):
         with suppress(OutOfTime):
-            yield from imported(checker)(cases, deadline)
+            yield from function(cases, deadline)
     else:
-        works = (partial(_send_findings, checker, cases[job::jobs], deadline) for job in range(jobs))
+        works = (partial(_send_findings, function, cases[job::jobs], deadline) for job in range(jobs))
         yield from processes.messages(works, deadline)
 
 
-def _send_findings(checker: str, cases: Sequence[Case], deadline: Deadline, send: processes.Send) -> None:
-    for finding in imported(checker)(cases, deadline):
+def _called(checker: str, cases: Sequence[Case], deadline: Deadline, **keywords: int) -> Iterator[Finding]:
+    yield from imported(checker)(cases, deadline, **keywords)
+
+
+def _send_findings(
+    function: Callable[..., Iterator[Finding]], cases: Sequence[Case], deadline: Deadline, send: processes.Send
+) -> None:
+    for finding in function(cases, deadline):
         send(finding)
 
 

@@ -12,7 +12,22 @@ from nnbounds.proof.smt import solver
 _NOT_A_CLAIM = re.compile(r"theory/|Makefile|_CoqProject|README")
 _EVERYTHING = f"From NNBounds Require {' '.join(library.MODULES)}.\n"
 
+REALS = {
+    "ClassicalDedekindReals.sig_forall_dec",
+    "ClassicalDedekindReals.sig_not_dec",
+    "Classical_Prop.classic",
+    "FunctionalExtensionality.functional_extensionality_dep",
+}
+"""The axioms on which the standard library builds its real numbers."""
+_PRIMITIVE_MODULES = {"PrimFloat", "FloatAxioms", "PrimInt63", "Uint63"}
+
 z3_output = cache(solver._run)
+
+
+def axioms(printed):
+    """Those that `Print Assumptions` has listed, but for the standard library's primitive floats and integers."""
+    names = re.findall(r"^\S+", printed, re.MULTILINE)
+    return {name for name in names if name != "Axioms:" and name.rpartition(".")[0] not in _PRIMITIVE_MODULES}
 
 
 class CoqSession:

@@ -13,10 +13,12 @@ from nnbounds.proof.common.faults import judged_run
 from nnbounds.proof.common.findings import Basis, Finding, Tally
 from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.subject import Case
-from nnbounds.proof.coq import library, members
+from nnbounds.proof.coq import library, members, segments
+from nnbounds.proof.coq.folder import HINTS, SEGMENT, file
 from nnbounds.proof.coq.matrices import Matrix
 from nnbounds.proof.coq.notation import Uncovered
 from nnbounds.proof.coq.statements import Group, Statement, by_real_program, groups, statement, translations
+from nnbounds.proof.coq.translation import Translation
 from nnbounds.proof.profiles import witness
 
 _TRUSTED = (library.TRUSTED, "the definitions in Spec.v and Packed.v, and the translation of the program into them")
@@ -31,8 +33,7 @@ _OF_A_FAULT = Basis(
 )
 
 # The report is printed only once the kernel has accepted the theorem about it.
-_REPORT = """Definition result_{n} := check {plan} [] group_{n}.
-Definition found_{n} := Eval vm_compute in reports result_{n}.
+_REPORT = """Definition found_{n} := Eval vm_compute in reports result_{n}.
 Theorem sound_{n} : reported [] group_{n} found_{n}.
 Proof. apply (reports_sound result_{n}). vm_cast_no_check (eq_refl found_{n}). Qed.
 Print found_{n}.
@@ -46,7 +47,8 @@ _PRINTED_FAULT = re.compile(r"None|Some (\d+)")
 _PRINTED_REPORT = re.compile(r"Report \[([^]]*)\] (?:None|\(Some (\d+)\)) (?:None|\(Some (\d+)\))")
 
 
-def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
+def check(cases: Sequence[Case], deadline: Deadline, jobs: int = 1) -> Iterator[Finding]:
+    """`jobs` is how many files Coq may compile at once."""
     compiled = library.compiled(deadline)
     statements = []
     for case in cases:
@@ -59,20 +61,24 @@ def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
             parts = groups(shared, "network", written={})
         except Uncovered as error:
             yield from (Finding(entry.case.index, "unknown", "verdict", str(error)) for entry in shared)
+            continue
+        if shared[0].faulty:
+            yield from _faults(parts, compiled, deadline, jobs)
         else:
-            yield from (_faults if shared[0].faulty else _findings)(parts, compiled, deadline)
+            for some in [[part] for part in parts] if segments.is_cut(parts[0]) else [parts]:
+                yield from _findings(some, translations(parts), compiled, deadline, jobs)
 
 
-def _matrices(parts: Sequence[Group]) -> list[Matrix]:
-    return [matrix for side in translations(parts) for matrix in side.matrices]
+def _matrices(sides: Sequence[Translation]) -> list[Matrix]:
+    return [matrix for side in sides for matrix in side.matrices]
 
 
-def _faults(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
+def _faults(parts: Sequence[Group], compiled: Path, deadline: Deadline, jobs: int) -> Iterator[Finding]:
     """Spec.v gives a run no meaning after its fault, and no kind to the fault, so Arb's checker takes the rest."""
     texts = [x.weights + x.program for x in translations(parts)]
     for n, part in enumerate(parts):
         texts += [part.definition(f"group_{n}"), _FAULTS.format(n=n)]
-    lines = library.answers(texts, compiled, deadline, _matrices(parts))
+    lines = library.answers(texts, compiled, deadline, _matrices(translations(parts)), (), jobs)
     found = [number for line in lines if line.startswith("faults_") for number in _PRINTED_FAULT.findall(line)]
     entries = [(part.float, entry.case) for part in parts for entry in part.statements]
     if len(found) != len(entries):
@@ -87,16 +93,23 @@ def _faults(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Itera
             yield Finding(case.index, "unknown", "verdict", "Coq cannot prove that the first fault is at that node")
 
 
-def _findings(parts: Sequence[Group], compiled: Path, deadline: Deadline) -> Iterator[Finding]:
+def _findings(
+    parts: Sequence[Group], sides: Sequence[Translation], compiled: Path, deadline: Deadline, jobs: int
+) -> Iterator[Finding]:
     """For a profile, Coq reports on a group's pinned runs, and then on all its members."""
     profile = parts[0].statements[0].case.claims.profile
-    texts = [members.heading(profile) if profile else "", *(x.weights + x.program for x in translations(parts))]
+    checkings = [segments.checking(part, n, "[]", False, deadline) for n, part in enumerate(parts)]
+    texts, stages = [side.weights for side in sides], []
+    if files := [own for checking in checkings for own in checking.files]:
+        first = [file("Weights", "model", "", *texts), *(own for own in files if own.claim == HINTS)]
+        texts, stages = ["From Certificate Require Import Weights."], [first, [x for x in files if x.claim == SEGMENT]]
+    texts += [members.heading(profile) if profile else "", *(side.program for side in sides)]
     for n, part in enumerate(parts):
-        texts += [part.definition(f"group_{n}"), _REPORT.format(n=n, plan=part.plan())]
+        texts += [part.definition(f"group_{n}"), checkings[n].definition, _REPORT.format(n=n)]
         texts.append(members.assessment(part, n) if profile else "")
     pending = deque(entry for part in parts for entry in part.statements)
     replayed: deque[tuple[Statement, Finding]] = deque()
-    with closing(library.answers(texts, compiled, deadline, _matrices(parts))) as lines:
+    with closing(library.answers(texts, compiled, deadline, _matrices(sides), stages, jobs)) as lines:
         for line in lines:
             for verdicts, float_hits, real_hits in _PRINTED_REPORT.findall(line):
                 entry = pending.popleft()

@@ -9,7 +9,7 @@ from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.common.membership import outside
 from nnbounds.proof.common.set_claims import contradictions
 from nnbounds.proof.common.subject import Case, Subject
-from nnbounds.proof.coq import members, results
+from nnbounds.proof.coq import members, results, segments
 from nnbounds.proof.coq.folder import ending, file, folder
 from nnbounds.proof.coq.listing import WeightNames
 from nnbounds.proof.coq.notation import Uncovered, listed
@@ -48,7 +48,10 @@ def stated(
         counts = _counts(certificate) if len(cases) == subject.count and not faulty else {}
         tabled = not profile and results.has_table(parts)
         theorems = _theorems(subject, parts, common, counts, tabled) if parts else []
-        files.append(file("Evaluation", "lemma", "Inputs", *_evaluation(parts, common, counts, tabled)))
+        checkings = [segments.checking(part, n, "common", tabled, Deadline()) for n, part in enumerate(parts)]
+        files += [own for checking in checkings for own in checking.files]
+        evaluation = _evaluation(parts, [x.definition for x in checkings], common, counts, tabled)
+        files.append(file("Evaluation", "lemma", "Weights Inputs", *evaluation))
         texts = [_IMPORTS, *theorems, *([_FAULTS] if faulty else [])]
         files.append(file("PinnedRun" if profile else last, "status", "Network Inputs Evaluation", *texts))
     if profile:
@@ -123,7 +126,11 @@ def _counts(certificate: Certificate) -> dict[str, tuple[str, str]]:
 
 
 def _evaluation(
-    parts: Sequence[Group], common: dict[str, str], counts: dict[str, tuple[str, str]], tabled: bool
+    parts: Sequence[Group],
+    definitions: Sequence[str],
+    common: dict[str, str],
+    counts: dict[str, tuple[str, str]],
+    tabled: bool,
 ) -> Iterator[str]:
     """All in one file, since Coq keeps the value of a constant only while it runs."""
     yield "From NNBounds Require Import Efforts Results Checker Tactics.\n"
@@ -131,7 +138,7 @@ def _evaluation(
     done, total = 0, sum(len(part.statements) for part in parts)
     for n, part in enumerate(parts):
         done += len(part.statements)
-        yield f"Definition result_{n} := check {part.plan(tabled)} common group_{n}."
+        yield definitions[n]
         yield f"Lemma passed_{n} : passed result_{n} = true."
         yield f'Proof. by_checking "group_{n}" "{done:,} of {total:,} inputs". Qed.\n'
         yield results.table_lemma(n) if tabled else ""

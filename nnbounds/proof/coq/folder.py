@@ -9,8 +9,11 @@ from nnbounds.proof.coq import library
 from nnbounds.proof.coq.notation import PREAMBLE
 from nnbounds.proof.coq.translation import Translation
 
+HINTS, SEGMENT = "hints", "segment"
+"""The claims of files that are built side by side, in this order, between Weights.v and Evaluation.v."""
+
 _MAKEFILE = """# `make` proves Theorems.v. It needs Coq, Flocq and Interval.
-# `make -j` compiles large matrices side by side.
+# `make -j` compiles large matrices, and the segments of a large run, side by side.
 # `make LIBRARY=FOLDER` uses the theory/ that another export has compiled.
 
 COQC ?= $(if $(shell command -v coqc),coqc,rocq compile)
@@ -19,14 +22,18 @@ COMPILE = $(COQC) -q -noglob -w -overriding-logical-loadpath -Q . Certificate -Q
 
 {own}
 MATRICES = {matrices}
+HINTS = {hints}
+SEGMENTS = {segments}
+Evaluation.vo: $(SEGMENTS)
+$(SEGMENTS): Weights.vo $(HINTS)
 Weights.vo: $(MATRICES)
 ifeq ($(LIBRARY),theory)
-Weights.vo: theory/{last}.vo
+Weights.vo $(HINTS): theory/{last}.vo
 $(MATRICES): theory/Packed.vo
 endif
 {theory}
 
-Evaluation.vo Assessment.vo: private RUNTIME = OCAMLRUNPARAM={collector}
+Evaluation.vo Assessment.vo $(SEGMENTS): private RUNTIME = OCAMLRUNPARAM={collector}
 
 %.vo: %.v
 \t$(RUNTIME) $(COMPILE) $<
@@ -69,7 +76,9 @@ def folder(models: Sequence[Translation], files: Sequence[Obligation]) -> Iterat
     rules = {
         "matrices": " ".join(f"{name}o" for name in matrices),
         "path": " -Q matrices Matrices" if matrices else "",
-        "own": _in_order([entry.file for entry in own]),
+        "own": _in_order([entry.file for entry in own if entry.claim not in (HINTS, SEGMENT)]),
+        "hints": " ".join(f"{entry.file}o" for entry in own if entry.claim == HINTS),
+        "segments": " ".join(f"{entry.file}o" for entry in own if entry.claim == SEGMENT),
         "theory": _in_order([f"theory/{module}.v" for module in library.MODULES]),
     }
     yield Obligation(

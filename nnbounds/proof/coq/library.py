@@ -10,22 +10,25 @@ import tempfile
 import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.resources import files
-from itertools import product
 from pathlib import Path
 from typing import Any
 
+from nnbounds import memory
 from nnbounds.errors import UsageError
 from nnbounds.proof.common.deadline import Deadline
+from nnbounds.proof.common.findings import Obligation
 from nnbounds.proof.coq.matrices import Matrix
 from nnbounds.proof.coq.notation import PREAMBLE
 
 MODULES = (
     *("Packed", "Spec", "Lifting", "Double", "Pairs", "Rounding", "Series", "Intervals", "Numbers", "Functions"),
     *("Arithmetic", "Limbs", "Fixed", "Products", "Tables", "Efforts", "Results", "Judging", "Checker", "Faults"),
-    *("Tactics", "Ieee", "Family", "Outcomes", "Pinned", "Ends", "Slack", "Spans", "Cells", "Norms", "Facts", "Ranges"),
-    *("Members", "Regions", "FamilyTactics"),
+    *("Segments", "Tactics", "Ieee", "Family", "Outcomes", "Pinned", "Ends", "Slack", "Spans", "Cells", "Norms"),
+    *("Facts", "Ranges", "Members", "Regions", "FamilyTactics"),
 )
 """Each needs only those before it."""
 
@@ -41,6 +44,8 @@ COLLECTOR = "s=1M,o=200,a=2"
 
 Coq's own setting is the better one for reading and for proofs.
 """
+_BYTES_FOR_A_JOB = 3e9
+"""Fewer files are compiled at once if the machine has not so much for each."""
 _INSTALL = "install Coq with Flocq and Interval (on Debian: apt-get install coq libcoq-flocq libcoq-interval)"
 _NEEDED = "From Flocq Require Core. From Coquelicot Require RInt. From Interval Require Float_full.\n"
 
@@ -62,6 +67,7 @@ def output_of(
         raise UsageError(f"cannot find coqc: {_INSTALL}")
     deadline.require_time()
     paths = ["-Q", str(library), "NNBounds", *(["-Q", str(matrices), "Matrices"] if matrices else [])]
+    paths += ["-Q", ".", "Certificate"] if computing else []
     command = [*compiler, "-q", "-noglob", *paths, file.name]
     last: deque[str] = deque(maxlen=6)
     pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -86,14 +92,28 @@ def output_of(
 
 
 def answers(
-    texts: Iterable[str], library: Path, deadline: Deadline, matrices: Sequence[Matrix] = ()
+    texts: Iterable[str],
+    library: Path,
+    deadline: Deadline,
+    matrices: Sequence[Matrix] = (),
+    stages: Sequence[Sequence[Obligation]] = (),
+    jobs: int = 1,
 ) -> Generator[str, None, None]:
-    """As `output_of`, for a file made of these texts, which may need the matrices. Each answer is on one line."""
-    folder = _compiled_matrices(matrices, library, deadline) if matrices else None
-    with tempfile.TemporaryDirectory() as scratch:
-        file = Path(scratch, "Check.v")
-        file.write_text("\n".join([PREAMBLE + _SETTINGS, *texts]), "utf-8")
-        yield from output_of(file, library, deadline, folder, computing=True)
+    """As `output_of`, for a file made of these texts. Each answer is on one line.
+
+    The texts may need the matrices, and the files of the stages. Those of one stage are compiled side by side.
+    """
+    jobs = max(int(min(jobs, memory.limit() / _BYTES_FOR_A_JOB)), 1)
+    folder = _compiled_matrices(matrices, library, deadline, jobs) if matrices else None
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(jobs) as pool:
+
+        def compiling(name: str, text: str) -> Generator[str, None, None]:
+            Path(scratch, name).write_text(text, "utf-8")
+            return output_of(Path(scratch, name), library, deadline, folder, computing=True)
+
+        for stage in stages:
+            list(pool.map(lambda own: list(compiling(own.file, own.text)), stage))
+        yield from compiling("Check.v", "\n".join([PREAMBLE + _SETTINGS, *texts]))
 
 
 @contextmanager
@@ -106,26 +126,30 @@ def _writing(folder: Path) -> Iterator[None]:
         raise UsageError(f"cannot keep Coq's compiled files in {folder}: {reason}") from None
 
 
-def _compiled_matrices(matrices: Sequence[Matrix], library: Path, deadline: Deadline) -> Path:
+def _compiled_matrices(matrices: Sequence[Matrix], library: Path, deadline: Deadline, jobs: int) -> Path:
     """Several callers share the work: each passes over a matrix that another is compiling, and waits for it later.
 
     A file is moved into the cache only once it is whole.
     """
     version = hashlib.sha256((library / "Packed.vo").read_bytes()).hexdigest()
     folder = library.parent / f"coq-matrices-{version[:16]}"
-    with _writing(folder):
-        for mode, matrix in product((fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_EX), matrices):
-            target = folder / f"{matrix.module}.vo"
-            if target.exists():
-                continue
-            with open(target.with_suffix(".lock"), "wb") as lock, suppress(BlockingIOError):
-                fcntl.flock(lock, mode)
-                if not target.exists():
-                    with tempfile.TemporaryDirectory(prefix=".", dir=library.parent) as scratch:
-                        file = Path(scratch, f"{matrix.module}.v")
-                        file.write_text(matrix.text, "utf-8")
-                        list(output_of(file, library, deadline, file.parent))
-                        file.with_suffix(".vo").replace(target)
+
+    def keep(mode: int, matrix: Matrix) -> None:
+        target = folder / f"{matrix.module}.vo"
+        if target.exists():
+            return
+        with open(target.with_suffix(".lock"), "wb") as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, mode)
+            if not target.exists():
+                with tempfile.TemporaryDirectory(prefix=".", dir=library.parent) as scratch:
+                    file = Path(scratch, f"{matrix.module}.v")
+                    file.write_text(matrix.text, "utf-8")
+                    list(output_of(file, library, deadline, file.parent))
+                    file.with_suffix(".vo").replace(target)
+
+    with _writing(folder), ThreadPoolExecutor(jobs) as pool:
+        for mode in (fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_EX):
+            list(pool.map(partial(keep, mode), matrices))
     return folder
 
 

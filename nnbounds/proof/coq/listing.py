@@ -6,7 +6,7 @@ on views, and it costs one `Move` when an operator needs the elements in that ar
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
@@ -53,6 +53,9 @@ class Tensor:
 
     def view(self, shape: Sequence[int]) -> View:
         return View(np.arange(self.first_cell, self.first_cell + self.height * self.width).reshape(shape))
+
+    def expression(self, number: "Mapping[Tensor, int]") -> str:
+        return self.template.format(*map(number.get, self.operands))
 
 
 class Listing:
@@ -114,9 +117,7 @@ class Listing:
             return notation.comment(f"{number[tensor]}: {tensor.note}")
 
         def lines(tensors: Sequence[Tensor]) -> str:
-            return listed(
-                (f"\n    {heading(x)} {x.template.format(*map(number.get, x.operands))}" for x in tensors), ";"
-            )
+            return listed((f"\n    {heading(x)} {x.expression(number)}" for x in tensors), ";")
 
         fed = "".join(f"\n  {heading(tensor)}" for tensor in inputs)
         results = listed(str(number[tensor]) for tensor in outputs)

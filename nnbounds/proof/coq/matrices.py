@@ -12,6 +12,7 @@ LEAST_SIZE = 2**14
 
 _WORDS = 16
 """In each `W` of theory/Packed.v."""
+LONGEST_ROW = _WORDS * notation.LONGEST_LITERAL
 _FRACTION_BITS, _EXPONENT_BITS, _CODE_BITS = 23, 7, 31
 _SHIFT = 2101
 """What Coq adds to a float's exponent."""
@@ -34,14 +35,23 @@ class Matrix:
 
 
 def matrix(rows: np.ndarray) -> Matrix:
-    body = _packed(rows) or notation.tensor(rows, ";\n")
-    text = f"{_HEADING}Definition rows : list (list float) :=\n{body}.\n"
+    text = f"{_HEADING}Definition rows : list (list float) :=\n{term(rows)}.\n"
     return Matrix(f"M_{hashlib.sha256(text.encode()).hexdigest()[:32]}", text)
+
+
+def term(rows: np.ndarray) -> str:
+    return _packed(rows) or notation.tensor(rows, ";\n")
+
+
+def words(integers: np.ndarray) -> str:
+    """As `listed` of theory/Packed.v reads them, with zeros after them."""
+    parts = np.pad(integers, (0, -len(integers) % _WORDS)).reshape(-1, _WORDS).tolist()
+    return "".join(f"(W {' '.join(map(hex, part))} " for part in parts) + "Done" + ")" * len(parts)
 
 
 def _packed(rows: np.ndarray) -> str | None:
     """As `unpacked` reads them. None unless each is finite, has 24 bits, and is within 2^126 of the greatest."""
-    height, width = rows.shape
+    width = rows.shape[1]
     values = notation.as_doubles(rows)
     if width < 2 * _WORDS or not np.isfinite(values).all():
         return None
@@ -53,12 +63,8 @@ def _packed(rows: np.ndarray) -> str | None:
     codes = (exponents.astype(np.int64) - base << _FRACTION_BITS) + whole.astype(np.int64) - 2**_FRACTION_BITS
     codes = np.where(values == 0, 0, codes + ((values < 0).astype(np.int64) << _CODE_BITS - 1))
     codes = np.pad(codes, ((0, 0), (0, -width % (2 * _WORDS))))
-    words = (codes[:, 0::2] + (codes[:, 1::2] << _CODE_BITS)).reshape(height, -1, _WORDS)
-    if words.shape[1] > notation.LONGEST_LITERAL:
+    pairs = codes[:, 0::2] + (codes[:, 1::2] << _CODE_BITS)
+    if pairs.shape[1] > LONGEST_ROW:
         return None
-
-    def row(parts: np.ndarray) -> str:
-        return "".join(f"(W {' '.join(map(hex, part))} " for part in parts.tolist()) + "Done" + ")" * len(parts)
-
-    listed = notation.listed(map(row, words), ";\n")
+    listed = notation.listed(map(words, pairs), ";\n")
     return f"(unpacked {base - _FRACTION_BITS - 1 + _SHIFT} {width} {listed})%uint63"

@@ -182,7 +182,7 @@ def groups(statements: Sequence[Statement], name: str, written: WeightNames) -> 
 
     translated, found = dict[Program, Translation](), list[Group]()
     if statements[0].faulty or (first.claims.faults_only and not first.claims.profile):
-        real, float_name = nothing(f"{name}_real"), name
+        real, float_name = nothing(f"{name}_real", len(statements[0].arrays)), name
     else:
         real = side(first.programs.real, name, (entry.case.real_feeds for entry in statements))
         translated[first.programs.real], float_name = real, f"{name}_float"

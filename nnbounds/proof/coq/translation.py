@@ -40,6 +40,27 @@ class Signature:
         return Signature(inputs, tuple(program.outputs))
 
 
+@dataclass(frozen=True)
+class Step:
+    """A tensor of a program. By default, an input."""
+
+    text: str = ""
+    operands: tuple[int, ...] = ()
+    varying: bool = True
+    size: int = 0
+    binding: Binding | None = None
+    """The first whose value has just its rows."""
+
+    @property
+    def cost(self) -> int:
+        return _cost(self.binding) if self.binding and self.varying else 0
+
+    @property
+    def is_product(self) -> bool:
+        """Of matrices, and not of constants."""
+        return bool(self.varying and self.binding and self.binding.op == "matmul")
+
+
 @dataclass(frozen=True, eq=False)
 class Translation:
     name: str
@@ -55,6 +76,8 @@ class Translation:
     """For each tensor, its operator and its node, with a space between them."""
     names: Mapping[str, int] = field(default_factory=dict)
     """The numbers of the model's tensors, but for constants and those that only move another."""
+    steps: tuple[Step, ...] = ()
+    outputs: tuple[int, ...] = ()
 
     def against(self, real: Translation) -> str:
         """The `sides` of Spec.v, with this as the float side."""
@@ -103,18 +126,22 @@ def translate(
     results += [listing.arranged(values[var]) for var in also]
     biases = _biases(program, listing, values) if profile else "[]"
     number, cost = listing.numbers(), sum(map(_cost, program.bindings))
-    owners = {own: listing.owner(values[var]) for own, var in program.tensors.items() if var in values}
-    names = {own: number[tensor] for own, tensor in owners.items() if tensor}
+    owners = {var: tensor for var, value in values.items() if (tensor := listing.owner(value))}
+    names = {own: number[owners[var]] for own, var in program.tensors.items() if var in owners}
     notes = tuple(tensor.note for tensor in number)
-    return Translation(
-        name, *listing.texts(results), cost, listing.cells, biases, tuple(listing.matrices), notes, names
+    bindings = {owners[x.var]: x for x in reversed(program.bindings) if x.var in owners}
+    steps = tuple(
+        Step(x.expression(number), tuple(number[y] for y in x.operands), x.varying, x.height * x.width, bindings.get(x))
+        for x in number
     )
+    texts, matrices, places = listing.texts(results), tuple(listing.matrices), tuple(number[x] for x in results)
+    return Translation(name, *texts, cost, listing.cells, biases, matrices, notes, names, steps, places)
 
 
-def nothing(name: str) -> Translation:
+def nothing(name: str, inputs: int) -> Translation:
     """The real side of a theorem that speaks only of the float run."""
     text = f"Definition {name} : program := {{| setup := []; body := []; outputs := [] |}}.\n"
-    return Translation(name, "", text, 0, 0, "[]")
+    return Translation(name, "", text, 0, 0, "[]", steps=(Step(),) * inputs)
 
 
 def _biases(program: Program, listing: Listing, values: Mapping[Var, Operand]) -> str:

@@ -11,20 +11,12 @@ from nnbounds.certificate.claims import Accuracy
 from nnbounds.proof.coq.library import MODULES
 from tests.example_files import INPUTS, LABELS, MODEL
 from tests.onnx_models import Fed, ModelBuilder, single_node
-from tests.proof.judges import holds, printed_by
+from tests.proof.judges import REALS, axioms, holds, printed_by
 from tests.test_manual import ROOT, blocks
 
-REALS = {
-    "ClassicalDedekindReals.sig_forall_dec",
-    "ClassicalDedekindReals.sig_not_dec",
-    "Classical_Prop.classic",
-    "FunctionalExtensionality.functional_extensionality_dep",
-}
-"""The axioms on which the standard library builds its real numbers."""
-PRIMITIVE_MODULES = {"PrimFloat", "FloatAxioms", "PrimInt63", "Uint63"}
 LIBRARY_THEOREMS = [
     *("Checker.reports_sound", "Faults.faults_sound", "Faults.all_faulty", "Results.output_bounds"),
-    "Pinned.pinned_is_member",
+    *("Segments.reaches_leads", "Segments.check_in_segments", "Pinned.pinned_is_member"),
     *(f"Members.{name}" for name in ("answers_sound", "bound_sound", "stable_sound", "no_member_faults")),
     *(f"Regions.{name}" for name in ("survey_sound", "never_faults", "ranges_sound", "pinned_ranges_sound")),
     "Regions.inhabited_boxes",
@@ -69,10 +61,7 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
         command = ["coqc", "-Q", ".", "Certificate", "-Q", "theory", "NNBounds", name]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=900)
         assert done.returncode == 0, done.stderr
-    printed = done.stdout
-    heading, *assumed = re.findall(r"^\S+", printed, re.MULTILINE)
-    assert heading == "Axioms:"
-    assert {name for name in assumed if name.rpartition(".")[0] not in PRIMITIVE_MODULES} == REALS
+    assert axioms(done.stdout) == REALS
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from benchmarks.coq_minilm import cut
 from benchmarks.coq_transformer import decoder
 from nnbounds.proof.common.sources import Sources
 from nnbounds.proof.common.subject import open_subject
-from nnbounds.proof.coq import listing, matrices, notation, plans, statements, tables
+from nnbounds.proof.coq import cuts, listing, matrices, notation, plans, statements, tables
 from tests.onnx_models import ModelBuilder
 
 RANDOM = np.random.default_rng(0)
@@ -52,7 +52,12 @@ def test_a_transformer_takes_the_path_of_a_large_one_and_a_second_input_reuses_i
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     model = decoder(16, 2)
     first, second = (nnbounds.certify(model, {"tokens": np.array([x])}, jobs=1) for x in ([5, 9], [63, -2]))
-    assert nnbounds.check(first, "coq", model=model, jobs=1).status == "proved"
+    with monkeypatch.context() as patch:
+        patch.setattr(cuts, "LEAST_COST", 25_000)
+        patch.setattr(plans, "needs_big_floats", lambda program: True)
+        patch.setattr(plans, "bits", lambda *programs: 80)
+        patch.setattr(plans, "plan", lambda *programs: "(Plan (Big 8) [] false)")  # only the segments can prove it
+        assert nnbounds.check(first, "coq", model=model, jobs=2).status == "proved"
     cached = {file: file.stat().st_mtime_ns for file in tmp_path.glob("nnbounds/coq-matrices-*/*.vo")}
     assert len(cached) == 5
     result = nnbounds.check(cut(second, 0.98), "coq", model=model, jobs=1)
@@ -68,15 +73,19 @@ def embedding():
 
 
 @pytest.mark.slow
-def test_an_export_builds_with_its_matrices_and_only_the_rows_in_use(make, monkeypatch, tmp_path):
+def test_an_export_builds_with_its_matrices_its_segments_and_only_the_rows_in_use(make, monkeypatch, tmp_path):
     monkeypatch.setattr(matrices, "LEAST_SIZE", 1024)
     monkeypatch.setattr(tables, "_LARGEST_WHOLE", 64)
+    monkeypatch.setattr(cuts, "LEAST_COST", 500)
+    monkeypatch.setattr(plans, "needs_big_floats", lambda program: True)
     model, certificate = embedding()
     nnbounds.export(certificate, tmp_path, "coq", model=model)
     assert len(list(tmp_path.glob("matrices/*.v"))) == 1
+    assert len(list(tmp_path.glob("Segment_*.v"))) == 2
     assert "spaced [7; 42; 48]" in (tmp_path / "Network.v").read_text()
     built = make(tmp_path)
     assert built.returncode == 0, built.stderr
+    assert "does not reach" not in built.stdout
 
 
 @pytest.mark.slow

@@ -104,19 +104,19 @@ Qed.
     Coq's virtual machine evaluates a global constant once. So an export names each group's [checked],
     and several theorems then share one evaluation. *)
 
-Record checked (common : list claim) :=
-  { subject : group; how : plan; reports : list report; evidence : reports = check_group how common subject }.
-Arguments subject {common}. Arguments reports {common}.
-
-Definition check how common g : checked common :=
-  {| subject := g; how := how; reports := check_group how common g; evidence := eq_refl |}.
-
 Definition reported common g (rs : list report) : Prop :=
   Forall2 (fun r c => truthful (common ++ claims c) (model g) c r) rs (cases g).
 
+Record checked (common : list claim) :=
+  { subject : group; reports : list report; evidence : reported common subject reports }.
+Arguments subject {common}. Arguments reports {common}.
+
+Definition check how common g : checked common :=
+  {| subject := g; reports := check_group how common g; evidence := check_group_sound how common g |}.
+
 Theorem reports_sound {common} (result : checked common) rs :
   reports result = rs -> reported common (subject result) rs.
-Proof. intros <-. rewrite evidence. apply check_group_sound. Qed.
+Proof. intros <-. apply evidence. Qed.
 
 Definition passed {common} (result : checked common) : bool :=
   forallb (fun r => forallb is_true (verdicts r)) (reports result).
@@ -126,9 +126,9 @@ Lemma passed_sound common (results : list (checked common)) :
   every (map subject results) (fun p c => run pinned (float_side p) (input c) <> None /\
                                           Forall (satisfies p (input c)) (common ++ claims c)).
 Proof.
-  rewrite forallb_forall. intros All g c ([h how rs ->] & <- & Passed%All)%in_map_iff. clear All.
+  rewrite forallb_forall. intros All g c ([h rs Reported] & <- & Passed%All)%in_map_iff. clear All.
   unfold passed in Passed. cbn [subject reports] in *.
-  induction (check_group_sound how common h) as [|r d ? ? T]; [easy|].
+  induction Reported as [|r d ? ? T]; [easy|].
   apply andb_prop in Passed as [Head Rest]. intros [<-|In]; [now apply T|auto].
 Qed.
 
@@ -144,8 +144,8 @@ Proof. intros H g c G C. apply (passed_sound _ _ H g c G C). Qed.
 Theorem table_sound {common} (outcome : checked common) table :
   map summary (reports outcome) = map Some table -> tabled (subject outcome) table.
 Proof.
-  destruct outcome as [g how rs ->]. unfold tabled. cbn [subject reports]. revert table.
-  induction (check_group_sound how common g) as [|r c ? ? T]; intros [|s table] [=]; constructor; [now apply T|auto].
+  destruct outcome as [g rs Reported]. unfold tabled. cbn [subject reports]. revert table.
+  induction Reported as [|r c ? ? T]; intros [|s table] [=]; constructor; [now apply T|auto].
 Qed.
 
 Definition table_of {common} (outcome : checked common) : list result :=
@@ -167,7 +167,7 @@ Lemma tally_sound common count M side (results : list (checked common)) n :
 Proof.
   intros H E. assert (K : refines eq (tally count results) (correct M side (map subject results))).
   { apply (total_refines (fun result g => g = subject result)); [clear; induction results; now constructor|].
-    intros [g how rs ->] ? ->. eapply total_refines; [apply check_group_sound|]. intros r c. apply H. }
+    intros [g rs Reported] ? ->. eapply total_refines; [exact Reported|]. intros r c. apply H. }
   rewrite E in K. now destruct K as (? & -> & ->).
 Qed.
 

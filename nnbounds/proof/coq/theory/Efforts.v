@@ -13,7 +13,65 @@ Definition evaluator := list (tensor double) -> option (list (tensor (extended n
 Lemma loaded_zero v : value_of Coq.Floats.PrimFloat.zero = Some v -> v = Finite 0.
 Proof. change (Some (Finite (real_of 0)) = Some v -> v = Finite 0). rewrite real_0. congruence. Qed.
 
+(** A step with two finite operands tries [quick] before the general dispatch. *)
+Definition with_binary (M : arithmetic (extended number)) (quick : format -> operator -> number -> number -> option number)
+  := {|
+  load := load M;
+  compute r op args :=
+    match r, args with
+    | Nearest f, [Finite a; Finite b] =>
+        match quick f op a b with Some n => Some (Finite n) | None => compute M r op args end
+    | _, _ => compute M r op args
+    end;
+  integer := integer M |}.
+
+Lemma with_binary_approximates M S quick : approximates contains M S ->
+  (forall f op a b x y n, encloses a x -> encloses b y -> quick f op a b = Some n ->
+     exists z, compute S (Nearest f) op [Finite x; Finite y] = Some (Finite z) /\ encloses n z) ->
+  approximates contains (with_binary M quick) S.
+Proof.
+  intros [Load Compute Integer] Quick. split; [exact Load| |exact Integer]. intros r op ns xs H.
+  specialize (Compute r op _ _ H). destruct r; try exact Compute.
+  destruct H as [|? ? ? ? [a x A|] [|? ? ? ? [b y B|] []]]; try exact Compute. cbn [compute with_binary].
+  destruct quick eqn:E; [|exact Compute]. destruct (Quick _ _ _ _ _ _ _ A B E) as (z & Same & Z).
+  exists (Finite z). split; [exact Same|now constructor].
+Qed.
+
 (** * The pinned meaning *)
+
+(** A sum of two floats is often a tie, which [quick_fma] cannot round. But a double nearly always holds it. *)
+Definition exact_sum (f : format) (a b : double) : option number :=
+  let s := (a + b)%float in
+  if (sum_error a b s =? 0)%float then
+    let h := round_double f s in if is_fin h && fits f h then Some (Point h) else None
+  else None.
+
+Lemma exact_sum_spec f a b n : exact_sum f a b = Some n ->
+  exists z, rounded (Nearest f) (real_of a + real_of b) = Some (Finite z) /\ encloses n z.
+Proof.
+  unfold exact_sum. cbv zeta. destruct (_ =? _)%float eqn:Zero; [|discriminate]. destruct andb eqn:E; [|discriminate].
+  apply zero_back in Zero as [[_ <-]%sum_error_exact ->]. apply andb_prop in E as [F%is_fin_spec Fits]. intros [= <-].
+  cbn [rounded]. rewrite Rplus_0_r, <- (proj2 (round_double_back _ _ F)), <- fits_spec, Fits by easy. now eexists.
+Qed.
+
+Definition replayed_binary (f : format) (op : operator) (a b : number) : option number :=
+  match op, a, b with
+  | Add, Point a, Point b => exact_sum f a b
+  | Sub, Point a, Point b => exact_sum f a (- b)
+  | Mul, Point a, Point b => option_map Point (quick_fma f a b 0)
+  | _, _, _ => None
+  end.
+
+Lemma replayed_binary_approximates : approximates contains (with_binary replayed replayed_binary) pinned.
+Proof.
+  apply with_binary_approximates; [apply replayed_approximates|].
+  intros f [] [a| |] [b| |] x y n; try discriminate; intros [_ ->] [_ ->]; cbn [replayed_binary].
+  - apply exact_sum_spec.
+  - intros H%exact_sum_spec. now rewrite real_opp in H.
+  - destruct quick_fma as [h|] eqn:E; [intros [= <-]|discriminate]. apply quick_fma_spec in E as (F & E & Fits).
+    rewrite real_0, Rplus_0_r in E. change (compute _ _ _ _) with (rounded (Nearest f) (real_of a * real_of b)).
+    cbn [rounded]. rewrite <- E, Fits. now eexists.
+Qed.
 
 Fixpoint chain (f : format) (total : double) (xs ys : list (extended number)) : option (extended number) :=
   match xs, ys with
@@ -38,12 +96,13 @@ Proof.
     rewrite fits_spec by easy. destruct in_range; [now apply Rest|exact I].
 Qed.
 
-Definition replay_step := quickly replayed (fun row => row) (fun column => column)
+Definition replay_step := quickly (with_binary replayed replayed_binary) (fun row => row) (fun column => column)
   (fun r xs ys => match r with Nearest f => chain f 0 xs ys | _ => None end).
 
 Lemma replay_step_follows : follows contains pinned replay_step.
 Proof.
-  apply quickly_follows; [apply replayed_approximates|]. intros [|f| |] ? xs vs ys ws ->%loaded_zero X Y; try exact I.
+  apply quickly_follows; [apply replayed_binary_approximates|].
+  intros [|f| |] ? xs vs ys ws ->%loaded_zero X Y; try exact I.
   rewrite <- real_0. now apply chain_refines.
 Qed.
 
@@ -114,13 +173,44 @@ Proof.
   - destruct B as [_ ->]. apply (Rest _ _ _ _ (x * real_of b + z) Others). now apply rough_holds.
 Qed.
 
+(** a w + c, where w is exact. *)
+Definition rough_fma (a : number) (w : double) (c : number) : number :=
+  let (a, _, ar) := roughly a in let (c, _, cr) := roughly c in
+  let p := (a * w)%float in let s := (p + c)%float in Paired (Pair s 0 (rough_radius ar w cr (fma_slack p s))).
+
+Lemma rough_fma_encloses a w c x z : encloses a x -> encloses c z -> encloses (rough_fma a w c) (x * real_of w + z).
+Proof.
+  intros A%roughly_holds C%roughly_holds. unfold rough_fma. destruct (roughly a), (roughly c). now apply rough_holds.
+Qed.
+
+Definition rough_binary (_ : format) (op : operator) (a b : number) : option number :=
+  match op, b with
+  | Add, _ => Some (if is_exactly_zero b then a else rough_fma b 1 a)
+  | Sub, _ => Some (if is_exactly_zero b then a else rough_fma (neg b) 1 a)
+  | Mul, Point w => Some (rough_fma a w Numbers.zero)
+  | _, _ => None
+  end.
+
+Lemma rough_binary_approximates : approximates contains (with_binary (enclosed Fast) rough_binary) real.
+Proof.
+  apply with_binary_approximates; [apply enclosed_approximates|]. intros f op a b x y n A B.
+  assert (Sum : forall c z, encloses c z -> encloses (rough_fma c 1 a) (x + z)).
+  { intros c z C. rewrite Rplus_comm, <- (Rmult_1_r z), <- real_1. now apply rough_fma_encloses. }
+  destruct op; try discriminate; [| |destruct b; try discriminate]; intros [= <-]; eexists; (split; [reflexivity|]).
+  1,2: destruct is_exactly_zero eqn:Z; [|apply Sum; auto with enclose].
+  1,2: now rewrite (is_exactly_zero_spec _ _ Z B), ?Rplus_0_r, ?Rminus_0_r.
+  destruct B as [_ ->]. rewrite <- Rplus_0_r. apply rough_fma_encloses; auto with enclose.
+Qed.
+
 Definition rough_step :=
-  quickly (enclosed Fast) (traverse (fun v => option_map roughly (finite v))) (fun column => column)
+  quickly (with_binary (enclosed Fast) rough_binary) (traverse (fun v => option_map roughly (finite v)))
+  (fun column => column)
   (fun r row column => match r, row with Nearest _, Some xs => rough_dot 0 0 xs column | _, _ => None end).
 
 Lemma rough_step_follows : follows contains real rough_step.
 Proof.
-  apply quickly_follows; [apply enclosed_approximates|]. intros [|f| |] ? xs vs ys ws ->%loaded_zero X Y; try exact I.
+  apply quickly_follows; [apply rough_binary_approximates|].
+  intros [|f| |] ? xs vs ys ws ->%loaded_zero X Y; try exact I.
   destruct traverse eqn:E; [|exact I].
   apply (finite_row _ (fun p x => let (a, _, ar) := p : pair in holds (Pair a 0 ar) x) _ _ roughly_holds X) in
     E as (rs & -> & Row).
@@ -171,19 +261,24 @@ Inductive effort := Rough | InPairs | Big (bits : BinNums.positive) | Tabled (bi
 Definition level_of (e : effort) : level :=
   match e with Rough | InPairs => Fast | Big bits | Tabled bits => Bits bits end.
 
-Definition enclose (e : effort) : program -> evaluator :=
-  run_by match e with
-         | Rough => rough_step
-         | InPairs => step (enclosed Fast)
-         | Big bits => big_step bits (enclosed (Bits bits))
-         | Tabled bits => big_step bits (with_table bits (erf_table bits))
-         end.
+Definition enclosing (e : effort) :=
+  match e with
+  | Rough => rough_step
+  | InPairs => step (enclosed Fast)
+  | Big bits => big_step bits (enclosed (Bits bits))
+  | Tabled bits => big_step bits (with_table bits (erf_table bits))
+  end.
 
-Theorem enclose_refines e p input : refines Outputs (enclose e p input) (run real p input).
+Lemma enclosing_follows e : follows contains real (enclosing e).
 Proof.
-  apply refines_run_by. destruct e.
+  destruct e.
   - exact rough_step_follows.
   - exact (refines_step _ _ _ (enclosed_approximates Fast)).
   - apply big_step_follows, enclosed_approximates.
   - apply big_step_follows, with_table_approximates.
 Qed.
+
+Definition enclose (e : effort) : program -> evaluator := run_by (enclosing e).
+
+Theorem enclose_refines e p input : refines Outputs (enclose e p input) (run real p input).
+Proof. apply refines_run_by, enclosing_follows. Qed.

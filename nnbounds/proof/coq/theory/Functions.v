@@ -137,7 +137,7 @@ Fixpoint count_to (fuel : nat) (x : double) : nat :=
 (** Enough terms for the level. Fewer would give a wider enclosure, not a wrong one. *)
 Definition erf_terms (lv : level) (square : number) : nat :=
   let size := match square with Wide i => guess_double (I.upper i) | _ => centre (pair_of square) end in
-  count_to 2000 (4 * size) + match lv with Fast => 30 | Bits bits => Pos.to_nat bits / 4 end.
+  count_to 2000 (4 * size) + match lv with Fast => 30 | Bits bits => Pos.to_nat bits / 3 end.
 
 Definition erf_by_series (lv : level) (n : number) : number :=
   let square := mul lv n n in

@@ -154,6 +154,38 @@ Proof.
     apply greatest_size_encloses; [apply power_of_two_encloses|]. destruct Kept; simpl; auto.
 Qed.
 
+(** Most bounds are shown tight by one error alone, which plain doubles find. *)
+Fixpoint nearly_met lv (bound : double) (floats exacts : list (extended number)) : bool :=
+  match floats, exacts with
+  | y :: floats, z :: exacts =>
+      if match y, z with
+         | Finite y, Finite z =>
+             if (bound <? abs (Pairs.centre (pair_of y) - Pairs.centre (pair_of z)) * 0x1.02p0)%float
+             then surely_less lv (Point bound) (mul lv (Point 0x1.02p0) (absolute lv (sub lv y z))) else false
+         | _, _ => false
+         end then true else nearly_met lv bound floats exacts
+  | _, _ => false
+  end.
+
+Lemma nearly_met_tight lv f bound a x b y : fin bound -> Forall2 contains a x -> Forall2 contains b y ->
+  nearly_met lv bound a b = true -> tight f bound x y.
+Proof.
+  intros F A B Met. assert (Least : forall least xs, least <= magnitude least xs).
+  { induction xs; cbn; [lra|]. eapply Rle_trans; [eassumption|apply Rmax_r]. }
+  assert (real_of bound <= 101 / 100 * magnitude 0 (errors x y)).
+  { revert b y B Met. induction A as [|u v a x U _ Rest]; intros ? ? [|u' v' b y V B]; try discriminate.
+    specialize (Rest _ _ B). destruct U as [n r N|i], V as [m s M|j]; try exact Rest.
+    cbn [nearly_met errors magnitude fold_right]. fold (magnitude 0 (errors x y)).
+    pose proof (Rmax_l (Rabs (r - s)) (magnitude 0 (errors x y))).
+    pose proof (Rmax_r (Rabs (r - s)) (magnitude 0 (errors x y))). pose proof (Rabs_pos (r - s)).
+    destruct (_ <? _)%float; [destruct surely_less eqn:Less|]; [intros _|intros ?%Rest; lra..].
+    apply (surely_less_spec _ _ _ (real_of bound) (129 / 128 * Rabs (r - s))) in Less; [lra|easy|].
+    apply mul_encloses; [split; [easy|literal; lra]|auto with enclose]. }
+  unfold tight. cbv zeta. set (rest := unless_empty _ _). specialize (Least (bpow radix2 (2 - emax f)) rest).
+  pose proof (bpow_gt_0 radix2 (2 - emax f)). pose proof (bpow_gt_0 radix2 (-12 - precision f)).
+  pose proof (bpow_gt_0 radix2 (-1073)). nra.
+Qed.
+
 (** The top k. *)
 
 Definition is_under lv (a b : extended number) : option bool :=
@@ -205,7 +237,10 @@ Fixpoint judge lv (floats exacts : list (tensor (extended number))) (c : claim) 
   | OtherTop k rows =>
       top_by (fun ps => option_map negb (all1 (fun p => option_map negb (is_under lv (fst p) (snd p))) ps)) k rows
         floats exacts
-  | Tight k f bound => y <- item floats k ;; z <- item exacts k ;; is_tight lv f bound (concat y) (concat z)
+  | Tight k f bound =>
+      y <- item floats k ;; z <- item exacts k ;;
+      if is_fin bound && nearly_met lv bound (concat y) (concat z) then Some true
+      else is_tight lv f bound (concat y) (concat z)
   | Not c => option_map negb (judge lv floats exacts c)
   end.
 
@@ -233,7 +268,8 @@ Proof.
     destruct (item a k) as [s|], (item b k) as [t|]; try easy. intros (v & -> & V) (w & -> & W).
     apply judges_iff with (P := tight f bound (concat v) (concat w)).
     + split; [now exists v, w|now intros (? & ? & [= <-] & [= <-] & ?)].
-    + apply is_tight_judges; now apply related_concat.
+    + apply related_concat in V, W. destruct andb eqn:Met; [|now apply is_tight_judges].
+      apply andb_prop in Met as [F%is_fin_spec Met]. exact (nearly_met_tight _ _ _ _ _ _ _ F V W Met).
   - now apply negb_judges.
 Qed.
 
