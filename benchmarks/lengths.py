@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 
 from benchmarks.cost_of_proof import short_inputs
+from benchmarks.measuring import measure
 from benchmarks.minilm import Feeds
-from benchmarks.scaling import measure
 from examples.certify_minilm import fetch
 
 ROWS = ("few", "many", "large")

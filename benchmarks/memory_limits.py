@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import command
-from benchmarks.scaling import saved, vocabulary
+from benchmarks.scaling import EXAMPLES, saved, vocabulary
 
 
-def at_least_limit(title: str, *arguments: object) -> None:
+def at_least_limit(title: str, *arguments: object, start: float = 100e6) -> None:
     """Each refusal says how much is missing, and the next try has that much."""
-    limit, slowest = 100e6, 0.0
+    limit, slowest = start, 0.0
     while (usage := command("certify", *arguments, "--max-memory", int(limit))).status == 2:
         figures = re.findall(r"([\d,.]+) ([MG])B (?:may be needed|in use)", usage.output)
         if len(figures) != 2:
@@ -43,6 +43,9 @@ def main() -> None:
         folder = Path(name)
         at_least_limit("Logits, 256 tokens × 50,000", *vocabulary(folder, 50_000, 256))
         at_least_limit("Attention, 2 heads × 2,048 tokens", *attention(folder, 2048))
+        pairs = EXAMPLES / "max_of_two.onnx", EXAMPLES / "max_of_two_inputs.npz"
+        at_least_limit("max_of_two, 4,096 inputs, `portable`", *pairs, "--profile", "portable", start=200e6)
+        at_least_limit("Attention, 2 heads × 512 tokens, `portable`", *attention(folder, 512), "--profile", "portable")
         np.savez(folder / "x.npz", input_ids=np.random.default_rng(0).integers(1000, 20000, (1, 23)))
         for model in options.decoder:
             at_least_limit(f"{model.stem}, 23 tokens", model, folder / "x.npz")

@@ -61,7 +61,7 @@ def certify(
     with computing(effort.jobs):
         journal = None if resume is None else ShardJournal(resume, workspace, task, effort)
         try:
-            gathering = Gathering(workspace, task)
+            gathering = Gathering(workspace, task, effort.jobs)
         except NotReproduced as error:
             return _without_claims(workspace, task, effort, str(error))
         each_bytes = 0

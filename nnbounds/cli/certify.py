@@ -22,7 +22,8 @@ from nnbounds.combinations import require_combinable
 from nnbounds.engine.parallel.journal import Journal, open_journal
 from nnbounds.errors import NNBoundsError, UsageError
 from nnbounds.files import require_destination
-from nnbounds.memory import limited
+from nnbounds.memory import NoRoom, limited
+from nnbounds.proof.result import CheckResult
 from nnbounds.report.certificate import unseen_inputs
 from nnbounds.report.results import summarise
 from nnbounds.report.terminal import Showable, side_by_side
@@ -109,6 +110,8 @@ def execute(options: Namespace) -> int:
     with limited(options.max_memory):
         model = _loaded(options.model, written)
         reference = options.reference and _loaded(options.reference, written)
+    if options.max_memory is not None:
+        _remark_on_memory(options)
     outcomes = {run.format or "": _certified(model, reference, run, options) for run in runs}
     status = _worst(outcome.status for outcome in outcomes.values())
     if options.json:
@@ -166,21 +169,38 @@ def _certified(model: Model, reference: Model | None, run: _Run, options: Namesp
         if options.confidence or run.format == options.format:  # beside other formats, only if asked for
             extra_text.append(unseen_inputs(bounds))
     if options.check:
-        from nnbounds.api.checking import check  # the solvers are slow to import
-
-        with progress_bar("Checking") as progress:
-            checked = check(
-                certificate,
-                model=model,
-                reference=reference,
-                jobs=options.jobs,
-                scheduler=options.scheduler,
-                progress=progress,
-            )
+        checked = _checked(certificate, model, reference, options)
         status = _worst([status, checked.status])
         extra_json["check"] = checked.to_json()
         extra_text.append(summarise(checked))
     return _Outcome(certificate, status, extra_json, extra_text)
+
+
+def _checked(
+    certificate: Certificate | RegionCertificate, model: Model, reference: Model | None, options: Namespace
+) -> CheckResult:
+    """Under a limit on memory there is one job, since that runs in this process, where it is watched."""
+    from nnbounds.api.checking import check  # the solvers are slow to import
+
+    jobs = options.jobs if options.max_memory is None else 1
+    try:
+        with limited(options.max_memory), progress_bar("Checking") as progress:
+            return check(
+                certificate, model=model, reference=reference, jobs=jobs, scheduler=options.scheduler, progress=progress
+            )
+    except NoRoom as error:
+        total = len(certificate.inputs) if isinstance(certificate, Certificate) else 0
+        return CheckResult("unknown", f"the check was stopped: {error}", certificate.status, (), 0, total)
+
+
+def _remark_on_memory(options: Namespace) -> None:
+    """Says where --max-memory promises less than it does for the rest."""
+    by_ranges = options.inputs is None or (options.faults_only and options.profile != "pinned")
+    unweighed = {"an analysis of ranges": by_ranges, "the check": options.check and not options.scheduler}
+    if parts := " and ".join(part for part, is_run in unweighed.items() if is_run):
+        remark(f"--max-memory has no estimate for {parts}: that work may pass the limit by one step, and then stops")
+    if options.check and options.scheduler:
+        remark("--max-memory does not hold the check on the cluster's workers")
 
 
 def _worst(statuses: Iterable[str]) -> str:

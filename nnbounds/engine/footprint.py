@@ -176,12 +176,15 @@ class Footprint:
     """The step at which it is reached, and the largest tensor there."""
 
     @property
+    def largest(self) -> str:
+        return f"{self.var.dtype.name}{list(self.var.sizes[1:])}"
+
+    @property
     def problem(self) -> str:
-        largest = f"{self.var.dtype.name}{list(self.var.sizes[1:])}"
-        return f"the tensors in use at {self.source} do not fit, of which the largest is {largest}"
+        return f"the tensors in use at {self.source} do not fit, of which the largest is {self.largest}"
 
 
-def _is_view(binding: Binding) -> bool:
+def is_view(binding: Binding) -> bool:
     if binding.op == "reshape":
         return [n for n in binding.var.sizes if n != 1] == [n for n in binding.args[0].sizes if n != 1]
     return binding.primitive.movement and len(binding.args) == 1
@@ -219,7 +222,7 @@ def footprint(program: Program, costs: Costs, streamed: Container[Var] = ()) -> 
         var, args = binding.var, binding.args
         operands = [each[arg] for arg in args]
         each[var] = costs.each(binding, operands)
-        is_free = _is_view(binding) or costs.passes_on(binding)
+        is_free = is_view(binding) or costs.passes_on(binding)
         size = 0 if is_free else each[var] * _size(var)
         live.add(var, size, args[0] if args and (is_free or binding.op == "reshape") else None)
         scratch = costs.scratch(binding, max([each[var], *operands]), stored)
@@ -241,6 +244,11 @@ def footprint(program: Program, costs: Costs, streamed: Container[Var] = ()) -> 
     unreturned = min(total, _unused_limit() + min(_FREED_BY_MALLOC, peak))
     largest = max((fullest.var, *fullest.args), key=_size)
     return Footprint(peak + peak // 8 + unreturned + costs.tables(program) + _INTERPRETER, fullest.source, largest)
+
+
+def allocated(size: int) -> int:
+    """For arrays of so many bytes that are seldom freed, with what the allocators hold on to."""
+    return size + min(size, _unused_limit() + min(size // 4, _FREED_BY_MALLOC)) + _INTERPRETER
 
 
 def _unused_limit() -> int:

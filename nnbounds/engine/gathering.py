@@ -8,21 +8,32 @@ import numpy as np
 
 from nnbounds.certificate.claims import Structure
 from nnbounds.engine.gates import require_judgeable
-from nnbounds.engine.prepared import Workspace
+from nnbounds.engine.prepared import Prepared, Workspace
+from nnbounds.engine.profiles.footprint import errors_footprint
 from nnbounds.engine.shard import Shard
 from nnbounds.engine.sharing import rows_in_a_pass
 from nnbounds.engine.task import Task, labels_by_run, real_model
 from nnbounds.frontend.flags import Signature
 from nnbounds.inputs.input_set import Stacked
+from nnbounds.memory import fits
 
 _FLOATS_IN_A_BALL = 8
 """So many times as many inputs take the same room when there is no real meaning."""
 
 
+def _at_once(prepared: Prepared, task: Task, threads: int) -> int:
+    """A profile's tensors cannot be cut, so its shards are made small enough to fit, with room for the results."""
+    count = min(prepared.inputs_at_once * (_FLOATS_IN_A_BALL if task.claims.faults_only else 1), len(task.inputs))
+    if profile := task.claims.profile:
+        while count > 1 and not fits(1.5 * errors_footprint(prepared.program, profile, count, threads).size):
+            count //= 2
+    return count
+
+
 class Gathering:
     """Every shape and label is checked when it is made. It prepares each shape once, and keeps no program."""
 
-    def __init__(self, workspace: Workspace, task: Task) -> None:
+    def __init__(self, workspace: Workspace, task: Task, threads: int = 1) -> None:
         self._task, runs = task, task.inputs.runs
         graphs = workspace.graph, real_model(workspace, task.reference)
         numbers: dict[Signature, int] = {}
@@ -36,7 +47,7 @@ class Gathering:
         for shapes in self.shapes:
             prepared = task.prepare(workspace, shapes)
             require_judgeable(task.claims, prepared.program)
-            self._at_once.append(prepared.inputs_at_once * (_FLOATS_IN_A_BALL if task.claims.faults_only else 1))
+            self._at_once.append(_at_once(prepared, task, threads))
             self._rows.append(rows_in_a_pass(prepared.program) if len(task.inputs) > 1 else math.inf)
             self._structure.append(prepared.structure)
             outputs.append(next(iter(prepared.program.outputs.values())).sizes)

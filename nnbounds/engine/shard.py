@@ -19,6 +19,7 @@ from nnbounds.engine.output_sizes import joined_sizes
 from nnbounds.engine.parts import Part, joined_flips, joined_parts, judged_part, undecided
 from nnbounds.engine.pinned_run import WatchedRun, pinned_fitted, run_watched
 from nnbounds.engine.prepared import Cutting, Prepared
+from nnbounds.engine.profiles.footprint import errors_footprint
 from nnbounds.engine.refine import Judged, Key, RealRun, real_fitted, refine
 from nnbounds.engine.roundoff import Roundoff
 from nnbounds.engine.runtimes.same_bits import differing, unknown_result
@@ -80,6 +81,8 @@ def require_room_for(prepared: Prepared, claims: Claims, effort: Effort, count: 
     require_room(pinned := pinned_fitted(prepared.stacked(1), effort, "joined")[1])
     if claims.faults_only:
         return pinned.size
+    if claims.profile:
+        require_room(errors_footprint(prepared.program, claims.profile, 1, effort.jobs))
     bits = bits_for_bounds(prepared.program) + prepared.hint.extra_bits
     floats = sum(max(var.dtype.itemsize, 4) * math.prod(var.sizes) for var in prepared.program.outputs.values())
     cutting: Cutting = "whole" if claims.profile else "streamed"

@@ -1,13 +1,18 @@
+import json
 import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
+import onnx
 import pytest
 
 import nnbounds
 from nnbounds import memory
 from nnbounds.arith import native
+from nnbounds.backends.linearised import adjoints
+from nnbounds.cli.main import main
 from nnbounds.engine import footprint, prepared, refine
+from nnbounds.engine.profiles import linearise
 from tests import random_programs
 from tests.frontend.test_exports import feeds_for, stored
 from tests.onnx_models import ModelBuilder
@@ -153,12 +158,86 @@ def test_a_fault_is_certified_even_if_there_is_no_room_to_diagnose_it(beyond_wha
     assert "the faults are not diagnosed" in str(certificate)
 
 
-@pytest.mark.parametrize("about", [{"ranges": {"x": (0, 1)}}, {"inputs": [{"x": [1.0]}], "profile": "portable"}])
-def test_work_that_is_not_weighed_beforehand_stops_once_past_the_limit(monkeypatch, about):
+def test_a_region_is_not_weighed_beforehand_and_stops_once_past_the_limit(monkeypatch):
     m = ModelBuilder()
     model = nnbounds.load(m.finish(m.node("Neg", m.input("x", [1]))))
-    monkeypatch.setattr(memory, "require_memory", lambda needed, subject: None)
-    for module in ("engine.shard", "frontend.limits"):
-        monkeypatch.setattr(f"nnbounds.{module}.require_memory", memory.require_memory)
+    monkeypatch.setattr("nnbounds.frontend.limits.require_memory", lambda needed, subject: None)
     with pytest.raises(nnbounds.ModelError, match="outgrown max_memory"):
-        nnbounds.certify(model, max_memory="1MB", **about)
+        nnbounds.certify(model, ranges={"x": (0, 1)}, max_memory="1MB")
+
+
+def test_a_check_that_outgrows_the_limit_is_stopped_and_the_certificate_stays(monkeypatch, tmp_path, capsys):
+    m, files = ModelBuilder(), [tmp_path / name for name in ("m.onnx", "x.npy", "c.json")]
+    onnx.save(m.finish(m.node("Exp", m.input("x", [1]))), files[0])
+    np.save(files[1], np.ones((1, 1), np.float32))
+    monkeypatch.setattr(memory, "_used", lambda: ((5 if files[2].exists() else 1) * 10**8,) * 3)
+    monkeypatch.setattr("nnbounds.frontend.limits.require_memory", lambda needed, subject: None)
+    start = ["certify", str(files[0]), str(files[1]), "-o", str(files[2]), "--check", "--json", "--max-memory"]
+    assert main([*start, "400MB"]) == 3
+    out, err = capsys.readouterr()
+    assert "no estimate for the check" in err and "outgrown max_memory" in json.loads(out)["check"]["reason"]
+    assert json.loads(files[2].read_text())["status"] == "proved"
+    assert main([*start, "600MB"]) == 0
+
+
+def chain(op):
+    m = ModelBuilder()
+    x = m.node("Div", m.input("x", [3, 3]), np.float32(3))
+    for _ in range(3):
+        x = m.node(op, *[x] * (1 + (op in ("Div", "MatMul"))))
+    return m.finish(x), {"x": np.random.default_rng(0).uniform(0.1, 1, (500, 3, 3)).astype(np.float32)}
+
+
+def weighted(scale):
+    m, weights = ModelBuilder(), np.random.default_rng(0).normal(0, scale, (1000, 50)).astype(np.float32)
+    return m.finish(m.node("MatMul", m.input("x", [1, 1000]), weights)), [{"x": np.ones((1, 1000), np.float32)}]
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "format"),
+    [
+        *((*chain(op), None) for op in ("Sigmoid", "Div", "Softmax", "MatMul")),
+        (*weighted(1e-38), None),
+        (*weighted(1e37), None),
+        (*weighted(1), "float16"),
+    ],
+    ids=["sigmoid", "div", "softmax", "matmul", "flushed weights", "ranges instead", "converted weights"],
+)
+def test_a_profiles_errors_take_no_more_than_their_estimate(monkeypatch, model, inputs, format):
+    checked = []
+
+    @contextmanager
+    def traced(needed):
+        tracemalloc.start()
+        try:
+            yield
+            checked.append(tracemalloc.get_traced_memory()[1] <= needed.size)
+        finally:
+            tracemalloc.stop()
+
+    monkeypatch.setattr(native, "_POOLED_BYTES", 2**60)
+    monkeypatch.setattr(adjoints, "_ADJOINT_ELEMENTS", 2**14)
+    monkeypatch.setattr("nnbounds.engine.profiles.footprint.allocated", lambda size: size)
+    nnbounds.certify(model, inputs, profile="gpu", format=format, jobs=1)  # which makes the functions' tables
+    monkeypatch.setattr(linearise, "room_for", traced)
+    nnbounds.certify(model, inputs, profile="gpu", format=format, jobs=1)
+    assert checked == [True]
+
+
+def test_a_profile_that_cannot_fit_is_refused_before_any_work(beyond_what_is_in_use):
+    m, told = ModelBuilder(), []
+    x = m.node("Expand", m.input("x", [1]), [10**4], name="wide")
+    for _ in range(100):
+        x = m.node("Neg", x)
+    options = {"max_memory": beyond_what_is_in_use(150), "progress": lambda *x: told.append(x)}
+    with pytest.raises(nnbounds.ModelError, match=r"'wide' .* float32\[10000\]: .* may be needed .* max_memory"):
+        nnbounds.certify(m.finish(x), [{"x": [1.0]}], profile="portable", **options)
+    assert not told
+
+
+def test_a_profiles_shards_are_made_small_enough(beyond_what_is_in_use):
+    model, inputs = chain("Neg")
+    told, limit = [], beyond_what_is_in_use(32)
+    options = {"profile": "portable", "jobs": 1}
+    small = nnbounds.certify(model, inputs, max_memory=limit, progress=lambda *x: told.append(x), **options)
+    assert len(told) > 2 and small.inputs == nnbounds.certify(model, inputs, **options).inputs

@@ -24,6 +24,7 @@ from nnbounds.backends.local_error import ELEMENT_ERRORS, SharpError
 from nnbounds.backends.ranges.elementwise import literal
 from nnbounds.ir.patterns import is_self_product
 from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.memory import require_within_limit
 from nnbounds.semantics.formats import is_float
 from nnbounds.semantics.profiles import Profile
 
@@ -93,6 +94,7 @@ class _Differences:
         self.decided_apart = np.zeros(relaxed.count, bool)
         """The boxes where a rounding may change a decision. In the others, the Δ of every decision is 0."""
         for binding in self.program.bindings:
+            require_within_limit()
             var = binding.var
             lines, error = self._lines(binding) if all(var.sizes) and binding.terms else (Lines.level(ZERO), None)
             self.ranges[var] = in_full(lines.ends if error is None else lines.ends.widened(error), var)

@@ -14,12 +14,15 @@ import numpy as np
 from nnbounds.arith.directed import growth, or_infinite, plus, row_sums, times
 from nnbounds.arith.intervals import Interval
 from nnbounds.arith.native import for_each
+from nnbounds.memory import piece_bytes
 
 _UNIT = 2.0**-24
 _UNDERFLOW = 2.0**-125
 """More than a float32 result loses, even to a BLAS that flushes. No operand but an adjoint is subnormal."""
 _NEGLIGIBLE = 2.0**-70
 _ADJOINT_ELEMENTS = 1 << 20
+_WAITING_ADJOINTS = 8
+"""A thread holds at most so many times the elements of one step's adjoints, unless a single seed needs more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,8 @@ def back_substituted(target: Deviation) -> np.ndarray:
     if not np.isfinite(underflow).any():  # every input has an earlier error with no bound
         return np.full(target.bound.shape, np.inf)
     count, size = len(target.bound), math.prod(target.bound.shape[1:])
-    at_once = max(1, _ADJOINT_ELEMENTS // max(1, *(deviation.bound.size for deviation in order)))
+    fullest = max(1, -(-_most_waiting(order) // _WAITING_ADJOINTS), *(deviation.bound.size for deviation in order))
+    at_once = max(1, _adjoint_elements() // fullest)
     sums = np.empty((size, count))
 
     def substitute(first: int) -> None:
@@ -83,6 +87,32 @@ def back_substituted(target: Deviation) -> np.ndarray:
     # A sum of products that are not negative comes out at least (1 − u)^n times its exact value.
     bound = times(plus(sums.T, underflow), plus(1.0, times(rounding, 2.0)))
     return or_infinite(bound).reshape(target.bound.shape)
+
+
+def _adjoint_elements() -> int:
+    return min(_ADJOINT_ELEMENTS, piece_bytes() // 16)
+
+
+def adjoint_bytes(sizes: Sequence[int], count: int) -> int:
+    """The most that one thread takes, for tensors with so many elements in all of `count` inputs.
+
+    A step has at most a few deviations of its size, and a pull makes a few temporary arrays.
+    """
+    largest, total = max(sizes, default=0), 3 * sum(sizes)
+    seeds, most = largest // count, _adjoint_elements()
+    waiting = min(seeds * total, max(_WAITING_ADJOINTS * most, total))
+    return 4 * (waiting + 6 * min(seeds * largest, max(most, largest)))
+
+
+def _most_waiting(order: Sequence[Deviation]) -> int:
+    """How many elements have an adjoint at the fullest step of a sweep."""
+    reached, waiting, most = {order[0]}, order[0].bound.size, 0
+    for deviation in order:
+        operands = {term.operand for term in deviation.terms} - reached
+        reached |= operands
+        waiting += sum(operand.bound.size for operand in operands)
+        most, waiting = max(most, waiting), waiting - deviation.bound.size
+    return most
 
 
 def _latest_first(target: Deviation) -> list[Deviation]:

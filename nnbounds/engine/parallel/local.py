@@ -7,7 +7,6 @@ from itertools import islice
 from typing import TypeVar
 
 from nnbounds.arith.time_limit import current_deadline
-from nnbounds.memory import require_within_limit
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -17,7 +16,6 @@ _THREAD = threading.local()
 
 def stop_if_abandoned() -> None:
     """Long work calls this now and then, so that Ctrl-C and a time limit need not wait for it."""
-    require_within_limit()
     current_deadline().require_time()
     if hasattr(_THREAD, "abandoned") and any(event.is_set() for event in _THREAD.abandoned):
         raise CancelledError

@@ -3,6 +3,7 @@
 Where the linearised bound diverges, structural ranges may still prove that no member faults.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,10 +19,12 @@ from nnbounds.backends.linearised.bounded import Bounded
 from nnbounds.backends.linearised.propagate import Propagation
 from nnbounds.backends.linearised.tightening import tightening_for
 from nnbounds.backends.ranges import analyse
+from nnbounds.engine.footprint import require_room, room_for
 from nnbounds.engine.options import Effort
 from nnbounds.engine.parallel.local import stop_if_abandoned
 from nnbounds.engine.prepared import Prepared, Runnable
-from nnbounds.engine.refine import per_input_maximum, run_real
+from nnbounds.engine.profiles.footprint import errors_footprint
+from nnbounds.engine.refine import per_input_maximum, real_fitted, run_real
 from nnbounds.engine.roundoff import missing_relative_bits
 from nnbounds.inputs.input_set import Stacked
 from nnbounds.ir.allowances import with_allowances
@@ -33,6 +36,7 @@ from nnbounds.semantics.profiles import Profile
 
 _BITS = 64
 _ENOUGH_BITS = 44
+_INTERVAL_BYTES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +89,8 @@ def _real_values(runnable: Runnable, inputs: Stacked, effort: Effort) -> tuple[M
             value = value.moved(lambda x: np.broadcast_to(x, binding.var.sizes))
         values[binding.var] = value
 
+    recorded = _INTERVAL_BYTES * sum(math.prod(var.sizes) for var in runnable.program.varying)
+    require_room(real_fitted(runnable, replace(effort, backend="native"), _BITS, "whole")[1], recorded)
     return _real_outputs(runnable, inputs, effort, record), values
 
 
@@ -145,7 +151,8 @@ class ProfileBounds:
 
 def profile_bounds(prepared: Prepared, inputs: Stacked, profile: Profile, effort: Effort) -> ProfileBounds:
     """Of every member that runs the float program, from the real one. The inputs are in the real program's types."""
-    found = _from_own_meaning(prepared, prepared.fed(inputs), profile, effort)
+    with room_for(errors_footprint(prepared.program, profile, inputs.count, effort.jobs)):
+        found = _from_own_meaning(prepared, prepared.fed(inputs), profile, effort)
     if prepared.pair.is_one_program:
         return found
     reference = _real_outputs(prepared.stacked_real(inputs.count), inputs, effort)

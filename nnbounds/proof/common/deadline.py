@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import dataclass
 
+from nnbounds.memory import require_within_limit
+
 
 class OutOfTime(Exception):
     """The deadline has passed. Inputs that have no finding yet are `unknown`."""
@@ -25,5 +27,7 @@ class Deadline:
         return max(self.at - time.monotonic(), 0.0)
 
     def require_time(self) -> None:
+        """Long work calls this between its steps, so a limit on memory is watched here too."""
+        require_within_limit()
         if not self.remaining():
             raise OutOfTime
