@@ -1,13 +1,16 @@
 """Which steps of a program a run in fixed point takes together. All of it comes from the wiring alone."""
 
 import math
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from nnbounds.ir.patterns import only_carries, softmax_at
-from nnbounds.ir.program import Binding, Program, Var
+from nnbounds.ir.patterns import RmsNorm, only_carries, origins, rms_norm_at, softmax_at
+from nnbounds.ir.program import Binding, Program, Source, Var
 from nnbounds.semantics.formats import is_float
+
+_MOST_SIDE = 1024
+"""Of a matrix whose spectral norm is found. That costs less than multiplying an eighth as many rows by it."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,15 @@ class Chaining:
     """Steps that their one reader does better: a product that is then scaled, and a root that is divided by."""
     shifts: frozenset[Var] = frozenset()
     """Row maxima that only a softmax subtracts. Any finite numbers in their place give the same softmax."""
+    norms: Mapping[Var, RmsNorm] = field(default_factory=dict)
+    """The last steps of the norms that are done whole, for a product with weights. Their inner steps are passed."""
+    before_norms: frozenset[Source] = frozenset()
+    """The nodes whose products with weights are only added to on the way to such a norm."""
+
+    @property
+    def bits_saved(self) -> int:
+        """A little less than trained models gain by ellipsoids."""
+        return (7 * len(self.before_norms) + 3 * sum(norm.centred for norm in self.norms.values())) // 2
 
 
 class ChainBroken(Exception):
@@ -34,10 +46,14 @@ def chaining(program: Program, shown: Container[Var] = ()) -> Chaining:
         private = {var for var, uses in program.uses.items() if uses and var not in outputs and var not in shown}
         steps = [step for step in program.schedule if is_float(step.var.dtype) and not step.primitive.source]
         softmaxes = (found[1] for step in steps if (found := softmax_at(program, step)) and found[1] <= private)
+        norms, before_norms = _norms(program, steps, private)
+        passed = {step.var for step in steps if step.var in private and _is_passed(program, step)}
         _KNOWN[program] = Chaining(
             frozenset(_waiting(program, steps, private)),
-            frozenset(step.var for step in steps if step.var in private and _is_passed(program, step)),
+            frozenset(passed.union(*(norm.inner for norm in norms.values()))),
             frozenset(var for inner in softmaxes for var in inner if program.definition[var].op == "reduce_max"),
+            norms,
+            frozenset(before_norms),
         )
     return _KNOWN[program]
 
@@ -64,6 +80,23 @@ def _waiting(program: Program, steps: list[Binding], private: Container[Var]) ->
             chains[size] = {var} if is_link else set()
             if var in private and _is_scaled_later(program, step):
                 yield var
+
+
+def _norms(program: Program, steps: list[Binding], private: set[Var]) -> tuple[dict[Var, RmsNorm], set[Source]]:
+    stored = frozenset(program.definition.keys() - program.varying)
+    norms, products, to_weights, to_norms = {}, set(), set(), set()
+    for step in reversed(steps):
+        var = step.var
+        if step.op == "matmul" and all(own.op == "constant" for own in origins(program, step.args[1])):
+            to_weights.add(step.args[0])
+            products |= {step.source} if var in to_norms and min(step.args[1].sizes[-2:]) <= _MOST_SIDE else set()
+        elif var in to_weights and (norm := rms_norm_at(program, stored, step)) and norm.inner <= private:
+            norms[var] = norm
+            to_norms.add(norm.x)
+        elif step.op in ("add", "mul", "cast", "reshape"):
+            to_weights.update(step.args if var in to_weights else ())
+            to_norms.update(step.args if var in to_norms and step.op != "mul" else ())
+    return norms, products
 
 
 def _reader(program: Program, var: Var) -> Binding | None:

@@ -14,6 +14,7 @@ from nnbounds.arith import reals
 from nnbounds.arith.balls.constants import literal
 from nnbounds.arith.balls.tensor import EITHER, NEGATIVE, ZERO, all_reals, choosing, number, replaced
 from nnbounds.arith.correct_rounding import small_integer
+from nnbounds.arith.fixed.ellipsoids import Ellipsoids
 from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import UNDEFINED, UNKNOWN
 from nnbounds.arith.reals import Reals
@@ -28,13 +29,13 @@ from nnbounds.semantics.formats import is_float
 Floats = Reals | np.ndarray
 
 
-def enclosed(x: Floats | Fixed | Decided) -> Reals:
+def enclosed(x: Floats | Fixed | Ellipsoids | Decided) -> Reals:
     """An undecided integer may have no value at all, as when an infinity is cast to it."""
     if isinstance(x, Decided):
         exact = Reals.of_integers(x.values)
         is_flag = x.values.dtype == BOOL
         return Reals(replaced(exact.balls, x.mask, all_reals())) if is_flag else exact.marked(x.mask, UNKNOWN)
-    if isinstance(x, Fixed):
+    if isinstance(x, Fixed | Ellipsoids):
         return Reals(x.as_balls())
     return x if isinstance(x, Reals) else Reals.exactly(x)
 

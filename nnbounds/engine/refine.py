@@ -102,7 +102,8 @@ def refine(
     runnable = prepared.stacked_shortened(inputs.count)
     total = bits + int(max(runnable.expected_loss.values(), default=0))
     if effort.backend == "native" and runnable.suits_fixed_point:
-        which = _left_by_fixed_point(attempt, which, prepared.hint, total, effort.max_bits)
+        saved = chaining(runnable.program).bits_saved
+        which = _left_by_fixed_point(attempt, which, prepared.hint, total, saved, effort.max_bits)
     while len(which):
         judged = attempt(which, extra)
         wide = judged.missing_bits > 0
@@ -123,14 +124,15 @@ def _left_by_fixed_point(
     which: np.ndarray,
     hint: PrecisionHint,
     total: int,
+    saved: int,
     limit: int,
 ) -> np.ndarray:
     """The inputs that it does not settle. `total` is the expected precision at the start, and `limit` the greatest.
 
-    Trained decoders lose up to a fifth more than that, and deep ones two fifths. A first run with too many bits is
-    cheaper than two runs.
+    Trained decoders lose up to a fifth more than that, and deep ones two fifths, less the bits `saved` at their norms.
+    A first run with too many bits is cheaper than two runs.
     """
-    guess = int(total * min(max(total / 1500, 0.2), 0.42))
+    guess = int(total * min(max(total / 1500, 0.2), 0.42)) - min(saved, total // 3)
     count, extra = len(which), guess if hint.fixed_point_bits is None else hint.fixed_point_bits
     is_promising = hint.fixed_point_failures < 2 or hint.fixed_point_failures % 8 == 0
     for turn in range(_FIXED_POINT_TRIES * is_promising):

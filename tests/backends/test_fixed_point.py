@@ -8,6 +8,7 @@ import pytest
 import nnbounds
 from nnbounds.api.model import workspace_of
 from nnbounds.arith.balls import algebra
+from nnbounds.arith.fixed.ellipsoids import Ellipsoids
 from nnbounds.arith.fixed.tensor import Fixed
 from nnbounds.arith.kinds import FINITE, UNKNOWN
 from nnbounds.arith.native import computing
@@ -81,6 +82,44 @@ def test_a_softmax_whose_exponentials_are_an_output_subtracts_the_true_maximum()
     with computing(1):
         outputs = evaluate(program, fixed_point.fixed_point_rules(70, chaining(program)), feeds)
         assert_meets(outputs["powers"], evaluate(program, real_rules(lambda binding: 12), feeds)["powers"], 0)
+
+
+def normed(change):
+    """A product, a norm that is written out, and a product. Only `change` tells it from LayerNormalization."""
+    m, rng = ModelBuilder(13), np.random.default_rng(0)
+    start = m.node("Div", m.input("x", [3, 16]), 3.0)
+    x = m.node("Add", m.node("MatMul", start, np.float32(rng.normal(0, 0.5, (16, 16)))), start)
+
+    def mean(x, axis=-1):
+        return m.node("ReduceMean", x, axes=[axis])
+
+    d = m.node("Sub", x, mean(start if change == "another mean" else x, 0 if change == "columns" else -1))
+    squares = m.node("Pow", d, 4.0 if change == "fourth power" else 2.0)
+    variance = m.node("Div", m.node("ReduceSum", squares, np.array([-1])), 15.0 if change == "unbiased" else 16.0)
+    root = m.node("Sqrt", m.node("Add", variance, -1e-3 if change == "negative epsilon" else 1e-3))
+    root = m.node("Add", root, 0.5) if change == "epsilon outside" else root
+    numerator = {"reciprocal": 1.0, "doubled": 2.0}.get(change)
+    y = m.node("Mul", d, m.node("Div", numerator, root)) if numerator else m.node("Div", d, root)
+    y = m.node("Add", m.node("Mul", y, np.float32(rng.normal(0, 1, 16))), 0.25)
+    z = m.node("MatMul", y, np.float32(rng.normal(0, 0.5, (16, 16))))
+    return m.finish(m.node("Mul", z, {"shared d": d, "shared root": root, "shared result": y}.get(change, 1.0)))
+
+
+CENTRED = {"none": [True], "reciprocal": [True], "shared result": [True]}
+CENTRED |= dict.fromkeys(("another mean", "columns", "shared d"), [False])  # noqa: RUF024
+NO_NORM = "fourth power", "unbiased", "negative epsilon", "epsilon outside", "doubled", "shared root"
+
+
+@pytest.mark.parametrize("change", [*CENTRED, *NO_NORM])
+def test_only_a_true_norm_is_done_whole(change):
+    feeds = {"x": np.float32(np.random.default_rng(1).normal(0, 1, (3, 16)))}
+    program = workspace_of(nnbounds.load(normed(change))).prepare({"x": (3, 16)}, Arithmetic()).program
+    chains, (output,) = chaining(program), program.outputs.values()
+    values = each_step(program, fixed_point.fixed_point_rules(70, chains), feeds)
+    assert [norm.centred for norm in chains.norms.values()] == CENTRED.get(change, [])
+    assert all(isinstance(values[var], Ellipsoids) for var in chains.norms)
+    assert values[output].doubt < -55
+    assert_meets(values[output], each_step(program, real_rules(lambda binding: 12), feeds)[output], change)
 
 
 def block(mask, depth=2):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -16,9 +16,9 @@ _WIDEST_SPREAD = 128
 """In bits, between the largest and the least divisor of a tensor."""
 
 
-@cache
+@lru_cache(maxsize=256)
 def exactly(value: float) -> Fixed:
-    return Fixed.of(Balls.exactly(np.float32(value)))
+    return Fixed.of(Balls.exactly(np.array(value, np.float64)))
 
 
 def aligned(op: str, a: Operand, b: Operand) -> Pending:

@@ -18,21 +18,18 @@ from nnbounds.arith import floats
 from nnbounds.arith.balls.tensor import LIMB_BITS
 from nnbounds.arith.fixed import moduli
 from nnbounds.arith.fixed.algebra import LONGEST_ROW
-from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed, last_place, top_place
-from nnbounds.arith.fixed.weights import Grid
+from nnbounds.arith.fixed.chains import Operand, evaluated
+from nnbounds.arith.fixed.ellipsoids import Ellipsoids, added, around
+from nnbounds.arith.fixed.tensor import SLACK, Fixed, OutOfReach, computed, last_place, times_two_to, top_place
+from nnbounds.arith.fixed.weights import Grid, scaled_norms
 from nnbounds.arith.native import empty
 from nnbounds.semantics.formats import FLOAT32
 
 _BITS_BELOW_RADII = 2
+_BITS_SAVED = 4
+"""About how far ellipsoids lie below the largest radius that they stand for."""
 _NO_STRAYS = np.zeros((0, 4), np.int32), np.zeros(0, np.int32)
 _NO_SPREAD = np.zeros(0, np.float32)
-_SLACK = 1 + 2.0**-20
-"""Covers the roundings in a norm of up to 2^24 terms."""
-
-
-def _times_two_to(x: Any, exponent: int) -> Any:
-    """Raising a tiny factor raises a bound. Under a huge one, a radius that is not 0 is out of reach anyway."""
-    return x * 2.0 ** min(max(exponent, -400), 400)
 
 
 def _float_factor(exponent: int) -> np.float32:
@@ -42,25 +39,25 @@ def _float_factor(exponent: int) -> np.float32:
 
 def _integer_above(x: float, exponent: int) -> int:
     """At least x × 2^exponent, for a norm as the kernels round it."""
-    numerator, denominator = (x * _SLACK).as_integer_ratio()
+    numerator, denominator = (x * SLACK).as_integer_ratio()
     return (numerator << max(exponent, 0)) // (denominator << max(-exponent, 0)) + 1
 
 
 class _Lines:
     """The rows of [..., line, depth], and the power of two, `unit`, to whose multiples they are to be rounded."""
 
-    def __init__(self, x: Fixed, bits: int) -> None:
+    def __init__(self, x: Fixed, bits: int, aside: float = -math.inf) -> None:
+        """`aside` is the doubt of an error that the radii do not hold."""
         depth = x.shape[-1]
         if depth > LONGEST_ROW:
             raise OutOfReach
-        norms = np.empty((6, math.prod(x.shape[:-1])))
-        _kernels.fixed_norms(x.parts, norms)
+        norms = x.norms()
         self.x, self.depth, self._sizes, self._radii = x, depth, norms[:3], norms[3:]
         self._longest, widest = norms[1::3].max(axis=1).tolist()
         self.size = math.log2(self._longest) + LIMB_BITS * x.top
         doubt = math.log2(widest) + LIMB_BITS * x.last if widest else -math.inf
         self.unit = LIMB_BITS * x.last
-        unit = math.floor(max(doubt, self.size - bits) - math.log2(depth) / 2) - _BITS_BELOW_RADII
+        unit = math.floor(max(max(doubt, self.size - bits) - math.log2(depth) / 2, aside)) - _BITS_BELOW_RADII
         self.unit = min(max(unit, self.unit), LIMB_BITS * (x.top + 1) - 1)
 
     def keep(self, bits: float) -> int:
@@ -93,11 +90,11 @@ class _Lines:
         """The norms of e, in units of 2^unit."""
         rounding = self._rounding
         of_ones = np.array([[self.depth * rounding], [math.sqrt(self.depth) * rounding], [rounding]])
-        return np.asarray(_times_two_to(self._radii, LIMB_BITS * self.x.last - self.unit) + of_ones)
+        return np.asarray(times_two_to(self._radii, LIMB_BITS * self.x.last - self.unit) + of_ones)
 
     def sizes(self, errors: np.ndarray) -> np.ndarray:
         """The norms of f, in units of the top place."""
-        return np.asarray(self._sizes + _times_two_to(errors, self.unit - LIMB_BITS * self.x.top))
+        return np.asarray(self._sizes + times_two_to(errors, self.unit - LIMB_BITS * self.x.top))
 
     def rounded(self, count: int, is_left: bool) -> tuple[Any, ...]:
         place, dropped = divmod(self.unit, LIMB_BITS)
@@ -120,19 +117,39 @@ class _Term:
         return math.log2(largest) + self.exponent if largest else -math.inf
 
 
-def times_weights(a: Fixed, weights: np.ndarray, grid: Grid, bits: int) -> Fixed:
-    """[..., depth] by [depth, columns]."""
-    left = _Lines(a.moved(lambda planes: planes.reshape(len(planes), -1, len(weights))), bits)
+def times_weights(
+    x: Ellipsoids | Operand, weights: np.ndarray, grid: Grid, bits: int, stretch: float | None = None
+) -> Ellipsoids | Operand:
+    """[..., depth] by [depth, columns].
+
+    Ellipsoids move an entry by at most their length times the 2-norm of axes × its column. Given the weights'
+    `stretch`, the result's radii hold only the kernel's own roundings, and all the rest is in its ellipsoids.
+    """
+    a, aside = (evaluated(x.core), x.doubt) if isinstance(x, Ellipsoids) else (evaluated(x), -math.inf)
+    depth, columns = weights.shape
+    left = _Lines(a.moved(lambda planes: planes.reshape(len(planes), -1, depth)), bits, aside)
     longest = _integer_above(float(grid.norms[1].max()), 0)
     count = moduli.count_for(left.longest() * longest)
     left.keep(moduli.capacity_bits(count) - math.log2(left.longest() * longest) - 0.01)
     count = moduli.count_for(largest := left.longest() * longest)
     right = (weights.T, 0), 0, 2.0**-grid.exponent, np.empty((count, 0))
-    unit = left.unit + grid.exponent
+    unit, errors = left.unit + grid.exponent, left.errors()
     least_top = a.top + int(grid.strays[:, 2].max()) if len(grid.strays) else a.top + grid.exponent // LIMB_BITS
-    terms, strays = [_Term(left.errors(), grid.norms, unit)], (grid.strays, grid.first_stray)
-    result = _product(left, right, weights.shape[1], largest, unit, terms, strays, least_top)
-    return result.moved(lambda planes: planes.reshape(len(planes), *a.shape[:-1], -1))
+    terms = [_Term(errors, grid.norms, unit)]
+    if isinstance(x, Ellipsoids):
+        from_length = np.array([[depth], [1], [1]])  # at least the 1-, 2- and ∞-norms of a vector of length 1
+        scaled = scaled_norms(weights, grid, x.axes)
+        terms.append(_Term(from_length * x.lengths.ravel(), from_length * scaled, x.exponent + grid.exponent))
+    doubt = max(term.doubt for term in terms) - 1
+    if stretch is not None:
+        terms, doubt = [_Term(np.zeros_like(errors), grid.norms, unit)], doubt - _BITS_SAVED
+    result = _product(left, right, columns, largest, unit, terms, doubt, (grid.strays, grid.first_stray), least_top)
+    result = result.moved(lambda planes: planes.reshape(len(planes), *a.shape[:-1], -1))
+    if stretch is None:
+        return result
+    reach = errors[1].reshape(*a.shape[:-1], 1), left.unit
+    lengths, exponent = added(reach, x.reach) if isinstance(x, Ellipsoids) else reach
+    return around(result, (lengths * stretch, exponent + grid.exponent))
 
 
 def matmul(a: Fixed, b: Fixed, bits: int) -> Fixed:
@@ -155,8 +172,8 @@ def matmul(a: Fixed, b: Fixed, bits: int) -> Fixed:
         _Term(left.sizes(of_left), of_right, LIMB_BITS * a.top + right.unit),
     ]
     rounded = right.rounded(moduli.count_for(largest), False)
-    spread = partial(_spread, left, right, terms)
-    return _product(left, rounded, b.shape[-1], largest, left.unit + right.unit, terms, _NO_STRAYS, None, spread)
+    spread, doubt = partial(_spread, left, right, terms), max(term.doubt for term in terms) - 2
+    return _product(left, rounded, b.shape[-1], largest, left.unit + right.unit, terms, doubt, _NO_STRAYS, None, spread)
 
 
 def _spread(left: _Lines, right: _Lines, terms: list[_Term], last: int) -> np.ndarray:
@@ -184,6 +201,7 @@ def _product(
     largest: int,
     unit: int,
     terms: list[_Term],
+    doubt: float,
     strays: tuple[np.ndarray, np.ndarray],
     least_top: int | None,
     spread: Callable[[int], np.ndarray] = lambda last: _NO_SPREAD,
@@ -191,8 +209,7 @@ def _product(
     """The integers' product is at most `largest`, in units of 2^unit. As the top place can hold that, the top digit of
     the moduli's product is under 2^36."""
     count, size = moduli.count_for(largest), math.log2(largest) + unit
-    doubt = max(term.doubt for term in terms)
-    last = last_place(doubt - len(terms) if doubt > -math.inf else unit)
+    last = last_place(doubt if doubt > -math.inf else unit)
     top = max(top_place(size), last, last if least_top is None else least_top)
     kernel = partial(
         _kernels.fixed_product,
@@ -200,7 +217,7 @@ def _product(
         right,
         moduli.constants(count),
         moduli.cofactors(count, unit - LIMB_BITS * (last - 1), top - last + 2),
-        np.concatenate([_times_two_to(term.rows, term.exponent - LIMB_BITS * last) for term in terms]),
+        np.concatenate([times_two_to(term.rows, term.exponent - LIMB_BITS * last) for term in terms]),
         np.concatenate([term.columns for term in terms]),
         spread(last),
         *strays,

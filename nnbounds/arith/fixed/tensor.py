@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from nnbounds.arith.native import empty
 
 GUARD_BITS = 7
 """How far below its largest radius a result's digits go. Most radii are a few bits under the largest."""
+SLACK = 1 + 2.0**-20
+"""Covers the roundings in a norm of up to 2^24 terms, and a few more."""
 _FARTHEST_PLACE = 2**14
 _LARGEST_RADIUS = 2.0**120
 _HALF = 2.0 ** (LIMB_BITS - 1)
@@ -57,6 +60,19 @@ class Fixed:
         missing = 1 + rank - self.planes.ndim
         return self.moved(lambda planes: planes[(slice(None), *(None,) * missing)]) if missing else self
 
+    def norms(self) -> np.ndarray:
+        """[norm, row]: the 1-, 2- and ∞-norms of bounds on the midpoints, in units of the top place, and then those of
+        the radii, in units of the last. They are rounded to nearest."""
+        norms = np.empty((6, math.prod(self.shape[:-1])))
+        _kernels.fixed_norms(self.with_rank(max(len(self.shape), 2)).parts, norms)
+        return norms
+
+    def sizes(self) -> np.ndarray:
+        """At least every size in each ball, in units of the top place, but for what two roundings to float32 take."""
+        both = empty((2, *self.shape), np.float32)
+        _kernels.fixed_sizes(self.parts, 1.0, 0.0, times_two_to(1.0, LIMB_BITS * (self.last - self.top)), both)
+        return np.asarray(both[1])
+
     def as_balls(self) -> Balls:
         result = Balls.uninitialised(self.shape, len(self.planes) - 1)
         _kernels.fixed_to_balls(self.parts, result.planes)
@@ -76,6 +92,11 @@ class Fixed:
         while result.doubt == -math.inf and len(planes) > 2 and not planes[1].any():
             planes = planes[1:]  # the digits, all 0, become the radii
         return Fixed(planes, result.top + 2 - len(planes), result.size, result.doubt)
+
+
+def times_two_to(x: Any, exponent: int) -> Any:
+    """Raising a tiny factor raises a bound. Under a huge one, a radius that is not 0 is out of reach anyway."""
+    return x * 2.0 ** min(max(exponent, -400), 400)
 
 
 def last_place(doubt: float) -> int:

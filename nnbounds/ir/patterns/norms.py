@@ -1,8 +1,9 @@
 """Rows that are divided by their own sum or length."""
 
+import math
 from dataclasses import dataclass
 
-from nnbounds.ir.patterns.tracing import Path, Step, before_casts, is_self_product, keeps_order
+from nnbounds.ir.patterns.tracing import Path, Step, before_casts, is_self_product, keeps_order, uniform_value
 from nnbounds.ir.program import Binding, Program, Var
 
 
@@ -35,6 +36,61 @@ def normalised(program: Program, stored: frozenset[Var], last: Binding) -> Norma
             if found := _divided(program, stored, last, numerator, inverse.args[1], steps):
                 return found
     return None
+
+
+@dataclass(frozen=True)
+class RmsNorm:
+    """In the reals, d ÷ √(mean(d²) + epsilon) along a row. d is x, less its mean if `centred`."""
+
+    x: Var
+    centred: bool
+    epsilon: float
+    """Finite, and not negative."""
+    inner: frozenset[Var]
+    """The steps between x and the last. Nothing else reads them."""
+
+
+def rms_norm_at(program: Program, stored: frozenset[Var], last: Binding) -> RmsNorm | None:
+    found = normalised(program, stored, last) if last.op in ("div", "mul") else None
+    if not (found and found.root):
+        return None
+
+    def constants(path: Path) -> list[tuple[str, float | None]]:
+        return [(step.binding.op, uniform_value(program, step.other)) for step in path if step.other]
+
+    d = before_casts(program, before_casts(program, found.sum.args[0])[0].args[0])[0]
+    radicand = constants(found.radicand)
+    epsilon = radicand.pop(0)[1] if radicand and radicand[0][0] == "add" else 0.0
+    if epsilon is None or not 0 <= epsilon < math.inf or radicand != [("div", d.var.sizes[-1])]:
+        return None
+    if constants(found.divisor) or {*constants(found.terms), *constants(found.quotient)} - {("pow", 2), ("div", 1)}:
+        return None
+    for x in filter(None, (_centred_from(program, d), d.var)):
+        inner = _between(program, x, last)
+        if all(use is last or use.var in inner for var in inner for use in program.uses[var]):
+            return RmsNorm(x, x is not d.var, epsilon, inner)
+    return None
+
+
+def _centred_from(program: Program, d: Binding) -> Var | None:
+    """x, if this is x − mean(x)."""
+    if d.op != "sub":
+        return None
+    x, mean = (before_casts(program, arg)[0] for arg in d.args)
+    if mean.op != "div" or not x.var.rank or uniform_value(program, mean.args[1]) != x.var.sizes[-1]:
+        return None
+    total = before_casts(program, mean.args[0])[0]
+    is_mean = total.op == "sum" and before_casts(program, total.args[0])[0] is x
+    return x.var if is_mean and x.var.shape == d.var.shape else None
+
+
+def _between(program: Program, x: Var, last: Binding) -> frozenset[Var]:
+    found, pending = set(), list(last.args)
+    while pending:
+        if (var := pending.pop()) is not x and var in program.varying and var not in found:
+            found.add(var)
+            pending += program.definition[var].args
+    return frozenset(found)
 
 
 def beside_stored(stored: frozenset[Var], binding: Binding) -> tuple[Var | None, Var | None]:
