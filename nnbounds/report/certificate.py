@@ -13,7 +13,7 @@ from nnbounds.report.explained import explanation_rows
 from nnbounds.report.gates import absorbed_rows, cosine_rows, flip_rows, proved_claim, tolerance_in_words
 from nnbounds.report.kernels import kernels_note
 from nnbounds.report.recorded import NOT_COVERED, recorded_claim, recorded_outputs
-from nnbounds.report.sizes import beside, is_loose, large_error, loose_bound, size_at, wrong_element
+from nnbounds.report.sizes import NO_BOUND, beside, is_loose, large_error, loose_bound, size_at, wrong_element
 from nnbounds.report.summary import Row, Summary
 from nnbounds.semantics.float_side import FloatSide
 from nnbounds.semantics.formats import Arithmetic
@@ -52,7 +52,7 @@ def _with_accuracy(summary: Summary, certificate: Certificate) -> Summary:
     elif certificate.family and worst and size and is_loose(worst.output_errors.get(size.output), size.typical):
         verdict, but = "NO FAULT", loose_bound(worst.output_errors[size.output], beside(size))
     elif not certificate.faults_only and certificate.max_error is None:
-        verdict, but = "NO FAULT", "the error has no bound"
+        verdict, but = "NO FAULT", NO_BOUND
     else:
         return summary
     summary = replace(summary, headline=f"{summary.headline}; but {but}")

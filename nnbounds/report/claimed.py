@@ -207,7 +207,7 @@ def _of_a_region(certificate: RegionCertificate) -> Summary:
         ("Bound", "none" if certificate.max_error is None else f"|float - real| <= {certificate.max_error!r}"),
         ("Found in", counted(sum(len(tree.leaves) for tree in trees), "part") + " of the region" if trees else ""),
         ("Also", "; ".join(also)),
-        ("No claim", large_error(certificate.diagnosis.sizes or ()) or ""),
+        ("No claim", large_error(certificate.diagnosis.sizes or (), numbered=False) or ""),
         ("Left out", "; ".join(left_out)),
     ]
     return _summary(certificate, with_limits_of(_region_headline(certificate), certificate), rows)

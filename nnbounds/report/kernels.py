@@ -6,6 +6,8 @@ from nnbounds.semantics.tensor_cores import TensorCore
 
 PINNED_NOTE = "pinned: this is about nnbounds' own kernels. For others, see `--kernels onnxruntime` and `compare`."
 INSTRUCTION_ONLY = "this models the instruction, and not TensorRT or any other library"
+COPY = "nnbounds' copy of "
+"""Goes before the name of kernels that did not themselves give what is claimed."""
 
 
 def kernels_note(kernels: Kernels, by_bounds: bool = False) -> str:

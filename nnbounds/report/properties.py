@@ -9,7 +9,7 @@ import numpy as np
 from nnbounds.certificate.properties import PropertyCertificate
 from nnbounds.inputs.properties import Box, Inequality, Lead, Property, written
 from nnbounds.report.certificate import described
-from nnbounds.report.kernels import kernels_note
+from nnbounds.report.kernels import COPY, kernels_note
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.semantics.kernels import PINNED
 from nnbounds.wording import abridged, counted
@@ -29,8 +29,10 @@ def property_summary(certificate: PropertyCertificate) -> Summary:
 
 def property_headline(certificate: PropertyCertificate) -> str:
     """It names the arithmetic, since the same property may hold in one and fail in another."""
-    copy = "nnbounds' copy of " if certificate.proofs and certificate.kernels.runtime else ""
-    side = "in the reals" if certificate.real else f"on {copy}the {certificate.kernels.name} kernels"
+    kernels, runtime = certificate.kernels, certificate.kernels.runtime
+    only_modelled = kernels.tensor_cores or (runtime and (certificate.proofs or not runtime.compared))
+    copy = COPY if only_modelled else ""
+    side = "in the reals" if certificate.real else f"on {copy}the {kernels.name} kernels"
     leads = {box.lead for box in certificate.property.boxes}
     claim = _lead(lead) if len(leads) == 1 and (lead := leads.pop()) else "the property holds"
     if certificate.status == "proved":

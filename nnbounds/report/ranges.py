@@ -7,7 +7,9 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 import numpy as np
 
 from nnbounds.arith.enclosure import Enclosure
+from nnbounds.report.kernels import COPY
 from nnbounds.report.summary import Row
+from nnbounds.semantics.kernels import PINNED
 from nnbounds.wording import counted
 
 _SHOWN_ELEMENTS = 16
@@ -15,7 +17,8 @@ _DOWN, _UP = Context(7, ROUND_FLOOR), Context(7, ROUND_CEILING)
 
 
 def range_rows(found: Mapping[str, Enclosure], profile: str, kernels: str, path: str | None) -> Iterator[Row]:
-    meanings = {"pinned": f"the {kernels} run", "real": "the values in exact arithmetic"}
+    copy = "" if kernels == PINNED.name else COPY
+    meanings = {"pinned": f"{copy}the {kernels} run", "real": "the values in exact arithmetic"}
     yield "Ranges of", meanings.get(profile, f"every runtime in the profile {profile}") + ", over the whole region"
     for name, x in found.items():
         whole = _span(x.lower.min(initial=np.inf), x.upper.max(initial=-np.inf)) if x.lower.size else "it is empty"

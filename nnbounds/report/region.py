@@ -10,7 +10,7 @@ from nnbounds.certificate.region import RegionCertificate
 from nnbounds.inputs.vnnlib import UNCHECKED_PROPERTY
 from nnbounds.report.certificate import FAULTS_ONLY, described, fault_rows, headroom_rows, profile_note
 from nnbounds.report.gates import flip_in_words, proved_claim, tolerance_in_words
-from nnbounds.report.sizes import is_loose, large_error, loose_bound
+from nnbounds.report.sizes import NO_BOUND, is_loose, large_error, loose_bound
 from nnbounds.report.summary import Row, Summary, under
 from nnbounds.wording import counted
 
@@ -22,7 +22,7 @@ PROPERTY_NOTE = "the VNN-LIB property was not checked"
 def region_summary(certificate: RegionCertificate) -> Summary:
     headline = with_limits_of(certificate.reason or region_claim(certificate), certificate)
     summary = Summary(certificate.status, certificate.status.upper(), headline, [*_rows(certificate)])
-    wrong = large_error(certificate.diagnosis.sizes or ())
+    wrong = large_error(certificate.diagnosis.sizes or (), numbered=False)
     but = wrong or (None if certificate.tolerance else _weak_bound(certificate))
     if certificate.status != "proved" or not but:
         return summary
@@ -37,6 +37,10 @@ def region_claim(certificate: RegionCertificate) -> str:
 
 
 def _weak_bound(certificate: RegionCertificate) -> str | None:
+    """Subdivision gives up on most large models, and a note says so. A run of each input fails only for a reason."""
+    was_run = (certificate.enumerated or certificate.reference) and not certificate.faults_only
+    if was_run and certificate.max_error is None:
+        return NO_BOUND
     for tensor in certificate.tensors:
         bound, size = certificate.output_errors.get(tensor.name), max(-tensor.lower, tensor.upper)
         if is_loose(bound, size):

@@ -66,3 +66,26 @@ def test_one_input_that_misses_a_gate_is_the_witness(gate, missed, profile):
 def test_a_headline_does_not_hide_outputs_that_are_far_from_the_reference():
     certificate = nnbounds.certify(classifier(-TABLE), ranges={"token": (0, 8)}, reference=classifier(), top_k=1)
     assert str(certificate).startswith("LARGE ERROR") and not certificate.top_k_stable
+
+
+def test_a_headline_does_not_name_an_input_by_its_place_in_the_enumeration():
+    table = TABLE.copy()
+    table[5] *= -1
+    certificate = nnbounds.certify(classifier(table), ranges={"token": (3, 8)}, reference=classifier())
+    assert "far off for 1 input: " in str(certificate) and "input 2" not in str(certificate)
+
+
+@pytest.mark.parametrize("options", [{}, {"profile": "portable"}, {"kernels": "a100"}], ids=str)
+def test_a_reference_that_gives_no_bound_is_no_good_news(options):
+    table = TABLE.copy()
+    table[5] = np.nan
+    certificate = nnbounds.certify(classifier(), ranges={"token": (0, 8)}, reference=classifier(table), **options)
+    assert str(certificate).startswith("NO FAULT") and "the error has no bound" in str(certificate)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "was_run"), [("onnxruntime", True), ("onnxruntime-1.24-neon", False), ("a100", False)]
+)
+def test_a_headline_names_kernels_without_reserve_only_if_they_were_run(kernels, was_run):
+    certificate = nnbounds.verify(classifier(), ranges={"token": (0, 1)}, margin=0, kernels=kernels)
+    assert certificate.status == "proved" and ("nnbounds' copy of" not in str(certificate)) == was_run
