@@ -100,3 +100,10 @@ def test_faults_alone_are_judged_for_every_order_in_a_profile(op, rows, verdicts
     model = m.finish(m.node(op, m.input("x", [1, 3])))
     certificate = nnbounds.certify(model, np.float32(rows), profile="portable", faults_only=True)
     assert [(x.verdict, x.max_error) for x in certificate.inputs] == [(verdict, None) for verdict in verdicts]
+
+
+def test_a_mask_among_the_outputs_is_not_finite_for_faults_alone_in_a_profile():
+    m = ModelBuilder()
+    model = m.finish(m.node("Where", m.input("x", [1, 1], bool), np.float32([-np.inf]), np.float32([1])))
+    certificate = nnbounds.certify(model, np.array([[True], [False]]), profile="portable", faults_only=True)
+    assert [(x.verdict, x.outputs_finite) for x in certificate.inputs] == [("finite", False), ("finite", True)]

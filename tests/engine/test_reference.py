@@ -93,3 +93,15 @@ def test_under_a_profile_a_mask_is_near_only_to_a_mask(own, theirs, bounded):
 
     certificate = nnbounds.certify(masked(own), np.float32([[1, 2]]), reference=masked(theirs), profile="portable")
     assert (certificate.max_error is not None) == bounded
+
+
+@pytest.mark.parametrize(
+    "gate", [{"require": "argmax"}, {"require": "top-k", "top_k": 2}, {"min_cosine": 0.9}, {"rtol": 0.1}], ids=str
+)
+def test_a_profile_misses_a_gate_of_the_reference_without_the_help_of_a_witness(gate, tmp_path):
+    """The pinned chain is longer than this profile allows, so only the bounds stand between it and a false proof."""
+    (profile := tmp_path / "shallow.toml").write_text('name = "shallow"\nsum_depth = 2\n')
+    model, x = layers(np.ones((8, 1)), [[3, 2, 1]]), np.ones((1, 8), np.float32)
+    references = (layers(np.ones((8, 1)), [row]) for row in ([3.01, 2, 1], [1, 2, 3], [3, 2, np.inf]))
+    statuses = [nnbounds.certify(model, x, reference=one, profile=profile, **gate).status for one in references]
+    assert statuses == ["proved", "unknown", "unknown"]
