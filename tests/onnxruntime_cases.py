@@ -156,6 +156,11 @@ def plain_steps():
     yield single_node("LeakyRelu", x, alpha=0.3)
 
 
+def attention_bias():
+    operands = Fed(normal(2, 5, 12)), other(12, 36) / 4, other(36), None, None, Fed(other(2, 2, 5, 5))
+    yield single_node("Attention", *operands, num_heads=2, **MICROSOFT)
+
+
 def bert_operators():
     for length, width in [(1, 24), (9, 300)]:
         x, weights, bias = Fed(normal(2, length, width)), other(width, 72) / 8, other(72)
@@ -196,7 +201,7 @@ FAMILIES = {
     for family in (
         *(matmul, gemm, fused_matmul, softmax, functions, sigmoid_tails, logarithm, waves, powers),
         *(activations, norms, rms_norms, skip_norms, reductions, fusions),
-        *(attention, rotations, plain_steps, bert_operators, convolutions),
+        *(attention, rotations, plain_steps, attention_bias, bert_operators, convolutions),
     )
 }
 

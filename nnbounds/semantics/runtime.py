@@ -33,6 +33,8 @@ class Variant:
     """For the sigmoid in x × sigmoid(x)."""
     fused_polynomials: Annotated[bool, Key.OPTIONAL] = True
     """Whether MLAS's functions multiply and add in one step."""
+    late_bias: Annotated[bool, Key.OPTIONAL] = False
+    """Whether com.microsoft's Attention rounds its scaled scores before it adds a bias or a mask."""
 
 
 def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
@@ -45,6 +47,7 @@ def variant_of(version: tuple[int, int], instructions: Instructions) -> Variant:
         norm="two-pass" if version >= (1, 30) and instructions != "neon" else scalar,
         skip_norm="welford" if version >= (1, 30) else "one-pass",
         fused_polynomials=instructions != "neon" or version >= (1, 24),
+        late_bias=version >= (1, 29),
         sigmoid=sigmoid,
         silu="0 to 1" if version >= (1, 25) and instructions == "avx512" else sigmoid,
     )

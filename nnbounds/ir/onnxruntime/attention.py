@@ -32,6 +32,9 @@ def attention(
     layout = Layout(right_transposed=True)
     if bias is None:
         return product(s, softmax(s, product(s, queries, s.swapped(keys), layout, alpha)), values, Layout())
+    if s.variant.late_bias and not guarded:
+        scores = s.step("add", product(s, queries, s.swapped(keys), layout, alpha), bias)
+        return product(s, softmax(s, scores), values, Layout())
     # The product starts from the bias. Its infinities are added apart, so that they are known as masks.
     hidden = s.step("equal", bias, -np.inf)
     scores = product(s, queries, s.swapped(keys), layout, alpha, s.choose(hidden, 0, bias))
