@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from nnbounds.arith import reals
-from nnbounds.arith.balls.tensor import RADIUS_EXPONENT, RANGE
 from nnbounds.arith.enclosure import Enclosure
 from nnbounds.arith.kinds import FINITE, UNKNOWN
 from nnbounds.arith.reals import Reals
 from nnbounds.engine.options import Effort
 from nnbounds.engine.prepared import Prepared, Workspace, lower_with_structure
-from nnbounds.engine.refine import run_real
+from nnbounds.engine.refine import run_real, width_exponents
 from nnbounds.engine.roundoff import largest_magnitude
 from nnbounds.engine.tensors import RELATIVE_WIDTH_BITS
 from nnbounds.errors import UsageError
@@ -111,6 +110,4 @@ def _enclosures(prepared: Prepared, feeds: Stacked, seed: np.ndarray, effort: Ef
 def _excess_bits(real: Reals) -> np.ndarray:
     """As `refine.missing_bits`, for each element, against 2^-41 of the largest magnitude."""
     allowed = np.log2(largest_magnitude(real, FLOAT64)[0][0]) - RELATIVE_WIDTH_BITS - 1
-    exponent = real.balls.planes[RADIUS_EXPONENT].astype(np.float64)
-    excess = np.where((exponent > RANGE) | (real.kinds == UNKNOWN), np.inf, exponent + 2.01 - allowed)
-    return np.where((real.kinds == FINITE) | (real.kinds == UNKNOWN), excess, -np.inf)
+    return np.asarray(width_exponents(real) - allowed)

@@ -302,11 +302,12 @@ def per_input_maximum(x: np.ndarray, initial: float, keepdims: bool = False) -> 
 
 
 def missing_bits(x: Reals, allowed_exponent: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
-    """For each input, by how many bits its widest counted ball exceeds the width 2^allowed_exponent.
+    """For each input, by how many bits its widest counted ball exceeds the width 2^allowed_exponent."""
+    return per_input_maximum(np.where(counted, width_exponents(x), -np.inf), -np.inf) - allowed_exponent
 
-    A radius m × 2^e has m at most 2 + 2^-21, so the width is under 2^(e + 2.01).
-    """
+
+def width_exponents(x: Reals) -> np.ndarray:
+    """No ball is wider than 2 to this power. A radius m × 2^e has m at most 2 + 2^-21, so e + 2.01 will do."""
     exponent = x.balls.planes[RADIUS_EXPONENT].astype(np.float64)
     exponent[(exponent > RANGE) | (x.kinds == UNKNOWN)] = np.inf
-    relevant = counted & ((x.kinds == FINITE) | (x.kinds == UNKNOWN))
-    return per_input_maximum(np.where(relevant, exponent, -np.inf), -np.inf) + 2.01 - allowed_exponent
+    return np.where((x.kinds == FINITE) | (x.kinds == UNKNOWN), exponent + 2.01, -np.inf)

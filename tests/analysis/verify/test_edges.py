@@ -10,22 +10,11 @@ import onnx
 import pytest
 
 import nnbounds
-from nnbounds.analysis.verify import verify as verifying
 from nnbounds.certificate.splits import SplitTree
 from nnbounds.ir.program import Var
 from nnbounds.proof.linear.ends import Ends
 from nnbounds.proof.linear.trees import Subdivision
-from nnbounds.proof.smt import solver
 from tests.onnx_models import ModelBuilder
-from tests.proof import judges
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(solver, "_run", judges.z3_output)
-    monkeypatch.setattr(verifying, "_TURN", 0.02)
-    monkeypatch.setattr(verifying, "_PERSISTENCE", 1)
 
 
 def answer(text, *nodes, dtype=np.float32, **options):

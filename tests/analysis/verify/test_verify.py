@@ -11,25 +11,14 @@ import onnxruntime
 import pytest
 
 import nnbounds
-from nnbounds.analysis.verify import verify as verifying
 from nnbounds.cli.main import main
 from nnbounds.engine.runtimes.onnxruntime import Session
 from nnbounds.engine.runtimes.same_bits import DIFFERENT
-from nnbounds.proof.smt import solver
 from tests.certificate.schemas import schema
 from tests.onnx_models import ModelBuilder
-from tests.proof import judges
 
 UNIT_SQUARE = "(assert (<= 0 X_0 1)) (assert (<= 0 X_1 1))"
 EXAMPLE = Path(__file__).parents[3] / "examples" / "max_of_two.onnx"
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(solver, "_run", judges.z3_output)
-    monkeypatch.setattr(verifying, "_TURN", 0.02)
-    monkeypatch.setattr(verifying, "_PERSISTENCE", 1)
 
 
 def answer(model, text=None, **options):
