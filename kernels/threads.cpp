@@ -64,7 +64,7 @@ class Pool {
     void serve() {
         for (;;) {
             // Kernels come in quick succession, and waking from sleep takes as long as a small one.
-            const auto patience = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+            const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
             while (seats == 0 && std::chrono::steady_clock::now() < patience) std::this_thread::yield();
             std::unique_lock<std::mutex> guard(lock);
             wake.wait(guard, [this] { return seats > 0; });

@@ -9,6 +9,7 @@ import os
 import re
 import resource
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -28,6 +29,7 @@ class NoRoom(ModelError):
 
 
 _C = ctypes.CDLL(None)
+_next_look = 0.0
 _PAGE = resource.getpagesize()
 _UNTOUCHED = 160 * 2**20
 """Address space that threads' stacks, their heaps and BLAS take without filling it."""
@@ -129,9 +131,15 @@ def trim() -> None:
 
 
 def tidy() -> None:
-    """Between large steps. Where room is short, the holes that they leave in the heap must not add up."""
-    if _RESERVED and spare() < 0:
-        trim()
+    """Between large steps. Where room is short, the holes that they leave in the heap must not add up.
+
+    Looking costs as much as a small step, so with a gigabyte to spare and no limit set, the next look waits 20 ms.
+    """
+    global _next_look
+    if _RESERVED and (_LIMITS or time.monotonic() >= _next_look):
+        if (left := spare()) < 0:
+            trim()
+        _next_look = time.monotonic() + (0.02 if left > 2**30 else 0)
 
 
 def fits(needed: float) -> bool:

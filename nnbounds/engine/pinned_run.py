@@ -49,12 +49,15 @@ def pinned_fitted(runnable: Runnable, effort: Effort, cutting: Cutting) -> tuple
     return runnable.fitted(costs, lambda _: costs, cutting)
 
 
-def _run(runnable: Runnable, inputs: Stacked, effort: Effort, observe: Observer | None) -> dict[str, np.ndarray]:
+def _run(
+    runnable: Runnable, inputs: Stacked, effort: Effort, observe: Observer | None, for_faults: bool = False
+) -> dict[str, np.ndarray]:
     if effort.backend == "native" and observe is None:
         outputs = evaluate(runnable.program, PINNED, inputs.arrays, known=runnable.pinned_constants)
     else:
         rules = ROUNDED if effort.backend == "rational" else sharing(PINNED, "pinned")
-        outputs = evaluate(runnable.program, rules, inputs.arrays, observe)
+        known = runnable.stored_views if for_faults and effort.backend == "native" else None
+        outputs = evaluate(runnable.program, rules, inputs.arrays, observe, known)
     return {name: np.broadcast_to(x, (inputs.count, *x.shape[1:])) for name, x in outputs.items()}
 
 
@@ -75,7 +78,7 @@ def run_watched(prepared: Prepared, inputs: Stacked, effort: Effort) -> WatchedR
     try:
         with room_for(needed):
             observe = watch.in_pieces(running.pieces, runnable.positions) if running.pieces else watch
-            outputs = _run(running, prepared.fed(inputs), effort, observe)
+            outputs = _run(running, prepared.fed(inputs), effort, observe, for_faults=True)
     except InputError as error:  # a bad index or divisor, which an integer that wrapped round may have caused
         if wrapped := [fault.binding for fault in watch.first if fault and fault.binding.var in watch.rules.fitting]:
             raise InputError(f"{error}; before that, {wrapped[0].source} overflows {wrapped[0].var.dtype}") from None

@@ -17,6 +17,7 @@ import numpy as np
 from onnx import ModelProto
 
 from nnbounds.arith import floats
+from nnbounds.arith.floats import all_finite
 from nnbounds.backends import pinned
 from nnbounds.certificate.claims import Structure
 from nnbounds.constant_cache import owner
@@ -92,6 +93,24 @@ class Runnable:
             Program(tuple(step for step in program.bindings if step.var in needed), {}, {}), pinned.PINNED, {}, keep
         )
         return dict.fromkeys(program.definition.keys() - with_constants(program, known).definition.keys()) | known
+
+    @cached_property
+    def stored_views(self) -> Mapping[Var, np.ndarray]:
+        """Finite constants and their reshapes, which are half of a transformer's steps. In the native backends each is
+        a view of the stored floats, and shows an observer no fault. Mapped weights are left unread, and out."""
+        program, views = self.program, dict[Var, np.ndarray]()
+        for step in program.bindings:
+            if (
+                step.var in program.mapped
+                or step.var in self.streamed
+                or step.var.dtype not in (np.float32, np.float64)
+            ):
+                continue
+            if step.op == "reshape" and step.args[0] in views:
+                views[step.var] = views[step.args[0]].reshape(step.var.sizes)
+            elif step.op == "constant" and (value := step.params["value"]).flags.c_contiguous and all_finite(value):
+                views[step.var] = value
+        return views
 
     def fitted(
         self, key: Hashable, costs: Callable[[Runnable], Costs], cutting: Cutting, besides: int = 0

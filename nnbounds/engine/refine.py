@@ -248,7 +248,7 @@ def _run_real(
         if binding.var in runnable.streamed:
             take(runnable.streamed[binding.var], runnable.pieces[binding.var].key, result)
 
-    values = evaluate(runnable.program, rules, inputs.arrays, watch)
+    values = evaluate(runnable.program, rules, inputs.arrays, watch, runnable.stored_views if fixed_point else None)
     first_unknown = {index: binding.source for index, binding in first.items()}.get
     if digest:
         for name in list(values):

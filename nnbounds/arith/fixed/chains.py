@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from nnbounds import _kernels
-from nnbounds.arith.fixed.tensor import Fixed, computed, require_places
+from nnbounds.arith.fixed.tensor import Fixed, Parts, computed, require_places
 from nnbounds.arith.native import common_shape
 
 
@@ -48,7 +48,9 @@ def evaluated(x: Operand) -> Fixed:
     if isinstance(x, Fixed):
         return x
     numbers: dict[Operand, int] = {}
-    steps, stored, tables = [], [], dict[str, list[Any]](exp=[], tabulated=[])
+    steps: list[tuple[str, int, int, int, int]] = []
+    stored: list[Parts] = []
+    tables: dict[str, list[Any]] = {"exp": [], "tabulated": []}
     for step in (*x.before, x):
         if isinstance(step, Fixed):
             steps.append(("load", len(stored), 0, step.last, step.top))
@@ -60,4 +62,5 @@ def evaluated(x: Operand) -> Fixed:
                 tables[step.op].append(step.table)
             steps.append((step.op, numbers[step.operands[0]], second, step.last, step.top))
         numbers[step] = len(numbers)
-    return computed(x.shape, x.last, x.top, partial(_kernels.fixed_chain, steps, stored, *tables.values()))
+    kernel = partial(_kernels.fixed_chain, steps, stored, tables["exp"], tables["tabulated"])
+    return computed(x.shape, x.last, x.top, kernel)
