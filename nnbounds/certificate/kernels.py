@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -42,8 +43,10 @@ def _as_json(kind: Any, messages: tuple[bytes, ...]) -> tuple[dict[str, Any], ..
 
 
 def _serialised(kind: Any, messages: tuple[dict[str, Any], ...]) -> tuple[bytes, ...]:
+    """protobuf crashes on a key that is no Unicode, which encoding refuses."""
+    texts = (json.dumps(one, ensure_ascii=False).encode() for one in messages)
     try:
-        return tuple(json_format.ParseDict(one, kind()).SerializeToString() for one in messages)
+        return tuple(json_format.Parse(text, kind()).SerializeToString() for text in texts)
     except json_format.ParseError as error:
         raise ValueError(str(error)) from None
 

@@ -85,6 +85,14 @@ def test_a_wrong_fusion_or_a_misnamed_variant_is_not_accepted(tmp_path):
         status(fusions=replace(runtime.fusions, nodes=(nodes[0].SerializeToString().replace(b"product", b"another"),)))
 
 
+def test_a_stored_node_with_a_key_that_is_no_unicode_is_refused(tmp_path):
+    stored = saved(tmp_path, *small_model()).to_json()
+    stored["arithmetic"]["kernels"]["runtime"]["nodes"][0]["\ud800"] = 1
+    (tmp_path / "c.json").write_text(json.dumps(stored))
+    with pytest.raises(nnbounds.CertificateError, match="surrogates"):
+        nnbounds.Certificate.load(tmp_path / "c.json")
+
+
 def test_a_rule_that_gives_other_bits_leaves_the_answer_unknown_at_its_node(tmp_path, monkeypatch):
     monkeypatch.setattr(functions, "_EXP", (0, *functions._EXP[1:]))
     model, feeds = small_model()

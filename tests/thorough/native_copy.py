@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 KERNEL_TESTS = [
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/arith/test_ball_*.py")),
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/*/test_fixed_*.py")),
+    "tests/arith/test_ellipsoids.py",
     "tests/arith/test_native.py",
     "tests/arith/test_tensor_cores.py",
     "tests/backends/test_pinned.py",

@@ -130,7 +130,7 @@ def _decision(agreed: Callable[..., np.ndarray]) -> Rule:
     return rule
 
 
-def _compared(run: Propagation, binding: Binding, a: Bounded, b: Bounded) -> Decided:
+def _compared(run: Propagation, binding: Binding, a: Bounded, b: Bounded) -> Bounded | Decided:
     agreed = decisions.compared(binding, a, b)
     for var, other in zip(binding.args, (b, a), strict=True):
         if decisions.is_stored_infinity(run.program, var):
