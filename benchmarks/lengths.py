@@ -1,13 +1,15 @@
 """What inputs of different lengths gain from sharing a pass over the weights. From the top of the checkout:
 
-python -m benchmarks.lengths [few] [many] [large]
+python -m benchmarks.lengths [new] [few] [many] [large]
 
 `--fail-fast` keeps the shards apart, and changes nothing else where no input is refuted, so it is the yardstick.
 """
 
 import argparse
 import json
+import statistics
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,10 @@ from benchmarks.cost_of_proof import short_inputs
 from benchmarks.measuring import measure
 from benchmarks.minilm import Feeds
 from examples.certify_minilm import fetch
+from nnbounds.api.model import workspace_of
+from nnbounds.semantics.formats import Arithmetic
 
-ROWS = ("few", "many", "large")
+ROWS = ("new", "few", "many", "large")
 WIDTH, INNER, LAYERS = 2048, 16384, 5
 
 
@@ -45,6 +49,16 @@ def large_model(folder: Path) -> Path:
     return folder / "large.onnx"
 
 
+def new_lengths(path: str) -> None:
+    workspace, taken = workspace_of(path), []
+    for length in range(5, 25):
+        start = time.process_time()
+        workspace.prepare(dict.fromkeys(workspace.graph.inputs, (1, length)), Arithmetic())
+        taken.append(time.process_time() - start)
+    for title, own in (("imported", taken[0]), ("recorded", taken[1]), ("replayed", statistics.median(taken[2:]))):
+        print(f"| MiniLM's program for one length, {title} | | {own:.3f} s | |", flush=True)
+
+
 def both_ways(title: str, model: str | Path, inputs: list[Feeds], folder: Path, jobs: int) -> None:
     listed = folder / "inputs.jsonl"
     listed.write_text("".join(json.dumps({key: x.tolist() for key, x in one.items()}) + "\n" for one in inputs))
@@ -66,6 +80,8 @@ def main() -> None:
     print("| Command | Time | CPU time | Peak memory |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        if "new" in rows:
+            new_lengths(fetch()[0])
         for count in (count for row, count in (("few", 30), ("many", options.inputs)) if row in rows):
             path, tokenizer = fetch()
             both_ways(f"MiniLM, {count:,} short inputs", path, short_inputs(tokenizer, count), folder, options.jobs)

@@ -74,6 +74,20 @@ def more_nodes(folder: Path) -> None:
         measure(f"A chain of {nodes:,} small nodes", "certify", model, folder / "x.npy")
 
 
+def more_layers(folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    np.save(folder / "x.npy", rng.standard_normal((1, 64, 256), np.float32))
+    for layers in (4, 40):
+        steps = (
+            f"a{i} = MatMul(x{i}, u{i}) t{i} = Erf(a{i}) b{i} = MatMul(t{i}, d{i}) x{i + 1} = Add(x{i}, b{i})"
+            for i in range(layers)
+        )
+        text = f"g (float[1, t, 256] x0) => (float[1, t, 256] x{layers}) {{ {' '.join(steps)} }}"
+        shapes = {f"{w}{i}": shape for i in range(layers) for w, shape in (("u", (256, 1024)), ("d", (1024, 256)))}
+        weights = {name: rng.standard_normal(shape) / shape[0] ** 0.5 for name, shape in shapes.items()}
+        measure(f"{layers} feed-forward layers", "certify", saved(folder, text, **weights), folder / "x.npy")
+
+
 def longer_and_deeper(folder: Path) -> None:
     whole = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     half = folder / "half.onnx"
@@ -98,7 +112,8 @@ def longer_and_deeper(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = {part.__name__: part for part in (more_inputs, larger_inputs, wider, more_nodes, longer_and_deeper)}
+    every = more_inputs, larger_inputs, wider, more_nodes, more_layers, longer_and_deeper
+    parts = {part.__name__: part for part in every}
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--decoder", metavar="MODEL", help="also certify 23 tokens of this language model")
     options = parser.parse_args()
