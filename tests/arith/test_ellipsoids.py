@@ -116,7 +116,7 @@ def test_a_norm_of_rows_that_may_be_flat_is_out_of_reach():
 
 def test_linear_steps_hold_the_farthest_points():
     rng = np.random.default_rng(4)
-    a, b = (rows(rng, (3, 5), 2, length, np.full(5, size)) for length, size in ((2.0**24, 0.7), (2.0**21, 3.0)))
+    a, b = (rows(rng, (3, 5), 2.0**12, length, np.full(5, size)) for length, size in ((2.0**24, 0.7), (2.0**21, 3.0)))
     for direction in (np.ones(5), -np.eye(5)[2]):
         first, second, factors = point(a, direction), point(b, direction), np.float32([3, -0.1, 1e9, 0, 1e-30])
         assert 0.99 < share_of_length(ellipsoids.add(a, b), first + second) <= 1

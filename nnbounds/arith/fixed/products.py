@@ -56,13 +56,14 @@ class _Lines:
         self._longest, widest = norms[1::3].max(axis=1).tolist()
         self.size = math.log2(self._longest) + LIMB_BITS * x.top
         doubt = math.log2(widest) + LIMB_BITS * x.last if widest else -math.inf
-        self.unit = LIMB_BITS * x.last
-        unit = math.floor(max(max(doubt, self.size - bits) - math.log2(depth) / 2, aside)) - _BITS_BELOW_RADII
-        self.unit = min(max(unit, self.unit), LIMB_BITS * (x.top + 1) - 1)
+        # More than `bits` would hide from the caller how many of them were needed.
+        self._finest = max(math.floor(self.size - bits - math.log2(depth) / 2) - _BITS_BELOW_RADII, LIMB_BITS * x.last)
+        unit = max(max(doubt - math.log2(depth) / 2, aside) - _BITS_BELOW_RADII, self._finest)
+        self.unit = min(math.floor(unit), LIMB_BITS * (x.top + 1) - 1)
 
     def keep(self, bits: float) -> int:
         """Keeps up to so many more bits, and says how many."""
-        more = max(0, min(math.floor(bits), self.unit - LIMB_BITS * self.x.last))
+        more = max(0, min(math.floor(bits), self.unit - self._finest))
         self.unit -= more
         return more
 
