@@ -25,6 +25,7 @@ from benchmarks.max_of_two import EXAMPLES
 from benchmarks.measuring import seconds
 from benchmarks.minilm import Feeds, batch_of, onnxruntime_seconds, prove
 from examples.certify_minilm import SENTENCES, feeds_for, fetch
+from nnbounds.arith.native import instruction_sets
 
 THREADS = 2
 SHORTEST, LONGEST = 5, 24
@@ -81,6 +82,7 @@ def main() -> None:
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()!r}")
     rows, (path, tokenizer) = options.rows or ROWS, fetch()
+    print(f"Instruction set: {instruction_sets()[-1]}\n")
     print("| Work | nnbounds | onnxruntime | Ratio | Target |\n|---|---|---|---|---|")
     if "one" in rows:
         ours, theirs_each = one_input(path, tokenizer, options.repeats)
