@@ -15,7 +15,7 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import Run, judged_run
 from nnbounds.proof.common.findings import Basis, Finding
 from nnbounds.proof.common.functions import working_precision
-from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.replay import REPLAY_IN_PLACE
 from nnbounds.proof.common.subject import Case
 
 _MOST_BITS = 8192
@@ -38,7 +38,7 @@ _BASIS = Basis(
 def check(cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
     @lru_cache(maxsize=4)
     def rules(program: Program, bits: int | None) -> Mapping[str, Rule]:
-        return _sharing(program, REPLAY if bits is None else ENCLOSE, deadline)
+        return _sharing(program, REPLAY_IN_PLACE if bits is None else ENCLOSE, deadline)
 
     for case in cases:
         run = judged_run(case.programs.float, case.float_feeds, rules(case.programs.float, None))

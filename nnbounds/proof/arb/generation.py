@@ -25,7 +25,7 @@ from nnbounds.proof.common.deadline import Deadline
 from nnbounds.proof.common.faults import judged_run
 from nnbounds.proof.common.findings import Basis, Finding
 from nnbounds.proof.common.functions import working_precision
-from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.replay import REPLAY_IN_PLACE
 from nnbounds.proof.common.subject import lowered, own_pair
 
 _BASIS = Basis(
@@ -113,10 +113,10 @@ def _replayed(text: Text, deadline: Deadline) -> list[np.ndarray]:
 
     def rule(binding: Binding, *operands: np.ndarray) -> np.ndarray:
         deadline.require_time()
-        return np.asarray(REPLAY[binding.op](binding, *operands))
+        return np.asarray(REPLAY_IN_PLACE[binding.op](binding, *operands))
 
     certificate, claimed, decoder = text.certificate, text.claimed, text.decoder
-    rules: Mapping[str, Rule] = dict.fromkeys(REPLAY, rule)
+    rules: Mapping[str, Rule] = dict.fromkeys(REPLAY_IN_PLACE, rule)
     step, rows = decoder.whole(text.prompt, []), list[np.ndarray]()
     fault: tuple[str, str | None, int | None] = ("finite", None, None)
     while True:

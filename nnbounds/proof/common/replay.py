@@ -24,9 +24,13 @@ def replay(
     observe: Observer | None = None,
     rules: Mapping[str, Rule] | None = None,
 ) -> dict[str, np.ndarray]:
-    """The outputs of a lowered program. `rules` may be `REPLAY` with a cache round it."""
+    """The outputs of a lowered program. `rules` may be `REPLAY` or `REPLAY_IN_PLACE` with a cache round it."""
     require_ieee()
-    return evaluate(program, rules or REPLAY, feeds, observe)
+    return {name: _wide(x) for name, x in evaluate(program, rules or REPLAY, feeds, observe).items()}
+
+
+def _wide(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float64, copy=False) if x.dtype.kind == "f" else x
 
 
 def _format(binding: Binding) -> Format:
@@ -89,7 +93,7 @@ def _matmul(binding: Binding, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     format, order = _format(binding), binding.order
 
     def add_term(total: np.ndarray, k: int) -> np.ndarray:
-        x, y = a[..., :, k : k + 1], b[..., k : k + 1, :]
+        x, y = _wide(a[..., :, k : k + 1]), _wide(b[..., k : k + 1, :])
         return fused(x, y, total, format) if order.fused else _added(format, total, rounded(x * y, format))
 
     return order.follow(binding.terms, np.zeros(binding.var.sizes), add_term, partial(_added, format))
@@ -138,3 +142,16 @@ _FLOAT: dict[str, Rule] = {
 }
 
 REPLAY = by_type(_FLOAT)
+
+
+def _in_place(binding: Binding, *operands: np.ndarray) -> np.ndarray:
+    if binding.op == "constant" and binding.var.rank == 2 and binding.var.dtype.kind == "f":
+        return np.asarray(binding.params["value"])
+    if binding.op == "gather":
+        return _wide(REPLAY["gather"](binding, *operands))
+    reads_in_place = binding.op == "transpose" or (binding.op == "matmul" and not binding.tensor_core)
+    return np.asarray(REPLAY[binding.op](binding, *(operands if reads_in_place else map(_wide, operands))))
+
+
+REPLAY_IN_PLACE: dict[str, Rule] = dict.fromkeys(REPLAY, _in_place)
+"""The same values, but a stored matrix keeps its type, and lookups and products convert a row at a time."""

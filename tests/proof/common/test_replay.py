@@ -8,11 +8,16 @@ from nnbounds.backends.discrete import DISCRETE
 from nnbounds.backends.movement import MOVES
 from nnbounds.backends.pinned import PINNED
 from nnbounds.backends.rounded import ROUNDED
+from nnbounds.frontend.graph import read_model
+from nnbounds.frontend.importer import import_program
+from nnbounds.ir.evaluate import evaluate
+from nnbounds.ir.lower import lower
 from nnbounds.ir.primitives import FUNCTIONS, LITERALS
-from nnbounds.proof.common.replay import REPLAY
+from nnbounds.proof.common.replay import REPLAY, REPLAY_IN_PLACE, replay
 from nnbounds.proof.common.rounding import fused, rounded
-from nnbounds.semantics.formats import COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64
+from nnbounds.semantics.formats import COMPUTING_FORMATS, FLOAT16, FLOAT32, FLOAT64, Arithmetic
 from nnbounds.semantics.order import Order
+from tests.onnx_models import ModelBuilder
 from tests.primitive_calls import MOVEMENTS, binding_of
 
 each_format = pytest.mark.parametrize("format", COMPUTING_FORMATS, ids=lambda format: format.name)
@@ -149,3 +154,23 @@ def test_gather(shape, axis, batch):
     x, indices = np.arange(24.0).reshape(2, 3, 4), np.asarray(np.random.default_rng(0).integers(-2, 2, shape))
     binding = binding_of("gather", [(np.float64, x.shape), (np.int64, shape)], axis=axis, batch=batch)
     assert_same_bits(REPLAY["gather"](binding, x, indices), MOVES["gather"](binding, x, indices))
+
+
+def test_a_stored_matrix_is_read_in_place_and_gives_the_same_bits():
+    rng, m = np.random.default_rng(0), ModelBuilder()
+    weights = m.weight(rng.normal(size=(6, 6)).astype(np.float32))
+    turned = m.node("Transpose", weights)
+    logits = m.node("MatMul", m.node("Gather", weights, m.input("ids", [3], np.int64)), turned)
+    outputs = logits, turned, m.node("MatMul", turned, weights), m.node("Mul", turned, weights)
+    program = lower(import_program(read_model(m.finish(*outputs)), {"ids": (3,)}), Arithmetic())
+    feeds, types = {"ids": np.array([5, 0, 2])}, set()
+
+    def observe(binding, operands, result):
+        if binding.op in ("gather", "matmul"):
+            types.add(operands[binding.op == "matmul"].dtype)
+
+    found = replay(program, feeds, observe, REPLAY_IN_PLACE)
+    assert types == {np.dtype(np.float32)}
+    for name, expected in evaluate(program, PINNED, feeds).items():
+        assert found[name].dtype == np.float64
+        assert_same_bits(found[name], expected)
