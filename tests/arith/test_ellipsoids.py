@@ -70,11 +70,28 @@ def test_a_product_stretches_no_row_further_than_it_says(style):
         assert 0.2 < share_of_length(products.times_weights(x, weights, grid, 80, stretch), real) <= 1
 
 
-@pytest.mark.parametrize("depth", [3, 40])
-def test_a_product_of_ellipsoids_holds_each_columns_farthest_point(depth):
+def test_a_stretch_holds_what_float32_sums_lose():
+    """Each small square, and each sum of 512 of them, vanishes beside the first."""
+    weights = np.full((2**18, 2), 2.0**-17, np.float32)
+    weights[0] = 1
+    grid = grid_of(weights)
+    stretch = Fraction(stretch_of(weights, grid)) * Fraction(2) ** grid.exponent
+    assert stretch**2 >= 2 * (1 + Fraction(len(weights) - 1, 2**34))
+
+
+def test_a_stretch_holds_for_the_weights_without_their_strays():
+    """Those stretch by the golden ratio, and the whole by only √2."""
+    weights = np.array([[1, 1], [1, -1 - 2.0**-52]])
+    grid = grid_of(weights)
+    assert stretch_of(weights, grid) * 2.0**grid.exponent > 1.619
+
+
+@pytest.mark.parametrize(("depth", "own_radius"), [(3, 9), (40, 9), (3, 2.0**24)])
+def test_a_product_of_ellipsoids_holds_each_columns_farthest_point(depth, own_radius):
     rng = np.random.default_rng(depth)
     for axes in (np.ones(depth), rng.uniform(0.5, 1, depth) * np.where(np.arange(depth) % 9, 1, 30)):
-        weights, x = weights_of(rng, (depth, 3), "strays" if depth > 3 else ""), rows(rng, (2, depth), 9, 2.0**24, axes)
+        weights = weights_of(rng, (depth, 3), "strays" if depth > 3 else "")
+        x = rows(rng, (2, depth), own_radius, 2.0**24, axes)
         result = products.times_weights(x, weights, grid_of(weights), 80)
         middle, radius = exact(result)
         for column, direction in enumerate(weights.T.astype(np.float64)):
@@ -118,12 +135,18 @@ def test_linear_steps_hold_the_farthest_points():
     rng = np.random.default_rng(4)
     a, b = (rows(rng, (3, 5), 2.0**12, length, np.full(5, size)) for length, size in ((2.0**24, 0.7), (2.0**21, 3.0)))
     for direction in (np.ones(5), -np.eye(5)[2]):
-        first, second, factors = point(a, direction), point(b, direction), np.float32([3, -0.1, 1e9, 0, 1e-30])
+        first, second, factors = point(a, direction), point(b, direction), np.float32([3, 0.1, -1e9, 0, 1e-30])
         assert 0.99 < share_of_length(ellipsoids.add(a, b), first + second) <= 1
         assert 0.99 < share_of_length(ellipsoids.add(a, b.core), first + point(b.core, direction)) <= 1
         scaled = ellipsoids.scaled(a, factors, Fixed.of(Balls.exactly(factors)), 80)
         assert share_of_length(scaled, first * fractions(factors.astype(np.float64))) <= 1
         assert_holds(a.as_fixed(), first)
+
+
+def test_a_sum_reaches_as_far_as_the_longest_axes():
+    rng = np.random.default_rng(6)
+    a, b = (rows(rng, (3, 5), 2, 2.0**24, np.array([1, 1, size, 1, 1])) for size in (40.0, 7.0))
+    assert 0.99 < share_of_length(ellipsoids.add(a, b), point(a, np.eye(5)[2]) + point(b, np.eye(5)[2])) <= 1
 
 
 def test_rows_that_are_joined_keep_their_own_lengths():

@@ -9,7 +9,7 @@ import pytest
 from flint import arb, ctx, fmpq
 
 from nnbounds.arith.balls.tensor import Balls
-from nnbounds.arith.fixed import algebra, functions, products
+from nnbounds.arith.fixed import algebra, functions, moduli, products
 from nnbounds.arith.fixed.algebra import in_common_places
 from nnbounds.arith.fixed.chains import evaluated
 from nnbounds.arith.fixed.tensor import Fixed, OutOfReach, computed
@@ -268,6 +268,16 @@ def test_a_product_with_weights_holds_both_ends(style):
         middle, radius = product(middle, weights), product(radius, np.abs(weights))
         floor = Fraction(2) ** math.ceil(a.size - 50) * depth + 64 * Fraction(BASE) ** result.last
         assert_encloses(result, middle - radius, middle + radius, looser=8, floor=floor)
+
+
+@pytest.mark.parametrize("depth", [64, 1000])
+def test_a_product_holds_the_largest_residues(depth):
+    """Whatever the number of moduli, some row and column have only the largest for the first, with either sign."""
+    first, *others = (int(m) for m in moduli.constants(6)[:, 0])
+    values = [sign * (first // 2 * math.prod(others[:count]) % first) for count in range(6) for sign in (1, -1)]
+    whole, weights = np.repeat([values], depth, 0).T, np.tile(np.float32([1, -1]) * (first // 2), (depth, 1))
+    result = products.times_weights(made([whole], np.zeros(whole.shape), 0), weights, grid_of(weights), 60)
+    assert_encloses(result, *[(whole @ weights.astype(np.int64)).astype(object)] * 2)
 
 
 def test_weights_that_no_grid_holds_have_none():

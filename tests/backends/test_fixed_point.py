@@ -84,6 +84,14 @@ def test_a_softmax_whose_exponentials_are_an_output_subtracts_the_true_maximum()
         assert_meets(outputs["powers"], evaluate(program, real_rules(lambda binding: 12), feeds)["powers"], 0)
 
 
+READERS = {
+    "subtracted": lambda m, y, other: m.node("Sub", other, y),
+    "scaled by rows": lambda m, y, other: m.node("Mul", y, np.float32([[1], [50], [3]])),
+    "in other rows": lambda m, y, other: m.node("Reshape", m.node("Reshape", y, np.array([6, 8])), np.array([3, 16])),
+}
+"""Linear steps on a norm's result, which the rules for ellipsoids must leave to those for radii."""
+
+
 def normed(change):
     """A product, a norm that is written out, and a product. Only `change` tells it from LayerNormalization."""
     m, rng = ModelBuilder(13), np.random.default_rng(0)
@@ -93,21 +101,31 @@ def normed(change):
     def mean(x, axis=-1):
         return m.node("ReduceMean", x, axes=[axis])
 
-    d = m.node("Sub", x, mean(start if change == "another mean" else x, 0 if change == "columns" else -1))
+    centre = mean(start if change == "another mean" else x, 0 if change == "columns" else -1)
+    if change == "sum over 15":
+        centre = m.node("Div", m.node("ReduceSum", x, np.array([-1])), 15.0)
+    if change == "maximum over 16":
+        centre = m.node("Div", m.node("ReduceMax", x, axes=[-1]), 16.0)
+    d = m.node("Sub", x, centre)
     squares = m.node("Pow", d, 4.0 if change == "fourth power" else 2.0)
     variance = m.node("Div", m.node("ReduceSum", squares, np.array([-1])), 15.0 if change == "unbiased" else 16.0)
-    root = m.node("Sqrt", m.node("Add", variance, -1e-3 if change == "negative epsilon" else 1e-3))
+    epsilon = {"negative epsilon": -1e-3, "epsilon for each row": np.float32([[1], [2], [3]])}.get(change, 1e-3)
+    epsilon = m.node("Cast", np.array(2**53 + 1), to=1) if change == "epsilon that no float holds" else epsilon
+    root = m.node("Sqrt", m.node("Max" if change == "floor" else "Add", variance, epsilon))
     root = m.node("Add", root, 0.5) if change == "epsilon outside" else root
     numerator = {"reciprocal": 1.0, "doubled": 2.0}.get(change)
     y = m.node("Mul", d, m.node("Div", numerator, root)) if numerator else m.node("Div", d, root)
     y = m.node("Add", m.node("Mul", y, np.float32(rng.normal(0, 1, 16))), 0.25)
     z = m.node("MatMul", y, np.float32(rng.normal(0, 0.5, (16, 16))))
-    return m.finish(m.node("Mul", z, {"shared d": d, "shared root": root, "shared result": y}.get(change, 1.0)))
+    y = READERS[change](m, y, start) if change in READERS else y
+    shared = {"shared d": d, "shared root": root} | dict.fromkeys(("shared result", *READERS), y)
+    return m.finish(m.node("Mul", z, shared.get(change, 1.0)))
 
 
-CENTRED = {"none": [True], "reciprocal": [True], "shared result": [True]}
-CENTRED |= dict.fromkeys(("another mean", "columns", "shared d"), [False])  # noqa: RUF024
+CENTRED = {change: [True] for change in ("none", "reciprocal", "shared result", *READERS)}
+CENTRED |= {change: [False] for change in ("another mean", "columns", "shared d", "sum over 15", "maximum over 16")}
 NO_NORM = "fourth power", "unbiased", "negative epsilon", "epsilon outside", "doubled", "shared root"
+NO_NORM += "floor", "epsilon for each row", "epsilon that no float holds"
 
 
 @pytest.mark.parametrize("change", [*CENTRED, *NO_NORM])

@@ -71,11 +71,15 @@ def origins(program: Program, var: Var) -> list[Binding]:
 
 
 def uniform_value(program: Program, var: Var) -> float | None:
-    """For a float tensor that is one stored number throughout: that number, before any cast rounds it."""
+    """For a float tensor that is one stored number throughout: that number, before any cast rounds it.
+
+    None too for an integer that no float holds.
+    """
     origin, _ = behind(
         program, var, lambda step: step.op in ("reshape", "broadcast", "cast") and is_float(step.var.dtype)
     )
     if origin.op != "constant":
         return None
     value = origin.params["value"]
-    return float(value.flat[0]) if value.size and (value == value.flat[0]).all() else None
+    is_uniform = value.size and (value == value.flat[0]).all()
+    return float(value.item(0)) if is_uniform and float(value.item(0)) == value.item(0) else None
