@@ -54,9 +54,10 @@ def assert_close(
         tolerance, gated = atol is not None or rtol is not None, any(options.get(name) for name in _GATES)
         if not (tolerance or gated) and options.get("reference") is not None:
             raise UsageError("a reference needs a tolerance or a gate: round-off is about the model itself")
-        if tolerance and (idle := options.keys() - {"reference", "ignore_padding", "top_k", *_GATES}):
+        if (tolerance or gated) and (idle := options.keys() - {"reference", "ignore_padding", "top_k", *_GATES}):
+            judged = "a tolerance" if tolerance else "a gate"
             raise UsageError(
-                f"{', '.join(sorted(idle))} has no effect with a tolerance, which is about the real value alone"
+                f"{', '.join(sorted(idle))} has no effect with {judged}, which is about the real value alone"
             )
         if tolerance and not options:
             failure = _too_far(model, feeds, named, Tolerance(atol or 0.0, rtol or 0.0))

@@ -75,3 +75,11 @@ def test_a_misnamed_output_never_passes(options):
     two = m.finish(m.node("Abs", x, name="y"), m.node("Neg", x, name="z"))
     with pytest.raises(nnbounds.UsageError, match="no tensor 'Z'"):
         assert_close(two, FEEDS, {"y": np.abs(FEEDS["x"]), "Z": FEEDS["x"]}, **options)
+
+
+@pytest.mark.parametrize("judged", [{"atol": 0.1}, {"require": "argmax"}, {"min_cosine": 0.9}])
+def test_a_profile_that_would_play_no_part_is_refused(judged):
+    m = ModelBuilder()
+    model = m.finish(m.node("Abs", m.input("x", ["batch", 3])))
+    with pytest.raises(nnbounds.UsageError, match="profile has no effect"):
+        assert_close(model, FEEDS, np.abs(FEEDS["x"]), profile="gpu", **judged)
