@@ -21,7 +21,7 @@ class Vocabulary:
         self._tokenizer = load_tokenizer(path)[0] if path else None
 
     def text(self, tokens: Sequence[int | None]) -> str | None:
-        if self._tokenizer is None or None in tokens:
+        if self._tokenizer is None or not all(token is not None and token < 2**32 for token in tokens):
             return None
         return str(self._tokenizer.decode(list(tokens), skip_special_tokens=False))
 

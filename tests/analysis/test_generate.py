@@ -112,6 +112,12 @@ def test_a_divergence_has_its_tokens_margin_and_error(tmp_path):
     assert nnbounds.check(certificate, model=bigram(NEAR_TIE))
 
 
+def test_a_token_that_no_tokenizer_can_hold_is_rejected(tmp_path):
+    certificate = nnbounds.generate(bigram(NEAR_TIE), ["zero"], max_new_tokens=1, tokenizer=tokenizer(tmp_path), jobs=1)
+    forged = replace(certificate, inputs=(replace(certificate.inputs[0], tokens=(2**32,)),))
+    assert nnbounds.check(forged, model=bigram(NEAR_TIE), jobs=1).status == "refuted"
+
+
 def test_a_false_token_is_rejected():
     """The first is the float run's, and not exact. The second is exact, and not the float run's."""
     certificate = generated(bigram(NEAR_TIE), [1], 1, format="bfloat16")
