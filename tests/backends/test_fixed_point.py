@@ -73,15 +73,13 @@ def test_the_outputs_of_chained_random_programs_meet_the_real_backends_balls():
     assert met > 15
 
 
-def test_a_softmax_whose_exponentials_are_an_output_subtracts_the_true_maximum():
-    m, feeds = ModelBuilder(20), {"x": np.float32([[1, 2, 4, 5]])}
-    scores = m.node("Add", m.node("Div", m.input("x", [1, 4]), 3.0), 1.0)
-    powers = m.node("Exp", m.node("Sub", scores, m.node("ReduceMax", scores, [-1])), name="powers")
-    model = nnbounds.load(m.finish(m.node("Div", powers, m.node("ReduceSum", powers, [-1])), powers))
+def test_a_softmax_whose_exponentials_are_shown_subtracts_the_true_maximum():
+    m, feeds = ModelBuilder(), {"x": np.float32([[1, 2, 4, 5]])}
+    model = nnbounds.load(m.finish(m.node("Softmax", m.node("Div", m.input("x", [1, 4]), 3.0))))
     program = workspace_of(model).prepare({"x": (1, 4)}, Arithmetic()).program
-    with computing(1):
-        outputs = evaluate(program, fixed_point.fixed_point_rules(70, chaining(program)), feeds)
-        assert_meets(outputs["powers"], evaluate(program, real_rules(lambda binding: 12), feeds)["powers"], 0)
+    (powers,) = (step.var for step in program.bindings if step.op == "exp")
+    found = each_step(program, fixed_point.fixed_point_rules(70, chaining(program, {powers})), feeds)
+    assert_meets(found[powers], each_step(program, real_rules(lambda binding: 12), feeds)[powers], 0)
 
 
 READERS = {

@@ -121,6 +121,21 @@ def test_masked_attention_has_linear_bounds(shape, profile):
     assert assert_holds(*relaxed(attention(**shape), ranges, profile, {"length": 3}), 4)
 
 
+def test_a_subnormal_input_may_be_flushed():
+    m = ModelBuilder()
+    run, _ = relaxed(m.finish(m.node("Mul", m.input("x", [1]), 1e38)), {"x": (1e-38, 1.1e-38)}, PORTABLE)
+    ends = run.range(*run.program.outputs.values())[0]
+    assert ends.lower <= 0 and ends.upper >= 1
+
+
+def test_an_argmax_may_be_any_entry_that_can_lead():
+    m = ModelBuilder()
+    model = m.finish(m.node("Cast", m.node("ArgMax", m.input("x", [3])), to=1))
+    run, _ = relaxed(model, {"x": (np.float32([0, 1, 0]), np.float32([0.5, 1, 2]))}, None)
+    ends = run.range(*run.program.outputs.values())[0]
+    assert (ends.lower, ends.upper) == (1, 2)
+
+
 def test_a_convolution_with_pooling_has_linear_bounds_far_inside_its_intervals():
     m, random = ModelBuilder(), np.random.default_rng(0)
     x = m.input("x", [1, 1, 6, 6])
@@ -190,6 +205,19 @@ def test_the_analysis_pays_for_its_own_rounding():
     spread = m.node("MatMul", x, np.array([[1.0, 2.0**-60, -1.0]]))
     run, _ = relaxed(m.finish(m.node("MatMul", spread, np.ones((3, 1)))), {"x": (-1, 1)}, None)
     assert 2.0**-60 <= run.above(np.ones((1, 1))).bound[0, 0] < 1e-12
+
+
+def test_a_weighted_sum_of_outputs_pays_for_its_rounding():
+    m, x = ModelBuilder(), np.array([1.0, 2.0**-60])
+    run, _ = relaxed(m.finish(m.node("Identity", m.input("x", [2], np.float64))), {"x": (x, x)}, None)
+    assert 1 < run.above(np.ones((1, 2))).bound[0, 0] < 1 + 1e-12
+
+
+def test_a_row_that_is_masked_throughout_may_fault():
+    m = ModelBuilder()
+    scores = m.node("Add", m.input("x", [2, 2]), np.float32([[0, -np.inf], [-np.inf, -np.inf]]))
+    run, _ = relaxed(m.finish(m.node("Softmax", scores)), {"x": (0, 1)}, PORTABLE)
+    assert run.lost(*run.program.outputs.values()).all()
 
 
 def test_the_analysis_pays_for_a_weight_that_underflows():

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 import nnbounds
 from nnbounds.proof.common.deadline import Deadline
@@ -13,6 +14,7 @@ from nnbounds.proof.common.subject import open_subject
 from nnbounds.proof.profiles.forms import NoAffineForm
 from nnbounds.proof.profiles.members import Members
 from nnbounds.semantics.profiles import GPU, GPU_STRICT, PORTABLE, Profile
+from tests.backends.test_linear_bounds import relaxed
 from tests.campaign.trial import least_error
 from tests.onnx_models import Fed, ModelBuilder, single_node
 
@@ -144,9 +146,10 @@ def half_gelu():
 
 
 def half_softmax():
-    x = normal(2, 64).astype(H)
-    powers = np.exp((x - x.max(0)).astype(F)).astype(H).astype(F)
-    return single_node("Softmax", Fed(x), axis=0), (powers / powers.sum(0)).astype(H)
+    """In bfloat16, where the allowance for underflow is too small to hide it."""
+    x = normal(2, 64).astype(bfloat16)
+    powers = np.exp(x.astype(F) - x.astype(F).max(0)).astype(bfloat16).astype(F)
+    return single_node("Softmax", Fed(x), axis=0), (powers / powers.sum(0)).astype(bfloat16).astype(F)
 
 
 def hard_swish():
@@ -200,7 +203,7 @@ FORMULAS = {
     ),
     "steps in float16": ({"half_steps": ["Softsign"]}, half_softsign),
     "an erf in float16": ({"half_steps": ["Gelu"]}, half_gelu),
-    "exponentials in float16": ({"half_steps": ["Softmax"]}, half_softmax),
+    "exponentials in bfloat16": ({"half_steps": ["Softmax"]}, half_softmax),
     "a split sum": ({"split_sums": 8}, split_sum),
     "a part that overflows": (
         {"split_sums": 2},
@@ -244,6 +247,15 @@ def test_the_affine_checker_holds_it_too(name):
     else:
         with pytest.raises(NoAffineForm):
             members.ends(feeds)
+
+
+def test_the_linear_bounds_hold_an_allowance():
+    (model, feeds), result = batch_norm()
+    box = {name: (x, x) for name, x in feeds.items()}
+    for folded in ([], ["BatchNormalization"]):
+        run, _ = relaxed(model, box, replace(WITHOUT, folded_norms=folded))
+        ends = run.range(*run.program.outputs.values())[0]
+        assert ((ends.lower <= result) & (result <= ends.upper)).all() == bool(folded)
 
 
 def test_a_one_pass_sum_allows_the_underflow_that_its_rule_states():
