@@ -5,6 +5,8 @@ Values are held in float64, which stands for "not rounded".
 
 import math
 from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
@@ -53,6 +55,11 @@ def truncated(x, precision, max_exponent):
     return np.trunc(x / step) * step
 
 
+@partial(np.vectorize, otypes=[float])
+def fused(a, b, c):
+    return float(Fraction(a) * Fraction(b) + Fraction(c)) if np.isfinite(a * b + c) else a * b + c
+
+
 @dataclass
 class Member:
     profile: Profile = PORTABLE
@@ -87,6 +94,8 @@ class Member:
             return self.rounded(var, operands[0] * self.nearest(var, 1 / operands[1]))
         if op == "div" or op in ROUNDED:
             return self.rounded(var, ROUNDED.get(op, np.divide)(*operands))
+        if op == "fma":
+            return self.rounded(var, fused(*operands))
         if op == "matmul":
             a, b = (self.narrowed(var, x) for x in operands)
             products = a[..., :, None, :] * b.swapaxes(-1, -2)[..., None, :, :]

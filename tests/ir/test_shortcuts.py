@@ -61,6 +61,7 @@ def test_the_real_meaning_is_the_same(layer, x):
     program = lowered(layer)
     plain, short = (evaluate(p, rational_rules(200), {"x": x})["y"] for p in (program, with_shortcuts(program)))
     for one, other in zip(plain.flat, short.flat, strict=True):
+        assert type(one) is type(other)
         assert one == other or abs(one.lower - other.upper) + abs(one.upper - other.lower) < 2**-150
 
 

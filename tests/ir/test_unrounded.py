@@ -173,6 +173,7 @@ BEYOND_PROFILES = [
     ("QLinearMul", [Fed(U8([7])), F(2e19), U8(7), U8([1]), F(2e19), U8(0), F(1e36), U8(99)], MS, "scales"),
     ("QLinearMul", [Fed(U8([255])), F(1e-23), U8(0), U8([255]), F(1e-23), U8(0), F(1e-43), U8(0)], MS, "scales"),
     ("ConvInteger", [Fed(whole(U8, 1, 1, 3)), I8([[[100, 0, 100]]])], {}, "saturate"),
+    ("ConvInteger", [Fed(whole(U8, 1, 1, 3)), I8([[[-100, 0, -100]]])], {}, "saturate"),
 ]
 
 
@@ -195,6 +196,20 @@ def test_a_checker_does_not_confirm_a_profile_where_a_runtime_may_go_beyond_it()
     assert (
         nnbounds.check(replace(honest, status="proved", reason=None, inputs=(forged,)), model=model).status != "proved"
     )
+
+
+def test_a_sum_of_quantised_integers_is_exact_beyond_what_float32_holds():
+    m = ModelBuilder(21)
+    steps = m.node("Cast", m.node("QuantizeLinear", m.input("x", [259]), F(1), np.uint16(0)), to=6)
+    (total,) = nnbounds.load(m.finish(m.node("ReduceSum", steps))).run({"x": np.full(259, 65535, F)}).values()
+    assert total == 259 * 65535
+
+
+def test_a_difference_of_quantised_bytes_wraps():
+    m = ModelBuilder(21)
+    first, second = (m.node("QuantizeLinear", m.input(name, [1]), F(1), U8(0)) for name in "xy")
+    model = nnbounds.load(m.finish(m.node("Cast", m.node("Sub", first, second), to=1)))
+    assert list(model.run({"x": F([1]), "y": F([2])}).values()) == [255]
 
 
 def test_pairs_that_cannot_saturate_give_no_warning():

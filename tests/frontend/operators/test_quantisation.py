@@ -105,7 +105,7 @@ def test_quantising_a_weight_is_a_rounding_too():
 @pytest.mark.parametrize(("dtype", "scale"), [(U8, 0.0131), (np.int16, 0.000131)])
 def test_the_division_rounds_to_the_type_of_the_scale(dtype, scale):
     x, scale, limits = floats(4000, dtype=np.float16).value, np.float16(scale), np.iinfo(dtype)
-    results = {}
+    x, results = np.append(x, np.float16([-5, 5])), {}  # these saturate
     for precision, quotient in ((0, x / scale), (TensorProto.FLOAT, F(x) / F(scale))):
         model = round_trip(dtype, scale, 100, x, opset=23, precision=precision)
         results[precision] = nnbounds.load(model).run({"x": x}, tensors="q")["q"]
