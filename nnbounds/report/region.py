@@ -66,7 +66,7 @@ def _span(least: object, most: object) -> str:
 
 
 def _ends(lower: np.ndarray, upper: np.ndarray) -> str:
-    if not lower.size:
+    if not (lower.size and upper.size):
         return "empty"
     return ("a box within " if lower.size > 1 else "") + _span(lower.min(), upper.max())
 

@@ -127,3 +127,8 @@ def test_a_subnormal_range_is_listed_whatever_the_float_mode():
     with environment(ENVIRONMENTS["flush"]):
         found = certificate.to_json()
     assert found == certificate.to_json()
+
+
+def test_a_region_with_one_empty_end_is_shown():
+    certificate = nnbounds.certify(single_node("Neg", Fed(np.float32([1])))[0], ranges={"x0": (0, 1)}, budget=0)
+    assert "x0: empty" in str(replace(certificate, ranges={"x0": (np.array(0.0), np.zeros(0))}))
