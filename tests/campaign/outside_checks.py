@@ -145,8 +145,11 @@ def onnxruntime_bits(trial):
 
 
 def _may_differ(trial, reason):
-    """ONNX leaves open a cast out of range and the order of a NaN, and both are faults."""
-    if any(f"({op})" in reason for op in ("Cast", "ArgMax", "Hardmax", "TopK", "ReduceMax", "ReduceMin")):
+    """ONNX leaves open a cast out of range, the order of a NaN and the sign of a zero divisor. All are faults."""
+    if any(
+        f"({op})" in reason
+        for op in ("Cast", "ArgMax", "Hardmax", "TopK", "ReduceMax", "ReduceMin", "Reciprocal", "Div")
+    ):
         return trial.in_formats({}).certify([trial.feeds], faults_only=True).status == "refuted"
     return any(f"({op})" in reason for op in BY_THE_C_LIBRARY)
 

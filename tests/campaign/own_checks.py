@@ -77,13 +77,13 @@ def _watching_the_real_runs():
     """Gives a list with an entry for each real run: how many of its steps were in fixed point."""
     counts, evaluate = [], refine.evaluate
 
-    def counting(program, rules, feeds, observe):
+    def counting(program, rules, feeds, observe, *others):
         def watch(binding, operands, result):
             counts[-1] += isinstance(result, Fixed)
             observe(binding, operands, result)
 
         counts.append(0)
-        return evaluate(program, rules, feeds, watch)
+        return evaluate(program, rules, feeds, watch, *others)
 
     with mock.patch.object(refine, "evaluate", counting):
         yield counts
