@@ -136,6 +136,18 @@ struct Reducer {
     }
 };
 
+// Σ digit[i] × factor[i], less a multiple of `both`, the product of two moduli. No factor is over half of that, so eight
+// terms and what is left of the earlier ones are exact, and under 2^50.
+INLINE Vec sum_for_two(const Vec* digit, const double* factors, int count, double both) {
+    static_assert((8 * (Index(1) << (LIMB_BITS - 1)) + 2) * (Index(MAX_MODULUS) * MAX_MODULUS / 2) < Index(1) << 50);
+    Vec sum = digit[0] * factors[0];
+    for (int i = 1, end = 8;; end += 8) {
+        for (; i < lesser(end, count); ++i) sum = mul_add(digit[i], factors[i], sum);
+        if (i == count) return sum;
+        sum = mul_add(nearest(sum * (1 / both)), -both, sum);
+    }
+}
+
 // The digits of an operand's integers: those from `first` up, with the lowest rounded to fewer bits.
 INLINE void load_integers(const Rounded& x, const float* from, Index apart, Index count, Vec* digit) {
     from += (1 + x.first) * x.lines.batch.plane;
@@ -200,9 +212,15 @@ class RowBlock {
                 for (Index step = 0, k = start * LANES; step < length; ++step, k += LANES) {
                     Words* to = left + start * p.moduli * padded + (tile * length + step) * TILE_ROWS + r;
                     if (row < rows) load_integers(p.a, a + row * x.line_stride + k * x.depth_stride, x.depth_stride, x.depth - k, digit);
-                    const double* factors = p.a.factors;
-                    for (int i = 0; i < moduli; ++i, to += padded * length, factors += count)
-                        *to = row < rows ? reducers[i].residues(digit, factors, count) : Words{};
+                    else for (int d = 0; d < count; ++d) digit[d] = 0;
+                    const Index apart = padded * length;
+                    for (int i = 0; i < moduli; i += 2, to += 2 * apart) {
+                        const bool is_pair = i + 1 < moduli;
+                        const Vec sum = sum_for_two(digit, p.a.factors + i * count, count, p.modulus[i].value * p.modulus[i + is_pair].value);
+                        const Halves low = low_halves(sum + LOW_BITS);
+                        to[0] = reducers[i].residues(sum, low);
+                        if (is_pair) to[apart] = reducers[i + 1].residues(sum, low);
+                    }
                 }
         }
     }
@@ -336,8 +354,13 @@ class RowBlock {
                 quotient = mul_add(y[i], p.modulus[i].inverse, quotient);
             }
             y[moduli] = -nearest(quotient);
-            for (int place = 0; place < places; place += 2) {
-                const double *low = p.cofactors + place * (moduli + 1), *high = place + 1 < places ? low + moduli + 1 : low;
+            if (places % 2) {
+                Vec sum = 0;
+                for (int i = 0; i <= moduli; ++i) sum = mul_add(y[i], p.cofactors[i], sum);
+                digit[0] = sum;
+            }
+            for (int place = places % 2; place < places; place += 2) {
+                const double *low = p.cofactors + place * (moduli + 1), *high = low + moduli + 1;
                 Vec sum[2] = {0, 0};
                 for (int i = 0; i <= moduli; ++i) sum[0] = mul_add(y[i], low[i], sum[0]), sum[1] = mul_add(y[i], high[i], sum[1]);
                 digit[place] = sum[0], digit[place + 1] = sum[1];

@@ -166,7 +166,7 @@ struct Rounded {
     Lines lines;
     int first, count;
     double factor;
-    const double* factors;  // [moduli, count]: place values mod m, on the left times (M / m)^-1
+    const double* factors;  // [moduli, count]: place values mod m. On the left, times (M / m)^-1, and each even row serves the next too
 };
 
 struct Modulus {

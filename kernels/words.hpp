@@ -51,7 +51,9 @@ INLINE Vec from_words(const Words* words) {
 // The last 16 bits of each lane: those of the first two parts in the low halves of the words, and the rest above.
 INLINE Halves low_halves(const Vec& x) {
     const UnsignedWords low = UnsignedWords(low_words(x.part[0], x.part[1])), high = UnsignedWords(low_words(x.part[2], x.part[3]));
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+    return Halves(_mm512_mask_blend_epi16(0xaaaaaaaa, __m512i(low), __m512i(high << 16)));
+#elif defined(__AVX2__)
     return Halves(_mm256_blend_epi16(__m256i(low), __m256i(high << 16), 0xaa));
 #else
     return Halves((low & 0xffff) | (high << 16));

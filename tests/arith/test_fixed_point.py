@@ -280,6 +280,15 @@ def test_a_product_holds_the_largest_residues(depth):
     assert_encloses(result, *[(whole @ weights.astype(np.int64)).astype(object)] * 2)
 
 
+@pytest.mark.parametrize("count", [8, 9, 17, 90])
+def test_a_product_of_many_of_the_largest_digits_is_exact(count):
+    """Their sums for the residues must be reduced on the way."""
+    rng = np.random.default_rng(count)
+    a, weights = made(rng.choice([-HALF, HALF - 1], (count, 5, 33)), np.zeros((5, 33)), -count), np.ones((33, 1))
+    real = exact(a)[0].sum(axis=1, keepdims=True)
+    assert_encloses(products.times_weights(a, weights, grid_of(weights), 22 * count + 22), real, real)
+
+
 def test_weights_that_no_grid_holds_have_none():
     assert grid_of(np.float32([[1, np.inf]])) is None
     for bad in (np.nan, np.inf, 1e30):  # which the sample misses

@@ -50,12 +50,21 @@ def _inverses(count: int) -> list[int]:
 
 @lru_cache(maxsize=1024)
 def place_values(count: int, places: int, dropped: int, is_left: bool) -> np.ndarray:
-    """[modulus, place], for an integer whose lowest digit has lost `dropped` bits."""
+    """[modulus, place], for an integer whose lowest digit has lost `dropped` bits.
+
+    On the left, the values for an even modulus and for the next are made one, by the Chinese remainder theorem.
+    """
     moduli = np.array(_primes()[:count])
     values = [np.array(_inverses(count)) if is_left else np.ones(count, np.int64)]
     for place in range(1, places):
         values.append((values[-1] << (LIMB_BITS - (dropped if place == 1 else 0))) % moduli)
-    return np.ascontiguousarray(((np.array(values) + moduli // 2) % moduli - moduli // 2).T[:, :places], np.float64)
+    table = np.array(values)
+    if is_left:
+        first, second = moduli[:-1:2], moduli[1::2]
+        inverses = np.array([pow(m, -1, n) for m, n in zip(first.tolist(), second.tolist(), strict=True)], np.int64)
+        table[:, :-1:2] += first * ((table[:, 1::2] - table[:, :-1:2]) * inverses % second)
+        moduli[:-1:2] *= second
+    return np.ascontiguousarray(((table + moduli // 2) % moduli - moduli // 2).T[:, :places], np.float64)
 
 
 @lru_cache(maxsize=1024)
