@@ -118,7 +118,7 @@ struct Reducer {
     Halves modulus;
 
     Reducer() {}
-    INLINE explicit Reducer(const Modulus& m) : inverse(splat<Doubles>(m.inverse)), modulus(Halves{} + std::uint16_t(m.value)) {}
+    INLINE explicit Reducer(const Modulus& m) : inverse(splat<Doubles>(m.inverse)), modulus(splat<Halves>(std::uint16_t(m.value))) {}
 
     // x − m × round(x / m), which is under m / 2 in size, for integers under 2^50: the quotient's error is under 2^-15.
     // It fits in 16 bits, so it is computed modulo 2^16. `low` holds the last bits of x.
