@@ -242,6 +242,15 @@ def test_a_function_holds_arbs_values(name, places):
         )
 
 
+def test_erf_takes_in_the_number_that_scales_its_operand():
+    rng = np.random.default_rng(6)
+    x, factor = drawn(rng, (2, 19), 4, -3, 2), made([[[5]], [[-HALF // 3]]], [[0.25]], -2)
+    result = evaluated(functions.erf(algebra.mul(x, factor, 60), 60))
+    with ctx.workprec(200):
+        erf = np.frompyfunc(lambda y: as_fraction(arb(fmpq(*y.as_integer_ratio())).erf().mid()), 1, 1)
+        assert_encloses(result, *hull([erf(a * b) for a in ends(x) for b in ends(factor)]))
+
+
 def weights_of(rng, shape, style):
     weights = rng.normal(0, 0.05, shape)
     if style == "strays":

@@ -72,8 +72,11 @@ def _scale(table: Table) -> Fixed:
 
 def erf(x: Operand, bits: int) -> Pending:
     table = erf_table(_places(x, bits) + 1)
-    x, scale = joinable(x, _scale(table))
-    scaled = mul_down_to(x, scale, -table.limbs, max(top_place(x.size + scale.size + 0.01), 0), x.doubt + scale.size)
+    unscaled, scale = x, _scale(table)
+    if isinstance(x, Pending) and x.op == "mul" and math.prod(x.operands[1].shape) == 1:  # as in a GELU
+        unscaled, scale = x.operands[0], evaluated(mul(x.operands[1], scale, bits + LIMB_BITS))
+    size, doubt = x.size + _scale(table).size, x.doubt + _scale(table).size
+    scaled = mul_down_to(*joinable(unscaled, scale), -table.limbs, max(top_place(size + 0.01), 0), doubt)
     return Pending("tabulated", (scaled,), 1 - table.limbs, 0, 0, _doubt(x, table.limbs - 1), table.parts)
 
 
