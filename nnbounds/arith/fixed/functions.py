@@ -76,7 +76,8 @@ def erf(x: Operand, bits: int) -> Pending:
     if isinstance(x, Pending) and x.op == "mul" and math.prod(x.operands[1].shape) == 1:  # as in a GELU
         unscaled, scale = x.operands[0], evaluated(mul(x.operands[1], scale, bits + LIMB_BITS))
     size, doubt = x.size + _scale(table).size, x.doubt + _scale(table).size
-    scaled = mul_down_to(*joinable(unscaled, scale), -table.limbs, max(top_place(size + 0.01), 0), doubt)
+    unscaled, factor = joinable(unscaled, scale)
+    scaled = mul_down_to(unscaled, factor, -table.limbs, max(top_place(size + 0.01), 0), doubt)
     return Pending("tabulated", (scaled,), 1 - table.limbs, 0, 0, _doubt(x, table.limbs - 1), table.parts)
 
 
