@@ -44,7 +44,7 @@ COLLECTOR = "s=1M,o=200,a=2"
 
 Coq's own setting is the better one for reading and for proofs.
 """
-_BYTES_FOR_A_JOB = 3e9
+_BYTES_FOR_A_JOB = 2e9
 """Fewer files are compiled at once if the machine has not so much for each."""
 _INSTALL = "install Coq with Flocq and Interval (on Debian: apt-get install coq libcoq-flocq libcoq-interval)"
 _NEEDED = "From Flocq Require Core. From Coquelicot Require RInt. From Interval Require Float_full.\n"

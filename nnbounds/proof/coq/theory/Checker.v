@@ -1,6 +1,6 @@
 (** The reflective checker, and its soundness theorem. *)
 
-From Coq Require Import Reals List Bool Floats.
+From Coq Require Import NArith Reals List Bool Floats.
 From NNBounds Require Import Spec Lifting Numbers Arithmetic Efforts Results Judging.
 Import ListNotations.
 

@@ -114,7 +114,7 @@ Lemma sqrt_back x :
 Proof.
   unfold fin, real_of. rewrite sqrt_equiv. generalize (Prim2B x). intros a F.
   destruct (Bsqrt_correct _ _ Hprec Hmax mode_NE a) as (E & G & _). split; [|exact E].
-  rewrite G in F. destruct a as [| | |[]]; try easy; [apply Rle_refl|now apply F2R_ge_0].
+  rewrite G in F. destruct a as [| | |[]]; try easy; first [apply Rle_refl|now apply F2R_ge_0].
 Qed.
 
 Lemma ltb_real x y : fin x -> fin y -> (x <? y)%float = Rlt_bool (real_of x) (real_of y).

@@ -2,7 +2,7 @@
 
     A member chooses afresh for each element, and all the element's readers see that one value. *)
 
-From Coq Require Import Reals List Permutation.
+From Coq Require Import NArith Reals List Permutation.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec.
 Import ListNotations.

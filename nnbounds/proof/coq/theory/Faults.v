@@ -3,7 +3,7 @@
     The replay stops at a fault, but also at a step that it cannot decide. That step is then run again in an arithmetic
     that stops only at a certain fault. It is the pinned meaning that approximates this one, and not the other way. *)
 
-From Coq Require Import Reals Lra List Bool Floats.
+From Coq Require Import NArith Reals Lra List Bool Floats.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec Lifting Double Series Numbers Functions Arithmetic Efforts.
 Import ListNotations.

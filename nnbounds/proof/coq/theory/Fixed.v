@@ -1,6 +1,6 @@
 (** Balls in fixed point: at the scale s, the big integers m and r stand for (m ± r) / 2^s. *)
 
-From Coq Require Import Reals Lra Lia.
+From Coq Require Import ZArith Reals Lra Lia.
 From Bignums Require Import BigZ.
 From Flocq Require Import Core.
 From Interval Require Import Xreal Interval.

@@ -1,6 +1,6 @@
 (** Enclosures of the elementary functions. *)
 
-From Coq Require Import Reals Lra Lia Floats.
+From Coq Require Import ZArith Reals Lra Lia Floats.
 From Flocq Require Import Core.
 From Interval Require Xreal Basic.
 From NNBounds Require Import Spec Lifting Double Pairs Intervals Series Numbers.

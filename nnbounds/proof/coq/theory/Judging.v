@@ -1,6 +1,6 @@
 (** Judging claims from enclosures of the outputs, and summing up what an input gives. *)
 
-From Coq Require Import Reals Lra List Bool Floats.
+From Coq Require Import NArith Reals Lra List Bool Floats.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec Lifting Double Numbers Arithmetic Efforts Results.
 Import ListNotations.

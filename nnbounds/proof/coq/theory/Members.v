@@ -1,6 +1,6 @@
 (** The checker of claims about every member, on a set of inputs. *)
 
-From Coq Require Import Reals Lra Lia List Bool Floats.
+From Coq Require Import NArith Reals Lra Lia List Bool Floats.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec Lifting Double Numbers Arithmetic Family Outcomes Pinned Ends Cells Ranges.
 Import ListNotations.

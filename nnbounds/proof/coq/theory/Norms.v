@@ -4,7 +4,7 @@
     elements. Dividing by such an element gives a row of bounded norm, which Hölder's inequality takes through a
     matrix product. Every step is taken with its error. *)
 
-From Coq Require Import Reals Rgeom Lra Lia List Bool Floats.
+From Coq Require Import NArith Reals Rgeom Lra Lia List Bool Floats.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec Double Numbers Functions Family Outcomes Ends Slack.
 Import ListNotations.

@@ -1,6 +1,6 @@
 (** Running a program on cells, for every member at once. *)
 
-From Coq Require Import Reals Lra Lia List Bool Floats.
+From Coq Require Import NArith Reals Lra Lia List Bool Floats.
 From Flocq Require Import Core.
 From NNBounds Require Import Spec Lifting Double Numbers Functions Family Outcomes Pinned Ends Cells Norms Facts.
 Import ListNotations.
@@ -326,7 +326,7 @@ Section Running.
     apply bounds_bind with (R := fun cells t => Tensors cells t /\ member_step P pairs env e (Some t)).
     - eapply given_weaken; [exact (cell_step_bounds _ _ e Tracks)|]. intros cells K. now apply (always_weaken _ _ _ K).
     - intros cells t [T H]. apply Rest, pushed_tracks; auto. intros later i. rewrite (related_length _ _ _ T).
-      destruct (lt_dec i (length t)) as [I|I];
+      destruct (Compare_dec.lt_dec i (length t)) as [I|I];
         [|now rewrite (nth_overflow (map _ _)) by (rewrite map_length, seq_length; lia)].
       rewrite (nth_indep (map _ _) _ (row_facts_of s e 0)), map_nth, seq_nth by now rewrite ?map_length, ?seq_length.
       now apply row_facts_true.

@@ -1,7 +1,7 @@
 (** The terms in which an export states what each input gives, and lemmas for proofs that build on that.
     A reader of such proofs must trust these definitions, as those of Spec.v. *)
 
-From Coq Require Import Reals Lra Lia List Bool Floats.
+From Coq Require Import NArith ZArith Reals Lra Lia List Bool Floats.
 From Coq Require String.
 From NNBounds Require Import Spec.
 Import ListNotations.

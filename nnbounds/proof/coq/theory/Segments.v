@@ -3,7 +3,7 @@
     A segment starts from hints about the tensors that cross the cut before it, computes some steps, and tests that it
     has reached the hints at the cut after it. No hint is trusted: if one is missed, the run is checked whole. *)
 
-From Coq Require Import Reals Lia List Bool Floats.
+From Coq Require Import NArith ZArith Reals Lia List Bool Floats.
 From Bignums Require Import BigZ.
 From NNBounds Require Import Spec Packed Lifting Double Intervals Numbers Arithmetic Limbs Fixed Efforts Checker.
 Import ListNotations.

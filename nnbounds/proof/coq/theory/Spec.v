@@ -3,7 +3,7 @@
     A meaning is partial. [None] stands for a NaN, an overflow, a pole, a misused mask or a bad
     index, at any element of any step. So a run that gives [Some] outputs has met no fault. *)
 
-From Coq Require Import Reals List.
+From Coq Require Import Reals ZArith NArith List.
 From Coq Require Floats.
 From Flocq Require Import Core BinarySingleNaN.
 From Flocq Require IEEE754.PrimFloat.
