@@ -54,7 +54,7 @@ def test_the_example_builds_alone_and_assumes_only_the_standard_axioms(make, com
     (example,) = blocks(ROOT / "docs/coq-proofs.md", "coq")
     names += re.findall(r"Theorem (\w+)", example)
     everything = ", ".join([*names, *(f"@{name}" for name in LIBRARY_THEOREMS)])
-    imports = "From Certificate Require Import Theorems Greater. From NNBounds Require Regions."
+    imports = "From Certificate Require Import Theorems Greater. From NNBounds Require Regions Segments."
     audit = f"{imports} Definition all := ({everything}). Print Assumptions all."
     for name, text in {"Greater.v": example, "Audit.v": audit}.items():
         (tmp_path / name).write_text(text)
