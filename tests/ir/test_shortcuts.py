@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nnbounds.api.model import workspace_of
+from nnbounds.arith.rational.interval import Special
 from nnbounds.backends.rational import rational_rules
 from nnbounds.ir.evaluate import evaluate
 from nnbounds.ir.patterns import quantisations
@@ -61,7 +62,7 @@ def test_the_real_meaning_is_the_same(layer, x):
     program = lowered(layer)
     plain, short = (evaluate(p, rational_rules(200), {"x": x})["y"] for p in (program, with_shortcuts(program)))
     for one, other in zip(plain.flat, short.flat, strict=True):
-        assert type(one) is type(other)
+        assert one == other or not (isinstance(one, Special) or isinstance(other, Special))
         assert one == other or abs(one.lower - other.upper) + abs(one.upper - other.lower) < 2**-150
 
 

@@ -15,7 +15,7 @@ import pytest
 from tests.thorough.mutation.quick_kernels import QuickKernels
 from tests.thorough.native_copy import ROOT
 
-_COPIED = ("nnbounds", "kernels", "tests", "examples", "benchmarks")
+_COPIED = ("nnbounds", "kernels", "tests", "examples", "certificates", "benchmarks")
 _LOADED_ONCE = ("numpy", "onnx", "onnxruntime", "ml_dtypes", "flint", "mpmath", "jsonschema", "z3", "pdb")
 _MISTAKES = (NameError, AttributeError, ImportError, SyntaxError)
 """A test that fails with one of these shows only that the mutant is badly written."""
