@@ -31,7 +31,7 @@ def findings(
     A function that `takes_jobs` is given those that are left over when there are few cases.
     """
     spare = {"jobs": max(jobs // len(cases), 1)} if takes_jobs else {}
-    jobs, function = min(jobs, len(cases)), partial(_called, checker, **spare)
+    jobs, function = min(jobs, len(cases)), partial(_called, checker, spare)
     if jobs == 1 and (deadline.at == math.inf or (deadline.enforced and deadline.remaining() < _SHORT)):
         with suppress(OutOfTime):
             yield from function(cases, deadline)
@@ -40,7 +40,7 @@ def findings(
         yield from processes.messages(works, deadline)
 
 
-def _called(checker: str, cases: Sequence[Case], deadline: Deadline, **keywords: int) -> Iterator[Finding]:
+def _called(checker: str, keywords: dict[str, int], cases: Sequence[Case], deadline: Deadline) -> Iterator[Finding]:
     yield from imported(checker)(cases, deadline, **keywords)
 
 
