@@ -1,6 +1,7 @@
 """A Llama-style decoder from onnxruntime's builder in float32: the cost of its certificate, and two second opinions.
 
-python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-1.7B-Instruct -e cpu -p fp32 -o FOLDER
+python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-1.7B-Instruct -e cpu -p fp32 -o FOLDER \\
+    --extra_options hf_token=false
 python -m benchmarks.large_decoder FOLDER --torch HuggingFaceTB/SmolLM2-1.7B-Instruct
 """
 
