@@ -73,6 +73,7 @@ TABLES = [
     ("nnbounds.proof.common.functions:ON_BALLS", FUNCTIONS),
     ("nnbounds.proof.common.functions:LIMITS", FUNCTIONS),
     ("nnbounds.proof.common.replay:REPLAY", EVERY),
+    ("nnbounds.proof.common.replay:REPLAY_IN_PLACE", EVERY),
     ("nnbounds.proof.common.replay:_FLOAT", ON_FLOATS),
     ("nnbounds.proof.arb.tensors:ENCLOSE", EVERY),
     ("nnbounds.proof.arb.tensors:_FLOAT", ON_FLOATS),
